@@ -1,0 +1,200 @@
+//! What a consumer is handed: deltas, and a key with its deltas.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use smallvec::SmallVec;
+
+use crate::error::Tombstone;
+
+/// One change to one object.
+///
+/// The enum is exhaustive and stays so: a handler that forgets deletions does not compile.
+///
+/// ```compile_fail,E0004
+/// use deltafifo::Delta;
+///
+/// fn handle(delta: Delta<String>) {
+///     match delta {
+///         Delta::Added(_) | Delta::Updated { .. } | Delta::Sync(_) => {}
+///     }
+/// }
+/// ```
+#[derive(Debug, PartialEq, Eq)]
+pub enum Delta<T> {
+    /// The consumer does not have this object yet.
+    Added(Arc<T>),
+    /// The same object, in another state.
+    Updated {
+        /// The state before.
+        old: Arc<T>,
+        /// The state after.
+        new: Arc<T>,
+    },
+    /// The object is gone.
+    Deleted(Deleted<T>),
+    /// Nothing changed; [`Store::resync`](crate::Store::resync) asks for another look.
+    Sync(Arc<T>),
+}
+
+impl<T> Delta<T> {
+    /// The newest state in this delta. For a deletion, that is the last known one.
+    pub fn object(&self) -> &Arc<T> {
+        match self {
+            Self::Added(object) | Self::Sync(object) | Self::Updated { new: object, .. } => object,
+            Self::Deleted(gone) => gone.last_known(),
+        }
+    }
+}
+
+impl<T> Clone for Delta<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Added(object) => Self::Added(Arc::clone(object)),
+            Self::Updated { old, new } => {
+                Self::Updated { old: Arc::clone(old), new: Arc::clone(new) }
+            }
+            Self::Deleted(gone) => Self::Deleted(gone.clone()),
+            Self::Sync(object) => Self::Sync(Arc::clone(object)),
+        }
+    }
+}
+
+/// A deletion, with the object's final state or as a tombstone.
+///
+/// A **tombstone** is a deletion whose final state nobody saw: a key missing from a complete list,
+/// a delete by key, an object replaced by another identity, or a delete whose transform failed. It
+/// is not a `T`, so it cannot be written to a store or reach a key function by mistake:
+///
+/// ```compile_fail,E0308
+/// fn echo(store: &deltafifo::Store<usize, String>, gone: deltafifo::Deleted<String>) {
+///     store.update(gone);
+/// }
+/// ```
+#[derive(Debug, PartialEq, Eq)]
+pub struct Deleted<T> {
+    object: Arc<T>,
+    tombstone: bool,
+}
+
+impl<T> Deleted<T> {
+    /// A deletion with its final state, as for a handler's unit test.
+    pub fn with_final_state(object: Arc<T>) -> Self {
+        Self { object, tombstone: false }
+    }
+
+    /// A deletion of which only an earlier state is known, as for a handler's unit test.
+    pub fn tombstone(last_known: Arc<T>) -> Self {
+        Self { object: last_known, tombstone: true }
+    }
+
+    /// The final state if it was seen, and else the last state that the store held.
+    pub fn last_known(&self) -> &Arc<T> {
+        &self.object
+    }
+
+    /// The object as it was when it was deleted.
+    ///
+    /// # Errors
+    ///
+    /// [`Tombstone`] if that state was never seen.
+    pub fn final_state(&self) -> Result<&Arc<T>, Tombstone> {
+        if self.tombstone { Err(Tombstone) } else { Ok(&self.object) }
+    }
+
+    /// Whether the final state is unknown.
+    pub fn is_tombstone(&self) -> bool {
+        self.tombstone
+    }
+}
+
+impl<T> Clone for Deleted<T> {
+    fn clone(&self) -> Self {
+        Self { object: Arc::clone(&self.object), tombstone: self.tombstone }
+    }
+}
+
+/// A key with its deltas, oldest first. There is at least one. Dereferences to a slice of them.
+#[derive(PartialEq, Eq)]
+pub struct Changes<K, T> {
+    key: K,
+    deltas: SmallVec<[Delta<T>; 1]>,
+}
+
+impl<K, T> Changes<K, T> {
+    pub(crate) fn new(key: K, deltas: SmallVec<[Delta<T>; 1]>) -> Self {
+        Self { key, deltas }
+    }
+
+    /// The key that the deltas are about.
+    pub fn key(&self) -> &K {
+        &self.key
+    }
+
+    /// The object as these deltas leave it, or `None` if they end with its deletion.
+    pub fn current(&self) -> Option<&Arc<T>> {
+        self.deltas.last().filter(|delta| !matches!(delta, Delta::Deleted(_))).map(Delta::object)
+    }
+
+    /// Takes the key and the deltas apart.
+    pub fn into_parts(self) -> (K, Deltas<T>) {
+        (self.key, Deltas(self.deltas.into_iter()))
+    }
+}
+
+impl<K: Clone, T> Clone for Changes<K, T> {
+    fn clone(&self) -> Self {
+        Self { key: self.key.clone(), deltas: self.deltas.clone() }
+    }
+}
+
+impl<K: fmt::Debug, T: fmt::Debug> fmt::Debug for Changes<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Changes").field("key", &self.key).field("deltas", &self.deltas).finish()
+    }
+}
+
+impl<K, T> Deref for Changes<K, T> {
+    type Target = [Delta<T>];
+
+    fn deref(&self) -> &[Delta<T>] {
+        &self.deltas
+    }
+}
+
+impl<K, T> IntoIterator for Changes<K, T> {
+    type Item = Delta<T>;
+    type IntoIter = Deltas<T>;
+
+    fn into_iter(self) -> Deltas<T> {
+        self.into_parts().1
+    }
+}
+
+impl<'a, K, T> IntoIterator for &'a Changes<K, T> {
+    type Item = &'a Delta<T>;
+    type IntoIter = slice::Iter<'a, Delta<T>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.deltas.iter()
+    }
+}
+
+/// The deltas of a [`Changes`] by value, oldest first.
+#[derive(Debug)]
+pub struct Deltas<T>(smallvec::IntoIter<[Delta<T>; 1]>);
+
+impl<T> Iterator for Deltas<T> {
+    type Item = Delta<T>;
+
+    fn next(&mut self) -> Option<Delta<T>> {
+        self.0.next()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
+    }
+}
+
+impl<T> ExactSizeIterator for Deltas<T> {}

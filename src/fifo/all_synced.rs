@@ -1,0 +1,177 @@
+//! Waits for several stores and queues of different types to sync.
+
+use std::fmt;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::DeltaFifo;
+use crate::clock::Clock;
+use crate::error::{Closed, WaitError};
+use crate::key::Key;
+use crate::state::{Hub, Signal};
+use crate::store::{Reader, Store};
+use crate::time::Time;
+use crate::wait::{Poller, Progress, block, suspend};
+
+/// A [`Store`], a [`Reader`] or a [`DeltaFifo`] of any types, for [`wait_all_synced`].
+pub trait Syncing: sealed::Syncing {}
+
+#[expect(unnameable_types, reason = "it seals the trait")]
+mod sealed {
+    pub trait Syncing: Sync {
+        fn member(&self) -> super::Member<'_>;
+    }
+}
+
+/// Public only to appear in the sealed trait; it cannot be named from outside.
+#[expect(unnameable_types, missing_debug_implementations)]
+pub struct Member<'a> {
+    store: &'a dyn AnyStore,
+    name: &'a str,
+    signal: Signal,
+}
+
+trait AnyStore: Sync {
+    fn clock(&self) -> &Clock;
+    fn poller(&self, signal: Signal) -> Box<dyn Poller<Result<(), Closed>> + Send + '_>;
+    /// Its source's last error, unless the signal has come.
+    fn behind(&self, signal: Signal) -> Option<Option<String>>;
+}
+
+impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
+    fn clock(&self) -> &Clock {
+        &self.monitor.clock
+    }
+
+    fn poller(&self, signal: Signal) -> Box<dyn Poller<Result<(), Closed>> + Send + '_> {
+        Box::new(self.monitor.signal(signal))
+    }
+
+    fn behind(&self, signal: Signal) -> Option<Option<String>> {
+        let last_error = |hub: &Hub<K, T>| hub.link.health.last_error.clone();
+        (!self.monitor.has(signal)).then(|| self.monitor.read(last_error))
+    }
+}
+
+impl<K: Key, T: Send + Sync> Syncing for Reader<K, T> {}
+impl<K: Key, T: Send + Sync> Syncing for Store<K, T> {}
+impl<K: Key, T: Send + Sync, M: Sync> Syncing for DeltaFifo<K, T, M> {}
+
+impl<K: Key, T: Send + Sync> sealed::Syncing for Reader<K, T> {
+    fn member(&self) -> Member<'_> {
+        Member { store: self, name: &self.name, signal: Signal::StoreSynced }
+    }
+}
+
+impl<K: Key, T: Send + Sync> sealed::Syncing for Store<K, T> {
+    fn member(&self) -> Member<'_> {
+        Reader::member(self)
+    }
+}
+
+impl<K: Key, T: Send + Sync, M: Sync> sealed::Syncing for DeltaFifo<K, T, M> {
+    fn member(&self) -> Member<'_> {
+        Member {
+            store: &self.store,
+            name: &self.desk.name,
+            signal: Signal::QueueSynced(self.desk.id),
+        }
+    }
+}
+
+/// Why [`wait_all_synced`] gave up, and who had not synced.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{kind}; not synced: {}", .behind.iter().map(Behind::to_string).collect::<Vec<_>>().join(", "))]
+#[non_exhaustive]
+pub struct SyncError {
+    /// Whether the time-out ended, or one of them was closed.
+    pub kind: WaitError,
+    /// Those that had not synced.
+    pub behind: Vec<Behind>,
+}
+
+/// A store or queue that has not synced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Behind {
+    /// Its name.
+    pub name: String,
+    /// The latest failure of its source.
+    pub last_error: Option<String>,
+}
+
+impl fmt::Display for Behind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.last_error.iter().try_for_each(|error| write!(f, " ({error})"))
+    }
+}
+
+/// Waits until each of `all` has synced. The time-out runs on the first one's clock.
+///
+/// ```
+/// use std::time::Duration;
+/// use deltafifo::{Store, wait_all_synced};
+///
+/// let ports = Store::keyed_by(|port: &u16| *port).name("ports").build();
+/// let hosts = Store::keyed_by(|host: &String| host.clone()).name("hosts").build();
+/// let _report = ports.replace([80, 443])?;
+///
+/// let error = wait_all_synced(&[&ports, &hosts], Duration::ZERO).unwrap_err();
+/// assert_eq!(error.to_string(), "the wait timed out; not synced: hosts");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+///
+/// If the time-out ends first, or as soon as one of them can no longer sync. The error names those
+/// that are behind, each with its source's last error.
+pub fn wait_all_synced(all: &[&dyn Syncing], timeout: Duration) -> Result<(), SyncError> {
+    let Some(first) = all.first() else { return Ok(()) };
+    explain(all, WaitError::flatten(block(first.member().store.clock(), timeout, poller(all))))
+}
+
+/// [`wait_all_synced`] for a task. Cancel-safe.
+///
+/// # Errors
+///
+/// As for `wait_all_synced`.
+pub async fn wait_all_synced_async(
+    all: &[&dyn Syncing],
+    timeout: Duration,
+) -> Result<(), SyncError> {
+    let Some(first) = all.first() else { return Ok(()) };
+    let clock = first.member().store.clock();
+    explain(all, WaitError::flatten(suspend(clock, timeout, poller(all)).await))
+}
+
+fn poller(all: &[&dyn Syncing]) -> impl Poller<Result<(), Closed>> + Send {
+    let members = all.iter().map(|one| one.member());
+    let mut pending: Vec<_> = members.map(|member| member.store.poller(member.signal)).collect();
+    move |waker: Option<&Waker>| {
+        let mut result = Ok(());
+        pending.retain_mut(|poller| match poller(waker) {
+            Progress::Done(synced) => {
+                result = result.and(synced);
+                false
+            }
+            Progress::Until(_) => true,
+        });
+        if pending.is_empty() || result.is_err() {
+            Progress::Done(result)
+        } else {
+            Progress::Until(Time::NEVER)
+        }
+    }
+}
+
+fn explain(all: &[&dyn Syncing], result: Result<(), WaitError>) -> Result<(), SyncError> {
+    let Err(kind) = result else { return Ok(()) };
+    let behind = |one: &&dyn Syncing| {
+        let Member { store, name, signal } = one.member();
+        store.behind(signal).map(|last_error| Behind { name: name.to_owned(), last_error })
+    };
+    let behind: Vec<Behind> = all.iter().filter_map(behind).collect();
+    // The last one may have synced just after the time-out.
+    if behind.is_empty() { Ok(()) } else { Err(SyncError { kind, behind }) }
+}

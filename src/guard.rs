@@ -1,0 +1,70 @@
+//! Runs user code so that its panic stays its own.
+
+use std::any::Any;
+use std::error::Error;
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::Waker;
+
+/// A caught panic.
+#[derive(Debug, thiserror::Error)]
+#[error("panicked: {0}")]
+pub(crate) struct Panic(String);
+
+impl From<Box<dyn Any + Send>> for Panic {
+    fn from(payload: Box<dyn Any + Send>) -> Self {
+        let message = match (payload.downcast_ref::<&str>(), payload.downcast_ref::<String>()) {
+            (Some(text), _) => (*text).to_owned(),
+            (_, Some(text)) => text.clone(),
+            _ => "no message".to_owned(),
+        };
+        // The payload's own `Drop` may panic, and so may that panic's payload, without end.
+        if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+            std::mem::forget(again);
+        }
+        Self(message)
+    }
+}
+
+/// Unwind safety holds because no lock is held and none of our state is half changed.
+pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(Panic::from)
+}
+
+/// Runs code whose panic has no caller to go to. The panic hook has reported it.
+pub(crate) fn contain(code: impl FnOnce()) {
+    let _ = catch(code);
+}
+
+pub(crate) fn discard<T>(value: T) {
+    contain(|| drop(value));
+}
+
+pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    for waker in wakers {
+        contain(|| waker.wake());
+    }
+}
+
+/// The alternate form makes `anyhow` and its like print their causes.
+pub(crate) fn describe(error: impl Display) -> String {
+    catch(move || format!("{error:#}")).unwrap_or_else(|panic| panic.to_string())
+}
+
+/// An error and its causes on one line.
+pub(crate) fn describe_chain(error: &(dyn Error + 'static)) -> String {
+    /// `source` may go round in a circle.
+    const DEPTH: usize = 8;
+
+    let chain = || {
+        let mut line = error.to_string();
+        for cause in std::iter::successors(error.source(), |&cause| cause.source()).take(DEPTH) {
+            let text = cause.to_string();
+            if !line.contains(&text) {
+                line = format!("{line}: {text}");
+            }
+        }
+        line
+    };
+    catch(chain).unwrap_or_else(|panic| panic.to_string())
+}

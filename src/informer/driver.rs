@@ -1,0 +1,103 @@
+//! The informer's thread: it makes the calls that the session orders, and waits on all its inputs.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread;
+
+use crossbeam_channel::{Receiver, Sender, after, bounded, never, select_biased};
+
+use super::cycle::Call;
+use super::session::{Input, Order, Session};
+use super::{ListWatch, Sink, SourceError};
+use crate::clock::Clock;
+use crate::guard::{catch, discard};
+use crate::key::Key;
+use crate::wait::Progress;
+
+/// How many events a watch may be ahead of the store.
+const BACKLOG: usize = 256;
+
+struct Bell(Sender<()>);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        // If it is full, it is ringing already.
+        let _ = self.0.try_send(());
+    }
+}
+
+/// A waker that can be selected on.
+pub(crate) fn bell() -> (Waker, Receiver<()>) {
+    let (sender, rings) = bounded(1);
+    (Waker::from(Arc::new(Bell(sender))), rings)
+}
+
+/// The informer's end of a call. Dropping it hangs up.
+struct Line<K, T> {
+    inputs: Receiver<Input<K, T>>,
+    _hangup: Option<Sender<()>>,
+}
+
+impl<K: Key, T: Send + 'static> Line<K, T> {
+    fn dead() -> Self {
+        Self { inputs: never(), _hangup: None }
+    }
+
+    /// Each call has a thread of its own, so that one that hangs can be left behind.
+    fn open(source: Arc<impl ListWatch<K, T>>, call: Call, clock: Clock) -> Self {
+        let ((sender, inputs), (hangup, hung_up)) = (bounded(BACKLOG), bounded(0));
+        let sink = Sink { inputs: sender, hangup: hung_up, clock };
+        let run = move || {
+            let answer = catch(|| match call {
+                Call::List(request) => source.list(request).map(Input::Page),
+                Call::Watch(request) => source.watch(request, &sink).map(|()| Input::Ended),
+            });
+            let answer = answer.unwrap_or_else(|panic| {
+                Err(SourceError::failed(format_args!("the source {panic}")))
+            });
+            let _ = sink.send(answer.unwrap_or_else(Input::Failed));
+        };
+        // If there is no thread, `run` is dropped and the line reads as broken.
+        let _ = thread::Builder::new().name("deltafifo-source".to_owned()).spawn(run);
+        Self { inputs, _hangup: Some(hangup) }
+    }
+}
+
+/// Runs until `stop` disconnects or the store is closed.
+pub(super) fn drive<K: Key, T: Send + 'static>(
+    mut session: Session<K, T>,
+    source: impl ListWatch<K, T>,
+    stop: &Receiver<()>,
+) {
+    let (source, store) = (Arc::new(source), session.reader());
+    let clock = &store.monitor.clock;
+    let (waker, rings) = bell();
+    let mut line = Line::dead();
+    let mut next = Some(Input::Tick);
+
+    while let Some(input) = next {
+        if let Some(order) = session.handle(input) {
+            discard(std::mem::replace(&mut line, Line::dead()));
+            match order {
+                Order::Call(call) => line = Line::open(Arc::clone(&source), call, clock.clone()),
+                Order::Rest => {}
+                Order::Stop => break,
+            }
+        }
+        let mut recall = session.recall(&store);
+        if let Progress::Done(_) = recall(Some(&waker)) {
+            waker.wake_by_ref();
+        }
+        next = clock.block_until(session.deadline(), &waker, |timeout| {
+            select_biased! {
+                recv(stop) -> _ => None,
+                recv(line.inputs) -> input => {
+                    Some(input.unwrap_or_else(|_| Input::Failed(SourceError::failed("cannot start a thread for the call"))))
+                }
+                recv(rings) -> _ => Some(Input::Tick),
+                recv(timeout.map_or_else(never, after)) -> _ => Some(Input::Tick),
+            }
+        });
+    }
+    discard(line);
+}

@@ -1,0 +1,191 @@
+//! Applies what a source says to its store. Both drivers do only I/O around this.
+
+use super::InformerOptions;
+use super::cycle::{Call, Cycle};
+use super::protocol::{Page, SourceError};
+use crate::error::{AttachError, Closed};
+use crate::guard::{contain, discard};
+use crate::key::Key;
+use crate::log::log;
+use crate::state::Signal;
+use crate::status::Phase;
+use crate::store::{Reader, Relist, Store, Undecodable};
+use crate::time::Time;
+use crate::wait::Poller;
+
+pub(crate) enum Event<K, T> {
+    Update(T),
+    Delete(T),
+    DeleteKey(K),
+    Refuse(Undecodable<K>),
+    Bookmark,
+}
+
+pub(crate) enum Input<K, T> {
+    /// The deadline has come, or the store may want something.
+    Tick,
+    Page(Page<K, T>),
+    Connected,
+    /// With the version to resume from.
+    Event(Event<K, T>, String),
+    /// The watch returned.
+    Ended,
+    Failed(SourceError),
+}
+
+/// Each order ends the call that is out, whose further inputs must not be passed on.
+pub(crate) enum Order {
+    Call(Call),
+    Rest,
+    Stop,
+}
+
+/// A store's one source. Dropping it lets another attach.
+pub(crate) struct Session<K: Key, T> {
+    store: Store<K, T>,
+    cycle: Cycle,
+    relist: Option<Relist<K, T>>,
+    /// The latest request for a list that the session has noticed.
+    noticed: u64,
+    /// The latest that came before its last list began.
+    serving: u64,
+}
+
+impl<K: Key, T> Session<K, T> {
+    pub(crate) fn attach(
+        store: Store<K, T>,
+        options: InformerOptions,
+    ) -> Result<Self, AttachError> {
+        store.monitor.write(|hub| match hub.is_closed() {
+            true => Err(AttachError::Closed),
+            false => hub.link.attach().then_some(()).ok_or(AttachError::HasSource),
+        })?;
+        let cycle = Cycle::new(options, store.monitor.clock.now());
+        Ok(Self { store, cycle, relist: None, noticed: 0, serving: 0 })
+    }
+
+    pub(crate) fn reader(&self) -> Reader<K, T> {
+        self.store.reader()
+    }
+
+    /// When a `Tick` is due.
+    pub(crate) fn deadline(&self) -> Time {
+        self.cycle.deadline()
+    }
+
+    /// Done when the store has news that calls for a `Tick`.
+    pub(crate) fn recall<'a>(
+        &self,
+        store: &'a Reader<K, T>,
+    ) -> impl Poller<Result<(), Closed>> + use<'a, K, T> {
+        store.monitor.signal(Signal::ListWanted { after: self.noticed })
+    }
+
+    /// `None` means that the call that is out, or the rest, goes on.
+    pub(crate) fn handle(&mut self, input: Input<K, T>) -> Option<Order> {
+        let failure = self.apply(input).err().or_else(|| self.cycle.overdue(self.now()));
+        let failures = self.cycle.failures;
+        let (closed, requested) = self.store.monitor.write(|hub| {
+            hub.link.health.failures = failures;
+            (hub.is_closed(), hub.link.requested)
+        });
+        self.noticed = requested;
+        if closed || (self.cycle.resync_is_due(self.now()) && self.store.resync().is_err()) {
+            return Some(Order::Stop);
+        }
+        if let Some(error) = failure {
+            self.fail(error);
+            return Some(Order::Rest);
+        }
+        let call = self.cycle.next_call(self.now(), requested > self.serving)?;
+        self.begin(&call);
+        Some(Order::Call(call))
+    }
+
+    fn now(&self) -> Time {
+        self.store.monitor.clock.now()
+    }
+
+    fn apply(&mut self, input: Input<K, T>) -> Result<(), SourceError> {
+        match input {
+            Input::Tick => {}
+            Input::Page(page) => self.apply_page(page)?,
+            Input::Connected => self.heard(None),
+            Input::Event(event, version) => {
+                // The store remembers a refusal, and `handle` sees if it is closed.
+                contain(|| match event {
+                    Event::Update(object) => drop(self.store.update(object)),
+                    Event::Delete(object) => drop(self.store.delete(object)),
+                    Event::DeleteKey(key) => drop(self.store.delete_key(&key)),
+                    Event::Refuse(object) => self.store.refuse(object),
+                    Event::Bookmark => {}
+                });
+                self.heard(Some(version));
+            }
+            Input::Ended => self.cycle.watch_ended(self.now())?,
+            Input::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn apply_page(&mut self, Page { items, version, next }: Page<K, T>) -> Result<(), SourceError> {
+        let next = next.filter(|token| !token.is_empty());
+        let mut items = items.into_iter();
+        let applied = self.cycle.check_page(&version, next.as_deref()).and_then(|()| {
+            let relist =
+                self.relist.as_mut().ok_or_else(|| SourceError::failed("no list is under way"))?;
+            items.try_for_each(|item| match item {
+                Ok(object) => relist.push(object).map_err(|refused| {
+                    let kind = refused.kind();
+                    discard(refused);
+                    kind
+                }),
+                Err(undecodable) => relist.refuse(undecodable),
+            })?;
+            if let Some(relist) = self.relist.take_if(|_| next.is_none()) {
+                // The store remembers the refusals, so the report can go.
+                discard(relist.commit()?);
+            }
+            Ok(())
+        });
+        items.for_each(discard);
+        applied.map(|()| self.cycle.page_applied(self.now(), version, next))
+    }
+
+    fn heard(&mut self, version: Option<String>) {
+        if self.cycle.heard(self.now(), version) {
+            self.store.monitor.write(|hub| hub.link.connected(self.serving));
+        }
+    }
+
+    fn begin(&mut self, call: &Call) {
+        if matches!(call, Call::List(request) if request.continue_token.is_none()) {
+            self.serving = self.noticed;
+            discard(self.relist.replace(self.store.relist()));
+        }
+        self.store.monitor.write(|hub| {
+            let phase = &mut hub.link.health.phase;
+            *phase = match (call, *phase) {
+                (Call::List(_), _) => Phase::Listing,
+                (Call::Watch(_), Phase::Watching) => Phase::Watching,
+                (Call::Watch(_), _) => Phase::Connecting,
+            };
+        });
+    }
+
+    fn fail(&mut self, error: SourceError) {
+        if !self.cycle.failed(self.now(), &error) {
+            discard(self.relist.take());
+        }
+        let failures = self.cycle.failures;
+        log!(WARN, self.store.name, "the source failed ({failures} in a row): {error}");
+        self.store.monitor.write(|hub| hub.link.failed(failures, error.message));
+    }
+}
+
+impl<K: Key, T> Drop for Session<K, T> {
+    fn drop(&mut self) {
+        discard(self.relist.take());
+        self.store.monitor.write(|hub| hub.link.detach());
+    }
+}

@@ -1,0 +1,170 @@
+//! The pending changes of one key, and how they coalesce.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Load, Trash};
+use crate::delta::{Changes, Deleted, Delta};
+use crate::guard::discard;
+use crate::token::Token;
+
+/// How a step leaves its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum After {
+    Changed,
+    Same,
+    Gone,
+    Tombstone,
+}
+
+/// A pair of states of one object. Two steps in a row are the first's before and the second's after.
+pub(crate) struct Step<T> {
+    before: Option<Arc<T>>,
+    after: After,
+    /// The state after, or the last one known.
+    object: Arc<T>,
+    identity: Token,
+    /// A handler that failed may have done half of this.
+    lent: bool,
+}
+
+impl<T> Step<T> {
+    pub(super) fn new(
+        before: Option<Arc<T>>,
+        after: After,
+        object: Arc<T>,
+        identity: Token,
+    ) -> Self {
+        Self { before, after, object, identity, lent: false }
+    }
+
+    pub(super) fn is_tombstone(&self) -> bool {
+        self.after == After::Tombstone
+    }
+
+    fn is_deletion(&self) -> bool {
+        matches!(self.after, After::Gone | After::Tombstone)
+    }
+
+    fn throw(self, trash: &mut Trash<T>) {
+        self.before.into_iter().for_each(|before| trash.put(before));
+        trash.put(self.object);
+    }
+
+    #[inline]
+    fn into_delta(self) -> Delta<T> {
+        let delta = match (self.after, self.before) {
+            (After::Changed, None) => return Delta::Added(self.object),
+            (After::Changed, Some(old)) => return Delta::Updated { old, new: self.object },
+            (after, before) => {
+                discard(before);
+                after
+            }
+        };
+        match delta {
+            After::Gone => Delta::Deleted(Deleted::with_final_state(self.object)),
+            After::Tombstone => Delta::Deleted(Deleted::tombstone(self.object)),
+            After::Changed | After::Same => Delta::Sync(self.object),
+        }
+    }
+}
+
+impl<T> Clone for Step<T> {
+    fn clone(&self) -> Self {
+        Self { before: self.before.clone(), object: Arc::clone(&self.object), ..*self }
+    }
+}
+
+/// Oldest first.
+pub(crate) struct Steps<T>(SmallVec<[Step<T>; 1]>);
+
+impl<T> Steps<T> {
+    pub(super) fn one(step: Step<T>) -> Self {
+        Self(SmallVec::from_buf([step]))
+    }
+
+    pub(super) fn two(first: Step<T>, second: Step<T>) -> Self {
+        Self(SmallVec::from_vec(vec![first, second]))
+    }
+
+    pub(super) fn tombstones(&self) -> u64 {
+        self.0.iter().filter(|step| step.is_tombstone()).count() as u64
+    }
+
+    pub(super) fn into_steps(self) -> impl ExactSizeIterator<Item = Step<T>> {
+        self.0.into_iter()
+    }
+
+    /// May drop objects, so it is for after unlocking.
+    #[inline]
+    pub(crate) fn into_changes<K>(self, key: K) -> Changes<K, T> {
+        let deltas = match self.0.into_inner() {
+            Ok([only]) => SmallVec::from_buf([only.into_delta()]),
+            Err(steps) => steps.into_iter().map(Step::into_delta).collect(),
+        };
+        Changes::new(key, deltas)
+    }
+
+    /// Appends `step` to steps that are already coalesced, and keeps them so.
+    fn absorb(&mut self, step: Step<T>, trash: &mut Trash<T>) {
+        let Some(last) = self.0.last_mut() else { return self.0.push(step) };
+        if step.after == After::Same {
+            return step.throw(trash);
+        }
+        if last.is_deletion() && (last.lent || !last.identity.matches(step.identity)) {
+            return self.0.push(step);
+        }
+        step.before.into_iter().for_each(|between| trash.put(between));
+        trash.put(std::mem::replace(&mut last.object, step.object));
+        last.after = step.after;
+        last.identity = step.identity;
+
+        let never_seen = last.is_deletion() && last.before.is_none() && !last.lent;
+        if never_seen && let Some(last) = self.0.pop() {
+            last.throw(trash);
+        }
+    }
+}
+
+impl<T> Clone for Steps<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Load for Steps<T> {
+    type Trash = Trash<T>;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn append(&mut self, newer: Self) {
+        self.0.extend(newer.0);
+    }
+
+    fn coalesce(&mut self, trash: &mut Trash<T>) {
+        for step in std::mem::take(&mut self.0) {
+            self.absorb(step, trash);
+        }
+    }
+
+    fn merge(&mut self, newer: Self, trash: &mut Trash<T>) {
+        if self.len() != 1 {
+            self.coalesce(trash);
+        }
+        for step in newer.0 {
+            self.absorb(step, trash);
+        }
+    }
+
+    fn lend(&mut self) -> Self {
+        self.0.iter_mut().for_each(|step| step.lent = true);
+        self.clone()
+    }
+
+    fn throw(self, trash: &mut Trash<T>) {
+        self.0.into_iter().for_each(|step| step.throw(trash));
+    }
+}

@@ -1,0 +1,289 @@
+//! Complete lists, in one step or streamed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::pipeline::{Facts, Fault};
+use super::{Store, Undecodable};
+use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
+use crate::key::Key;
+use crate::log::log;
+use crate::state::{Hub, ListId, Origin, Rejection, Trash};
+use crate::time::Time;
+
+/// How many stored keys a streamed commit looks at before it lets others have the lock.
+const SWEEP_STEP: usize = 256;
+
+/// What a complete list did.
+#[must_use = "it holds the objects that were refused, and says if deletions were withheld"]
+#[non_exhaustive]
+pub struct ListReport<K: fmt::Debug, T> {
+    /// The items that one of the store's functions failed on. Each that has a key keeps its last
+    /// good state.
+    pub refused: Vec<WriteError<K, T>>,
+    /// What became of the stored keys that the list did not hold.
+    pub sweep: Sweep,
+}
+
+impl<K: fmt::Debug, T> fmt::Debug for ListReport<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ListReport")
+            .field("refused", &self.refused)
+            .field("sweep", &self.sweep)
+            .finish()
+    }
+}
+
+/// What became of the stored keys that a complete list did not hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sweep {
+    /// They were deleted.
+    Done {
+        /// How many there were.
+        tombstones: usize,
+    },
+    /// They were kept, because an item without a key could be any of them. See
+    /// [`ignore_unkeyable`](crate::StoreBuilder::ignore_unkeyable).
+    Withheld {
+        /// How many items had no key.
+        unkeyable: usize,
+    },
+}
+
+impl fmt::Display for Sweep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done { tombstones } => {
+                write!(f, "{tombstones} missing from the list and deleted")
+            }
+            Self::Withheld { unkeyable } => {
+                write!(
+                    f,
+                    "nothing deleted, since {unkeyable} of the list's items had no key and could be any object"
+                )
+            }
+        }
+    }
+}
+
+/// A list that is applied item by item, so that no second copy of it is held.
+///
+/// Only a complete list proves absence: nothing is deleted until [`commit`](Self::commit), and
+/// dropping the relist deletes nothing. Until it ends, live writes win. A key that was updated
+/// meanwhile is safe from the list's item and from the sweep, and an object that was deleted
+/// meanwhile is not brought back.
+///
+/// ```
+/// let store = deltafifo::Store::keyed_by(|name: &String| name.clone()).build();
+/// store.update("stale".to_owned())?;
+///
+/// let mut relist = store.relist();
+/// relist.push("listed".to_owned())?;
+/// store.update("live".to_owned())?;
+/// let report = relist.commit()?;
+///
+/// assert!(report.refused.is_empty());
+/// assert_eq!(store.keys(), ["listed", "live"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a relist deletes nothing and syncs nothing until it is committed"]
+pub struct Relist<K: fmt::Debug, T> {
+    store: Store<K, T>,
+    id: ListId,
+    refused: Vec<WriteError<K, T>>,
+    unkeyable: usize,
+}
+
+impl<K: Key, T> Store<K, T> {
+    /// Begins a streamed list. It overtakes any that is still open, and keeps the store open as a
+    /// clone does.
+    pub fn relist(&self) -> Relist<K, T> {
+        let id = self.monitor.write(|hub| hub.objects.begin_list());
+        Relist { store: self.clone(), id, refused: Vec::new(), unkeyable: 0 }
+    }
+
+    /// Applies a complete list in one step, and turns the keys that it lacks into tombstones, in
+    /// the order in which they were first stored. It overtakes any open [`relist`](Self::relist).
+    ///
+    /// A refused item does not fail the list; the report hands it back. The lock is held for
+    /// O(list + store), so prefer `relist` for a large one.
+    ///
+    /// # Errors
+    ///
+    /// If the store is closed. The error hands every object back.
+    pub fn replace(
+        &self,
+        list: impl IntoIterator<Item = T>,
+    ) -> Result<ListReport<K, T>, ReplaceError<K, T>> {
+        let prepare = |mut object: T| {
+            let facts = self.writer.pipeline.prepare(&self.monitor.hasher, &mut object);
+            (facts.map_err(|fault| Box::new((self.report(fault.rejection()), fault))), object)
+        };
+        let items: Vec<_> = list.into_iter().map(prepare).collect();
+
+        let applied = self.write(items, |hub, items, now, trash| {
+            hub.objects.begin_list();
+            let (mut refused, mut unkeyable, mut tombstones) = (Vec::new(), 0, 0);
+            for (facts, object) in items {
+                match facts.map_err(|refusal| *refusal) {
+                    Ok(facts) => put_item(hub, facts, object, now, trash),
+                    Err((rejection, fault)) => {
+                        unkeyable += reject_item(hub, rejection);
+                        refused.push(fault.into_write_error(object));
+                    }
+                }
+            }
+            let sweep = sweep_step(hub, usize::MAX, unkeyable, &mut tombstones, now, trash);
+            ListReport { refused, sweep: sweep.unwrap_or(Sweep::Done { tombstones }) }
+        });
+        let report = applied.map_err(|items| {
+            Refused::new(Closed, None, None, items.into_iter().map(|(_, object)| object).collect())
+        })?;
+        Ok(self.logged(report))
+    }
+
+    fn logged(&self, report: ListReport<K, T>) -> ListReport<K, T> {
+        let sweep = report.sweep;
+        log!(DEBUG, self.name, "a list is complete: {sweep}");
+        report
+    }
+}
+
+impl<K: Key, T> Relist<K, T> {
+    /// Applies one item. O(1).
+    ///
+    /// An item that the store's functions refuse is no error here, so that `?` does not let one bad
+    /// object stop a list. It goes to [`refused`](Self::refused) and on into the report.
+    ///
+    /// # Errors
+    ///
+    /// If a newer list has begun, or the store is closed.
+    #[inline]
+    pub fn push(&mut self, mut object: T) -> Result<(), PushError<K, T>> {
+        let Store { writer } = &self.store;
+        let monitor = &writer.reader.monitor;
+        let facts = match writer.pipeline.prepare(&monitor.hasher, &mut object) {
+            Ok(facts) => facts,
+            Err(fault) => return self.push_refused(fault, object),
+        };
+        let now = monitor.clock.now();
+        let mut trash = Trash::default();
+        monitor.write(|hub| match hub.check_list(self.id) {
+            Ok(()) => {
+                put_item(hub, facts, object, now, &mut trash);
+                Ok(())
+            }
+            Err(error) => Err(Refused::new(error, Some(facts.key.key), None, object)),
+        })
+    }
+
+    /// Reports an item that does not decode.
+    ///
+    /// # Errors
+    ///
+    /// As for [`push`](Self::push).
+    pub fn refuse(&mut self, item: Undecodable<K>) -> Result<(), ListError> {
+        self.reject(item.rejection(&self.store.monitor.hasher))
+    }
+
+    /// The pushed objects that were refused so far.
+    pub fn refused(&self) -> &[WriteError<K, T>] {
+        &self.refused
+    }
+
+    /// Declares the list complete. The keys that it did not see become tombstones, in the order in
+    /// which they were first stored, and the store has synced. O(store), in short steps between
+    /// which readers and writers go on.
+    ///
+    /// # Errors
+    ///
+    /// If a newer list has begun, or the store is closed. If that happens during the sweep, the
+    /// tombstones made so far stand.
+    pub fn commit(mut self) -> Result<ListReport<K, T>, ListError> {
+        let monitor = &self.store.monitor;
+        let mut tombstones = 0;
+        loop {
+            let now = monitor.clock.now();
+            let mut trash = Trash::default();
+            let sweep = monitor.write_in_turn(|hub| {
+                hub.check_list(self.id)?;
+                Ok(sweep_step(hub, SWEEP_STEP, self.unkeyable, &mut tombstones, now, &mut trash))
+            })?;
+            if let Some(sweep) = sweep {
+                return Ok(self
+                    .store
+                    .logged(ListReport { refused: std::mem::take(&mut self.refused), sweep }));
+            }
+        }
+    }
+
+    #[cold]
+    fn push_refused(&mut self, fault: Fault<K>, object: T) -> Result<(), PushError<K, T>> {
+        if let Err(error) = self.reject(fault.rejection()) {
+            return Err(fault.into_error(error, object));
+        }
+        self.refused.push(fault.into_write_error(object));
+        Ok(())
+    }
+
+    fn reject(&mut self, rejection: Rejection<K>) -> Result<(), ListError> {
+        let rejection = self.store.report(rejection);
+        let reject =
+            |hub: &mut Hub<K, T>| hub.check_list(self.id).map(|()| reject_item(hub, rejection));
+        self.unkeyable += self.store.monitor.write(reject)?;
+        Ok(())
+    }
+}
+
+#[inline]
+fn put_item<K: Key, T>(
+    hub: &mut Hub<K, T>,
+    facts: Facts<K>,
+    object: T,
+    now: Time,
+    trash: &mut Trash<T>,
+) {
+    hub.put(facts.about(Arc::new(object)), Origin::List, now, trash);
+}
+
+/// Returns 1 if the item stands in the way of the sweep.
+fn reject_item<K: Key, T>(hub: &mut Hub<K, T>, rejection: Option<Rejection<K>>) -> usize {
+    let unkeyable = rejection.as_ref().is_some_and(|rejection| rejection.key.is_none());
+    hub.reject(rejection, Origin::List);
+    usize::from(unkeyable)
+}
+
+/// Sweeps some more, and completes the list if that was the last of it.
+fn sweep_step<K: Key, T>(
+    hub: &mut Hub<K, T>,
+    slots: usize,
+    unkeyable: usize,
+    tombstones: &mut usize,
+    now: Time,
+    trash: &mut Trash<T>,
+) -> Option<Sweep> {
+    let sweep = match unkeyable {
+        0 => hub
+            .sweep(slots, tombstones, now, trash)
+            .then_some(Sweep::Done { tombstones: *tombstones })?,
+        _ => Sweep::Withheld { unkeyable },
+    };
+    hub.complete_list();
+    Some(sweep)
+}
+
+impl<K: fmt::Debug, T> Drop for Relist<K, T> {
+    fn drop(&mut self) {
+        self.store.monitor.write(|hub| hub.objects.abandon_list(self.id));
+    }
+}
+
+impl<K: fmt::Debug, T> fmt::Debug for Relist<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Relist")
+            .field("store", &self.store)
+            .field("refused", &self.refused)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,98 @@
+//! Locks and thread parking: parking_lot's, or loom's under `--cfg deltafifo_loom`.
+
+/// For the timer thread and other code that needs real threads, which loom does not model.
+pub(crate) use parking_lot::{Condvar as OsCondvar, Mutex as OsMutex};
+
+pub(crate) use imp::{Mutex, Parker, unlock_fair};
+
+#[cfg(not(deltafifo_loom))]
+mod imp {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::thread::{self, Thread};
+    use std::time::Duration;
+
+    pub(crate) use parking_lot::Mutex;
+
+    /// Hands the lock to a waiting thread, so that a loop of short steps cannot starve it.
+    pub(crate) fn unlock_fair<T>(guard: parking_lot::MutexGuard<'_, T>) {
+        parking_lot::MutexGuard::unlock_fair(guard);
+    }
+
+    /// Puts the thread that made it to sleep. An `unpark` that comes first is remembered.
+    pub(crate) struct Parker {
+        thread: Thread,
+        woken: AtomicBool,
+    }
+
+    impl Parker {
+        pub(crate) fn new() -> Self {
+            Self { thread: thread::current(), woken: AtomicBool::new(false) }
+        }
+
+        /// May return early.
+        pub(crate) fn park(&self, timeout: Option<Duration>) {
+            if self.woken.swap(false, Ordering::Acquire) {
+                return;
+            }
+            match timeout {
+                Some(timeout) => thread::park_timeout(timeout),
+                None => thread::park(),
+            }
+        }
+
+        pub(crate) fn unpark(&self) {
+            // The flag survives user code that parks this thread and so uses up std's token.
+            self.woken.store(true, Ordering::Release);
+            self.thread.unpark();
+        }
+    }
+}
+
+#[cfg(deltafifo_loom)]
+mod imp {
+    use std::sync::PoisonError;
+    use std::time::Duration;
+
+    use loom::sync::{Condvar, MutexGuard};
+
+    pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+
+    impl<T> Mutex<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(loom::sync::Mutex::new(value))
+        }
+
+        pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        }
+    }
+
+    pub(crate) fn unlock_fair<T>(guard: MutexGuard<'_, T>) {
+        drop(guard);
+    }
+
+    pub(crate) struct Parker {
+        woken: Mutex<bool>,
+        changed: Condvar,
+    }
+
+    impl Parker {
+        pub(crate) fn new() -> Self {
+            Self { woken: Mutex::new(false), changed: Condvar::new() }
+        }
+
+        /// Real time does not pass in a model, so a lost wake-up shows as a deadlock.
+        pub(crate) fn park(&self, _timeout: Option<Duration>) {
+            let mut woken = self.woken.lock();
+            while !*woken {
+                woken = self.changed.wait(woken).unwrap_or_else(PoisonError::into_inner);
+            }
+            *woken = false;
+        }
+
+        pub(crate) fn unpark(&self) {
+            *self.woken.lock() = true;
+            self.changed.notify_one();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The user's handle to a manual clock.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::clock::Clock;
+use crate::clock::manual::Manual;
+use crate::error::TimedOut;
+use crate::options::QueueOptions;
+use crate::store::StoreBuilder;
+use crate::time::Time;
+use crate::wait::{Progress, block};
+
+/// A clock that moves only when it is told to. Clones share it.
+///
+/// It drives every time-out, backoff, delay and rate limit of what it is given to, for threads and
+/// tasks alike.
+///
+/// ```
+/// use std::time::Duration;
+/// use deltafifo::testing::ManualClock;
+/// use deltafifo::{QueueOptions, WorkQueue};
+///
+/// let clock = ManualClock::new();
+/// let work = WorkQueue::with_options(QueueOptions::new().clock(&clock));
+/// work.add_after("report", Duration::from_secs(3600))?;
+/// assert!(work.try_lease().is_err());
+///
+/// clock.advance(Duration::from_secs(3600));
+/// work.try_lease()?.done();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ManualClock(Arc<Manual>);
+
+impl ManualClock {
+    /// A clock at its start.
+    #[must_use]
+    pub fn new() -> Self {
+        Self(Arc::new(Manual::new()))
+    }
+
+    /// How far it has been moved.
+    #[must_use]
+    pub fn elapsed(&self) -> Duration {
+        self.0.now() - Time::START
+    }
+
+    /// Moves it forward, and wakes whoever waits for a time that has now come.
+    pub fn advance(&self, span: Duration) {
+        self.0.advance(span);
+    }
+
+    /// Waits until a thread or task sleeps on this clock with a deadline, and returns how far off
+    /// the nearest one is. Advancing after this cannot race with the sleeper reading the time.
+    ///
+    /// # Errors
+    ///
+    /// If nobody does so within `timeout` of real time.
+    pub fn wait_for_sleeper(&self, timeout: Duration) -> Result<Duration, TimedOut> {
+        block(&Clock::Real, timeout, |waker: Option<&Waker>| {
+            self.0.next_alarm(waker.cloned()).map_or(Progress::Until(Time::NEVER), Progress::Done)
+        })
+    }
+
+    fn clock(&self) -> Clock {
+        Clock::Manual(Arc::clone(&self.0))
+    }
+}
+
+impl Default for ManualClock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K, T> StoreBuilder<K, T> {
+    /// Runs the store, its queues and its source on a manual clock.
+    pub fn clock(mut self, clock: &ManualClock) -> Self {
+        self.clock = clock.clock();
+        self
+    }
+}
+
+impl QueueOptions {
+    /// Runs a [`WorkQueue`](crate::WorkQueue) on a manual clock. A store's queues always run on
+    /// [the store's](StoreBuilder::clock).
+    pub fn clock(mut self, clock: &ManualClock) -> Self {
+        self.clock = clock.clock();
+        self
+    }
+}

@@ -1,0 +1,222 @@
+//! An in-memory source, and the controls that a test has over it.
+
+mod serve;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::faults::{Fault, Faults};
+use crate::guard::wake_all;
+use crate::key::Key;
+use crate::sync::OsMutex;
+
+/// A [`ListWatch`](crate::informer::ListWatch) in memory, with scripted or seeded faults. Clones
+/// share it: give one to the informer and keep one to change what it holds.
+///
+/// It numbers its own changes and does not touch the objects, so give them their identities and
+/// versions yourself. It runs on real threads, so it is not for loom.
+///
+/// ```
+/// use std::time::Duration;
+/// use deltafifo::informer::Informer;
+/// use deltafifo::testing::{FakeSource, Fault};
+/// use deltafifo::{Mode, Store};
+///
+/// let source = FakeSource::new();
+/// source.update(80, "http");
+/// source.inject(Fault::DuplicateEvent);
+///
+/// let store = Store::keyed_by(|name: &&str| if *name == "http" { 80 } else { 443 }).build();
+/// let fifo = store.subscribe(Mode::Coalesce);
+/// let _informer = Informer::spawn(store, source.clone())?;
+/// assert_eq!(fifo.pop()?.key(), &80);
+///
+/// source.update(443, "https");
+/// assert_eq!(fifo.pop()?.key(), &443);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct FakeSource<K, T>(Arc<OsMutex<World<K, T>>>);
+
+struct World<K, T> {
+    /// Each with the version that first stored its key, which orders a list.
+    objects: HashMap<K, (u64, Arc<T>)>,
+    /// The changes after version `compacted`.
+    history: Vec<Change<K, T>>,
+    compacted: u64,
+    /// The list that is being paged, with its version.
+    snapshot: (u64, Vec<(K, Arc<T>)>),
+    /// Keys whose objects were sent as undecodable.
+    spoiled: Vec<K>,
+    reachable: bool,
+    faults: Faults,
+    heals: u64,
+    activity: Activity,
+    /// The version up to which the latest watch, if it is open, has sent everything.
+    sent: Option<u64>,
+    /// The calls that wait for the world to change.
+    waiting: Vec<Waker>,
+}
+
+struct Change<K, T> {
+    key: K,
+    object: Arc<T>,
+    deleted: bool,
+}
+
+/// What a [`FakeSource`] has been asked, for a test to wait on or check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Activity {
+    /// How many lists were begun.
+    pub lists: u64,
+    /// How many watches were asked for.
+    pub watches: u64,
+    /// How many faults have struck.
+    pub faults: u64,
+    /// How many calls hang now.
+    pub hanging: usize,
+    /// Whether a watch is open and has sent every change. The store may not have them all yet.
+    pub up_to_date: bool,
+}
+
+impl<K, T> World<K, T> {
+    fn version(&self) -> u64 {
+        self.compacted + self.history.len() as u64
+    }
+}
+
+impl<K: Key, T> FakeSource<K, T> {
+    /// An empty source that behaves.
+    #[must_use]
+    pub fn new() -> Self {
+        Self(Arc::new(OsMutex::new(World {
+            objects: HashMap::new(),
+            history: Vec::new(),
+            compacted: 0,
+            snapshot: (0, Vec::new()),
+            spoiled: Vec::new(),
+            reachable: true,
+            faults: Faults::default(),
+            heals: 0,
+            activity: Activity::default(),
+            sent: None,
+            waiting: Vec::new(),
+        })))
+    }
+
+    /// Adds or changes the object under `key`, which must be the key that the store gives it.
+    pub fn update(&self, key: K, object: T) {
+        self.change(|world| {
+            let (object, version) = (Arc::new(object), world.version());
+            let stored = world.objects.entry(key.clone()).or_insert((version, Arc::clone(&object)));
+            stored.1 = Arc::clone(&object);
+            world.history.push(Change { key, object, deleted: false });
+        });
+    }
+
+    /// Deletes the object under `key`, and says whether there was one.
+    pub fn delete_key(&self, key: &K) -> bool {
+        self.change(|world| {
+            let removed = world.objects.remove_entry(key);
+            removed
+                .map(|(key, (_, object))| world.history.push(Change { key, object, deleted: true }))
+                .is_some()
+        })
+    }
+
+    /// What it holds, in the order of a list.
+    #[must_use]
+    pub fn objects(&self) -> Vec<(K, Arc<T>)> {
+        self.0.lock().listing()
+    }
+
+    /// Forgets its history, so that a watch from any earlier version has expired.
+    pub fn compact(&self) {
+        let history = self.change(|world| {
+            world.compacted = world.version();
+            std::mem::take(&mut world.history)
+        });
+        drop(history);
+    }
+
+    /// Begins an outage: the open watch breaks and every call fails, until [`heal`](Self::heal).
+    pub fn disconnect(&self) {
+        self.change(|world| world.reachable = false);
+    }
+
+    /// Has `fault` strike at its next opportunity.
+    pub fn inject(&self, fault: Fault) {
+        self.change(|world| world.faults.scripted.push(fault));
+    }
+
+    /// Has each kind of fault strike with this `chance`, from 0 to 1, at each opportunity. The
+    /// seed fixes the dice; which opportunity meets which throw also depends on the threads.
+    pub fn inject_seeded(&self, seed: u64, chance: f64) {
+        self.change(|world| world.faults.seeded = Some((seed, chance)));
+    }
+
+    /// Ends the outage and all faults. Calls that hang fail, and each object that was sent as a bad
+    /// one is sent again, whole.
+    pub fn heal(&self) {
+        self.change(|world| {
+            world.reachable = true;
+            world.heals += 1;
+            world.faults.scripted.clear();
+            world.faults.seeded = None;
+            for key in std::mem::take(&mut world.spoiled) {
+                let object = world.objects.get(&key).map(|(_, object)| Arc::clone(object));
+                world.history.extend(object.map(|object| Change { key, object, deleted: false }));
+            }
+        });
+    }
+
+    /// What it has been asked so far.
+    #[must_use]
+    pub fn activity(&self) -> Activity {
+        let world = self.0.lock();
+        Activity {
+            faults: world.faults.struck,
+            up_to_date: world.sent == Some(world.version()),
+            ..world.activity
+        }
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut World<K, T>) -> R) -> R {
+        let mut world = self.0.lock();
+        let result = change(&mut world);
+        let waiting = std::mem::take(&mut world.waiting);
+        drop(world);
+        wake_all(waiting);
+        result
+    }
+}
+
+impl<K: Key, T> World<K, T> {
+    fn listing(&self) -> Vec<(K, Arc<T>)> {
+        let mut objects: Vec<_> = self.objects.iter().collect();
+        objects.sort_by_key(|(_, (born, _))| born);
+        objects.into_iter().map(|(key, (_, object))| (key.clone(), Arc::clone(object))).collect()
+    }
+}
+
+impl<K: Key, T> Default for FakeSource<K, T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K, T> Clone for FakeSource<K, T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K, T> fmt::Debug for FakeSource<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FakeSource")
+            .field("version", &self.0.lock().version())
+            .finish_non_exhaustive()
+    }
+}

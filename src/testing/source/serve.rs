@@ -1,0 +1,173 @@
+//! How the fake source answers lists and watches, and where its faults strike.
+
+use std::sync::Arc;
+
+use crossbeam_channel::{after, never, select};
+
+use super::{FakeSource, World};
+use crate::informer::{ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest, bell};
+use crate::key::Key;
+use crate::store::Undecodable;
+use crate::testing::Fault;
+
+/// An event, chosen under the lock and sent after it.
+struct Outgoing<K, T> {
+    object: Result<Arc<T>, Undecodable<K>>,
+    deleted: bool,
+    copies: usize,
+}
+
+impl<K: Key, T> World<K, T> {
+    fn check_reachable(&self) -> Result<(), SourceError> {
+        self.reachable.then_some(()).ok_or_else(|| SourceError::failed("the source is unreachable"))
+    }
+
+    fn maybe_spoil(&mut self, key: K, object: Arc<T>) -> Result<Arc<T>, Undecodable<K>> {
+        if !self.faults.strikes(Fault::BadObject) {
+            return Ok(object);
+        }
+        self.spoiled.push(key.clone());
+        Err(Undecodable::new(Some(key), "an injected fault"))
+    }
+
+    fn page(&mut self, request: &ListRequest) -> Result<Page<K, Arc<T>>, SourceError> {
+        let start = match request.continue_token.as_deref() {
+            None => {
+                self.snapshot = (self.version(), self.listing());
+                0
+            }
+            Some(token) => (token
+                .strip_prefix(&format!("{}/", self.snapshot.0))
+                .and_then(|at| at.parse().ok()))
+            .ok_or_else(|| SourceError::expired("the continue token has expired"))?,
+        };
+        let (version, all) = (self.snapshot.0, &self.snapshot.1);
+        let limit = request.limit.map_or(usize::MAX, |limit| limit as usize);
+        let items: Vec<(K, Arc<T>)> = all.iter().skip(start).take(limit).cloned().collect();
+        let end = start + items.len();
+        let next = (end < all.len()).then(|| format!("{version}/{end}"));
+        if next.is_none() && self.faults.strikes(Fault::ListCutShort) {
+            return Err(SourceError::failed("the list was cut short"));
+        }
+        let items = items.into_iter().map(|(key, object)| self.maybe_spoil(key, object)).collect();
+        Ok(Page { items, version: version.to_string(), next })
+    }
+
+    /// The place in the history of the change after `version`.
+    fn resume_at(&mut self, version: u64) -> Result<usize, SourceError> {
+        self.check_reachable()?;
+        let known = (self.compacted..=self.version()).contains(&version);
+        if !known || self.faults.strikes(Fault::ExpiredVersion) {
+            return Err(SourceError::expired(format_args!("version {version} has expired")));
+        }
+        Ok((version - self.compacted) as usize)
+    }
+
+    fn event_after(&mut self, version: u64) -> Result<Option<Outgoing<K, T>>, SourceError> {
+        let at = self.resume_at(version)?;
+        if self.faults.strikes(Fault::DroppedWatch) {
+            return Err(SourceError::failed("the watch was dropped"));
+        }
+        let Some(change) = self.history.get(at) else { return Ok(None) };
+        let (key, object, deleted) =
+            (change.key.clone(), Arc::clone(&change.object), change.deleted);
+        let object = if deleted { Ok(object) } else { self.maybe_spoil(key, object) };
+        let copies = 1 + usize::from(self.faults.strikes(Fault::DuplicateEvent));
+        Ok(Some(Outgoing { object, deleted, copies }))
+    }
+}
+
+impl<K: Key, T: Clone> FakeSource<K, T> {
+    /// The faults that any call can meet.
+    fn pick_up(&self) -> Result<(), SourceError> {
+        let mut world = self.0.lock();
+        world.check_reachable()?;
+        if world.faults.strikes(Fault::Panic) {
+            // Unlike `panic!`, this does not fill the test's output.
+            std::panic::resume_unwind(Box::new("an injected fault"));
+        }
+        if !world.faults.strikes(Fault::Hang) {
+            return Ok(());
+        }
+        let (heals, (waker, rings)) = (world.heals, bell());
+        world.activity.hanging += 1;
+        while world.heals == heals {
+            world.waiting.push(waker.clone());
+            drop(world);
+            let _ = rings.recv();
+            world = self.0.lock();
+        }
+        world.activity.hanging -= 1;
+        Err(SourceError::failed("the call hung"))
+    }
+
+    fn stream(
+        &self,
+        number: u64,
+        request: &WatchRequest,
+        sink: &Sink<K, T>,
+    ) -> Result<(), SourceError> {
+        self.pick_up()?;
+        let mut version = request.version.parse().map_err(SourceError::expired)?;
+        self.0.lock().resume_at(version)?;
+        let (end, (waker, rings)) = (sink.clock.after(request.timeout), bell());
+        sink.connected()?;
+
+        while !sink.clock.has_reached(end) && !sink.wait_closed(std::time::Duration::ZERO) {
+            let mut world = self.0.lock();
+            let Some(Outgoing { object, deleted, copies }) = world.event_after(version)? else {
+                if world.activity.watches == number {
+                    world.sent = Some(version);
+                }
+                world.waiting.push(waker.clone());
+                drop(world);
+                sink.clock.block_until(end, &waker, |timeout| {
+                    select! {
+                        recv(rings) -> _ => {}
+                        recv(sink.hangup) -> _ => {}
+                        recv(timeout.map_or_else(never, after)) -> _ => {}
+                    }
+                });
+                continue;
+            };
+            drop(world);
+            version += 1;
+            for object in std::iter::repeat_n(object, copies) {
+                match object {
+                    Ok(object) if deleted => sink.delete(T::clone(&object), version.to_string())?,
+                    Ok(object) => sink.update(T::clone(&object), version.to_string())?,
+                    Err(undecodable) => sink.refuse(undecodable, version.to_string())?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<K: Key, T: Clone + Send + Sync + 'static> ListWatch<K, T> for FakeSource<K, T> {
+    fn list(&self, request: ListRequest) -> Result<Page<K, T>, SourceError> {
+        self.0.lock().activity.lists += u64::from(request.continue_token.is_none());
+        self.pick_up()?;
+        let Page { items, version, next } = self.0.lock().page(&request)?;
+        Ok(Page {
+            items: items.into_iter().map(|item| item.map(Arc::unwrap_or_clone)).collect(),
+            version,
+            next,
+        })
+    }
+
+    fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError> {
+        let mut world = self.0.lock();
+        world.activity.watches += 1;
+        world.sent = None;
+        let number = world.activity.watches;
+        drop(world);
+
+        let result = self.stream(number, &request, sink);
+        let mut world = self.0.lock();
+        if world.activity.watches == number {
+            world.sent = None;
+        }
+        result
+    }
+}

@@ -1,0 +1,130 @@
+//! Identities and versions, reduced to sixteen bytes.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use siphasher::sip128::SipHasher13;
+
+/// An identity or a version. Tokens are compared for equality and never ordered.
+///
+/// The identity and version functions of a store return anything that converts into a token: a
+/// string, bytes, an integer, or an `Option` of one. `None` and an empty string mean that the
+/// object has none. A closure cannot return a borrow of its argument, so to save a clone, convert
+/// inside it:
+///
+/// ```
+/// use deltafifo::{Store, Token};
+///
+/// struct Pod { name: String, uid: Option<String>, generation: u64 }
+///
+/// let pods = Store::keyed_by(|pod: &Pod| pod.name.clone())
+///     .identity(|pod| Token::from(&pod.uid))
+///     .version(|pod| pod.generation)
+///     .build();
+/// ```
+///
+/// Integers, and values of up to 15 bytes, are held exactly. A longer value is held as 120 bits of
+/// its SipHash under a key that is random for each process, so the chance that two of them are
+/// taken for equal is 2⁻¹²⁰, whoever chose them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Token([u64; 2]);
+
+/// The last byte is the length of a short value, or one of these.
+const SHORT: usize = 15;
+const DIGEST: u64 = 16;
+const NATURAL: u64 = 17;
+const NEGATIVE: u64 = 18;
+
+impl Token {
+    pub(crate) const NONE: Self = Self([0; 2]);
+
+    fn tagged(low: u64, high: u64, tag: u64) -> Self {
+        Self([low, (high & (u64::MAX >> 8)) | (tag << 56)])
+    }
+
+    pub(crate) fn is_some(self) -> bool {
+        self != Self::NONE
+    }
+
+    /// Whether two identities can be the same object's. Where one is missing, the key decides.
+    pub(crate) fn matches(self, other: Self) -> bool {
+        self == other || !self.is_some() || !other.is_some()
+    }
+}
+
+impl From<&[u8]> for Token {
+    #[inline]
+    fn from(bytes: &[u8]) -> Self {
+        static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
+            let random = RandomState::new();
+            SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1))
+        });
+
+        if bytes.len() > SHORT {
+            let digest = HASHER.hash(bytes);
+            return Self::tagged(digest.h1, digest.h2, DIGEST);
+        }
+        let pack = |bytes: &[u8]| bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let (low, high) = bytes.split_at(bytes.len().min(8));
+        Self::tagged(pack(low), pack(high), bytes.len() as u64)
+    }
+}
+
+macro_rules! from_bytes {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Token {
+            #[inline]
+            fn from(value: $source) -> Self {
+                Self::from(AsRef::<[u8]>::as_ref(&value))
+            }
+        }
+    )*};
+}
+
+from_bytes!(&str, String, &String, Vec<u8>, &Vec<u8>);
+
+macro_rules! from_integers {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Token {
+            #[inline]
+            fn from(value: $source) -> Self {
+                let value = value as i128;
+                Self::tagged(value as u64, 0, if value < 0 { NEGATIVE } else { NATURAL })
+            }
+        }
+    )*};
+}
+
+from_integers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
+
+/// Held as its sixteen bytes are, which suits a UUID.
+impl From<u128> for Token {
+    fn from(value: u128) -> Self {
+        Self::from(value.to_be_bytes())
+    }
+}
+
+impl<const N: usize> From<[u8; N]> for Token {
+    fn from(bytes: [u8; N]) -> Self {
+        Self::from(bytes.as_slice())
+    }
+}
+
+impl<V: Into<Token>> From<Option<V>> for Token {
+    fn from(value: Option<V>) -> Self {
+        value.map_or(Self::NONE, Into::into)
+    }
+}
+
+impl From<&Option<String>> for Token {
+    fn from(value: &Option<String>) -> Self {
+        Self::from(value.as_deref())
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_some() { "Token(..)" } else { "Token(none)" })
+    }
+}

@@ -1,0 +1,117 @@
+//! The one way to wait, for threads and tasks alike.
+//!
+//! Whatever can be waited for is a [`Poller`]. [`block`] runs one on the calling thread and
+//! [`suspend`] runs one as a future, so no operation has a wait loop of its own.
+
+mod monitor;
+mod sleepers;
+mod task;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
+
+pub(crate) use monitor::Monitor;
+pub(crate) use task::Task;
+
+use crate::clock::{Alarm, Clock};
+use crate::error::{Closed, TimedOut, TryError};
+use crate::sync::Parker;
+use crate::time::Time;
+
+pub(crate) enum Progress<R> {
+    Done(R),
+    /// Ask again when woken, or at this time.
+    Until(Time),
+}
+
+impl<R> Progress<R> {
+    #[inline]
+    pub(crate) fn map<U>(self, convert: impl FnOnce(R) -> U) -> Progress<U> {
+        match self {
+            Self::Done(result) => Progress::Done(convert(result)),
+            Self::Until(time) => Progress::Until(time),
+        }
+    }
+}
+
+/// Tries once. If it is given a waker and is not done, it has that woken when there is news.
+/// Dropping it cancels the wait.
+pub(crate) trait Poller<R>: FnMut(Option<&Waker>) -> Progress<R> {}
+
+impl<R, F: FnMut(Option<&Waker>) -> Progress<R>> Poller<R> for F {}
+
+impl Wake for Parker {
+    fn wake(self: Arc<Self>) {
+        self.unpark();
+    }
+}
+
+#[inline]
+pub(crate) fn try_once<R>(mut poller: impl Poller<Result<R, Closed>>) -> Result<R, TryError> {
+    match poller(None) {
+        Progress::Done(result) => result.map_err(|Closed| TryError::Closed),
+        Progress::Until(_) => Err(TryError::Empty),
+    }
+}
+
+#[inline]
+pub(crate) fn block<R>(
+    clock: &Clock,
+    timeout: Duration,
+    mut poller: impl Poller<R>,
+) -> Result<R, TimedOut> {
+    if let Progress::Done(result) = poller(None) {
+        return Ok(result);
+    }
+    let deadline = clock.after(timeout);
+    let parker = Arc::new(Parker::new());
+    let waker = Waker::from(Arc::clone(&parker));
+    loop {
+        match poller(Some(&waker)) {
+            Progress::Done(result) => return Ok(result),
+            Progress::Until(_) if clock.has_reached(deadline) => return Err(TimedOut),
+            Progress::Until(time) => {
+                clock.block_until(time.min(deadline), &waker, |limit| parker.park(limit))
+            }
+        }
+    }
+}
+
+/// Cancel-safe if the poller takes nothing until it is done.
+pub(crate) async fn suspend<R>(
+    clock: &Clock,
+    timeout: Duration,
+    mut poller: impl Poller<R>,
+) -> Result<R, TimedOut> {
+    let deadline = clock.after(timeout);
+    let mut _alarm: Option<Alarm> = None;
+    poll_fn(move |cx| match poller(Some(cx.waker())) {
+        Progress::Done(result) => Poll::Ready(Ok(result)),
+        Progress::Until(_) if clock.has_reached(deadline) => Poll::Ready(Err(TimedOut)),
+        Progress::Until(time) => {
+            _alarm = clock.alarm(time.min(deadline), cx.waker());
+            Poll::Pending
+        }
+    })
+    .await
+}
+
+/// For the result of a wait whose time-out is `Duration::MAX`, which never ends.
+pub(crate) fn untimed<R>(result: Result<Result<R, Closed>, TimedOut>) -> Result<R, Closed> {
+    result.unwrap_or(Err(Closed))
+}
+
+/// Lets other tasks run, for loops that may always find work ready.
+pub(crate) async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
