@@ -19,6 +19,8 @@ mod fifo;
 mod guard;
 pub mod informer;
 mod key;
+#[cfg(feature = "kube")]
+pub mod kube;
 mod log;
 mod options;
 mod state;

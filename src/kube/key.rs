@@ -1,0 +1,146 @@
+//! Keys that know their scope.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
+use kube::core::{ClusterResourceScope, NamespaceResourceScope};
+use kube::discovery::Scope;
+use kube::runtime::reflector::ObjectRef;
+
+/// The key of a Kubernetes object. A cluster-scoped one has no namespace.
+///
+/// It displays as `namespace/name`, or as `name`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey {
+    namespace: Option<Box<str>>,
+    name: Box<str>,
+}
+
+impl ObjectKey {
+    /// The key of a namespaced object. An empty namespace is none, as it is to Kubernetes.
+    #[must_use]
+    pub fn namespaced(namespace: &str, name: &str) -> Self {
+        Self { namespace: (!namespace.is_empty()).then(|| namespace.into()), name: name.into() }
+    }
+
+    /// The key of a cluster-scoped object.
+    #[must_use]
+    pub fn cluster(name: &str) -> Self {
+        Self::namespaced("", name)
+    }
+
+    /// The key of `object`, if it has a name.
+    #[must_use]
+    pub fn of(object: &impl Resource) -> Option<Self> {
+        Self::from_parts(object.meta().namespace.as_deref(), object.meta().name.as_deref())
+    }
+
+    /// The key that `owner` stands for on `child`, given the scope of the owner's type.
+    ///
+    /// An `ownerReference` has no namespace: a namespaced owner is in the child's, and a
+    /// cluster-scoped one is in none. `None` means that the reference cannot be resolved, as a
+    /// cluster-scoped child cannot have a namespaced owner. It does not mean that the owner is gone.
+    #[must_use]
+    pub fn of_owner(child: &impl Resource, owner: &OwnerReference, scope: &Scope) -> Option<Self> {
+        match scope {
+            Scope::Cluster => Some(Self::cluster(&owner.name)),
+            Scope::Namespaced => {
+                Self::from_parts(child.meta().namespace.as_deref(), Some(&owner.name))
+                    .filter(|key| key.namespace.is_some())
+            }
+        }
+    }
+
+    /// The keys of `child`'s owners of type `Owner`, in any version of its group.
+    ///
+    /// ```
+    /// use deltafifo::kube::ObjectKey;
+    /// use k8s_openapi::api::core::v1::{Node, Pod};
+    ///
+    /// let pod: Pod = serde_json::from_str(
+    ///     r#"{"metadata": {"namespace": "kube-system", "name": "etcd-n1", "ownerReferences":
+    ///         [{"apiVersion": "v1", "kind": "Node", "name": "n1", "uid": "7"}]}}"#,
+    /// )?;
+    /// assert_eq!(ObjectKey::owners::<Node>(&pod), [ObjectKey::cluster("n1")]);
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    #[must_use]
+    pub fn owners<Owner>(child: &impl Resource) -> Vec<Self>
+    where
+        Owner: Resource<DynamicType = (), Scope: KnownScope>,
+    {
+        let is_it = |owner: &&OwnerReference| {
+            let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
+            owner.kind == Owner::kind(&()) && group == Owner::group(&())
+        };
+        let owners = child.meta().owner_references.iter().flatten().filter(is_it);
+        owners
+            .filter_map(|owner| {
+                Self::of_owner(child, owner, &<Owner::Scope as sealed::Known>::SCOPE)
+            })
+            .collect()
+    }
+
+    /// Its namespace, unless it is cluster-scoped.
+    #[must_use]
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// Its name.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The same key as kube-runtime's reference. `dyntype` is `()` for a static type.
+    #[must_use]
+    pub fn to_object_ref<T: Resource>(&self, dyntype: T::DynamicType) -> ObjectRef<T> {
+        let mut reference = ObjectRef::new_with(&self.name, dyntype);
+        reference.namespace = self.namespace().map(str::to_owned);
+        reference
+    }
+
+    pub(super) fn from_parts(namespace: Option<&str>, name: Option<&str>) -> Option<Self> {
+        Some(Self::namespaced(namespace.unwrap_or_default(), name.filter(|name| !name.is_empty())?))
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => f.pad(&format!("{namespace}/{}", self.name)),
+            None => f.pad(&self.name),
+        }
+    }
+}
+
+impl fmt::Debug for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.to_string(), f)
+    }
+}
+
+/// The scope of a type that states it, which a dynamic one does not.
+pub trait KnownScope: sealed::Known {}
+
+impl KnownScope for ClusterResourceScope {}
+impl KnownScope for NamespaceResourceScope {}
+
+#[expect(unnameable_types, reason = "it seals the trait")]
+mod sealed {
+    use super::{ClusterResourceScope, NamespaceResourceScope, Scope};
+
+    pub trait Known {
+        const SCOPE: Scope;
+    }
+
+    impl Known for ClusterResourceScope {
+        const SCOPE: Scope = Scope::Cluster;
+    }
+
+    impl Known for NamespaceResourceScope {
+        const SCOPE: Scope = Scope::Namespaced;
+    }
+}

@@ -1,0 +1,71 @@
+//! Feeds a store from a Kubernetes API server, over [kube](https://kube.rs) 5.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use deltafifo::kube::{KubeSource, strip_managed_fields};
+//! use deltafifo::{Mode, Store};
+//! use k8s_openapi::api::core::v1::Pod;
+//!
+//! # async fn example(api: kube::Api<Pod>) -> Result<(), Box<dyn std::error::Error>> {
+//! let pods = Store::for_resource().transform(strip_managed_fields).build();
+//! let fifo = pods.subscribe(Mode::Coalesce);
+//! tokio::spawn(KubeSource::new(api).labels("app=web").attach(pods.clone())?);
+//! pods.wait_synced_async(Duration::from_secs(60)).await?;
+//!
+//! while let Ok(changes) = fifo.pop_async().await {
+//!     println!("{}: {} deltas", changes.key(), changes.len());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The application depends on kube and k8s-openapi itself, and so chooses the TLS stack and the
+//! Kubernetes version.
+
+mod calls;
+mod driver;
+mod key;
+mod raw;
+
+pub use driver::{Driver, KubeSource};
+use futures_util::{Stream, StreamExt};
+pub use key::{KnownScope, ObjectKey};
+use kube::Resource;
+use kube::runtime::reflector::ObjectRef;
+
+use crate::fifo::{Delivery, DeltaFifo};
+use crate::store::{Store, StoreBuilder};
+use crate::token::Token;
+
+impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
+    /// Starts a store of Kubernetes objects: the key is the namespace and name, the identity is the
+    /// uid, and the version is the `resourceVersion`.
+    pub fn for_resource() -> StoreBuilder<ObjectKey, T> {
+        Self::builder(|object| ObjectKey::of(object).ok_or("it has no metadata.name"))
+            .identity(|object| Token::from(&object.meta().uid))
+            .version(|object| Token::from(&object.meta().resource_version))
+    }
+}
+
+/// A [transform](StoreBuilder::transform) that drops `metadata.managedFields`, which is large and
+/// rarely read.
+pub fn strip_managed_fields<T: Resource>(object: &mut T) {
+    object.meta_mut().managed_fields = None;
+}
+
+impl<T: Resource + Send + Sync + 'static, M: Delivery> DeltaFifo<ObjectKey, T, M> {
+    /// Pops as a stream of references, for `Controller::reconcile_on`, which needs kube's
+    /// `unstable-runtime` feature. `dyntype` is `()` for a static type.
+    ///
+    /// kube's `Controller` looks each reference up in its own cache, and calls no reconciler for
+    /// one that is gone. Handle deletions from another queue of the same store.
+    pub fn into_object_refs(
+        self,
+        dyntype: T::DynamicType,
+    ) -> impl Stream<Item = ObjectRef<T>> + Send + Unpin + 'static
+    where
+        T::DynamicType: Clone,
+    {
+        self.into_stream().map(move |changes| changes.key().to_object_ref(dyntype.clone()))
+    }
+}
