@@ -1,0 +1,136 @@
+// The workloads with more than one goroutine.
+
+package main
+
+import (
+	"log"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/tools/cache"
+)
+
+const (
+	stride   = 48_271
+	writeGap = 100 * time.Microsecond
+)
+
+// threads returns nanoseconds per update, with this many producers and as many consumers.
+func threads(r *run, events, each int) float64 {
+	r.load()
+	var pending atomic.Int64
+	handled := make(chan struct{}, 1)
+	stop := r.consume(each, func() {
+		if pending.Add(-1) == 0 {
+			handled <- struct{}{}
+		}
+	})
+	defer stop()
+
+	var elapsed time.Duration
+	keys := r.source.keys()
+	buffer := make([]*object, keys/2)
+	for first := 0; first < events; first += len(buffer) {
+		wave := buffer[:min(len(buffer), events-first)]
+		for n := range wave {
+			wave[n] = r.source.write((first + n) * stride % keys)
+		}
+		pending.Store(int64(len(wave)))
+		var producers sync.WaitGroup
+		start := time.Now()
+		for share := range slices.Chunk(wave, (len(wave)+each-1)/each) {
+			producers.Go(func() {
+				for n := range share {
+					check(r.Queue.Update(take(share, n)))
+				}
+			})
+		}
+		producers.Wait()
+		<-handled
+		elapsed += time.Since(start)
+	}
+	return per(events, elapsed)
+}
+
+// latency returns the 99th percentile of a write in microseconds, while each call of the handler
+// sleeps for the delay.
+func latency(r *run, events int, delay time.Duration) float64 {
+	r.load()
+	writes := make([]*object, events)
+	for n := range writes {
+		writes[n] = r.source.writeAny(n)
+	}
+	var over atomic.Bool
+	stop := r.consume(1, func() {
+		if delay > 0 && !over.Load() {
+			time.Sleep(delay)
+		}
+	})
+	defer stop()
+
+	times := make([]time.Duration, events)
+	for n := range writes {
+		for idle := time.Now(); time.Since(idle) < writeGap; {
+		}
+		start := time.Now()
+		check(r.Queue.Update(take(writes, n)))
+		times[n] = time.Since(start)
+	}
+	over.Store(true)
+	slices.Sort(times)
+	return microseconds(times[(events-1)*99/100])
+}
+
+// stall returns the longest read in microseconds, of a reader that never pauses during a relist.
+func stall(r *run, _ int) float64 {
+	apply := r.prepareList()
+	key := must(cache.MetaNamespaceKeyFunc(build(0, firstVersion)))
+	var longest time.Duration
+	var over atomic.Bool
+	var reader sync.WaitGroup
+	ready := make(chan struct{})
+	reader.Go(func() {
+		close(ready)
+		for last := false; !last; last = over.Load() {
+			start := time.Now()
+			_, found, _ := r.Store.GetByKey(key)
+			longest = max(longest, time.Since(start))
+			if !found {
+				log.Panic("a listed key went missing")
+			}
+		}
+	})
+	<-ready
+	apply()
+	over.Store(true)
+	reader.Wait()
+	return microseconds(longest)
+}
+
+// consume starts consumers. The function that it returns lets them finish and adds up their counts.
+func (r *run) consume(count int, after func()) (stop func()) {
+	var consumers sync.WaitGroup
+	var total sync.Mutex
+	for range count {
+		consumers.Go(func() {
+			handler := &tally{after: after}
+			for pop := r.Consumer(handler); pop(); {
+			}
+			total.Lock()
+			defer total.Unlock()
+			r.handler.added += handler.added
+			r.handler.updated += handler.updated
+			r.handler.deleted += handler.deleted
+		})
+	}
+	return func() {
+		r.Queue.Close()
+		consumers.Wait()
+	}
+}
+
+func microseconds(d time.Duration) float64 {
+	return float64(d) / float64(time.Microsecond)
+}

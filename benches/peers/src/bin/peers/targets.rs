@@ -1,0 +1,104 @@
+//! The targets, each a bound on the median of a ratio.
+
+use std::fmt;
+
+use self::Bound::{AtLeast, AtMost, Over, Under};
+use crate::results::{Results, Series};
+use crate::rows::Side::{ClientGo, Floor, Kube, Ours};
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+    Over(f64),
+    Under(f64),
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            AtLeast(limit) => write!(f, "≥ {limit}"),
+            AtMost(limit) => write!(f, "≤ {limit}"),
+            Over(limit) => write!(f, "> {limit}"),
+            Under(limit) => write!(f, "< {limit}"),
+        }
+    }
+}
+
+pub struct Target {
+    pub row: &'static str,
+    pub what: &'static str,
+    pub bound: Bound,
+    pub measured: Series,
+}
+
+impl Target {
+    pub fn is_met(&self) -> bool {
+        let median = self.measured.median();
+        match self.bound {
+            AtLeast(limit) => median >= limit,
+            AtMost(limit) => median <= limit,
+            Over(limit) => median > limit,
+            Under(limit) => median < limit,
+        }
+    }
+}
+
+/// The targets whose rows were run.
+pub fn judge(results: &Results) -> Vec<Target> {
+    let mut targets = Vec::new();
+    let mut target = |row, what, bound, measured: Option<Series>| {
+        targets.extend(measured.map(|measured| Target { row, what, bound, measured }));
+    };
+    let versus = |row, side| results.ratio(row, side, Ours);
+
+    for row in ["A", "B", "C", "D", "E1", "E4", "G"] {
+        let factor = if row == "D" { 5.0 } else { 3.0 };
+        target(row, "our throughput ÷ client-go's", AtLeast(factor), versus(row, ClientGo));
+    }
+    for row in ["B", "D"] {
+        target(row, "our throughput ÷ kube-runtime's", AtLeast(1.0), versus(row, Kube));
+    }
+    for row in ["A", "B"] {
+        target(row, "our time ÷ the floor's", AtMost(1.5), results.ratio(row, Ours, Floor));
+    }
+    // A write that waited for the handler would be tens of times slower; twice allows for noise.
+    let slowed = results.growth(Ours, "F2", "F1");
+    target("F2", "our p99 with the slow handler ÷ without", AtMost(2.0), slowed);
+    target("F3", "client-go's stall ÷ ours", Over(10.0), versus("F3", ClientGo));
+    target("H1", "client-go's bytes per key ÷ ours", AtLeast(1.0), versus("H1", ClientGo));
+    target("H2", "kube-runtime's peak ÷ ours", Over(1.0), versus("H2", Kube));
+    let kept = results.best("H3", Ours).map(|(_, kept)| kept);
+    target("H3", "% of our peak that is kept", Under(5.0), kept);
+
+    let growth = |side| results.growth(side, "S2", "S1");
+    let relative = growth(Ours).zip(growth(Floor)).map(|(ours, floor)| ours.over(&floor));
+    target("S2", "growth of our time per update ÷ the floor's", AtMost(1.0), relative);
+    // Tables double, so bytes per key move a little with how full one happens to be.
+    target("S4", "growth of our bytes per key", AtMost(1.1), results.growth(Ours, "S4", "S3"));
+    targets
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rows::Peer;
+
+    #[test]
+    fn the_best_set_up_of_each_side_is_compared_round_by_round() {
+        let mut results = Results::default();
+        for (side, name, figures) in [
+            (Ours, "History", [90.0, 400.0, 400.0]),
+            (Ours, "Ordered", [100.0, 200.0, 100.0]),
+            (ClientGo, "DeltaFIFO", [900.0, 900.0, 900.0]),
+            (ClientGo, "RealFIFO", [250.0, 580.0, 400.0]),
+            (Floor, "floor", [80.0, 160.0, 80.0]),
+        ] {
+            figures.into_iter().for_each(|figure| results.record("A", Peer { side, name }, figure));
+        }
+        let verdicts: Vec<_> =
+            judge(&results).iter().map(|t| (t.measured.to_string(), t.is_met())).collect();
+        let expected = [("2.90 (2.50–4.00)", false), ("1.25 (1.25–1.25)", true)];
+        assert_eq!(verdicts, expected.map(|(ratio, met)| (ratio.to_owned(), met)));
+    }
+}

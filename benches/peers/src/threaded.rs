@@ -1,0 +1,152 @@
+//! The workloads with more than one thread.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Barrier, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use deltafifo::Delivery;
+
+use crate::workloads::{Ours, Relists, Size, Source, Subject, Tally, Timed, key, load, verify};
+
+/// A prime, so that stepping by it visits every key before any comes again.
+const STRIDE: usize = 48_271;
+const WRITE_GAP: Duration = Duration::from_micros(100);
+
+/// Updates with `each` producers and as many consumers.
+///
+/// The updates come in waves over half the keys. A wave is built while every thread is idle, and
+/// timed until its last update has been handled. No key is in a wave twice, since producers would
+/// race for it, and client-go's unlocked pops would too.
+pub fn threads<M: Delivery>(ours: &Ours<M>, size: Size, each: usize) -> Timed {
+    let (mut source, mut handler) = loaded(ours, size);
+    let pending = AtomicUsize::new(0);
+    let (handled, wave_handled) = mpsc::channel();
+    let count_down = || {
+        if pending.fetch_sub(1, Ordering::SeqCst) == 1 {
+            handled.send(()).expect("the receiver outlives the consumers");
+        }
+    };
+
+    let mut elapsed = Duration::ZERO;
+    handler += consume(ours, each, count_down, || {
+        let mut shares: Vec<_> = (0..each).map(|_| Vec::new()).collect();
+        for first in (0..size.events).step_by(size.keys / 2) {
+            let length = (size.keys / 2).min(size.events - first);
+            for n in 0..length {
+                let object = source.write((first + n) * STRIDE % size.keys);
+                shares[n / length.div_ceil(each)].push(object);
+            }
+            pending.store(length, Ordering::SeqCst);
+            let start = Instant::now();
+            thread::scope(|scope| {
+                for share in &mut shares {
+                    scope.spawn(|| share.drain(..).for_each(|object| ours.update(object)));
+                }
+            });
+            wave_handled.recv_timeout(Duration::from_secs(60)).expect("every update is handled");
+            elapsed += start.elapsed();
+        }
+    });
+    Timed { elapsed, digest: verify(ours, &source, handler) }
+}
+
+/// The 99th percentile of a write, while each call of the handler sleeps for `delay`.
+pub fn latency<M: Delivery>(ours: &Ours<M>, size: Size, delay: Duration) -> Timed {
+    let (mut source, mut handler) = loaded(ours, size);
+    let writes: Vec<_> = (0..size.events).map(|_| source.write_any()).collect();
+    let over = AtomicBool::new(false);
+    let dawdle = || {
+        if !delay.is_zero() && !over.load(Ordering::SeqCst) {
+            thread::sleep(delay);
+        }
+    };
+
+    let mut times = Vec::with_capacity(size.events);
+    handler += consume(ours, 1, dawdle, || {
+        for object in writes {
+            let idle = Instant::now();
+            while idle.elapsed() < WRITE_GAP {}
+            let start = Instant::now();
+            ours.update(object);
+            times.push(start.elapsed());
+        }
+        over.store(true, Ordering::SeqCst);
+    });
+    times.sort();
+    Timed { elapsed: times[(size.events - 1) * 99 / 100], digest: verify(ours, &source, handler) }
+}
+
+/// The longest read of a reader that never pauses during a relist.
+pub fn stall<M: Delivery>(ours: &Ours<M>, size: Size) -> Timed {
+    let (mut source, mut handler) = loaded(ours, size);
+    let mut list: Vec<_> = source.list().collect();
+    let key = key(&list[0]);
+    let (ready, over) = (Barrier::new(2), AtomicBool::new(false));
+
+    let longest = thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            let mut longest = Duration::ZERO;
+            ready.wait();
+            loop {
+                let start = Instant::now();
+                let found = ours.store.get(&key);
+                longest = longest.max(start.elapsed());
+                assert!(found.is_some(), "a listed key went missing");
+                if over.load(Ordering::SeqCst) {
+                    return longest;
+                }
+            }
+        });
+        ready.wait();
+        ours.relist(list.drain(..));
+        ours.drain(&mut handler);
+        over.store(true, Ordering::SeqCst);
+        reader.join().expect("the reader finishes")
+    });
+    Timed { elapsed: longest, digest: verify(ours, &source, handler) }
+}
+
+fn loaded(subject: &impl Subject, size: Size) -> (Source, Tally) {
+    let (mut source, mut handler) = (Source::new(size.keys), Tally::default());
+    load(subject, &mut source, &mut handler);
+    (source, handler)
+}
+
+/// Runs consumers beside `produce`, lets them finish and adds up their counts. Each call of the
+/// handler ends with `after`.
+fn consume<M: Delivery>(
+    ours: &Ours<M>,
+    count: usize,
+    after: impl Fn() + Sync,
+    produce: impl FnOnce(),
+) -> Tally {
+    let consumer = || {
+        let mut handler = Tally::default();
+        while let Ok(changes) = ours.fifo.pop() {
+            handler.handle(&changes);
+            changes.iter().for_each(|_| after());
+        }
+        handler
+    };
+    thread::scope(|scope| {
+        let consumers: Vec<_> = (0..count).map(|_| scope.spawn(consumer)).collect();
+        let closing = CloseOnDrop(ours);
+        produce();
+        drop(closing);
+        let mut total = Tally::default();
+        for consumer in consumers {
+            total += consumer.join().expect("the consumer finishes");
+        }
+        total
+    })
+}
+
+/// Ends the consumers even if the producer panics, so that a failed check does not hang.
+struct CloseOnDrop<'a, M>(&'a Ours<M>);
+
+impl<M> Drop for CloseOnDrop<'_, M> {
+    fn drop(&mut self) {
+        self.0.store.close();
+    }
+}

@@ -1,0 +1,14 @@
+//! The workloads that the criterion benches and the side-by-side harness share.
+//!
+//! The crate that includes this module defines `Object` at its root. Each workload checks its
+//! result, and panics if the subject lost or invented anything.
+
+mod ours;
+mod source;
+mod subject;
+mod timed;
+
+pub use ours::{Ours, key};
+pub use source::{PAGE, Source};
+pub use subject::{Relists, Subject, Tally};
+pub use timed::{Size, Timed, add, churn, load, relist, update, verify};
