@@ -77,10 +77,13 @@ impl Feed<'_, '_> {
                 Err(error) if self.report.is_blank() => return Err(error),
                 Err(error) => break Err(error),
             };
-            self.report.begin_value(value.line)?;
-            self.apply(Message::new(&value), value.line)?;
-            if drain == Drain::Each {
-                fifo.try_iter().try_for_each(|changes| self.report.popped(&changes))?;
+            // An array is a stream too, as `jq -s .` and `jq .items` write it.
+            for value in value.unwrapped() {
+                self.report.begin_value(value.line)?;
+                self.apply(Message::new(value), value.line)?;
+                if drain == Drain::Each {
+                    fifo.try_iter().try_for_each(|changes| self.report.popped(&changes))?;
+                }
             }
             self.report.flush()?;
         };

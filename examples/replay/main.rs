@@ -10,6 +10,7 @@
 
 mod args;
 mod console;
+mod cursor;
 mod feed;
 mod message;
 mod node;

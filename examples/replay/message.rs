@@ -59,10 +59,6 @@ impl Message {
         if let (Some(kind), Some(object)) = (value.get("type"), value.get("object")) {
             return Self::Event(Event::new(kind, object));
         }
-        if let Json::Array(_) = value.json {
-            let problem = "an array is not a list page; unwrap it with `jq '.[]'`";
-            return Self::Bare(Err(Flaw::new(value, problem.to_owned())));
-        }
         match Object::new(value) {
             Err(_) if text(value, "kind").is_ok_and(|kind| kind.as_deref() == Some("Status")) => {
                 Self::Status(Status::new(value))

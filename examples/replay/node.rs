@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
+use crate::cursor::Cursor;
+
 /// The fields that `message.rs` asks for. The rest of an object is checked and forgotten.
 const KEPT: &[&str] = &[
     "code",
@@ -44,6 +46,14 @@ impl Node {
         fields.iter().rfind(|(key, _)| *key == name).map(|(_, node)| node)
     }
 
+    /// The elements of an array, or else the value itself.
+    pub fn unwrapped(&self) -> &[Node] {
+        match &self.json {
+            Json::Array(elements) => elements,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
     pub fn type_name(&self) -> &'static str {
         match self.json {
             Json::Null => "null",
@@ -61,18 +71,22 @@ impl Node {
 /// It also walks what it drops, because `IgnoredAny` would check neither depth nor encoding.
 #[derive(Clone, Copy)]
 pub struct NodeSeed<'a> {
-    line: &'a dyn Fn() -> u64,
+    cursor: &'a Cursor,
     keep: bool,
 }
 
 impl<'a> NodeSeed<'a> {
-    /// `line` tells where the parser is in its input.
-    pub fn new(line: &'a dyn Fn() -> u64) -> Self {
-        Self { line, keep: true }
+    pub fn new(cursor: &'a Cursor) -> Self {
+        Self { cursor, keep: true }
     }
 
     fn here(self, json: Json) -> Node {
-        Node { line: (self.line)(), json }
+        Node { line: self.cursor.line(), json }
+    }
+
+    fn container<E>(self, read: impl FnOnce() -> Result<Json, E>) -> Result<Node, E> {
+        let line = self.cursor.line();
+        read().map(|json| Node { line, json }).inspect_err(|_| self.cursor.halt())
     }
 }
 
@@ -116,20 +130,24 @@ impl<'de> Visitor<'de> for NodeSeed<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
-        let (line, mut elements) = ((self.line)(), Vec::new());
-        while let Some(element) = seq.next_element_seed(self)? {
-            elements.extend(self.keep.then_some(element));
-        }
-        Ok(Node { line, json: Json::Array(elements) })
+        self.container(|| {
+            let mut elements = Vec::new();
+            while let Some(element) = seq.next_element_seed(self)? {
+                elements.extend(self.keep.then_some(element));
+            }
+            Ok(Json::Array(elements))
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let (line, mut fields) = ((self.line)(), Vec::new());
-        while let Some(key) = map.next_key::<String>()? {
-            let kept = KEPT.iter().find(|name| self.keep && **name == key);
-            let value = map.next_value_seed(Self { keep: kept.is_some(), ..self })?;
-            fields.extend(kept.map(|name| (*name, value)));
-        }
-        Ok(Node { line, json: Json::Object(fields) })
+        self.container(|| {
+            let mut fields = Vec::new();
+            while let Some(key) = map.next_key::<String>()? {
+                let kept = KEPT.iter().find(|name| self.keep && **name == key);
+                let value = map.next_value_seed(Self { keep: kept.is_some(), ..self })?;
+                fields.extend(kept.map(|name| (*name, value)));
+            }
+            Ok(Json::Object(fields))
+        })
     }
 }

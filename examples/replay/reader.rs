@@ -1,6 +1,5 @@
 //! Turns bytes into JSON values, each as soon as its last byte has arrived.
 
-use std::cell::Cell;
 use std::io::{self, BufReader, Bytes, Read};
 use std::iter::Peekable;
 
@@ -8,6 +7,7 @@ use anyhow::{Result, anyhow};
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use serde::de::DeserializeSeed;
 
+use crate::cursor::Cursor;
 use crate::node::{Node, NodeSeed};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -21,17 +21,14 @@ type Utf8<R> = Peekable<Bytes<BufReader<DecodeReaderBytes<R, Vec<u8>>>>>;
 /// its first bad byte.
 pub struct Reader<R: Read> {
     bytes: Utf8<R>,
-    position: Cell<Position>,
+    cursor: Cursor,
 }
 
 impl<R: Read> Reader<R> {
     /// Reads UTF-8, or UTF-16 that has a byte order mark.
     pub fn new(input: R) -> Self {
         let utf8 = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-        Self {
-            bytes: BufReader::new(utf8).bytes().peekable(),
-            position: Cell::new(Position::START),
-        }
+        Self { bytes: BufReader::new(utf8).bytes().peekable(), cursor: Cursor::default() }
     }
 
     /// The next value, or `None` at the end of the input. An error is final.
@@ -52,12 +49,12 @@ impl<R: Read> Reader<R> {
 
     /// An object, an array or a string. The parser reads nothing past the closing byte.
     fn delimited(&mut self) -> Result<Node> {
-        let Self { bytes, position } = self;
-        let first_line = position.get().next_line();
-        let mut parser = serde_json::Deserializer::from_reader(Tracked { bytes, position });
-        NodeSeed::new(&|| position.get().line)
+        let Self { bytes, cursor } = self;
+        let first_line = cursor.next_line();
+        let mut parser = serde_json::Deserializer::from_reader(Tracked { bytes, cursor });
+        NodeSeed::new(cursor)
             .deserialize(&mut parser)
-            .map_err(|error| explain(&error, first_line, position.get()))
+            .map_err(|error| explain(&error, first_line, cursor))
     }
 
     /// Anything else. Gives `None` for a byte order mark, which `cat` leaves between two files.
@@ -69,9 +66,9 @@ impl<R: Read> Reader<R> {
         if word.is_empty() {
             return Ok(None);
         }
-        let line = self.position.get().line;
+        let line = self.cursor.line();
         let mut parser = serde_json::Deserializer::from_slice(word);
-        let node = NodeSeed::new(&|| line).deserialize(&mut parser);
+        let node = NodeSeed::new(&self.cursor).deserialize(&mut parser);
         node.and_then(|node| parser.end().map(|()| Some(node))).map_err(|_| {
             anyhow!(
                 "line {line}: this is not JSON; if it is YAML or a kubectl table, use `-o json`"
@@ -82,7 +79,7 @@ impl<R: Read> Reader<R> {
     fn take_if(&mut self, wanted: impl Fn(u8) -> bool) -> Option<u8> {
         let byte =
             self.bytes.next_if(|byte| byte.as_ref().is_ok_and(|byte| wanted(*byte)))?.ok()?;
-        self.position.update(|position| position.after(byte));
+        self.cursor.advance(byte);
         Some(byte)
     }
 }
@@ -96,7 +93,7 @@ fn opens_value(byte: u8) -> bool {
 }
 
 /// Restates the parser's error, whose position counts from the value and not from the input.
-fn explain(error: &serde_json::Error, first_line: u64, at: Position) -> anyhow::Error {
+fn explain(error: &serde_json::Error, first_line: u64, at: &Cursor) -> anyhow::Error {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
     let problem = match cause {
@@ -108,7 +105,7 @@ fn explain(error: &serde_json::Error, first_line: u64, at: Position) -> anyhow::
         }
         _ => &format!("broken JSON: {cause}"),
     };
-    let Position { line, column, .. } = at;
+    let (line, column) = (at.line(), at.column());
     if line == first_line {
         anyhow!("line {line}, column {column}: {problem}")
     } else {
@@ -116,45 +113,20 @@ fn explain(error: &serde_json::Error, first_line: u64, at: Position) -> anyhow::
     }
 }
 
-/// Where the last byte was. A newline belongs to the line that it ends.
-#[derive(Clone, Copy)]
-struct Position {
-    line: u64,
-    /// In characters.
-    column: u64,
-    at_newline: bool,
-}
-
-impl Position {
-    const START: Self = Self { line: 1, column: 0, at_newline: false };
-
-    /// The line of the next byte.
-    fn next_line(self) -> u64 {
-        self.line + u64::from(self.at_newline)
-    }
-
-    fn after(self, byte: u8) -> Self {
-        let starts_character = byte & 0xc0 != 0x80;
-        Self {
-            line: self.next_line(),
-            column: if self.at_newline { 1 } else { self.column + u64::from(starts_character) },
-            at_newline: byte == b'\n',
-        }
-    }
-}
-
-/// Hands the parser one byte at a time, so that the position is the parser's own.
+/// Hands the parser one byte at a time, so that the cursor is the parser's own.
 struct Tracked<'a, R: Read> {
     bytes: &'a mut Utf8<R>,
-    position: &'a Cell<Position>,
+    cursor: &'a Cursor,
 }
 
 impl<R: Read> Read for Tracked<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(slot) = buffer.first_mut() else { return Ok(0) };
+        let Some(slot) = buffer.first_mut().filter(|_| !self.cursor.is_halted()) else {
+            return Ok(0);
+        };
         let Some(byte) = self.bytes.next().transpose()? else { return Ok(0) };
         *slot = byte;
-        self.position.update(|position| position.after(byte));
+        self.cursor.advance(byte);
         Ok(1)
     }
 }
