@@ -16,10 +16,14 @@ type Informer struct {
 	batches cache.QueueWithBatch
 }
 
+// NewStore makes a store as informers do, with no indexes and no metrics.
+func NewStore() cache.Store {
+	return cache.NewStore(cache.DeletionHandlingMetaNamespaceKeyFunc)
+}
+
 // New makes the set-up called "DeltaFIFO", "RealFIFO" or "RealFIFO-atomic". The last is what
 // informers use by default: lists are single events, and pops are batches that run unlocked.
-func New(setup string) (*Informer, error) {
-	store := cache.NewStore(cache.DeletionHandlingMetaNamespaceKeyFunc)
+func New(setup string, store cache.Store) (*Informer, error) {
 	switch setup {
 	case "DeltaFIFO":
 		options := cache.DeltaFIFOOptions{KnownObjects: store, EmitDeltaTypeReplaced: true}

@@ -51,7 +51,7 @@ type run struct {
 }
 
 func newRun(setup string, keys int) *run {
-	r := &run{Informer: must(informer.New(setup)), source: newSource(keys)}
+	r := &run{Informer: must(informer.New(setup, informer.NewStore())), source: newSource(keys)}
 	r.pop = r.Consumer(&r.handler)
 	return r
 }
