@@ -73,6 +73,12 @@ impl<K: Key, T> Session<K, T> {
         self.cycle.deadline()
     }
 
+    /// The failure that a `Tick` would bring now, for a driver that can say more about it.
+    #[cfg(feature = "kube")]
+    pub(crate) fn overdue(&self) -> Option<SourceError> {
+        self.cycle.overdue(self.now())
+    }
+
     /// Done when the store has news that calls for a `Tick`.
     pub(crate) fn recall<'a>(
         &self,

@@ -125,6 +125,15 @@ fn input<T: Resource + DeserializeOwned>(
     }
 }
 
+/// kube's default client retries some refusals inside one call, for minutes, and offers no way to
+/// learn of that or to opt one request out.
+pub(super) fn unanswered(timed_out: &SourceError) -> SourceError {
+    SourceError::failed(format_args!(
+        "{timed_out}: the server is slow or away, or kube's client is retrying a 429, 503 or 504 \
+         (set `Config::default_retry` to false to see those)"
+    ))
+}
+
 /// Resuming would meet the same line again, so only a list gets past one that cannot be read.
 fn unreadable() -> SourceError {
     SourceError::expired("the server's answer is not a list or a watch event")
@@ -139,12 +148,18 @@ fn classify(error: kube::Error) -> SourceError {
 }
 
 fn from_status(status: &Status) -> SourceError {
-    let why = format!("{} {}: {}", status.code, status.reason, status.message);
+    let Status { code, reason, message, .. } = status;
+    // A real reason is one word. For a plain-text answer, as a 429 is, kube makes up a sentence.
+    let why = if reason.is_empty() || reason.contains(' ') {
+        format!("{code}: {message}")
+    } else {
+        format!("{code} {reason}: {message}")
+    };
     let details = status.details.as_ref();
     let from_the_future = details.is_some_and(|details| {
         details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
     });
-    match status.code {
+    match code {
         // kube reads any object that is no event as a status, which then has no code.
         0 => unreadable(),
         410 => SourceError::expired(why),

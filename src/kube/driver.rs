@@ -10,7 +10,7 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::ObjectKey;
-use super::calls::{Calls, Line};
+use super::calls::{Calls, Line, unanswered};
 use super::raw::Raw;
 use crate::informer::{AttachError, Call, InformerOptions, Input, Order, Session};
 use crate::store::Store;
@@ -107,14 +107,15 @@ where
     let clock = &store.monitor.clock;
     let mut line: Line<T> = stream::pending().boxed();
     let mut watched = false;
+    let mut answered = false;
     let mut input = Input::Tick;
     loop {
         match session.handle(input) {
             Some(Order::Call(Call::List(request))) => {
-                (line, watched) = (calls.list(request), false)
+                (line, watched, answered) = (calls.list(request), false, false)
             }
             Some(Order::Call(Call::Watch(request))) => {
-                (line, watched) = (calls.watch(request, watched), true)
+                (line, watched, answered) = (calls.watch(request, watched), true, false)
             }
             Some(Order::Rest) => line = stream::pending().boxed(),
             Some(Order::Stop) => return,
@@ -123,8 +124,14 @@ where
         yield_now().await;
         let tick = suspend(clock, session.deadline() - clock.now(), session.recall(&store));
         input = match select(line.next(), pin!(tick)).await {
-            Either::Left((input, _)) => input.unwrap_or(Input::Ended),
-            Either::Right(_) => Input::Tick,
+            Either::Left((input, _)) => {
+                answered = true;
+                input.unwrap_or(Input::Ended)
+            }
+            Either::Right(_) => match session.overdue() {
+                Some(timed_out) if !answered => Input::Failed(unanswered(&timed_out)),
+                _ => Input::Tick,
+            },
         };
     }
 }
