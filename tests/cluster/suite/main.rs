@@ -1,1 +1,21 @@
-//! The suite.
+//! The kube driver and the examples against a real kube-apiserver and etcd, a new pair for each test.
+
+#[path = "../../../examples/gc/collector.rs"]
+mod collector;
+#[path = "../../../examples/gc/connect.rs"]
+#[expect(dead_code, reason = "a test's client never comes from the environment")]
+mod connect;
+mod harness;
+
+mod bad_objects;
+mod busy_objects;
+mod example_programs;
+mod feeding_a_controller;
+mod garbage_collection;
+mod outages;
+mod paging;
+mod quiet_watches;
+mod refused_lists;
+mod resources;
+mod selectors;
+mod void_versions;

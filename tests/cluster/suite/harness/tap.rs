@@ -1,0 +1,88 @@
+//! A client whose traffic can be read, held up and cut. Every answer is the real server's.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use futures_util::{StreamExt, TryStreamExt};
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use kube::Client;
+use kube::client::Body;
+use tokio::sync::{Notify, watch};
+
+use super::until;
+
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    pub uri: String,
+    pub asked: Instant,
+    pub status: Option<u16>,
+    pub body: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Tap {
+    log: Arc<Mutex<Vec<Exchange>>>,
+    hold: watch::Sender<Option<&'static str>>,
+    cut: Arc<Notify>,
+}
+
+impl Tap {
+    pub fn client(&self, inner: Client) -> Client {
+        let tap = self.clone();
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let (tap, inner) = (tap.clone(), inner.clone());
+            async move {
+                let number = tap.admit(request.uri().to_string()).await;
+                let (head, body) = inner.send(request).await?.into_parts();
+                tap.log.lock().unwrap()[number].status = Some(head.status.as_u16());
+                let cut = Arc::clone(&tap.cut).notified_owned();
+                let frames = body.into_data_stream().take_until(cut).map_ok(move |bytes| {
+                    tap.log.lock().unwrap()[number].body += &String::from_utf8_lossy(&bytes);
+                    Frame::data(bytes)
+                });
+                Ok::<_, kube::Error>(Response::from_parts(head, StreamBody::new(frames)))
+            }
+        });
+        Client::new(service, "default")
+    }
+
+    /// From now on, exactly the requests whose URI contains `part` wait. All contain "".
+    pub fn hold(&self, part: &'static str) {
+        self.hold.send_replace(Some(part));
+    }
+
+    pub fn release(&self) {
+        self.hold.send_replace(None);
+    }
+
+    /// Ends every open watch, and holds all further requests.
+    pub fn cut(&self) {
+        self.hold("");
+        self.cut.notify_waiters();
+    }
+
+    /// The exchanges whose URI contains `part`, answered or not, in order.
+    pub fn seen(&self, part: &str) -> Vec<Exchange> {
+        self.log.lock().unwrap().iter().filter(|it| it.uri.contains(part)).cloned().collect()
+    }
+
+    /// Waits for a request with `part` in its URI that has no answer.
+    pub async fn holding(&self, part: &str) -> Exchange {
+        let held = || self.seen(part).pop().filter(|it| it.status.is_none());
+        until("a request is held", held, Option::is_some).await.unwrap()
+    }
+
+    async fn admit(&self, uri: String) -> usize {
+        let number = {
+            let mut log = self.log.lock().unwrap();
+            let (uri, asked) = (uri.clone(), Instant::now());
+            log.push(Exchange { uri, asked, status: None, body: String::new() });
+            log.len() - 1
+        };
+        let mut hold = self.hold.subscribe();
+        hold.wait_for(|part| part.is_none_or(|part| !uri.contains(part))).await.unwrap();
+        number
+    }
+}

@@ -1,0 +1,104 @@
+//! A list that the server refuses is retried ever more slowly, and health says why.
+
+use std::time::Duration;
+
+use deltafifo::informer::InformerOptions;
+use deltafifo::kube::KubeSource;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
+use kube::api::ListParams;
+use kube::{Api, Client};
+use serde_json::json;
+
+use crate::harness::*;
+
+const FIRST: Duration = Duration::from_millis(100);
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_forbidden_list_backs_off_until_it_is_allowed() {
+    let cluster = Cluster::start().await;
+    let maps = cluster.config_maps().await;
+    create(&maps, "it", json!({})).await;
+    let tap = Tap::default();
+    let mut consumer = start(tap.client(cluster.client(User::Guest).await), options());
+
+    backs_off(&tap, 403).await;
+    let why = consumer.complains_of("403 Forbidden").await;
+    assert!(why.contains(r#"User "guest" cannot list resource "configmaps""#), "{why}");
+    assert!(!consumer.store.has_synced());
+
+    grant(&cluster.admin().await, &["list", "watch"], &["configmaps"]).await;
+    consumer.agrees_with(&maps).await;
+    assert_eq!(consumer.store.health().last_error, None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_throttled_list_backs_off_until_there_is_room() {
+    let cluster = Cluster::start().await;
+    let (admin, maps) = (cluster.admin().await, cluster.config_maps().await);
+    create(&maps, "it", json!({})).await;
+    grant(&admin, &["list", "watch"], &["configmaps"]).await;
+    let mut config = cluster.config(User::Guest).await;
+    config.default_retry = false;
+    let direct = Client::try_from(config).unwrap();
+    let schemas = leave_the_guest_no_share(&admin).await;
+    let probe = Api::<ConfigMap>::default_namespaced(direct.clone());
+    eventually("the guest is throttled", async || {
+        probe.list(&ListParams::default()).await.err().ok_or("it was served")
+    })
+    .await;
+
+    let tap = Tap::default();
+    let mut told = start(tap.client(direct), options());
+    let brief = options().call_timeout(Duration::from_secs(3));
+    let mut retrying = start(cluster.client(User::Guest).await, brief);
+    backs_off(&tap, 429).await;
+    let why = told.complains_of("429").await;
+    assert_eq!(why, "429: Too many requests, please try again later.");
+    // kube's default client keeps the 429 to itself for longer than a call may take.
+    let why = retrying.complains_of("the list timed out").await;
+    assert!(why.contains("429") && why.contains("default_retry"), "{why}");
+
+    delete(&schemas, "guest").await;
+    told.agrees_with(&maps).await;
+    retrying.agrees_with(&maps).await;
+}
+
+fn options() -> InformerOptions {
+    InformerOptions::new().backoff(FIRST, Duration::from_secs(4))
+}
+
+fn start(client: Client, options: InformerOptions) -> Consumer<ConfigMap> {
+    Consumer::start(KubeSource::new(Api::default_namespaced(client)).options(options))
+}
+
+/// Jitter takes up to half off each wait, and a slow machine only adds to it.
+async fn backs_off(tap: &Tap, status: u16) {
+    let calls = until("six lists are tried", || tap.seen(""), |calls| calls.len() >= 6).await;
+    for (pair, doublings) in calls.windows(2).zip(0..5) {
+        assert_eq!(pair[0].status, Some(status));
+        assert!(pair[1].asked - pair[0].asked >= FIRST * (1 << doublings) / 2, "{calls:?}");
+    }
+}
+
+async fn leave_the_guest_no_share(admin: &Client) -> Api<FlowSchema> {
+    let level = json!({"spec": {"type": "Limited", "limited": {
+        "nominalConcurrencyShares": 0,
+        "borrowingLimitPercent": 0,
+        "limitResponse": {"type": "Reject"},
+    }}});
+    create(&Api::<PriorityLevelConfiguration>::all(admin.clone()), "none", level).await;
+    let schema = json!({"spec": {
+        "matchingPrecedence": 100,
+        "priorityLevelConfiguration": {"name": "none"},
+        "rules": [{
+            "subjects": [{"kind": "User", "user": {"name": "guest"}}],
+            "resourceRules": [
+                {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]},
+            ],
+        }],
+    }});
+    let schemas = Api::all(admin.clone());
+    create(&schemas, "guest", schema).await;
+    schemas
+}
