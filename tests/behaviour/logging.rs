@@ -1,0 +1,60 @@
+//! The `tracing` feature reports refusals, lists and failures by key, and never prints an object.
+
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
+
+use deltafifo::{Mode, QueueOptions};
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata, Subscriber};
+
+use crate::support::*;
+
+/// Installed for the whole process, since other tests reach the same call sites, so it keeps only
+/// the events of its own thread.
+struct Lines(ThreadId, Arc<Mutex<Vec<String>>>);
+
+impl Subscriber for Lines {
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut line = event.metadata().level().to_string();
+        event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
+            line += &format!(" {value:?}")
+        });
+        if thread::current().id() == self.0 {
+            self.1.lock().unwrap().push(line);
+        }
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+#[test]
+fn events_name_the_store_the_key_and_the_error() {
+    let lines = Arc::default();
+    tracing::subscriber::set_global_default(Lines(thread::current().id(), Arc::clone(&lines)))
+        .unwrap();
+    let store = builder().name("pods").build();
+    let fifo = store.subscribe_with(Mode::Coalesce, QueueOptions::new().max_attempts(2));
+    list(&store, "a1 b1!transform");
+    fifo.lease().unwrap().fail("no");
+    fifo.lease().unwrap().fail("never");
+    assert_eq!(
+        *lines.lock().unwrap(),
+        [
+            r#"WARN refused the object with key Some("b"): the transform failed: transform said no "pods""#,
+            r#"DEBUG a list is complete: 0 missing from the list and deleted "pods""#,
+            r#"WARN attempt 1 at "a" failed: no "pods""#,
+            r#"ERROR parked "a" after attempt 2: never "pods""#,
+        ]
+    );
+}

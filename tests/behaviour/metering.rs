@@ -1,0 +1,127 @@
+//! A named queue publishes client-go's workqueue metrics, and its own.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use deltafifo::testing::ManualClock;
+use deltafifo::{Mode, QueueOptions, WorkQueue};
+use metrics::*;
+
+use crate::support::*;
+
+/// The latest value of each metric; for a histogram, its sum.
+#[derive(Clone, Default)]
+struct Board(Arc<Mutex<BTreeMap<String, f64>>>);
+
+struct Cell(Board, String);
+
+impl Board {
+    fn cell(&self, key: &Key) -> Arc<Cell> {
+        let labels: String =
+            key.labels().map(|label| format!(" {}={}", label.key(), label.value())).collect();
+        Arc::new(Cell(self.clone(), format!("{}{labels}", key.name())))
+    }
+
+    fn get(&self, metric: &str) -> f64 {
+        self.0.lock().unwrap()[&format!("{metric} name=q")]
+    }
+}
+
+impl GaugeFn for Cell {
+    fn increment(&self, by: f64) {
+        *self.0.0.lock().unwrap().entry(self.1.clone()).or_default() += by;
+    }
+
+    fn decrement(&self, by: f64) {
+        GaugeFn::increment(self, -by);
+    }
+
+    fn set(&self, value: f64) {
+        self.0.0.lock().unwrap().insert(self.1.clone(), value);
+    }
+}
+
+impl CounterFn for Cell {
+    fn increment(&self, by: u64) {
+        GaugeFn::increment(self, by as f64);
+    }
+
+    fn absolute(&self, value: u64) {
+        self.set(value as f64);
+    }
+}
+
+impl HistogramFn for Cell {
+    fn record(&self, value: f64) {
+        GaugeFn::increment(self, value);
+    }
+}
+
+impl Recorder for Board {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::from_arc(self.cell(key))
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(self.cell(key))
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
+        Histogram::from_arc(self.cell(key))
+    }
+}
+
+#[test]
+fn the_workqueue_metrics_mean_what_they_do_in_client_go() {
+    let (board, clock) = (Board::default(), ManualClock::new());
+    let _recorder = set_default_local_recorder(&board);
+    let work = WorkQueue::with_options(
+        QueueOptions::new().name("q").clock(&clock).backoff(PATIENCE, PATIENCE),
+    );
+    "abcda".chars().for_each(|key| work.add(key).unwrap());
+    clock.advance(SECOND);
+    let (first, second) = (work.lease().unwrap(), work.lease().unwrap());
+    clock.advance(2 * SECOND);
+    let third = work.lease().unwrap();
+    first.fail("no");
+    clock.advance(SECOND);
+
+    for (metric, value) in [
+        ("workqueue_depth", 1.0),
+        ("workqueue_adds_total", 4.0),
+        ("workqueue_retries_total", 1.0),
+        ("workqueue_queue_duration_seconds", 5.0),
+        ("workqueue_work_duration_seconds", 2.0),
+        ("workqueue_unfinished_work_seconds", 4.0),
+        ("workqueue_longest_running_processor_seconds", 3.0),
+        ("deltafifo_in_flight", 2.0),
+        ("deltafifo_waiting", 1.0),
+        ("deltafifo_oldest_age_seconds", 4.0),
+    ] {
+        assert_eq!(board.get(metric), value, "{metric}");
+    }
+
+    drop((work, second, third));
+    assert_eq!((board.get("workqueue_depth"), board.get("workqueue_retries_total")), (0.0, 3.0));
+    assert!(clock.wait_for_sleeper(std::time::Duration::ZERO).is_err(), "sampling has stopped");
+}
+
+#[test]
+fn only_a_named_queue_publishes_and_it_includes_its_store_s_totals() {
+    let (board, (store, clock)) = (Board::default(), timed_store());
+    let _recorder = set_default_local_recorder(&board);
+    let _unnamed = store.subscribe(Mode::History);
+    clock.advance(SECOND);
+    assert!(board.0.lock().unwrap().is_empty());
+
+    let _named = store.subscribe_with(Mode::Coalesce, QueueOptions::new().name("q"));
+    list(&store, "a1 a'2 b1!index");
+    clock.advance(SECOND);
+    let totals = ["writes", "refusals", "tombstones", "coalesced"]
+        .map(|name| board.get(&format!("deltafifo_{name}_total")));
+    assert_eq!(totals, [2.0, 1.0, 1.0, 2.0]);
+}

@@ -1,0 +1,101 @@
+//! Memory follows the live keys, and comes back after a burst.
+
+use std::alloc::System;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use cap::Cap;
+use deltafifo::{Mode, Ordered, QueueOptions, Store, WorkQueue};
+
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
+
+const MILLION: u32 = 1_000_000;
+
+/// How many more bytes are allocated after `work` than before.
+fn growth(work: impl FnOnce()) -> usize {
+    let before = HEAP.allocated();
+    work();
+    HEAP.allocated().saturating_sub(before)
+}
+
+/// The heap is the whole process's, so the tests take turns.
+fn alone() -> impl Sized {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+#[test]
+fn a_million_keys_come_and_go() {
+    let _alone = alone();
+    let store = Store::keyed_by(|n: &u32| *n).build();
+    let (keyed, ordered) = (store.subscribe(Mode::History), store.subscribe(Ordered));
+    let kept = growth(|| {
+        let peak = growth(|| (0..MILLION).for_each(|n| assert!(store.update(n).is_ok())));
+        assert!(peak > 100_000_000);
+        // One old key stays, so that nothing can shrink merely by being empty.
+        assert!(store.replace([0]).is_ok());
+        assert_eq!(keyed.try_iter().count() + ordered.try_iter().count(), 3 * MILLION as usize);
+    });
+    assert!(kept < 200_000, "{kept} bytes are kept");
+}
+
+#[test]
+fn indexes_refusals_relists_and_work_queues_give_memory_back() {
+    let _alone = alone();
+    let mut builder = Store::keyed_by(|n: &u32| *n);
+    let _index = builder.try_index(|n| if n % 2 == 0 { Ok([0, *n]) } else { Err("odd") });
+    let (store, work) =
+        (builder.build(), WorkQueue::with_options(QueueOptions::new().max_attempts(1)));
+    let kept = growth(|| {
+        let relist = store.relist();
+        for n in 0..50_000 {
+            assert_eq!(store.update(n).is_ok(), n % 2 == 0);
+            store.delete_key(&(MILLION + n)).unwrap();
+            work.add_after(n, Duration::MAX).unwrap();
+        }
+        drop(relist);
+        assert!(growth(|| assert!(store.replace([0]).is_ok())) == 0);
+        work.close();
+        drop(std::iter::from_fn(|| work.try_lease().ok()).collect::<Vec<_>>());
+        assert_eq!(work.take_parked().len(), 50_000);
+    });
+    assert!(kept < 300_000, "{kept} bytes are kept");
+}
+
+#[test]
+fn a_subscriber_that_never_reads_stays_small_while_another_keeps_up() {
+    let _alone = alone();
+    let store = Store::keyed_by(|n: &u32| n % 100).build();
+    let (silent, bounded) =
+        (store.subscribe(Mode::Coalesce), store.subscribe(Mode::BoundedHistory(500)));
+    let eager = store.subscribe(Ordered);
+    let grown = growth(|| {
+        for n in 0..MILLION {
+            store.update(n).unwrap();
+            assert_eq!(**eager.try_pop().unwrap()[0].object(), n);
+        }
+    });
+    assert!(grown < 200_000, "{grown} bytes");
+    for fifo in [silent, bounded] {
+        assert!(
+            fifo.try_iter().map(|changes| **changes.current().unwrap()).eq(MILLION - 100..MILLION)
+        );
+    }
+}
+
+#[test]
+fn keys_that_cancel_out_behind_one_that_stays_leave_nothing() {
+    let _alone = alone();
+    let store = Store::keyed_by(|n: &u32| *n).build();
+    let silent = store.subscribe(Mode::Coalesce);
+    store.update(0).unwrap();
+    let grown = growth(|| {
+        for n in 1..50_000 {
+            store.update(n).unwrap();
+            store.delete(n).unwrap();
+        }
+    });
+    assert!(grown < 50_000, "{grown} bytes");
+    assert_eq!(silent.stats().depth, 1);
+}
