@@ -254,7 +254,7 @@ fn a_delay_against_the_clock_and_a_waiting_worker() {
     loom::model(|| {
         let clock = ManualClock::new();
         let work = WorkQueue::with_options(QueueOptions::new().clock(&clock));
-        let worker = spawn(&work, |work| work.lease().unwrap().done());
+        let worker = spawn(&work, |work: WorkQueue<u8>| work.lease().unwrap().done());
         work.add_after(1, Duration::from_secs(1)).unwrap();
         clock.advance(Duration::from_secs(1));
         worker.join().unwrap();
