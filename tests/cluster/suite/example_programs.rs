@@ -126,7 +126,6 @@ impl Program {
         assert_eq!(self.exit_code().await, Some(1));
         let complaint = self.read("err");
         assert!(complaint.contains(part), "{complaint}");
-        println!("{complaint}");
     }
 
     async fn exit_code(&mut self) -> Option<i32> {

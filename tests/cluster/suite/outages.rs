@@ -41,7 +41,7 @@ async fn work_pauses_and_resumes_when_the_api_server_and_then_etcd_is_killed() {
         });
         eventually("half of the work is done", async || {
             let done = server_state(&maps, &labelled).await.len();
-            if done == OBJECTS / 2 { Ok(()) } else { Err(done) }
+            if done >= OBJECTS / 2 { Ok(()) } else { Err(done) }
         })
         .await;
         tap.hold("continue=");

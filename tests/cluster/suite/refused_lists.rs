@@ -7,6 +7,7 @@ use deltafifo::kube::KubeSource;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use kube::api::ListParams;
+use kube::client::Body;
 use kube::{Api, Client};
 use serde_json::json;
 
@@ -34,16 +35,17 @@ async fn a_forbidden_list_backs_off_until_it_is_allowed() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_throttled_list_backs_off_until_there_is_room() {
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::start_with("--request-timeout=10m").await;
     let (admin, maps) = (cluster.admin().await, cluster.config_maps().await);
     create(&maps, "it", json!({})).await;
-    grant(&admin, &["list", "watch"], &["configmaps"]).await;
+    grant(&admin, &["list", "watch", "create"], &["configmaps"]).await;
     let mut config = cluster.config(User::Guest).await;
     config.default_retry = false;
     let direct = Client::try_from(config).unwrap();
     let schemas = leave_the_guest_no_share(&admin).await;
     let probe = Api::<ConfigMap>::default_namespaced(direct.clone());
     eventually("the guest is throttled", async || {
+        take_a_seat(&admin, &direct).await;
         probe.list(&ListParams::default()).await.err().ok_or("it was served")
     })
     .await;
@@ -101,4 +103,17 @@ async fn leave_the_guest_no_share(admin: &Client) -> Api<FlowSchema> {
     let schemas = Api::all(admin.clone());
     create(&schemas, "guest", schema).await;
     schemas
+}
+
+/// Even with no share, one request at a time is let in. An upload that never ends stays that one;
+/// its body is a watch of nothing, as kube has no other way to make an endless one.
+async fn take_a_seat(admin: &Client, guest: &Client) {
+    let nothing = http::Request::get("/api/v1/nodes?watch=true").body(Body::empty()).unwrap();
+    let endless = admin.send(nothing).await.unwrap().into_body();
+    let upload = http::Request::post("/api/v1/namespaces/default/configmaps")
+        .header("content-type", "application/json")
+        .body(endless)
+        .unwrap();
+    let guest = guest.clone();
+    tokio::spawn(async move { guest.send(upload).await });
 }
