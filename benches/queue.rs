@@ -33,7 +33,7 @@ fn bench_mode<M: Delivery>(criterion: &mut Criterion, name: &str, mode: M) {
         });
     };
     bench("add", 100_000, 100_000, workloads::add);
-    bench("update_and_pop", 100_000, 100_000, workloads::update);
+    bench("update_and_pop", 100_000, 50_000, workloads::update);
     bench("churn", 100, 100_000, workloads::churn);
     bench("relist", 170_000, 170_000, workloads::relist);
     group.finish();
@@ -49,7 +49,7 @@ criterion_group! {
     config = Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(300))
-        .measurement_time(Duration::from_secs(2));
+        .measurement_time(Duration::from_secs(1));
     targets = queue
 }
 criterion_main!(benches);

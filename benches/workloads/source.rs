@@ -2,7 +2,6 @@
 //!
 //! `peers/go/cmd/bench/source.go` builds the same ones, which the digests prove on each run.
 
-use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use super::Tally;
@@ -90,30 +89,36 @@ impl Source {
 /// Its key has 32 bytes, which Go's allocator does not round up.
 fn build(index: usize, version: u64) -> Object {
     let (high, low) = (mix(index as u64), mix(!(index as u64)));
+    let mut namespace = *b"team-000";
+    fill::<10>(&mut namespace[5..], index as u64 % 200);
+    let mut name = *b"web-0000000000-00000000";
+    fill::<16>(&mut name[4..14], low >> 24);
+    fill::<10>(&mut name[15..], index as u64);
+    let mut uid = *b"00000000-0000-0000-0000-000000000000";
+    fill::<16>(&mut uid[..8], high >> 32);
+    fill::<16>(&mut uid[9..13], high >> 16);
+    fill::<16>(&mut uid[14..18], high);
+    fill::<16>(&mut uid[19..23], low >> 48);
+    fill::<16>(&mut uid[24..], low);
+    let mut digits = [0; 8];
+    fill::<10>(&mut digits, version);
+
+    let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).ok();
     let mut object = Object::default();
-    let meta = &mut object.metadata;
-    meta.namespace = text(8, format_args!("team-{:03}", index % 200));
-    meta.name = text(23, format_args!("web-{:010x}-{index:0INDEX_DIGITS$}", low >> 24));
-    meta.uid = text(
-        36,
-        format_args!(
-            "{:08x}-{:04x}-{:04x}-{:04x}-{:012x}",
-            high >> 32,
-            (high >> 16) & 0xffff,
-            high & 0xffff,
-            low >> 48,
-            low & 0xffff_ffff_ffff
-        ),
-    );
-    meta.resource_version = text(8, format_args!("{version}"));
+    object.metadata.namespace = text(&namespace);
+    object.metadata.name = text(&name);
+    object.metadata.uid = text(&uid);
+    object.metadata.resource_version = text(&digits);
     object
 }
 
-/// Leaves no spare capacity, so that an object and its clone are the same size.
-fn text(length: usize, content: fmt::Arguments<'_>) -> Option<String> {
-    let mut text = String::with_capacity(length);
-    text.write_fmt(content).ok()?;
-    Some(text)
+/// Writes as many of the number's last digits as fit. `format!` would take longer than the work
+/// that is measured.
+fn fill<const BASE: u64>(field: &mut [u8], mut number: u64) {
+    for digit in field.iter_mut().rev() {
+        *digit = b"0123456789abcdef"[(number % BASE) as usize];
+        number /= BASE;
+    }
 }
 
 /// SplitMix64's output function.

@@ -1,7 +1,7 @@
 //! The workloads with more than one thread.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Barrier, mpsc};
+use std::sync::mpsc::{self, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,10 @@ use crate::workloads::{Ours, Relists, Size, Source, Subject, Tally, Timed, key, 
 /// A prime, so that stepping by it visits every key before any comes again.
 const STRIDE: usize = 48_271;
 const WRITE_GAP: Duration = Duration::from_micros(100);
+/// Lets the scheduler give a new thread a core of its own.
+const SETTLE: Duration = Duration::from_millis(30);
+/// About as long as a relist.
+const CONTROL: Duration = Duration::from_millis(100);
 
 /// Updates with `each` producers and as many consumers.
 ///
@@ -65,8 +69,7 @@ pub fn latency<M: Delivery>(ours: &Ours<M>, size: Size, delay: Duration) -> Time
     let mut times = Vec::with_capacity(size.events);
     handler += consume(ours, 1, dawdle, || {
         for object in writes {
-            let idle = Instant::now();
-            while idle.elapsed() < WRITE_GAP {}
+            spin(WRITE_GAP);
             let start = Instant::now();
             ours.update(object);
             times.push(start.elapsed());
@@ -77,34 +80,53 @@ pub fn latency<M: Delivery>(ours: &Ours<M>, size: Size, delay: Duration) -> Time
     Timed { elapsed: times[(size.events - 1) * 99 / 100], digest: verify(ours, &source, handler) }
 }
 
-/// The longest read of a reader that never pauses during a relist.
+/// The longest read during a relist.
 pub fn stall<M: Delivery>(ours: &Ours<M>, size: Size) -> Timed {
     let (mut source, mut handler) = loaded(ours, size);
     let mut list: Vec<_> = source.list().collect();
-    let key = key(&list[0]);
-    let (ready, over) = (Barrier::new(2), AtomicBool::new(false));
-
-    let longest = thread::scope(|scope| {
-        let reader = scope.spawn(|| {
-            let mut longest = Duration::ZERO;
-            ready.wait();
-            loop {
-                let start = Instant::now();
-                let found = ours.store.get(&key);
-                longest = longest.max(start.elapsed());
-                assert!(found.is_some(), "a listed key went missing");
-                if over.load(Ordering::SeqCst) {
-                    return longest;
-                }
-            }
-        });
-        ready.wait();
+    let elapsed = longest_read(ours, &key(&list[0]), || {
         ours.relist(list.drain(..));
         ours.drain(&mut handler);
-        over.store(true, Ordering::SeqCst);
-        reader.join().expect("the reader finishes")
     });
-    Timed { elapsed: longest, digest: verify(ours, &source, handler) }
+    Timed { elapsed, digest: verify(ours, &source, handler) }
+}
+
+/// The longest read while the other thread only spins: the part of a stall that is the machine's.
+pub fn stall_control<M: Delivery>(ours: &Ours<M>, size: Size) -> Timed {
+    let (source, handler) = loaded(ours, size);
+    let elapsed = longest_read(ours, &ours.store.keys()[0], || spin(CONTROL));
+    Timed { elapsed, digest: verify(ours, &source, handler) }
+}
+
+/// Reads one key without a pause, on another thread, while `busy` runs.
+fn longest_read<M: Delivery>(ours: &Ours<M>, key: &str, busy: impl FnOnce()) -> Duration {
+    let begun = AtomicBool::new(false);
+    let (running, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let begun = &begun;
+        let reader = scope.spawn(move || {
+            let mut longest = Duration::ZERO;
+            while ended.try_recv() == Err(TryRecvError::Empty) {
+                let start = Instant::now();
+                let found = ours.store.get(key);
+                if begun.load(Ordering::SeqCst) {
+                    longest = longest.max(start.elapsed());
+                }
+                assert!(found.is_some(), "a listed key went missing");
+            }
+            longest
+        });
+        spin(SETTLE);
+        begun.store(true, Ordering::SeqCst);
+        busy();
+        drop(running);
+        reader.join().expect("the reader finishes")
+    })
+}
+
+fn spin(time: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < time {}
 }
 
 fn loaded(subject: &impl Subject, size: Size) -> (Source, Tally) {

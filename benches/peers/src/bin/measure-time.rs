@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use deltafifo::{Delivery, Mode, Ordered};
 use peers::subjects::{Floor, Reflector};
-use peers::threaded::{latency, stall, threads};
+use peers::threaded::{latency, stall, stall_control, threads};
 use peers::work::work;
 use peers::workloads::{Ours, Relists, Size, Subject, Timed, add, churn, relist, update};
 
@@ -38,6 +38,7 @@ fn ours<M: Delivery>(ours: &Ours<M>, workload: &str, size: Size) -> Measured {
         "latency" => microseconds(latency(ours, size, Duration::ZERO)),
         "latency-slow" => microseconds(latency(ours, size, Duration::from_millis(1))),
         "stall" => microseconds(stall(ours, size)),
+        "stall-control" => microseconds(stall_control(ours, size)),
         _ => listing(ours, workload, size),
     }
 }

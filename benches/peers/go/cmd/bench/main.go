@@ -12,18 +12,19 @@ import (
 )
 
 var workloads = map[string]func(r *run, events int) float64{
-	"add":          add,
-	"update":       update,
-	"churn":        churn,
-	"relist":       relist,
-	"threads-1":    func(r *run, events int) float64 { return threads(r, events, 1) },
-	"threads-4":    func(r *run, events int) float64 { return threads(r, events, 4) },
-	"latency":      func(r *run, events int) float64 { return latency(r, events, 0) },
-	"latency-slow": func(r *run, events int) float64 { return latency(r, events, time.Millisecond) },
-	"stall":        stall,
-	"bytes":        bytesPerKey,
-	"peak":         relistPeak,
-	"burst":        burst,
+	"add":           add,
+	"update":        update,
+	"churn":         churn,
+	"relist":        relist,
+	"threads-1":     func(r *run, events int) float64 { return threads(r, events, 1) },
+	"threads-4":     func(r *run, events int) float64 { return threads(r, events, 4) },
+	"latency":       func(r *run, events int) float64 { return latency(r, events, 0) },
+	"latency-slow":  func(r *run, events int) float64 { return latency(r, events, time.Millisecond) },
+	"stall":         stall,
+	"stall-control": stallControl,
+	"bytes":         bytesPerKey,
+	"peak":          relistPeak,
+	"burst":         burst,
 }
 
 func main() {

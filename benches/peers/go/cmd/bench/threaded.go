@@ -15,6 +15,8 @@ import (
 const (
 	stride   = 48_271
 	writeGap = 100 * time.Microsecond
+	settle   = 30 * time.Millisecond
+	control  = 100 * time.Millisecond
 )
 
 // threads returns nanoseconds per update, with this many producers and as many consumers.
@@ -72,8 +74,7 @@ func latency(r *run, events int, delay time.Duration) float64 {
 
 	times := make([]time.Duration, events)
 	for n := range writes {
-		for idle := time.Now(); time.Since(idle) < writeGap; {
-		}
+		spin(writeGap)
 		start := time.Now()
 		check(r.Queue.Update(take(writes, n)))
 		times[n] = time.Since(start)
@@ -83,30 +84,46 @@ func latency(r *run, events int, delay time.Duration) float64 {
 	return microseconds(times[(events-1)*99/100])
 }
 
-// stall returns the longest read in microseconds, of a reader that never pauses during a relist.
+// stall returns the longest read during a relist.
 func stall(r *run, _ int) float64 {
-	apply := r.prepareList()
+	return r.longestRead(r.prepareList())
+}
+
+// stallControl returns the longest read while the other goroutine only spins.
+func stallControl(r *run, _ int) float64 {
+	r.load()
+	return r.longestRead(func() { spin(control) })
+}
+
+// longestRead reads one key without a pause while busy runs, and returns microseconds.
+func (r *run) longestRead(busy func()) float64 {
 	key := must(cache.MetaNamespaceKeyFunc(build(0, firstVersion)))
 	var longest time.Duration
-	var over atomic.Bool
+	var begun, over atomic.Bool
 	var reader sync.WaitGroup
-	ready := make(chan struct{})
 	reader.Go(func() {
-		close(ready)
-		for last := false; !last; last = over.Load() {
+		for !over.Load() {
 			start := time.Now()
 			_, found, _ := r.Store.GetByKey(key)
-			longest = max(longest, time.Since(start))
+			if begun.Load() {
+				longest = max(longest, time.Since(start))
+			}
 			if !found {
 				log.Panic("a listed key went missing")
 			}
 		}
 	})
-	<-ready
-	apply()
+	spin(settle)
+	begun.Store(true)
+	busy()
 	over.Store(true)
 	reader.Wait()
 	return microseconds(longest)
+}
+
+func spin(d time.Duration) {
+	for start := time.Now(); time.Since(start) < d; {
+	}
 }
 
 // consume starts consumers. The function that it returns lets them finish and adds up their counts.

@@ -7,6 +7,8 @@ mod results;
 mod rows;
 mod targets;
 
+use std::thread;
+
 use anyhow::{Result, ensure};
 
 use crate::options::{Options, USAGE};
@@ -38,7 +40,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Measures the peers back to back, starting with another one in each round.
+/// Times the peers back to back, starting with another one in each round. Memory needs no quiet
+/// machine, so there they run at once.
 fn measure_row(
     programs: &Programs,
     row: &Row,
@@ -49,11 +52,18 @@ fn measure_row(
     let mut peers: Vec<_> = row.sides.iter().flat_map(|side| side.peers(row)).collect();
     let first = round % peers.len();
     peers.rotate_left(first);
-    let mut agreed = None;
-    for peer in peers {
-        let (figure, digest) = programs.measure(row, peer, row.size(smoke))?;
+    let measure = |&peer| programs.measure(row, peer, row.size(smoke));
+    let measured: Vec<_> = match row.kind {
+        Kind::Time => peers.iter().map(measure).collect::<Result<_>>()?,
+        Kind::Memory => thread::scope(|scope| {
+            let runs: Vec<_> =
+                peers.iter().map(|peer| scope.spawn(move || measure(peer))).collect();
+            runs.into_iter().map(|run| run.join().expect("it only waits")).collect::<Result<_>>()
+        })?,
+    };
+    for (&peer, &(figure, digest)) in peers.iter().zip(&measured) {
         ensure!(
-            *agreed.get_or_insert(digest) == digest,
+            digest == measured[0].1,
             "on row {}, {} ended with other objects than the peers before it",
             row.id,
             peer.name

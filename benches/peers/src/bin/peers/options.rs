@@ -12,7 +12,7 @@ result is wrong, and not if a target is missed.
 
   --rows LIST     Rows to run, such as A,D,F3. A letter selects all its rows: A to H, or S for
                   scaling. Default: all
-  --rounds N      How often to take each timing. Default: 5, or 1 with --smoke
+  --rounds N      How often to take each timing. Default: 3, or 1 with --smoke
   --no-criterion  Skip the criterion benches
   --smoke         A hundredth of the size, to check that everything runs
   -h, --help      Print this
@@ -44,7 +44,7 @@ impl Options {
         for name in &rows {
             ensure!(ROWS.iter().any(|row| names(name, row)), "no row is called {name:?}");
         }
-        let rounds = rounds.unwrap_or(if smoke { 1 } else { 5 });
+        let rounds = rounds.unwrap_or(if smoke { 1 } else { 3 });
         ensure!(rounds > 0, "--rounds needs at least 1");
         Ok(Some(Self { rows, rounds, criterion, smoke }))
     }
