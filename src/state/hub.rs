@@ -243,7 +243,11 @@ impl<K: Key, T> Hub<K, T> {
                     trash,
                 ),
                 None => {
-                    queue.resync(objects.iter().map(|(key, stored)| (key, stored.sync())), trash)
+                    queue.resync(objects.iter().map(|(key, stored)| (key, stored.sync())), trash);
+                    // What is still parked ends in a deletion, for which there is no `Sync`.
+                    if let Some(scheduler) = queue.scheduler() {
+                        scheduler.retry_all_parked();
+                    }
                 }
             }
         }

@@ -66,6 +66,10 @@ impl Ledger {
         Self { limit, deltas: 0, priming: true, initial: 0, coalesced: 0 }
     }
 
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.deltas > self.limit
+    }
+
     pub(super) fn enter<L: Load>(&mut self, load: L, priority: Priority) -> Item<L> {
         self.deltas += load.len();
         self.initial += usize::from(self.priming);
@@ -84,7 +88,7 @@ impl Ledger {
         item.initial |= newer.initial;
         item.priority = item.priority.max(newer.priority);
         let before = item.load.len() + newer.load.len();
-        if self.deltas > self.limit {
+        if self.is_over_limit() {
             item.load.merge(newer.load, trash);
         } else {
             item.load.append(newer.load);

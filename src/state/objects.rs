@@ -167,7 +167,8 @@ impl<K: Eq + Clone, T> Objects<K, T> {
             trash.put(old.object);
             (Written::Unchanged, None)
         } else if old.identity.matches(new.identity) {
-            (Written::Updated, Some(Steps::one(new.step(Some(old.object), After::Changed))))
+            let updated = new.step(Some(old.object), After::Changed).was(old.identity);
+            (Written::Updated, Some(Steps::one(updated)))
         } else {
             (Written::Replaced, Some(Steps::two(old.tombstone(), new.step(None, After::Changed))))
         })

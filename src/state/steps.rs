@@ -21,6 +21,8 @@ pub(super) enum After {
 /// A pair of states of one object. Two steps in a row are the first's before and the second's after.
 pub(crate) struct Step<T> {
     before: Option<Arc<T>>,
+    /// The identity of `before`.
+    was: Token,
     after: After,
     /// The state after, or the last one known.
     object: Arc<T>,
@@ -36,7 +38,12 @@ impl<T> Step<T> {
         object: Arc<T>,
         identity: Token,
     ) -> Self {
-        Self { before, after, object, identity, lent: false }
+        Self { before, was: identity, after, object, identity, lent: false }
+    }
+
+    /// For an update, in which an object can gain or lose its identity.
+    pub(super) fn was(self, was: Token) -> Self {
+        Self { was, ..self }
     }
 
     pub(super) fn is_tombstone(&self) -> bool {
@@ -109,10 +116,11 @@ impl<T> Steps<T> {
     /// Appends `step` to steps that are already coalesced, and keeps them so.
     fn absorb(&mut self, step: Step<T>, trash: &mut Trash<T>) {
         let Some(last) = self.0.last_mut() else { return self.0.push(step) };
-        if step.after == After::Same {
+        if step.after == After::Same && last.after != After::Same {
             return step.throw(trash);
         }
-        if last.is_deletion() && (last.lent || !last.identity.matches(step.identity)) {
+        let is_same = |identity: Token| identity.matches(step.identity);
+        if last.is_deletion() && (last.lent || !is_same(last.was) || !is_same(last.identity)) {
             return self.0.push(step);
         }
         step.before.into_iter().for_each(|between| trash.put(between));
@@ -120,9 +128,21 @@ impl<T> Steps<T> {
         last.after = step.after;
         last.identity = step.identity;
 
-        let never_seen = last.is_deletion() && last.before.is_none() && !last.lent;
-        if never_seen && let Some(last) = self.0.pop() {
-            last.throw(trash);
+        if last.is_deletion() {
+            let never_seen = last.before.is_none() && !last.lent;
+            if never_seen && let Some(last) = self.0.pop() {
+                last.throw(trash);
+            }
+        } else if let Some(old) = last.before.take_if(|_| !last.was.matches(last.identity)) {
+            // A state without an identity has led from one object to another.
+            let gone = Step::new(Some(Arc::clone(&old)), After::Tombstone, old, last.was);
+            let added = std::mem::replace(last, Step { lent: last.lent, ..gone });
+            self.0.push(Step { lent: step.lent, ..added });
+        } else if last.before.is_none()
+            && let Some(added) = self.0.pop()
+        {
+            // With its new identity it may match the deletion before it.
+            self.absorb(added, trash);
         }
     }
 }

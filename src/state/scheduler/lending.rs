@@ -81,6 +81,7 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
         let Some((key, lent)) = self.lent.remove(key) else { return };
         self.ledger.release(lent.item).throw(trash);
         if let Some((newer, not_before)) = lent.newer {
+            self.held_back -= 1;
             self.place(key, newer, not_before);
         }
     }
@@ -98,12 +99,13 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
         let mut retry_at = self.pace.now + self.policy.backoff.delay(item.failures);
         let mut untried = false;
         if let Some((newer, not_before)) = newer {
+            self.held_back -= 1;
             self.ledger.merge(&mut item, newer, trash);
             retry_at = retry_at.min(not_before);
             untried = true;
         }
         let spent = self.policy.max_attempts.is_some_and(|max| item.failures >= max);
-        if spent || self.closed {
+        if spent || self.closed || self.ledger.is_over_limit() {
             // The net change leaves out the states in between, so it may succeed where they failed.
             untried |= self.ledger.coalesce(&mut item, trash);
         }
@@ -137,6 +139,12 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
                 error,
             })
             .collect()
+    }
+
+    pub(crate) fn retry_all_parked(&mut self) {
+        while let Some((key, stuck)) = self.parked.pop_front() {
+            self.place(key, stuck.item, Time::START);
+        }
     }
 
     pub(crate) fn retry_parked<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> bool

@@ -93,6 +93,15 @@ impl<K, L> Delayed<K, L> {
         self.items.get(key).is_some()
     }
 
+    /// The key's work, if its deadline is no later than `by`.
+    pub(super) fn due_by(&mut self, key: Hashed<&K>, by: Time) -> Option<&mut Item<L>>
+    where
+        K: Eq,
+    {
+        let (item, (deadline, _)) = self.items.get_mut(key)?;
+        (*deadline <= by).then_some(item)
+    }
+
     pub(super) fn next_deadline(&self) -> Time {
         self.timers.keys().next().map_or(Time::NEVER, |&(deadline, _)| deadline)
     }
@@ -108,10 +117,10 @@ impl<K, L> Delayed<K, L> {
     pub(super) fn pop_due(&mut self, by: Time) -> Option<(Entry<K, L>, Time)> {
         let (&timer, &hash) = self.timers.first_key_value().filter(|(timer, _)| timer.0 <= by)?;
         let found = self.items.remove_where(hash, |(_, other)| *other == timer)?;
-        Some(self.forget(found))
+        Some((self.forget(found), timer.0))
     }
 
-    pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<(Entry<K, L>, Time)>
+    pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<Entry<K, L>>
     where
         K: Borrow<Q>,
     {
@@ -119,12 +128,9 @@ impl<K, L> Delayed<K, L> {
         Some(self.forget(found))
     }
 
-    fn forget(
-        &mut self,
-        (key, (item, timer)): (Hashed<K>, (Item<L>, Timer)),
-    ) -> (Entry<K, L>, Time) {
+    fn forget(&mut self, (key, (item, timer)): (Hashed<K>, (Item<L>, Timer))) -> Entry<K, L> {
         self.timers.remove(&timer);
         self.retrying -= usize::from(item.failures > 0);
-        ((key, item), timer.0)
+        (key, item)
     }
 }
