@@ -5,6 +5,7 @@
 
 mod compare;
 mod reference;
+mod regressions;
 mod seeded;
 mod store_runs;
 mod work_runs;

@@ -63,13 +63,14 @@ fn leases_follow_the_model(delivery: fn(&mut Rng) -> Delivery, more: &[&str]) {
         "new delta on a parked key",
         "parked",
         "parked after close",
+        "parked deletion resynced",
         "parked key retried",
         "parked key taken",
         "rate limited",
         "wait over",
         "wait waived",
     ];
-    explore(60, case, run, &[&deep, more].concat());
+    explore(100, case, run, &[&deep, more].concat());
 }
 
 #[test]
@@ -107,13 +108,13 @@ fn lists_that_race_with_live_writes_follow_the_model() {
         "sweep withheld",
         "swept",
     ];
-    explore(90, |rng| (any(rng), ops(rng, &[WRITES, LISTS, POPS])), run, &deep);
+    explore(140, |rng| (any(rng), ops(rng, &[WRITES, LISTS, POPS])), run, &deep);
 }
 
 #[test]
 fn queues_that_come_and_go_follow_the_model() {
     let case = |rng: &mut Rng| (any(rng), ops(rng, &[WRITES, LISTS, POPS, LEASES, QUEUES]));
-    explore(40, case, run, &["late subscription", "queue dropped", "parked after close"]);
+    explore(50, case, run, &["late subscription", "queue dropped", "parked after close"]);
 }
 
 /// The store grows past the 256 keys that a commit sweeps in one step, gets holes, and shrinks.

@@ -36,5 +36,5 @@ fn a_work_queue_follows_the_model() {
         "wait over",
         "wait waived",
     ];
-    explore(200, case, run, &deep);
+    explore(300, case, run, &deep);
 }

@@ -11,6 +11,8 @@ use crate::reference::Key;
 use crate::reference::object::{Object, Stage};
 use crate::reference::store::Refusal;
 
+pub type Indexes = [Index<Key, Object, u8>; 2];
+
 type Log = Arc<Mutex<Vec<(u32, Stage)>>>;
 
 #[derive(Default)]
@@ -57,7 +59,7 @@ impl Callbacks {
         &self,
         clock: &ManualClock,
         ignore_unkeyable: bool,
-    ) -> (Store<Key, Object>, [Index<Key, Object, u8>; 2]) {
+    ) -> (Store<Key, Object>, Indexes) {
         let [key, identity, version, transform, tags, zone] =
             Stage::ALL.map(|stage| self.callback(stage));
         let mut builder = Store::builder(move |it: &Object| key(it).map(|()| it.key))

@@ -52,7 +52,12 @@ impl Consumer {
     }
 
     pub fn fail(&mut self, changes: &Changes<Key, Object>) {
-        if changes.iter().any(|delta| matches!(delta, Delta::Added(_))) {
+        let introduces = |delta: &Delta<Object>| match delta {
+            Delta::Added(_) => true,
+            Delta::Updated { old, new } => old.identity.is_none() && new.identity.is_some(),
+            Delta::Deleted(_) | Delta::Sync(_) => false,
+        };
+        if changes.iter().any(introduces) {
             self.half_added.insert(*changes.key());
         }
     }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use deltafifo::testing::ManualClock;
-use deltafifo::{Index, Lookup, Reader};
+use deltafifo::{Lookup, Reader};
 
-use super::callbacks::{Callbacks, blamed};
+use super::callbacks::{Callbacks, Indexes, blamed};
 use super::input::{Below, KEYS, Options, Outcome};
 use super::queues::Subscriber;
 use super::store_ops::{Burst, BurstAction, Delivery, Op, Spec, Which};
 use super::writes::{OpenList, Writers};
-use super::{Verdict, same};
+use super::{Verdict, before_close, same};
 use crate::reference::object::Object;
 use crate::reference::queue::Queue;
 use crate::reference::store::Store as Model;
@@ -49,7 +49,7 @@ struct Run {
 struct View {
     clock: ManualClock,
     reader: Reader<Key, Object>,
-    indexes: [Index<Key, Object, u8>; 2],
+    indexes: Indexes,
     /// In step with the reference's queues.
     subscribers: Vec<Subscriber>,
 }
@@ -103,6 +103,7 @@ impl Run {
             Op::Resync => self.writers.resync()?,
             Op::Burst(burst) => self.burst(burst)?,
             Op::Close => {
+                before_close(self.view.reader.stats());
                 self.writers.store.close();
                 self.writers.model.close();
             }
@@ -210,6 +211,7 @@ impl Run {
 
     fn finish(self) -> Verdict<Reached> {
         let Self { writers: Writers { store, mut model, .. }, mut view, lists, .. } = self;
+        before_close(store.stats());
         drop((store, lists));
         model.close();
         view.check(&model)?;

@@ -8,17 +8,25 @@ pub struct Step {
     /// What the consumer has when it comes to this step.
     pub before: Option<Object>,
     pub change: Change,
+    /// That of the stored object which the step is about. A final state may have another.
+    pub identity: Option<u8>,
     /// A failed lease held this object, so the consumer may have half of it.
     pub exposed: bool,
 }
 
 impl Step {
     pub fn new(before: Option<Object>, change: Change) -> Self {
-        Self { before, change, exposed: false }
+        let identity = change.after().or(before).and_then(|object| object.identity);
+        Self { before, change, identity, exposed: false }
     }
 }
 
+/// What a queue would hold that had coalesced these steps as they came.
 pub fn coalesce(steps: &[Step]) -> Vec<Step> {
+    steps.iter().fold(Vec::new(), |so_far, &step| reduce(&[so_far, vec![step]].concat()))
+}
+
+fn reduce(steps: &[Step]) -> Vec<Step> {
     // One step for each object that held the key, less those that came and went unseen.
     let mut lives: Vec<Step> = steps
         .split_inclusive(|step| step.change.after().is_none())
@@ -30,6 +38,7 @@ pub fn coalesce(steps: &[Step]) -> Vec<Step> {
         && let (Some(old), Change::Added(new)) = (gone.before, back.change)
         && !gone.exposed
         && matching(old.identity, new.identity)
+        && matching(gone.identity, new.identity)
     {
         lives = vec![Step { before: Some(old), change: Change::Updated(old, new), ..back }];
     }
@@ -39,9 +48,10 @@ pub fn coalesce(steps: &[Step]) -> Vec<Step> {
         && let Change::Updated(old, new) = life.change
         && !matching(old.identity, new.identity)
     {
+        let exposed = steps[steps.len() - 1].exposed;
         lives = vec![
-            Step { change: Change::Tombstone(old), ..life },
-            Step { before: None, change: Change::Added(new), ..life },
+            Step { change: Change::Tombstone(old), identity: old.identity, ..life },
+            Step { before: None, change: Change::Added(new), exposed, ..life },
         ];
     }
     lives
@@ -49,12 +59,12 @@ pub fn coalesce(steps: &[Step]) -> Vec<Step> {
 
 /// The net change of steps of which only the last can be a deletion.
 fn net(life: &[Step]) -> Step {
-    let (before, last) = (life[0].before, life[life.len() - 1].change);
+    let (before, last) = (life[0].before, life[life.len() - 1]);
     let real = life.iter().map(|step| step.change).rfind(|it| !matches!(it, Change::Sync(_)));
     let change = match (before, real.and_then(Change::after)) {
         (None, Some(new)) => Change::Added(new),
         (Some(old), Some(new)) => Change::Updated(old, new),
-        (_, None) => last,
+        (_, None) => last.change,
     };
-    Step { before, change, exposed: life.iter().any(|step| step.exposed) }
+    Step { before, change, exposed: life.iter().any(|step| step.exposed), ..last }
 }

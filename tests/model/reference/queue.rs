@@ -133,14 +133,16 @@ impl Queue {
         if self.line.closed {
             return;
         }
-        for key in self.line.parked_keys() {
-            if all || objects.iter().any(|object| object.key == key) {
-                self.retry_parked(key);
+        for &object in objects {
+            let pending = self.find(object.key).map(|at| &self.entries[at].pending.steps);
+            if pending.is_none_or(Vec::is_empty) || self.line.is_parked(object.key) {
+                self.push(object.key, &[Step::new(Some(object), Change::Sync(object))]);
             }
         }
-        for &object in objects {
-            if self.find(object.key).is_none_or(|at| self.entries[at].pending.steps.is_empty()) {
-                self.push(object.key, &[Step::new(Some(object), Change::Sync(object))]);
+        if all {
+            for key in self.line.parked_keys() {
+                self.line.reached.insert("parked deletion resynced");
+                self.retry_parked(key);
             }
         }
     }
@@ -179,15 +181,17 @@ impl Queue {
         let exposed = returned.iter().map(|&step| Step { exposed: true, ..step });
         entry.pending.steps.splice(0..0, exposed);
 
-        let used_up = !newer && self.line.policy.used_up(failures);
+        let used_up = self.line.policy.used_up(failures);
         if used_up || self.line.closed || self.mode_coalesces() {
             self.coalesce(at);
         }
         let shortened = self.entries[at].pending.steps.len() < returned.len();
-        if self.line.closed || (used_up && !shortened) {
+        if self.line.closed || (used_up && !newer && !shortened) {
+            // The queue will not hand it out again, so its sync cannot wait for that.
+            self.entries[at].pending.initial = false;
             return self.line.park(key, error);
         }
-        if used_up {
+        if used_up && !newer {
             self.line.reached.insert("last attempt as the net change");
         }
         self.line.retries += 1;

@@ -220,6 +220,7 @@ impl Store {
             last.map_or(Change::Tombstone(old), Change::Deleted)
         } else if settled.is_some_and(|doubt| doubt.refusal.identity == identity) {
             self.reached.insert("refused successor deleted");
+            self.list.iter_mut().for_each(|list| list.deleted.push((key, old.identity)));
             Change::Tombstone(old)
         } else {
             return false;

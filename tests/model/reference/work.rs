@@ -64,11 +64,9 @@ impl WorkQueue {
         let priority = priority.max(entry.priority);
         entry.priority = priority;
         if line.is_ready(key) {
-            if let Some(spot) =
-                extract(&mut line.ready, |spot| spot.key == key && spot.priority < priority)
-            {
+            if extract(&mut line.ready, |it| it.key == key && it.priority < priority).is_some() {
                 line.reached.insert("priority raised");
-                line.ready.push(Spot { priority, ..spot });
+                line.ready.push(Spot { key, priority, at: line.now });
             }
         } else if let Some(spot) =
             line.waiting.iter_mut().find(|spot| spot.key == key && spot.at <= at)
