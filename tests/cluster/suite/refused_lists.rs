@@ -108,7 +108,9 @@ async fn leave_the_guest_no_share(admin: &Client) -> Api<FlowSchema> {
 /// Even with no share, one request at a time is let in. An upload that never ends stays that one;
 /// its body is a watch of nothing, as kube has no other way to make an endless one.
 async fn take_a_seat(admin: &Client, guest: &Client) {
-    let nothing = http::Request::get("/api/v1/nodes?watch=true").body(Body::empty()).unwrap();
+    let nothing = http::Request::get("/api/v1/nodes?watch=true&resourceVersion=0")
+        .body(Body::empty())
+        .unwrap();
     let endless = admin.send(nothing).await.unwrap().into_body();
     let upload = http::Request::post("/api/v1/namespaces/default/configmaps")
         .header("content-type", "application/json")
