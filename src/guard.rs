@@ -12,6 +12,7 @@ use std::task::Waker;
 pub(crate) struct Panic(String);
 
 impl From<Box<dyn Any + Send>> for Panic {
+    #[cold]
     fn from(payload: Box<dyn Any + Send>) -> Self {
         let message = match (payload.downcast_ref::<&str>(), payload.downcast_ref::<String>()) {
             (Some(text), _) => (*text).to_owned(),
@@ -27,15 +28,18 @@ impl From<Box<dyn Any + Send>> for Panic {
 }
 
 /// Unwind safety holds because no lock is held and none of our state is half changed.
+#[inline]
 pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
     catch_unwind(AssertUnwindSafe(code)).map_err(Panic::from)
 }
 
 /// Runs code whose panic has no caller to go to. The panic hook has reported it.
+#[inline]
 pub(crate) fn contain(code: impl FnOnce()) {
     let _ = catch(code);
 }
 
+#[inline]
 pub(crate) fn discard<T>(value: T) {
     contain(|| drop(value));
 }

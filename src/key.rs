@@ -36,6 +36,7 @@ impl Hasher {
         Self(SeedableRandomState::with_seed(seed, SharedSeed::global_random()))
     }
 
+    #[inline]
     pub(crate) fn hash<K: Hash>(&self, key: K) -> Hashed<K> {
         Hashed { hash: self.0.hash_one(&key), key }
     }

@@ -5,6 +5,9 @@ pub(crate) use parking_lot::{Condvar as OsCondvar, Mutex as OsMutex};
 
 pub(crate) use imp::{Mutex, Parker, unlock_fair};
 
+/// How often a thread gives way and looks again before it sleeps. A model has no use for that.
+pub(crate) const YIELDS: u32 = if cfg!(deltafifo_loom) { 0 } else { 8 };
+
 #[cfg(not(deltafifo_loom))]
 mod imp {
     use std::sync::atomic::{AtomicBool, Ordering};

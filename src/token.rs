@@ -28,7 +28,7 @@ use siphasher::sip128::SipHasher13;
 /// its SipHash under a key that is random for each process, so the chance that two of them are
 /// taken for equal is 2⁻¹²⁰, whoever chose them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Token([u64; 2]);
+pub struct Token(u64, u64);
 
 /// The last byte is the length of a short value, or one of these.
 const SHORT: usize = 15;
@@ -37,17 +37,20 @@ const NATURAL: u64 = 17;
 const NEGATIVE: u64 = 18;
 
 impl Token {
-    pub(crate) const NONE: Self = Self([0; 2]);
+    pub(crate) const NONE: Self = Self(0, 0);
 
+    #[inline]
     fn tagged(low: u64, high: u64, tag: u64) -> Self {
-        Self([low, (high & (u64::MAX >> 8)) | (tag << 56)])
+        Self(low, (high & (u64::MAX >> 8)) | (tag << 56))
     }
 
+    #[inline]
     pub(crate) fn is_some(self) -> bool {
         self != Self::NONE
     }
 
     /// Whether two identities can be the same object's. Where one is missing, the key decides.
+    #[inline]
     pub(crate) fn matches(self, other: Self) -> bool {
         self == other || !self.is_some() || !other.is_some()
     }
@@ -66,8 +69,12 @@ impl From<&[u8]> for Token {
             return Self::tagged(digest.h1, digest.h2, DIGEST);
         }
         let pack = |bytes: &[u8]| bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        let (low, high) = bytes.split_at(bytes.len().min(8));
-        Self::tagged(pack(low), pack(high), bytes.len() as u64)
+        match bytes.split_first_chunk() {
+            Some((low, high)) => {
+                Self::tagged(u64::from_le_bytes(*low), pack(high), bytes.len() as u64)
+            }
+            None => Self::tagged(pack(bytes), 0, bytes.len() as u64),
+        }
     }
 }
 
@@ -118,6 +125,7 @@ impl<V: Into<Token>> From<Option<V>> for Token {
 }
 
 impl From<&Option<String>> for Token {
+    #[inline]
     fn from(value: &Option<String>) -> Self {
         Self::from(value.as_deref())
     }

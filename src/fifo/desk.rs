@@ -30,7 +30,7 @@ pub(crate) trait Host: Waitable {
 
     /// `None` for a queue without leases.
     fn scheduler(&mut self, id: QueueId) -> Option<&mut Scheduler<Self::Key, Self::Load>>;
-    fn close(&mut self, id: QueueId);
+    fn close(&mut self, id: QueueId, now: Time);
     fn is_closed(&self, id: QueueId) -> bool;
     fn stats(&mut self, id: QueueId, now: Time) -> Stats;
     /// Removes the queue, and returns what is to be dropped after unlocking.
@@ -55,9 +55,9 @@ impl<K, T> Host for Hub<K, T> {
         self.queue_mut(id)?.scheduler()
     }
 
-    fn close(&mut self, id: QueueId) {
+    fn close(&mut self, id: QueueId, now: Time) {
         if let Some(queue) = self.queue_mut(id) {
-            queue.close();
+            queue.close(now);
         }
     }
 
@@ -84,7 +84,8 @@ pub(crate) struct Desk<H: Host> {
 
 impl<H: Host> Desk<H> {
     pub(crate) fn close(&self) {
-        self.monitor.write(|host| host.close(self.id));
+        let now = self.monitor.clock.now();
+        self.monitor.write(|host| host.close(self.id, now));
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -97,6 +98,8 @@ impl<H: Host> Desk<H> {
     }
 
     pub(crate) fn idle(&self) -> impl Poller<Result<(), Closed>> {
+        // A delay may have run out since the scheduler last heard the time.
+        self.schedule(|_| ());
         self.monitor.signal(Signal::Idle(self.id))
     }
 

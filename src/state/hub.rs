@@ -56,9 +56,9 @@ impl<K, T> Hub<K, T> {
         self.closed
     }
 
-    pub(crate) fn close(&mut self) {
+    pub(crate) fn close(&mut self, now: Time) {
         self.closed = true;
-        self.queues.iter_mut().for_each(|(_, queue)| queue.close());
+        self.queues.iter_mut().for_each(|(_, queue)| queue.close(now));
     }
 
     pub(crate) fn queue(&self, id: QueueId) -> Option<&Queue<K, T>> {
@@ -162,7 +162,7 @@ impl<K: Key, T> Hub<K, T> {
             queue.end_priming();
         }
         if self.closed {
-            queue.close();
+            queue.close(now);
         }
         self.subscriptions += 1;
         let id = QueueId(self.subscriptions);
@@ -170,12 +170,13 @@ impl<K: Key, T> Hub<K, T> {
         id
     }
 
+    /// `now` is asked for only if there is a delta to queue.
     #[inline]
     pub(crate) fn put(
         &mut self,
         incoming: Incoming<K, T>,
         origin: Origin,
-        now: Time,
+        now: impl FnOnce() -> Time,
         trash: &mut Trash<T>,
     ) -> Written {
         let Incoming { key, state, values } = incoming;
@@ -187,7 +188,7 @@ impl<K: Key, T> Hub<K, T> {
             table.set(&key, Some(values));
         }
         if let Some(steps) = steps {
-            self.publish(key, steps, now, trash);
+            self.publish(key, steps, now(), trash);
         }
         written
     }

@@ -11,9 +11,10 @@ use hashbrown::HashTable;
 use crate::key::Hashed;
 
 /// Below this many slots, memory is kept: a queue that fills and drains should not allocate.
-const KEPT: usize = 256;
+const KEPT: usize = 2048;
 
 /// Whether a buffer has so much room to spare that it should shrink.
+#[inline]
 pub(super) fn is_oversized(len: usize, capacity: usize) -> bool {
     capacity > KEPT && len < capacity / 8
 }
@@ -32,11 +33,13 @@ pub(super) struct SeqMap<K, V> {
     first: u32,
     /// The offset at which `scan` goes on.
     cursor: usize,
+    /// The offset at which `get_mut_in_sequence` looks first. It is only a guess.
+    guess: usize,
 }
 
 impl<K, V> Default for SeqMap<K, V> {
     fn default() -> Self {
-        Self { slots: VecDeque::new(), table: HashTable::new(), first: 0, cursor: 0 }
+        Self { slots: VecDeque::new(), table: HashTable::new(), first: 0, cursor: 0, guess: 0 }
     }
 }
 
@@ -65,6 +68,7 @@ impl<K, V> SeqMap<K, V> {
         self.iter().next().map(|(_, value)| value)
     }
 
+    #[inline]
     pub(super) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&V>
     where
         K: Borrow<Q>,
@@ -73,6 +77,7 @@ impl<K, V> SeqMap<K, V> {
         Some(&slot.value)
     }
 
+    #[inline]
     pub(super) fn get_mut<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<&mut V>
     where
         K: Borrow<Q>,
@@ -81,7 +86,23 @@ impl<K, V> SeqMap<K, V> {
         Some(&mut self.slots.get_mut(offset)?.as_mut()?.value)
     }
 
+    /// `get_mut` for keys that mostly come in the map's own order, as those of a relist do. That
+    /// spares them the table, which in a large map is not in the cache.
+    #[inline]
+    pub(super) fn get_mut_in_sequence(&mut self, key: Hashed<&K>) -> Option<&mut V>
+    where
+        K: Eq,
+    {
+        let guessed = self.slots.get(self.guess).and_then(Option::as_ref);
+        let is_it =
+            guessed.is_some_and(|slot| slot.key.hash == key.hash && slot.key.key == *key.key);
+        let offset = if is_it { self.guess } else { self.offset_of(key)? };
+        self.guess = offset + 1;
+        Some(&mut self.slots.get_mut(offset)?.as_mut()?.value)
+    }
+
     /// Appends a key that the map does not hold.
+    #[inline]
     pub(super) fn push(&mut self, key: Hashed<K>, value: V) {
         let Self { slots, table, first, .. } = self;
         if slots.len() == slots.capacity() {
@@ -95,6 +116,7 @@ impl<K, V> SeqMap<K, V> {
         slots.push_back(Some(Slot { key, value }));
     }
 
+    #[inline]
     pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<(Hashed<K>, V)>
     where
         K: Borrow<Q>,
@@ -111,6 +133,7 @@ impl<K, V> SeqMap<K, V> {
         self.remove_at(self.find(hash, |slot| is_it(&slot.value))?)
     }
 
+    #[inline]
     pub(super) fn pop_front(&mut self) -> Option<(Hashed<K>, V)> {
         self.remove_at(0)
     }
@@ -132,6 +155,7 @@ impl<K, V> SeqMap<K, V> {
         Some(if doomed { self.remove_at(offset) } else { None })
     }
 
+    #[inline]
     fn offset_of<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<usize>
     where
         K: Borrow<Q>,
@@ -149,6 +173,7 @@ impl<K, V> SeqMap<K, V> {
         self.table.find(hash, is_it).map(|position| position.wrapping_sub(self.first) as usize)
     }
 
+    #[inline]
     fn remove_at(&mut self, offset: usize) -> Option<(Hashed<K>, V)> {
         let slot = self.slots.get_mut(offset)?.take()?;
         let position = self.first.wrapping_add(offset as u32);
@@ -175,6 +200,7 @@ impl<K, V> SeqMap<K, V> {
             table: HashTable::with_capacity(self.len()),
             first: self.first,
             cursor: self.slots.iter().take(self.cursor).flatten().count(),
+            guess: 0,
         };
         for slot in std::mem::replace(self, compact).slots.into_iter().flatten() {
             self.push(slot.key, slot.value);
@@ -266,7 +292,18 @@ mod tests {
     fn only_large_and_nearly_empty_buffers_shrink() {
         assert!(!is_oversized(0, KEPT));
         assert!(is_oversized(0, KEPT + 1));
-        assert!(is_oversized(99, 800));
-        assert!(!is_oversized(100, 800));
+        assert!(is_oversized(999, 8000));
+        assert!(!is_oversized(1000, 8000));
+    }
+
+    #[test]
+    fn keys_in_sequence_are_found_without_the_table_and_a_wrong_guess_is_harmless() {
+        let mut map = SeqMap::default();
+        [7, 8, 9, 7 + 64].into_iter().for_each(|key| map.push(hashed(key), key));
+        for mut key in [7 + 64, 8, 9, 7] {
+            assert_eq!(map.get_mut_in_sequence(hashed(key).as_ref()), Some(&mut key));
+        }
+        map.table.clear();
+        assert_eq!(map.get_mut_in_sequence(hashed(8).as_ref()), Some(&mut 8));
     }
 }

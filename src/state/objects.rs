@@ -146,7 +146,10 @@ impl<K: Eq + Clone, T> Objects<K, T> {
     ) -> Option<(Written, Option<Steps<T>>)> {
         let mark = self.mark(origin);
         let deleted = origin == Origin::List && self.was_deleted(key.as_ref(), new.identity);
-        let entry = self.entries.get_mut(key.as_ref());
+        let entry = match origin {
+            Origin::List => self.entries.get_mut_in_sequence(key.as_ref()),
+            Origin::Live => self.entries.get_mut(key.as_ref()),
+        };
         if deleted || entry.as_ref().is_some_and(|entry| entry.mark > mark) {
             trash.put(new.object);
             return None;

@@ -29,16 +29,19 @@ impl Pace {
         Self { now: Time::START, rate, full_at: Time::START }
     }
 
+    #[inline]
     pub(super) fn is_limited(&self) -> bool {
         !self.rate.interval.is_zero()
     }
 
     /// Threads read the clock before they lock, so times can arrive out of order.
+    #[inline]
     pub(super) fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);
     }
 
     /// When ready work can be handed out.
+    #[inline]
     pub(super) fn due(&self) -> Due {
         if !self.is_limited() {
             return Due::One;
@@ -48,6 +51,7 @@ impl Pace {
         if token_at <= self.now { Due::One } else { Due::At(token_at) }
     }
 
+    #[inline]
     pub(super) fn take_token(&mut self) -> bool {
         let granted = self.due() == Due::One;
         if granted && self.is_limited() {

@@ -57,9 +57,9 @@ impl<K, T> Queue<K, T> {
         }
     }
 
-    pub(crate) fn close(&mut self) {
+    pub(crate) fn close(&mut self, now: Time) {
         match self {
-            Self::Keyed(scheduler) => scheduler.close(),
+            Self::Keyed(scheduler) => scheduler.close(now),
             Self::Ordered(log) => log.closed = true,
         }
     }

@@ -108,7 +108,10 @@ impl<T> Steps<T> {
     pub(crate) fn into_changes<K>(self, key: K) -> Changes<K, T> {
         let deltas = match self.0.into_inner() {
             Ok([only]) => SmallVec::from_buf([only.into_delta()]),
-            Err(steps) => steps.into_iter().map(Step::into_delta).collect(),
+            // A `Vec` is converted in place.
+            Err(steps) => {
+                steps.into_vec().into_iter().map(Step::into_delta).collect::<Vec<_>>().into()
+            }
         };
         Changes::new(key, deltas)
     }
@@ -160,8 +163,12 @@ impl<T> Load for Steps<T> {
         self.0.len()
     }
 
+    #[inline]
     fn append(&mut self, newer: Self) {
-        self.0.extend(newer.0);
+        match newer.0.into_inner() {
+            Ok([step]) => self.0.push(step),
+            Err(steps) => self.0.extend(steps),
+        }
     }
 
     fn coalesce(&mut self, trash: &mut Trash<T>) {

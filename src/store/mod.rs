@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use builder::StoreBuilder;
 pub use index::Index;
-use pipeline::{Facts, Fault, Pipeline};
+use pipeline::{Fault, Pipeline, reclaim};
 pub use reader::Reader;
 pub use relist::{ListReport, Relist, Sweep};
 pub use undecodable::Undecodable;
@@ -53,9 +53,16 @@ struct Writer<K, T> {
     ignore_unkeyable: bool,
 }
 
+impl<K, T> Writer<K, T> {
+    fn close(&self) {
+        let now = self.reader.monitor.clock.now();
+        self.reader.monitor.write(|hub| hub.close(now));
+    }
+}
+
 impl<K, T> Drop for Writer<K, T> {
     fn drop(&mut self) {
-        self.reader.monitor.write(Hub::close);
+        self.close();
     }
 }
 
@@ -67,15 +74,13 @@ impl<K: Key, T> Store<K, T> {
     /// If one of the store's functions fails or panics, or the store is closed. The stored object,
     /// the indexes and the queues stay as they were, and the error hands the object back.
     #[inline]
-    pub fn update(&self, mut object: T) -> Result<Written, WriteError<K, T>> {
-        let facts = match self.writer.pipeline.prepare(&self.monitor.hasher, &mut object) {
-            Ok(facts) => facts,
-            Err(fault) => return Err(self.refuse_write(fault, object)),
-        };
-        self.write((facts, object), |hub, (facts, object), now, trash| {
-            hub.put(facts.about(Arc::new(object)), Origin::Live, now, trash)
+    pub fn update(&self, object: T) -> Result<Written, WriteError<K, T>> {
+        let prepared = self.writer.pipeline.prepare(&self.monitor.hasher, object);
+        let incoming = prepared.map_err(|refused| self.refuse_write(refused.0, refused.1))?;
+        self.write(incoming, |hub, incoming, now, trash| {
+            hub.put(incoming, Origin::Live, || now, trash)
         })
-        .map_err(|(facts, object)| closed(facts.key, object))
+        .map_err(|incoming| closed(incoming.key, reclaim(incoming.state.object)))
     }
 
     /// Deletes an object, given its final state. Returns whether the store held it: it may hold
@@ -90,8 +95,8 @@ impl<K: Key, T> Store<K, T> {
         let pipeline = &self.writer.pipeline;
         let named = pipeline
             .key(&self.monitor.hasher, &object)
-            .and_then(|key| pipeline.identify(key, &object));
-        let (key, identity) = match named {
+            .and_then(|key| Ok((pipeline.identity(&key, &object)?, key)));
+        let (identity, key) = match named {
             Ok(named) => named,
             Err(fault) => {
                 self.reject(fault.rejection());
@@ -102,12 +107,19 @@ impl<K: Key, T> Store<K, T> {
             }
         };
         let is_final = pipeline.transform(&mut object).map_err(discard).is_ok();
-        self.write((key, object), |hub, (key, object), now, trash| {
-            let object = Arc::new(object);
-            trash.put(Arc::clone(&object));
-            hub.delete(key, identity, is_final.then_some(object), now, trash)
-        })
-        .map_err(|(key, object)| Refused::new(DeleteErrorKind::Closed, Some(key.key), None, object))
+        let object = Arc::new(object);
+        let deleted = self.write(key, |hub, key, now, trash| {
+            hub.delete(key, identity, is_final.then(|| Arc::clone(&object)), now, trash)
+        });
+        match deleted {
+            Ok(held) => {
+                discard(object);
+                Ok(held)
+            }
+            Err(key) => {
+                Err(Refused::new(DeleteErrorKind::Closed, Some(key.key), None, reclaim(object)))
+            }
+        }
     }
 
     /// Deletes whatever is under `key`; consumers get a tombstone. Returns whether there was any.
@@ -137,22 +149,21 @@ impl<K: Key, T> Store<K, T> {
         let (pipeline, key, object) =
             (&self.writer.pipeline, self.monitor.hasher.hash(key), delta.object());
         let outcome = match &delta {
-            Delta::Deleted(gone) => pipeline.identify(key, object).map(|(key, identity)| {
+            Delta::Deleted(gone) => pipeline.identity(&key, object).map(|identity| {
                 let final_state = gone.final_state().ok();
                 self.write(key, |hub, key, now, trash| {
                     hub.delete(key, identity, final_state.cloned(), now, trash);
                 })
             }),
-            _ => pipeline.prepare_shared(key, object).map(|facts| {
-                let sync = matches!(delta, Delta::Sync(_)).then(|| facts.key.clone());
-                self.write(facts, |hub, facts, now, trash| {
-                    let written =
-                        hub.put(facts.about(Arc::clone(object)), Origin::Live, now, trash);
+            _ => pipeline.prepare_shared(key, object).map(|incoming| {
+                let sync = matches!(delta, Delta::Sync(_)).then(|| incoming.key.clone());
+                self.write(incoming, |hub, incoming, now, trash| {
+                    let written = hub.put(incoming, Origin::Live, || now, trash);
                     if let (Written::Unchanged, Some(key)) = (written, &sync) {
                         hub.resync(Some(key), now, trash);
                     }
                 })
-                .map_err(|facts: Facts<K>| facts.key)
+                .map_err(|incoming| incoming.key)
             }),
         };
         match outcome {
@@ -161,7 +172,7 @@ impl<K: Key, T> Store<K, T> {
                 Ok(())
             }
             Ok(Err(key)) => Err(closed(key, delta)),
-            Err(fault) => Err(self.refuse_write(fault, delta)),
+            Err(fault) => Err(self.refuse_write(*fault, delta)),
         }
     }
 
@@ -184,7 +195,7 @@ impl<K: Key, T> Store<K, T> {
     /// Refuses further writes, stops the source and wakes every waiter. What is queued still
     /// drains, and the objects can still be read.
     pub fn close(&self) {
-        self.monitor.write(Hub::close);
+        self.writer.close();
     }
 
     /// A handle that only reads, and so does not keep the store open.

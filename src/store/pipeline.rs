@@ -9,7 +9,7 @@ use crate::key::{Hashed, Hasher, Key};
 use crate::state::{Incoming, Rejection, Values, Version};
 use crate::token::Token;
 
-pub(super) type Reading<T, R> = Box<dyn Fn(&T) -> Result<R, Cause> + Send + Sync>;
+type Reading<T, R> = Box<dyn Fn(&T) -> Result<R, Cause> + Send + Sync>;
 type TokenFn<T> = Box<dyn Fn(&T) -> Token + Send + Sync>;
 type Transform<T> = Box<dyn Fn(&mut T) -> Result<(), Cause> + Send + Sync>;
 
@@ -21,22 +21,6 @@ pub(super) struct Pipeline<K, T> {
     pub(super) indexes: Vec<Reading<T, Values>>,
 }
 
-/// All that the functions said about an object that they accepted.
-pub(super) struct Facts<K> {
-    pub(super) key: Hashed<K>,
-    identity: Token,
-    version: Token,
-    values: Vec<Values>,
-}
-
-impl<K> Facts<K> {
-    #[inline]
-    pub(super) fn about<T>(self, object: Arc<T>) -> Incoming<K, T> {
-        let Self { key, identity, version, values } = self;
-        Incoming { key, state: Version { object, identity, version }, values }
-    }
-}
-
 /// Which function failed, and what was known by then.
 pub(super) struct Fault<K> {
     pub(super) kind: WriteErrorKind,
@@ -46,6 +30,17 @@ pub(super) struct Fault<K> {
 }
 
 impl<K: Clone + Debug> Fault<K> {
+    /// Boxed, to keep it out of the way of the writes that succeed.
+    #[cold]
+    fn new(
+        kind: WriteErrorKind,
+        key: Option<&Hashed<K>>,
+        identity: Token,
+        cause: Cause,
+    ) -> Box<Self> {
+        Box::new(Self { kind, key: key.cloned(), identity, cause })
+    }
+
     pub(super) fn rejection(&self) -> Rejection<K> {
         let reason = format!("{}: {}", self.kind, describe_chain(&*self.cause));
         Rejection { key: self.key.clone(), identity: self.identity, reason }
@@ -65,6 +60,16 @@ impl<K: Clone + Debug> Fault<K> {
     }
 }
 
+/// An object that was accepted, or the fault and the object.
+pub(super) type Prepared<K, T> = Result<Incoming<K, T>, Box<(Fault<K>, T)>>;
+
+/// Takes back an object that was put in its `Arc` before locking, and then never stored.
+#[cold]
+#[expect(clippy::expect_used, reason = "no clone of it was ever made")]
+pub(super) fn reclaim<T>(object: Arc<T>) -> T {
+    Arc::into_inner(object).expect("an object that was not stored is not shared")
+}
+
 #[inline]
 fn run<R>(function: impl FnOnce() -> Result<R, Cause>) -> Result<R, Cause> {
     catch(function).unwrap_or_else(|panic| Err(panic.into()))
@@ -72,53 +77,61 @@ fn run<R>(function: impl FnOnce() -> Result<R, Cause>) -> Result<R, Cause> {
 
 #[inline]
 fn token<T>(function: Option<&TokenFn<T>>, object: &T) -> Result<Token, Cause> {
-    function.map_or(Ok(Token::NONE), |function| run(|| Ok(function(object))))
+    let Some(function) = function else { return Ok(Token::NONE) };
+    catch(|| function(object)).map_err(Cause::from)
 }
 
 impl<K: Key, T> Pipeline<K, T> {
     /// Key, identity and version are read before the transform, which may strip what they read.
     #[inline]
-    pub(super) fn prepare(&self, hasher: &Hasher, object: &mut T) -> Result<Facts<K>, Fault<K>> {
-        let facts = self.facts(self.key(hasher, object)?, object)?;
-        match self.transform(object) {
-            Ok(()) => self.index(facts, object),
-            Err(cause) => Err(facts.fault(WriteErrorKind::Transform, cause)),
+    pub(super) fn prepare(&self, hasher: &Hasher, mut object: T) -> Prepared<K, T> {
+        let mut examine = || {
+            let key = self.key(hasher, &object)?;
+            let identity = self.identity(&key, &object)?;
+            let version = self.version(&key, identity, &object)?;
+            self.transform(&mut object).map_err(|cause| {
+                Fault::new(WriteErrorKind::Transform, Some(&key), identity, cause)
+            })?;
+            let values = self.values(&key, identity, &object)?;
+            Ok::<_, Box<Fault<K>>>((key, identity, version, values))
+        };
+        match examine() {
+            Ok((key, identity, version, values)) => Ok(Incoming {
+                key,
+                state: Version { object: Arc::new(object), identity, version },
+                values,
+            }),
+            Err(fault) => Err(Box::new((*fault, object))),
         }
     }
 
     /// For an object that is already keyed and transformed.
-    pub(super) fn prepare_shared(&self, key: Hashed<K>, object: &T) -> Result<Facts<K>, Fault<K>> {
-        self.index(self.facts(key, object)?, object)
-    }
-
-    #[inline]
-    pub(super) fn key(&self, hasher: &Hasher, object: &T) -> Result<Hashed<K>, Fault<K>> {
-        match run(|| (self.key)(object)) {
-            Ok(key) => Ok(hasher.hash(key)),
-            Err(cause) => Err(Fault {
-                kind: WriteErrorKind::Unkeyable,
-                key: None,
-                identity: Token::NONE,
-                cause,
-            }),
-        }
-    }
-
-    #[inline]
-    pub(super) fn identify(
+    pub(super) fn prepare_shared(
         &self,
         key: Hashed<K>,
-        object: &T,
-    ) -> Result<(Hashed<K>, Token), Fault<K>> {
-        match token(self.identity.as_ref(), object) {
-            Ok(identity) => Ok((key, identity)),
-            Err(cause) => Err(Fault {
-                kind: WriteErrorKind::Identity,
-                key: Some(key),
-                identity: Token::NONE,
-                cause,
-            }),
-        }
+        object: &Arc<T>,
+    ) -> Result<Incoming<K, T>, Box<Fault<K>>> {
+        let identity = self.identity(&key, object)?;
+        let version = self.version(&key, identity, object)?;
+        let values = self.values(&key, identity, object)?;
+        Ok(Incoming {
+            key,
+            state: Version { object: Arc::clone(object), identity, version },
+            values,
+        })
+    }
+
+    #[inline]
+    pub(super) fn key(&self, hasher: &Hasher, object: &T) -> Result<Hashed<K>, Box<Fault<K>>> {
+        run(|| (self.key)(object))
+            .map(|key| hasher.hash(key))
+            .map_err(|cause| Fault::new(WriteErrorKind::Unkeyable, None, Token::NONE, cause))
+    }
+
+    #[inline]
+    pub(super) fn identity(&self, key: &Hashed<K>, object: &T) -> Result<Token, Box<Fault<K>>> {
+        token(self.identity.as_ref(), object)
+            .map_err(|cause| Fault::new(WriteErrorKind::Identity, Some(key), Token::NONE, cause))
     }
 
     #[inline]
@@ -127,29 +140,28 @@ impl<K: Key, T> Pipeline<K, T> {
     }
 
     #[inline]
-    fn facts(&self, key: Hashed<K>, object: &T) -> Result<Facts<K>, Fault<K>> {
-        let (key, identity) = self.identify(key, object)?;
-        let facts = Facts { key, identity, version: Token::NONE, values: Vec::new() };
-        match token(self.version.as_ref(), object) {
-            Ok(version) => Ok(Facts { version, ..facts }),
-            Err(cause) => Err(facts.fault(WriteErrorKind::Version, cause)),
-        }
+    fn version(
+        &self,
+        key: &Hashed<K>,
+        identity: Token,
+        object: &T,
+    ) -> Result<Token, Box<Fault<K>>> {
+        token(self.version.as_ref(), object)
+            .map_err(|cause| Fault::new(WriteErrorKind::Version, Some(key), identity, cause))
     }
 
     #[inline]
-    fn index(&self, mut facts: Facts<K>, object: &T) -> Result<Facts<K>, Fault<K>> {
+    fn values(
+        &self,
+        key: &Hashed<K>,
+        identity: Token,
+        object: &T,
+    ) -> Result<Vec<Values>, Box<Fault<K>>> {
+        let mut values = Vec::new();
         for index in &self.indexes {
-            match run(|| index(object)) {
-                Ok(values) => facts.values.push(values),
-                Err(cause) => return Err(facts.fault(WriteErrorKind::Index, cause)),
-            }
+            let fault = |cause| Fault::new(WriteErrorKind::Index, Some(key), identity, cause);
+            values.push(run(|| index(object)).map_err(fault)?);
         }
-        Ok(facts)
-    }
-}
-
-impl<K> Facts<K> {
-    fn fault(self, kind: WriteErrorKind, cause: Cause) -> Fault<K> {
-        Fault { kind, key: Some(self.key), identity: self.identity, cause }
+        Ok(values)
     }
 }

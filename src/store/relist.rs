@@ -1,9 +1,8 @@
 //! Complete lists, in one step or streamed.
 
 use std::fmt;
-use std::sync::Arc;
 
-use super::pipeline::{Facts, Fault};
+use super::pipeline::{Fault, reclaim};
 use super::{Store, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
 use crate::key::Key;
@@ -116,21 +115,21 @@ impl<K: Key, T> Store<K, T> {
         &self,
         list: impl IntoIterator<Item = T>,
     ) -> Result<ListReport<K, T>, ReplaceError<K, T>> {
-        let prepare = |mut object: T| {
-            let facts = self.writer.pipeline.prepare(&self.monitor.hasher, &mut object);
-            (facts.map_err(|fault| Box::new((self.report(fault.rejection()), fault))), object)
+        let prepare = |object: T| {
+            let prepared = self.writer.pipeline.prepare(&self.monitor.hasher, object);
+            prepared.map_err(|refused| (self.report(refused.0.rejection()), refused))
         };
         let items: Vec<_> = list.into_iter().map(prepare).collect();
 
         let applied = self.write(items, |hub, items, now, trash| {
             hub.objects.begin_list();
             let (mut refused, mut unkeyable, mut tombstones) = (Vec::new(), 0, 0);
-            for (facts, object) in items {
-                match facts.map_err(|refusal| *refusal) {
-                    Ok(facts) => put_item(hub, facts, object, now, trash),
-                    Err((rejection, fault)) => {
+            for item in items {
+                match item {
+                    Ok(incoming) => _ = hub.put(incoming, Origin::List, || now, trash),
+                    Err((rejection, item)) => {
                         unkeyable += reject_item(hub, rejection);
-                        refused.push(fault.into_write_error(object));
+                        refused.push(item.0.into_write_error(item.1));
                     }
                 }
             }
@@ -138,7 +137,11 @@ impl<K: Key, T> Store<K, T> {
             ListReport { refused, sweep: sweep.unwrap_or(Sweep::Done { tombstones }) }
         });
         let report = applied.map_err(|items| {
-            Refused::new(Closed, None, None, items.into_iter().map(|(_, object)| object).collect())
+            let objects = items.into_iter().map(|item| match item {
+                Ok(incoming) => reclaim(incoming.state.object),
+                Err((_, item)) => item.1,
+            });
+            Refused::new(Closed, None, None, objects.collect())
         })?;
         Ok(self.logged(report))
     }
@@ -160,21 +163,25 @@ impl<K: Key, T> Relist<K, T> {
     ///
     /// If a newer list has begun, or the store is closed.
     #[inline]
-    pub fn push(&mut self, mut object: T) -> Result<(), PushError<K, T>> {
-        let Store { writer } = &self.store;
-        let monitor = &writer.reader.monitor;
-        let facts = match writer.pipeline.prepare(&monitor.hasher, &mut object) {
-            Ok(facts) => facts,
-            Err(fault) => return self.push_refused(fault, object),
+    pub fn push(&mut self, object: T) -> Result<(), PushError<K, T>> {
+        let monitor = &self.store.monitor;
+        let incoming = match self.store.writer.pipeline.prepare(&monitor.hasher, object) {
+            Ok(incoming) => incoming,
+            Err(refused) => return self.push_refused(refused.0, refused.1),
         };
-        let now = monitor.clock.now();
         let mut trash = Trash::default();
         monitor.write(|hub| match hub.check_list(self.id) {
             Ok(()) => {
-                put_item(hub, facts, object, now, &mut trash);
+                // Most items change nothing, and so need not pay for the time.
+                hub.put(incoming, Origin::List, || monitor.clock.now(), &mut trash);
                 Ok(())
             }
-            Err(error) => Err(Refused::new(error, Some(facts.key.key), None, object)),
+            Err(error) => Err(Refused::new(
+                error,
+                Some(incoming.key.key),
+                None,
+                reclaim(incoming.state.object),
+            )),
         })
     }
 
@@ -234,17 +241,6 @@ impl<K: Key, T> Relist<K, T> {
         self.unkeyable += self.store.monitor.write(reject)?;
         Ok(())
     }
-}
-
-#[inline]
-fn put_item<K: Key, T>(
-    hub: &mut Hub<K, T>,
-    facts: Facts<K>,
-    object: T,
-    now: Time,
-    trash: &mut Trash<T>,
-) {
-    hub.put(facts.about(Arc::new(object)), Origin::List, now, trash);
 }
 
 /// Returns 1 if the item stands in the way of the sweep.

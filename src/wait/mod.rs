@@ -17,7 +17,7 @@ pub(crate) use task::Task;
 
 use crate::clock::{Alarm, Clock};
 use crate::error::{Closed, TimedOut, TryError};
-use crate::sync::Parker;
+use crate::sync::{Parker, YIELDS};
 use crate::time::Time;
 
 pub(crate) enum Progress<R> {
@@ -64,6 +64,13 @@ pub(crate) fn block<R>(
 ) -> Result<R, TimedOut> {
     if let Progress::Done(result) = poller(None) {
         return Ok(result);
+    }
+    // Under load the next item is moments away, and a sleep would cost its writer a system call.
+    for _ in 0..if timeout.is_zero() { 0 } else { YIELDS } {
+        std::thread::yield_now();
+        if let Progress::Done(result) = poller(None) {
+            return Ok(result);
+        }
     }
     let deadline = clock.after(timeout);
     let parker = Arc::new(Parker::new());

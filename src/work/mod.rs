@@ -141,8 +141,8 @@ impl<K> Host for Scheduler<K, ()> {
         Some(self)
     }
 
-    fn close(&mut self, _: QueueId) {
-        Scheduler::close(self);
+    fn close(&mut self, _: QueueId, now: Time) {
+        Scheduler::close(self, now);
     }
 
     fn is_closed(&self, _: QueueId) -> bool {

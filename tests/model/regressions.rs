@@ -101,7 +101,6 @@ fn a_delayed_key_that_is_added_for_later_keeps_its_place() {
 }
 
 #[test]
-#[ignore = "`close` does not read the clock, so `oldest_age` comes out too high"]
 fn a_delay_that_close_waives_ends_at_the_close() {
     let clock = ManualClock::new();
     let work = WorkQueue::with_options(QueueOptions::new().clock(&clock));
@@ -112,7 +111,6 @@ fn a_delay_that_close_waives_ends_at_the_close() {
 }
 
 #[test]
-#[ignore = "`wait_idle` does not read the clock, so it misses a key that has become ready"]
 fn a_work_queue_is_not_idle_once_a_delay_is_over() {
     let clock = ManualClock::new();
     let work = WorkQueue::with_options(QueueOptions::new().clock(&clock));

@@ -145,9 +145,12 @@ fn consume<M: Delivery>(
 ) -> Tally {
     let consumer = || {
         let mut handler = Tally::default();
-        while let Ok(changes) = ours.fifo.pop() {
-            handler.handle(&changes);
-            changes.iter().for_each(|_| after());
+        // client-go's informers pop in batches of this size too.
+        while let Ok(batch) = ours.fifo.pop_batch(1_000) {
+            for changes in batch {
+                handler.handle(&changes);
+                changes.iter().for_each(|_| after());
+            }
         }
         handler
     };

@@ -75,7 +75,8 @@ impl<K, L: Load> Scheduler<K, L> {
     }
 
     /// Takes no more work, and waives every delay.
-    pub(crate) fn close(&mut self) {
+    pub(crate) fn close(&mut self, now: Time) {
+        self.advance(now);
         self.closed = true;
         self.promote(Time::NEVER);
     }

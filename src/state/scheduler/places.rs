@@ -31,6 +31,7 @@ impl<K, L> Ready<K, L> {
         self.0.iter().filter_map(SeqMap::front).map(|item| item.since).min()
     }
 
+    #[inline]
     pub(super) fn push(&mut self, key: Hashed<K>, item: Item<L>) {
         let [high, normal, low] = &mut self.0;
         let lane = match item.priority {
@@ -41,6 +42,7 @@ impl<K, L> Ready<K, L> {
         lane.push(key, item);
     }
 
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<Entry<K, L>> {
         self.0.iter_mut().find(|lane| !lane.is_empty())?.pop_front()
     }

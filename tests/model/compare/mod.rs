@@ -14,10 +14,6 @@ use std::fmt::Debug;
 /// The error says what differed. It is a value, not a panic, so that a failing run can be shrunk.
 pub type Verdict<T = ()> = Result<T, String>;
 
-/// Call before closing. `close` does not read the clock, so it dates the keys that it releases too
-/// early; see the ignored regression test. Taking the stats tells the queues the time.
-fn before_close(_: deltafifo::Stats) {}
-
 fn same<T: PartialEq + Debug>(what: &str, library: T, reference: T) -> Verdict {
     if library == reference {
         return Ok(());

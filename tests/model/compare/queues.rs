@@ -10,7 +10,7 @@ use deltafifo::{
 
 use super::consumer::{Consumer, Contents, contents};
 use super::input::{Options, Outcome};
-use super::{Verdict, before_close, same};
+use super::{Verdict, same};
 use crate::reference::Key;
 use crate::reference::object::{Change, Object};
 use crate::reference::queue::{Mode, Queue, Work};
@@ -84,7 +84,6 @@ impl Subscriber {
     }
 
     pub fn close(&mut self, model: &mut Queue, store: &Reader<Key, Object>) -> Verdict {
-        before_close(store.stats());
         either!(self.handle, fifo => fifo.close());
         model.line.close();
         self.frozen.get_or_insert_with(|| contents(store));

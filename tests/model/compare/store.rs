@@ -12,7 +12,7 @@ use super::input::{Below, KEYS, Options, Outcome};
 use super::queues::Subscriber;
 use super::store_ops::{Burst, BurstAction, Delivery, Op, Spec, Which};
 use super::writes::{OpenList, Writers};
-use super::{Verdict, before_close, same};
+use super::{Verdict, same};
 use crate::reference::object::Object;
 use crate::reference::queue::Queue;
 use crate::reference::store::Store as Model;
@@ -103,7 +103,6 @@ impl Run {
             Op::Resync => self.writers.resync()?,
             Op::Burst(burst) => self.burst(burst)?,
             Op::Close => {
-                before_close(self.view.reader.stats());
                 self.writers.store.close();
                 self.writers.model.close();
             }
@@ -211,7 +210,6 @@ impl Run {
 
     fn finish(self) -> Verdict<Reached> {
         let Self { writers: Writers { store, mut model, .. }, mut view, lists, .. } = self;
-        before_close(store.stats());
         drop((store, lists));
         model.close();
         view.check(&model)?;

@@ -7,7 +7,7 @@ use deltafifo::testing::ManualClock;
 use deltafifo::{Lease, Parked, Priority, TryError, WorkQueue};
 
 use super::input::{Below, Options, Outcome};
-use super::{Verdict, before_close, same};
+use super::{Verdict, same};
 use crate::reference::{Key, Millis, Reached, work};
 
 type SmallKey = Below<5>;
@@ -102,7 +102,6 @@ impl Run {
                 same("take_parked", parked(queue.take_parked()), model.take_parked())?
             }
             Op::Close => {
-                before_close(queue.stats());
                 queue.close();
                 model.line.close();
             }
@@ -136,10 +135,9 @@ impl Run {
 
     fn check(&self) -> Verdict {
         let (queue, model) = (&self.queue, &self.model);
+        same("idleness", queue.wait_idle(Duration::ZERO).is_ok(), model.is_idle())?;
         same("parked", parked(queue.parked()), model.parked())?;
         same("stats", queue.stats(), model.stats())?;
-        // After the stats, since `wait_idle` does not read the clock; see the ignored test.
-        same("idleness", queue.wait_idle(Duration::ZERO).is_ok(), model.is_idle())?;
         same("is_closed", queue.is_closed(), model.line.closed)
     }
 

@@ -1,4 +1,4 @@
-//! Takes one timing of one Rust subject, with the system's allocator.
+//! Takes one timing of one Rust subject.
 
 use std::hash::RandomState;
 use std::mem::ManuallyDrop;
@@ -9,6 +9,10 @@ use peers::subjects::{Floor, Reflector};
 use peers::threaded::{latency, stall, stall_control, threads};
 use peers::work::work;
 use peers::workloads::{Ours, Relists, Size, Subject, Timed, add, churn, relist, update};
+
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Measured = Option<(f64, u64)>;
 

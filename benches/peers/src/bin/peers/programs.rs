@@ -19,7 +19,8 @@ impl Programs {
     pub fn build() -> Result<Self> {
         // `cargo run` builds only the program that it runs.
         let bins = ["--bin", "measure-time", "--bin", "measure-memory"];
-        run(cargo().args(["build", "--release", "-p", "peers"]).args(bins))?;
+        let features = ["--features", if cfg!(feature = "mimalloc") { "mimalloc" } else { "" }];
+        run(cargo().args(["build", "--release", "-p", "peers"]).args(bins).args(features))?;
         let this = std::env::current_exe()?;
         let directory = this.parent().context("this program is in no directory")?;
         Ok(Self {
