@@ -14,8 +14,7 @@ pub(crate) type Cause = Box<dyn Error + Send + Sync>;
 /// the [`source`](Error::source). Neither `Display` nor `Debug` prints the object, which may be a
 /// secret.
 #[derive(Error)]
-#[error("cannot write {}: {kind}", Subject(.key.as_ref()))]
-pub struct Refused<K: fmt::Debug, T, Kind: fmt::Display> {
+pub struct Refused<K, T, Kind> {
     kind: Kind,
     key: Option<K>,
     #[source]
@@ -36,7 +35,7 @@ pub type PushError<K, T> = Refused<K, T, ListError>;
 /// From [`Store::replace`](crate::Store::replace). It hands back the whole list.
 pub type ReplaceError<K, T> = Refused<K, Vec<T>, Closed>;
 
-impl<K: fmt::Debug, T, Kind: fmt::Display + Copy> Refused<K, T, Kind> {
+impl<K, T, Kind: Copy> Refused<K, T, Kind> {
     pub(crate) fn new(kind: Kind, key: Option<K>, cause: Option<Cause>, object: T) -> Self {
         Self { kind, key, cause, object: Box::new(object) }
     }
@@ -62,7 +61,7 @@ impl<K: fmt::Debug, T, Kind: fmt::Display + Copy> Refused<K, T, Kind> {
     }
 }
 
-impl<K: fmt::Debug, T, Kind: fmt::Display + fmt::Debug> fmt::Debug for Refused<K, T, Kind> {
+impl<K: fmt::Debug, T, Kind: fmt::Debug> fmt::Debug for Refused<K, T, Kind> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Refused")
             .field("kind", &self.kind)
@@ -72,13 +71,11 @@ impl<K: fmt::Debug, T, Kind: fmt::Display + fmt::Debug> fmt::Debug for Refused<K
     }
 }
 
-struct Subject<'a, K>(Option<&'a K>);
-
-impl<K: fmt::Debug> fmt::Display for Subject<'_, K> {
+impl<K: fmt::Debug, T, Kind: fmt::Display> fmt::Display for Refused<K, T, Kind> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Some(key) => write!(f, "{key:?}"),
-            None => f.write_str("to the store"),
+        match &self.key {
+            Some(key) => write!(f, "cannot write {key:?}: {}", self.kind),
+            None => write!(f, "cannot write to the store: {}", self.kind),
         }
     }
 }

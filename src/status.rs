@@ -74,7 +74,7 @@ pub struct Stats {
     pub waiting: usize,
     /// Keys that are parked.
     pub parked: usize,
-    /// How long the oldest ready key has been ready.
+    /// How long the oldest ready key has been ready, at its present priority.
     pub oldest_age: Option<Duration>,
     /// Total of the updates, deletes and list items that the store accepted, or of the adds that
     /// the work queue did.

@@ -3,76 +3,18 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::task::Waker;
 
+use super::Host;
 use super::lease::{Lease, Lender, Receipt};
 use super::meter::Meter;
-use crate::delta::Changes;
 use crate::error::Closed;
 use crate::guard::discard;
 use crate::key::{Hashed, Key};
 use crate::log::log;
-use crate::state::{Hub, Load, Queue, QueueId, Scheduler, Signal, Steps, Topic, Waitable};
+use crate::state::{QueueId, Scheduler, Signal, Topic};
 use crate::status::{Parked, Stats};
-use crate::time::Time;
 use crate::wait::{Monitor, Poller};
-
-/// The state behind a lock in which a queue lives.
-pub(crate) trait Host: Waitable {
-    type Key;
-    type Load: Load;
-    /// A key and its load as the user sees them.
-    type Work;
-    /// What is left of a queue that has gone.
-    type Remains;
-
-    fn work(key: Self::Key, load: Self::Load) -> Self::Work;
-    fn key(work: &Self::Work) -> &Self::Key;
-
-    /// `None` for a queue without leases.
-    fn scheduler(&mut self, id: QueueId) -> Option<&mut Scheduler<Self::Key, Self::Load>>;
-    fn close(&mut self, id: QueueId, now: Time);
-    fn is_closed(&self, id: QueueId) -> bool;
-    fn stats(&mut self, id: QueueId, now: Time) -> Stats;
-    /// Removes the queue, and returns what is to be dropped after unlocking.
-    fn leave(&mut self, id: QueueId) -> Self::Remains;
-}
-
-impl<K, T> Host for Hub<K, T> {
-    type Key = K;
-    type Load = Steps<T>;
-    type Work = Changes<K, T>;
-    type Remains = Option<Queue<K, T>>;
-
-    fn work(key: K, steps: Steps<T>) -> Changes<K, T> {
-        steps.into_changes(key)
-    }
-
-    fn key(changes: &Changes<K, T>) -> &K {
-        changes.key()
-    }
-
-    fn scheduler(&mut self, id: QueueId) -> Option<&mut Scheduler<K, Steps<T>>> {
-        self.queue_mut(id)?.scheduler()
-    }
-
-    fn close(&mut self, id: QueueId, now: Time) {
-        if let Some(queue) = self.queue_mut(id) {
-            queue.close(now);
-        }
-    }
-
-    fn is_closed(&self, id: QueueId) -> bool {
-        self.queue(id).is_none_or(Queue::is_closed)
-    }
-
-    fn stats(&mut self, id: QueueId, now: Time) -> Stats {
-        self.stats(Some(id), now)
-    }
-
-    fn leave(&mut self, id: QueueId) -> Self::Remains {
-        self.unsubscribe(id)
-    }
-}
 
 /// What the handles and the leases of one queue share. The queue goes when this does.
 pub(crate) struct Desk<H: Host> {
@@ -147,7 +89,7 @@ impl<H: Host<Key: Key> + Send + 'static> Desk<H> {
             self.keep_time(scheduler);
             scheduler.lend().map(Ok).or_else(|| scheduler.is_finished().then_some(Err(Closed)))
         });
-        move |waker: Option<&std::task::Waker>| {
+        move |waker: Option<&Waker>| {
             loans(waker).map(|loan| {
                 let loan = loan?;
                 self.meter.waited(loan.waited);

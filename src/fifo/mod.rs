@@ -2,6 +2,7 @@
 
 mod all_synced;
 mod desk;
+mod host;
 mod iter;
 mod lease;
 mod meter;
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use all_synced::{Behind, SyncError, Syncing, wait_all_synced, wait_all_synced_async};
-pub(crate) use desk::{Desk, Host};
+pub(crate) use desk::Desk;
+pub(crate) use host::Host;
 pub use iter::{IntoIter, PopStream};
 pub use lease::Lease;
 pub(crate) use shared::{lease_methods, queue_methods};

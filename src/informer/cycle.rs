@@ -101,7 +101,8 @@ impl Cycle {
         let deadline = now + self.options.call_timeout;
         if !self.needs_list {
             self.state = State::Connecting { deadline };
-            return Some(Call::Watch(WatchRequest::new(&self.version, self.options.watch_timeout)));
+            let (version, timeout) = (self.version.clone(), self.options.watch_timeout);
+            return Some(Call::Watch(WatchRequest { version, timeout }));
         }
         self.state = State::Listing { deadline };
         let continue_token = self.paging.as_ref().map(|paging| paging.next.clone());

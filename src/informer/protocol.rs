@@ -32,13 +32,6 @@ pub struct WatchRequest {
     pub timeout: Duration,
 }
 
-impl WatchRequest {
-    /// A request, as for a source's unit test.
-    pub fn new(version: impl Into<String>, timeout: Duration) -> Self {
-        Self { version: version.into(), timeout }
-    }
-}
-
 /// One page of a list.
 #[non_exhaustive]
 pub struct Page<K, T> {

@@ -41,7 +41,7 @@ pub(crate) enum Order {
 }
 
 /// A store's one source. Dropping it lets another attach.
-pub(crate) struct Session<K: Key, T> {
+pub(crate) struct Session<K, T> {
     store: Store<K, T>,
     cycle: Cycle,
     relist: Option<Relist<K, T>>,
@@ -189,7 +189,7 @@ impl<K: Key, T> Session<K, T> {
     }
 }
 
-impl<K: Key, T> Drop for Session<K, T> {
+impl<K, T> Drop for Session<K, T> {
     fn drop(&mut self) {
         discard(self.relist.take());
         self.store.monitor.write(|hub| hub.link.detach());

@@ -61,19 +61,18 @@ impl<T> Step<T> {
 
     #[inline]
     fn into_delta(self) -> Delta<T> {
-        let delta = match (self.after, self.before) {
-            (After::Changed, None) => return Delta::Added(self.object),
-            (After::Changed, Some(old)) => return Delta::Updated { old, new: self.object },
-            (after, before) => {
-                discard(before);
-                after
-            }
+        let Self { mut before, after, object, .. } = self;
+        let delta = match after {
+            After::Changed => match before.take() {
+                Some(old) => Delta::Updated { old, new: object },
+                None => Delta::Added(object),
+            },
+            After::Same => Delta::Sync(object),
+            After::Gone => Delta::Deleted(Deleted::with_final_state(object)),
+            After::Tombstone => Delta::Deleted(Deleted::tombstone(object)),
         };
-        match delta {
-            After::Gone => Delta::Deleted(Deleted::with_final_state(self.object)),
-            After::Tombstone => Delta::Deleted(Deleted::tombstone(self.object)),
-            After::Changed | After::Same => Delta::Sync(self.object),
-        }
+        discard(before);
+        delta
     }
 }
 

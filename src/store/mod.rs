@@ -5,6 +5,7 @@ mod index;
 mod pipeline;
 mod reader;
 mod relist;
+mod report;
 mod undecodable;
 
 use std::borrow::Borrow;
@@ -16,7 +17,8 @@ pub use builder::StoreBuilder;
 pub use index::Index;
 use pipeline::{Fault, Pipeline, reclaim};
 pub use reader::Reader;
-pub use relist::{ListReport, Relist, Sweep};
+pub use relist::Relist;
+pub use report::{ListReport, Sweep};
 pub use undecodable::Undecodable;
 
 use crate::delta::Delta;

@@ -1,6 +1,5 @@
 //! Runs the user's functions on an object, each once, before any lock is taken.
 
-use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
@@ -29,7 +28,7 @@ pub(super) struct Fault<K> {
     cause: Cause,
 }
 
-impl<K: Clone + Debug> Fault<K> {
+impl<K: Clone> Fault<K> {
     /// Boxed, to keep it out of the way of the writes that succeed.
     #[cold]
     fn new(
@@ -51,11 +50,7 @@ impl<K: Clone + Debug> Fault<K> {
         self.into_error(kind, object)
     }
 
-    pub(super) fn into_error<O, Kind: Display + Copy>(
-        self,
-        kind: Kind,
-        object: O,
-    ) -> Refused<K, O, Kind> {
+    pub(super) fn into_error<O, Kind: Copy>(self, kind: Kind, object: O) -> Refused<K, O, Kind> {
         Refused::new(kind, self.key.map(|key| key.key), Some(self.cause), object)
     }
 }

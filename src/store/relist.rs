@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::pipeline::{Fault, reclaim};
-use super::{Store, Undecodable};
+use super::{ListReport, Store, Sweep, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
 use crate::key::Key;
 use crate::log::log;
@@ -12,59 +12,6 @@ use crate::time::Time;
 
 /// How many stored keys a streamed commit looks at before it lets others have the lock.
 const SWEEP_STEP: usize = 256;
-
-/// What a complete list did.
-#[must_use = "it holds the objects that were refused, and says if deletions were withheld"]
-#[non_exhaustive]
-pub struct ListReport<K: fmt::Debug, T> {
-    /// The items that one of the store's functions failed on. Each that has a key keeps its last
-    /// good state.
-    pub refused: Vec<WriteError<K, T>>,
-    /// What became of the stored keys that the list did not hold.
-    pub sweep: Sweep,
-}
-
-impl<K: fmt::Debug, T> fmt::Debug for ListReport<K, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ListReport")
-            .field("refused", &self.refused)
-            .field("sweep", &self.sweep)
-            .finish()
-    }
-}
-
-/// What became of the stored keys that a complete list did not hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Sweep {
-    /// They were deleted.
-    Done {
-        /// How many there were.
-        tombstones: usize,
-    },
-    /// They were kept, because an item without a key could be any of them. See
-    /// [`ignore_unkeyable`](crate::StoreBuilder::ignore_unkeyable).
-    Withheld {
-        /// How many items had no key.
-        unkeyable: usize,
-    },
-}
-
-impl fmt::Display for Sweep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Done { tombstones } => {
-                write!(f, "{tombstones} missing from the list and deleted")
-            }
-            Self::Withheld { unkeyable } => {
-                write!(
-                    f,
-                    "nothing deleted, since {unkeyable} of the list's items had no key and could be any object"
-                )
-            }
-        }
-    }
-}
 
 /// A list that is applied item by item, so that no second copy of it is held.
 ///
@@ -87,7 +34,7 @@ impl fmt::Display for Sweep {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "a relist deletes nothing and syncs nothing until it is committed"]
-pub struct Relist<K: fmt::Debug, T> {
+pub struct Relist<K, T> {
     store: Store<K, T>,
     id: ListId,
     refused: Vec<WriteError<K, T>>,
@@ -218,9 +165,8 @@ impl<K: Key, T> Relist<K, T> {
                 Ok(sweep_step(hub, SWEEP_STEP, self.unkeyable, &mut tombstones, now, &mut trash))
             })?;
             if let Some(sweep) = sweep {
-                return Ok(self
-                    .store
-                    .logged(ListReport { refused: std::mem::take(&mut self.refused), sweep }));
+                let refused = std::mem::take(&mut self.refused);
+                return Ok(self.store.logged(ListReport { refused, sweep }));
             }
         }
     }
@@ -269,7 +215,7 @@ fn sweep_step<K: Key, T>(
     Some(sweep)
 }
 
-impl<K: fmt::Debug, T> Drop for Relist<K, T> {
+impl<K, T> Drop for Relist<K, T> {
     fn drop(&mut self) {
         self.store.monitor.write(|hub| hub.objects.abandon_list(self.id));
     }

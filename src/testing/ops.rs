@@ -52,7 +52,7 @@ pub enum Op<K, T> {
 /// assert_eq!(fifo.try_iter().count(), store.len());
 /// # Ok::<(), arbitrary::Error>(())
 /// ```
-pub struct Player<K: fmt::Debug, T> {
+pub struct Player<K, T> {
     store: Store<K, T>,
     relist: Option<Relist<K, T>>,
 }

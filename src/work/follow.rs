@@ -21,6 +21,9 @@ impl<K: Key> WorkQueue<K> {
     /// is retried as any failed lease is; a clone of `changes` shows that in its stats. It ends
     /// when either queue is closed or the work queue is dropped.
     ///
+    /// To know that the first list has been mapped, wait for a clone of `changes` to
+    /// [sync](DeltaFifo::wait_synced). The store itself syncs a moment earlier.
+    ///
     /// ```
     /// use deltafifo::{Mode, Store, WorkQueue};
     ///
