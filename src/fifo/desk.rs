@@ -129,7 +129,7 @@ impl<H: Host<Key: Key> + Send> Lender<H::Work> for Desk<H> {
             return self.monitor.write(|host| {
                 let Some(scheduler) = host.scheduler(self.id) else { return };
                 self.keep_time(scheduler);
-                scheduler.succeed(key, &mut trash);
+                scheduler.succeed(key, || self.monitor.clock.now(), &mut trash);
             });
         };
         let (name, attempt) = (key.key, receipt.attempt);

@@ -246,3 +246,18 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delete_that_is_repeated_during_a_list_is_remembered_once() {
+        let (mut objects, key) = (Objects::<u8, ()>::new(), Hashed { hash: 0, key: 0 });
+        objects.begin_list();
+        for identity in [1, 2, 1, 2] {
+            objects.delete(&key, identity.into(), None, &mut Trash::default());
+        }
+        assert_eq!(objects.deleted.unwrap().get(key.as_ref()).unwrap().len(), 2);
+    }
+}

@@ -144,3 +144,16 @@ impl<K: Eq + Clone, T> Queue<K, T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::QueueOptions;
+
+    #[test]
+    fn a_queue_with_no_rate_limit_or_delay_spares_the_clock() {
+        for mode in [None, Some(Mode::History)] {
+            assert!(!Queue::<u8, ()>::new(mode, QueueOptions::new().policy).is_timed());
+        }
+    }
+}

@@ -197,3 +197,14 @@ fn stats_count_each_place_and_total() {
     assert_eq!((stats.enqueued, stats.retries, stats.coalesced), (7, 2, 3));
     assert_eq!(store.stats(), stats);
 }
+
+#[test]
+fn a_lent_object_gets_its_deletion_even_if_it_lost_its_identity_and_then_comes_back() {
+    let (store, fifo, _) = leased(Mode::Coalesce, QueueOptions::new());
+    put(&store, "a1");
+    fifo.popped();
+    put(&store, "a2!identity");
+    fail_next(&fifo);
+    put(&store, "a'3 a4");
+    assert_eq!(fifo.popped(), ["tombstone a1", "add a4"]);
+}

@@ -234,3 +234,25 @@ fn a_transform_runs_once_for_each_incoming_object() {
     assert_eq!(fifo.popped(), ["sync a10", "tombstone a10"]);
     assert_eq!(*seen.lock().unwrap(), ["a1", "b1", "b2"]);
 }
+
+#[test]
+fn deleting_a_refused_successor_keeps_an_open_list_from_bringing_back_either_object() {
+    let store = store();
+    list(&store, "a1");
+    list(&store, "a'2!index");
+    let mut relist = store.relist();
+    assert!(store.delete(obj("a'3")).unwrap());
+    relist.push(obj("a1")).unwrap();
+    relist.push(obj("a'2")).unwrap();
+    assert_eq!(contents(&store), NOTHING);
+}
+
+#[test]
+fn a_deleted_key_is_remembered_only_while_a_relist_is_open() {
+    let (store, key) = (Store::keyed_by(|key: &Arc<u8>| key.clone()).build(), Arc::new(7));
+    let relist = store.relist();
+    store.delete_key(&key).unwrap();
+    assert_eq!(Arc::strong_count(&key), 2);
+    drop(relist);
+    assert_eq!(Arc::strong_count(&key), 1);
+}

@@ -76,12 +76,18 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
         Some(loan)
     }
 
+    /// `now` is asked for only if newer work was waiting behind the lease.
     #[inline]
-    pub(crate) fn succeed(&mut self, key: Hashed<&K>, trash: &mut L::Trash) {
+    pub(crate) fn succeed(
+        &mut self,
+        key: Hashed<&K>,
+        now: impl FnOnce() -> Time,
+        trash: &mut L::Trash,
+    ) {
         let Some((key, lent)) = self.lent.remove(key) else { return };
         self.ledger.release(lent.item).throw(trash);
         if let Some((newer, not_before)) = lent.newer {
-            self.held_back -= 1;
+            self.advance(now());
             self.place(key, newer, not_before);
         }
     }
@@ -89,7 +95,8 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
     /// Puts the work back ahead of what is newer, or parks it. Says whether it parked.
     pub(crate) fn fail(&mut self, key: Hashed<&K>, error: &str, trash: &mut L::Trash) -> bool {
         if self.lent.get(key).is_some_and(|lent| lent.cancelled) {
-            self.succeed(key, trash);
+            let now = self.pace.now;
+            self.succeed(key, || now, trash);
             return false;
         }
         let Some((key, Lent { mut item, newer, .. })) = self.lent.remove(key) else { return false };
@@ -99,7 +106,6 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
         let mut retry_at = self.pace.now + self.policy.backoff.delay(item.failures);
         let mut untried = false;
         if let Some((newer, not_before)) = newer {
-            self.held_back -= 1;
             self.ledger.merge(&mut item, newer, trash);
             retry_at = retry_at.min(not_before);
             untried = true;

@@ -23,8 +23,6 @@ pub(crate) struct Scheduler<K, L> {
     ready: Ready<K, L>,
     delayed: Delayed<K, L>,
     lent: SeqMap<K, Lent<L>>,
-    /// How many lent keys have newer work, whose age will count from the end of the lease.
-    held_back: usize,
     parked: SeqMap<K, Stuck<L>>,
     ledger: Ledger,
     pace: Pace,
@@ -42,7 +40,6 @@ impl<K, L: Load> Scheduler<K, L> {
             ready: Ready::new(),
             delayed: Delayed::new(),
             lent: SeqMap::default(),
-            held_back: 0,
             parked: SeqMap::default(),
             ledger: Ledger::new(limit),
             pace: Pace::new(policy.rate),
@@ -54,9 +51,9 @@ impl<K, L: Load> Scheduler<K, L> {
         }
     }
 
-    /// Whether handing out work or finishing it needs the time. If not, callers can spare the clock.
+    /// Whether what is handed out next depends on the time. If not, callers can spare the clock.
     pub(crate) fn is_timed(&self) -> bool {
-        self.pace.is_limited() || !self.delayed.is_empty() || self.held_back > 0
+        self.pace.is_limited() || !self.delayed.is_empty()
     }
 
     #[inline]
@@ -190,9 +187,7 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
                 }
             }
         } else if let Some(lent) = self.lent.get_mut(wanted) {
-            self.held_back -= usize::from(lent.has_newer());
             lent.hold_back(newer, not_before, &mut self.ledger, trash);
-            self.held_back += usize::from(lent.has_newer());
         } else if let Some(item) = self.delayed.due_by(wanted, not_before) {
             self.ledger.merge(item, newer, trash);
         } else if let Some((key, mut item)) = self.delayed.remove(wanted) {
@@ -224,7 +219,7 @@ impl<K> Scheduler<K, ()> {
         K: Borrow<Q>,
     {
         let item = match self.lent.get_mut(key) {
-            Some(lent) => lent.cancel().inspect(|_| self.held_back -= 1),
+            Some(lent) => lent.cancel(),
             None => (self.ready.remove(key).map(|(_, item)| item))
                 .or_else(|| self.delayed.remove(key).map(|(_, item)| item))
                 .or_else(|| self.parked.remove(key).map(|(_, stuck)| stuck.item)),
