@@ -69,13 +69,10 @@ impl<K: Eq + Clone> Doubts<K> {
         }
     }
 
-    /// A delete settles a doubt about its object. Says whether it is known to be that very object.
+    /// A delete settles a doubt about its object. Says whether there was one.
     pub(super) fn deleted(&mut self, key: Hashed<&K>, identity: Token) -> bool {
-        let Some(doubted) = self.keyed.get(key).map(|doubt| doubt.identity) else { return false };
-        if doubted.matches(identity) {
-            self.keyed.remove(key);
-        }
-        doubted == identity
+        self.keyed.get(key).is_some_and(|doubt| doubt.identity.matches(identity))
+            && self.keyed.remove(key).is_some()
     }
 
     pub(super) fn refusals(&self) -> Vec<Refusal<K>> {

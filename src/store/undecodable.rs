@@ -29,7 +29,8 @@ impl<K: Key> Undecodable<K> {
         }
     }
 
-    /// Its identity, so that its deletion is honoured even if it took the key from a stored object.
+    /// Its identity, if that could be read. Without one, the next delete under its key is taken to
+    /// be its own, and so also ends an earlier object that the store still holds there.
     #[must_use]
     pub fn identity(mut self, identity: impl Into<Token>) -> Self {
         self.identity = identity.into();

@@ -23,7 +23,7 @@ fn an_index_follows_updates_deletes_and_sweeps() {
     pods.delete(Pod("a", vec![], "")).unwrap();
     assert_eq!((by_port.keys(&80), by_port.values()), (vec!["b"], vec![80]));
     let _ = pods.replace([]).unwrap();
-    assert_eq!(by_port.values(), []);
+    assert!(by_port.values().is_empty());
 }
 
 #[test]

@@ -218,6 +218,20 @@ fn deleting_a_refused_successor_removes_the_object_that_it_replaced() {
 }
 
 #[test]
+fn a_refused_object_of_unknown_identity_may_be_the_successor_that_is_deleted() {
+    in_every_mode(|store, queue| {
+        list(store, "a1 b1");
+        queue.popped();
+        store.refuse(Undecodable::new(Some("a".to_owned()), "bad JSON"));
+        store.refuse(Undecodable::new(Some("b".to_owned()), "bad JSON").identity("b"));
+        assert!(store.delete(obj("a'3")).unwrap());
+        assert!(!store.delete(obj("b'3")).unwrap());
+        assert_eq!(queue.popped(), ["tombstone a1"]);
+        assert_eq!(store.refusals()[0].key.as_deref(), Some("b"));
+    });
+}
+
+#[test]
 fn a_transform_runs_once_for_each_incoming_object() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();

@@ -97,12 +97,16 @@ impl World {
     }
 }
 
-/// Names the seed of a failure, and lets the workers return.
+/// Names the seed and the state of a failure, and lets the workers return.
 struct Finally<'a>(u64, &'a World);
 
 impl Drop for Finally<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
+            let World { source, store, fifo, outside, .. } = self.1;
+            eprintln!("source:  {:?}\n  {:?}", source.objects(), source.activity());
+            eprintln!("store:   {:?}\n  {:?}", store.list(), store.health());
+            eprintln!("outside: {:?}\n  {:?}", outside.lock(), fifo.stats());
             eprintln!("failed with SIMULATION_SEEDS={}..{}", self.0, self.0 + 1);
         }
         self.1.store.close();

@@ -18,7 +18,7 @@ fn stays_right(bytes: &[u8], skips: fn(&Delta<Account>) -> bool) -> bool {
             .filter(|delta| !skips(delta))
             .for_each(|delta| books.enter(&delta));
     }
-    books.total() == store.list().iter().map(|account| account.balance).sum()
+    books.total() == store.list().iter().map(|account| account.balance).sum::<i64>()
 }
 
 fn inputs() -> impl Iterator<Item = Vec<u8>> {

@@ -218,7 +218,7 @@ impl Store {
         let Some(old) = self.get(key) else { return false };
         let change = if matching(old.identity, identity) {
             last.map_or(Change::Tombstone(old), Change::Deleted)
-        } else if settled.is_some_and(|doubt| doubt.refusal.identity == identity) {
+        } else if settled.is_some() {
             self.reached.insert("refused successor deleted");
             self.list.iter_mut().for_each(|list| list.deleted.push((key, old.identity)));
             Change::Tombstone(old)
