@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use deltafifo::informer::{Informer, InformerOptions};
 use deltafifo::testing::FakeSource;
-use deltafifo::{Index, Mode, QueueOptions, Store, WorkQueue};
+use deltafifo::{Index, QueueOptions, Store, WorkQueue};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -73,15 +73,15 @@ fn main() -> Result<()> {
         pods.update(pod)?;
     }
 
-    let changes = pods.subscribe(Mode::Coalesce);
     let work = WorkQueue::with_options(QueueOptions::new().name("routes").max_attempts(3));
-    work.follow(changes.clone(), |_, pod| [pod.address]);
+    let follower = work.follow(&pods, |_, pod| [pod.address]);
     let quickly = InformerOptions::new().backoff(Duration::from_millis(20), Duration::from_secs(1));
     let informer = Informer::spawn_with(pods.clone(), cluster.clone(), quickly)?;
 
     // What follows is the story that the agent lives through; a real one would wait for a signal.
     let settle = || -> Result<()> {
-        changes.wait_caught_up(PATIENCE)?;
+        pods.wait_caught_up(PATIENCE)?;
+        follower.wait_idle(PATIENCE)?;
         Ok(work.wait_idle(PATIENCE)?)
     };
     let story = || -> Result<()> {

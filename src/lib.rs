@@ -44,7 +44,7 @@
 //! ```
 //! use std::time::Duration;
 //! use deltafifo::informer::Informer;
-//! use deltafifo::{Mode, Store, WorkQueue};
+//! use deltafifo::{Store, WorkQueue};
 //!
 //! # #[derive(Clone)]
 //! struct Pod { name: String, owner: Option<String> }
@@ -56,7 +56,7 @@
 //! let pods = builder.build();
 //!
 //! let work = WorkQueue::new();
-//! work.follow(pods.subscribe(Mode::Coalesce), |_name, pod| pod.owner.clone());
+//! work.follow(&pods, |_name, pod| pod.owner.clone());
 //! let _informer = Informer::spawn(pods.clone(), source)?;
 //! pods.wait_synced(Duration::from_secs(60))?;
 //!
@@ -134,7 +134,7 @@ pub use options::{Mode, Ordered, Priority, QueueOptions};
 pub use status::{Health, Lookup, Parked, Phase, Refusal, Stats, Written};
 pub use store::{Index, ListReport, Reader, Relist, Store, StoreBuilder, Sweep, Undecodable};
 pub use token::Token;
-pub use work::WorkQueue;
+pub use work::{Follower, WorkQueue};
 
 /// Compiles and runs the snippets in the manual.
 #[cfg(doctest)]

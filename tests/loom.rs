@@ -285,7 +285,7 @@ fn an_index_is_never_behind_a_popped_delta() {
 fn two_writers_against_one_follower() {
     loom::model(|| {
         let (store, work) = (store(), WorkQueue::new());
-        work.follow(store.subscribe(Mode::Coalesce), |key, _| [*key]);
+        work.follow(&store, |key, _| [*key]);
         let writer = spawn(&store, |store| store.update((1, 0, 0)).unwrap());
         store.update((2, 0, 0)).unwrap();
         writer.join().unwrap();

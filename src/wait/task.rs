@@ -11,21 +11,27 @@ type Job = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// Dropping it cancels the future. Wakers are called with no lock held, so it may call back in.
 pub(crate) struct Task {
-    _slot: Arc<Mutex<Slot>>,
+    slot: Arc<Mutex<Slot>>,
 }
 
 struct Slot {
     /// `None` while a thread polls it, and once it has ended.
     job: Option<Job>,
     woken: bool,
+    ended: bool,
 }
 
 impl Task {
     /// Polls `job` for the first time before it returns.
     pub(crate) fn spawn(job: impl Future<Output = ()> + Send + 'static) -> Self {
-        let slot = Arc::new(Mutex::new(Slot { job: Some(Box::pin(job)), woken: false }));
+        let slot =
+            Arc::new(Mutex::new(Slot { job: Some(Box::pin(job)), woken: false, ended: false }));
         Arc::new(Runner(Arc::downgrade(&slot))).wake();
-        Self { _slot: slot }
+        Self { slot }
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.slot.lock().ended
     }
 }
 
@@ -46,6 +52,7 @@ impl Wake for Runner {
             drop(slot);
             let poll = catch(|| job.as_mut().poll(&mut Context::from_waker(&waker)));
             if !poll.is_ok_and(|poll| poll.is_pending()) {
+                shared.lock().ended = true;
                 return discard(job);
             }
             slot = shared.lock();

@@ -8,6 +8,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use follow::Follower;
+
 use crate::error::Closed;
 use crate::fifo::{Desk, Host, lease_methods, queue_methods};
 use crate::key::Key;
