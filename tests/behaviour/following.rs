@@ -80,7 +80,8 @@ fn a_follower_is_not_idle_until_another_writers_change_is_mapped() {
 
 #[test]
 fn the_subscription_ends_with_the_work_queue() {
-    let endings: [fn(WorkQueue<u8>) -> Option<WorkQueue<u8>>; 2] = [
+    type Ending = fn(WorkQueue<u8>) -> Option<WorkQueue<u8>>;
+    let endings: [Ending; 2] = [
         |_| None,
         |work| {
             work.close();

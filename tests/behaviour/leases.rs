@@ -96,7 +96,8 @@ fn an_object_that_was_ever_lent_gets_its_deletion() {
 
 #[test]
 fn a_key_parks_with_its_error_and_any_new_delta_tries_it_again() {
-    let nudges: [(fn(&TestStore), &str); 3] = [
+    type Nudge = fn(&TestStore);
+    let nudges: [(Nudge, &str); 3] = [
         (|store| put(store, "a2"), "add a2"),
         (|store| store.resync().unwrap(), "add a1"),
         (

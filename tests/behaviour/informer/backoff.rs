@@ -54,7 +54,8 @@ fn a_watch_that_returns_at_once_backs_off() {
 
 #[test]
 fn news_or_a_watch_that_stays_open_starts_the_backoff_over() {
-    let progress: [(fn(&Rig, &WatchCall), u32); 3] = [
+    type Progress = fn(&Rig, &WatchCall);
+    let progress: [(Progress, u32); 3] = [
         (|_, watch| watch.send(|sink| sink.bookmark("11")), 1),
         (|rig, _| rig.clock.advance(10 * SECOND), 1),
         (|rig, _| rig.clock.advance(9 * SECOND), 2),

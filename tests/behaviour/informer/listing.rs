@@ -55,7 +55,8 @@ fn a_source_whose_history_was_rewound_is_asked_for_its_newest_state() {
 
 #[test]
 fn a_list_that_goes_wrong_deletes_nothing_and_starts_over() {
-    let endings: [(fn(ListCall), &str, Option<u32>); 4] = [
+    type Ending = fn(ListCall);
+    let endings: [(Ending, &str, Option<u32>); 4] = [
         (|list| list.fail(SourceError::failed("cut")), "cut", Some(500)),
         (|list| list.fail(SourceError::expired("token")), "token", None),
         (|list| list.page("", "21", None), "the pages of one list differ in version", Some(500)),
