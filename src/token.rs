@@ -1,4 +1,4 @@
-//! Identities and versions, reduced to sixteen bytes.
+//! Identities and versions, reduced to twelve bytes.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -24,24 +24,24 @@ use siphasher::sip128::SipHasher13;
 ///     .build();
 /// ```
 ///
-/// Integers, and values of up to 15 bytes, are held exactly. A longer value is held as 120 bits of
+/// Integers, and values of up to 11 bytes, are held exactly. A longer value is held as 88 bits of
 /// its SipHash under a key that is random for each process, so the chance that two of them are
-/// taken for equal is 2⁻¹²⁰, whoever chose them.
+/// taken for equal is 2⁻⁸⁸, whoever chose them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Token(u64, u64);
+pub struct Token([u32; 3]);
 
 /// The last byte is the length of a short value, or one of these.
-const SHORT: usize = 15;
-const DIGEST: u64 = 16;
-const NATURAL: u64 = 17;
-const NEGATIVE: u64 = 18;
+const SHORT: usize = 11;
+const DIGEST: u32 = 12;
+const NATURAL: u32 = 13;
+const NEGATIVE: u32 = 14;
 
 impl Token {
-    pub(crate) const NONE: Self = Self(0, 0);
+    pub(crate) const NONE: Self = Self([0; 3]);
 
     #[inline]
-    fn tagged(low: u64, high: u64, tag: u64) -> Self {
-        Self(low, (high & (u64::MAX >> 8)) | (tag << 56))
+    fn tagged(low: u64, high: u64, tag: u32) -> Self {
+        Self([low as u32, (low >> 32) as u32, (high as u32 & (u32::MAX >> 8)) | (tag << 24)])
     }
 
     #[inline]
@@ -71,9 +71,9 @@ impl From<&[u8]> for Token {
         let pack = |bytes: &[u8]| bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
         match bytes.split_first_chunk() {
             Some((low, high)) => {
-                Self::tagged(u64::from_le_bytes(*low), pack(high), bytes.len() as u64)
+                Self::tagged(u64::from_le_bytes(*low), pack(high), bytes.len() as u32)
             }
-            None => Self::tagged(pack(bytes), 0, bytes.len() as u64),
+            None => Self::tagged(pack(bytes), 0, bytes.len() as u32),
         }
     }
 }

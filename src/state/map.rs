@@ -107,7 +107,7 @@ impl<K, V> SeqMap<K, V> {
         let Self { slots, table, first, .. } = self;
         if slots.len() == slots.capacity() {
             // Doubling would leave up to half of a large store's slots unused.
-            slots.reserve_exact(slots.len() / 4 + 1);
+            slots.reserve_exact(slots.len() / 8 + 1);
         }
         let position = first.wrapping_add(slots.len() as u32);
         table.insert_unique(key.hash, position, |&position| {
@@ -277,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn room_grows_by_a_quarter() {
+    fn room_grows_by_an_eighth() {
         let mut map = SeqMap::default();
         let mut capacities = vec![];
         for key in 0..30 {
@@ -285,7 +285,7 @@ mod tests {
             capacities.push(map.slots.capacity());
         }
         capacities.dedup();
-        assert_eq!(capacities, [1, 2, 3, 4, 6, 8, 11, 14, 18, 23, 29, 37]);
+        assert_eq!(capacities, [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 19, 22, 25, 29, 33]);
     }
 
     #[test]
