@@ -93,7 +93,7 @@ fn main() -> Result<()> {
         create(pod("cache", 3, "node-c"));
         cluster.compact();
         ensure!(pods.wait_caught_up(Duration::from_millis(200)).is_err());
-        println!("  source: {}", pods.health().last_error.unwrap_or_default());
+        println!("  source: {}", pods.health());
         cluster.heal();
         settle()?;
 

@@ -33,6 +33,7 @@
 //! | work on changes in parallel, with retries | [`DeltaFifo::run`], or a [`Lease`] by hand |
 //! | reconcile by key, across stores | [`WorkQueue`] and its [`follow`](WorkQueue::follow) |
 //! | fill a store from a source | [`informer`], or the `kube` module |
+//! | clean up what went away during a restart | [`QueueOptions::skip_existing`] |
 //! | wait for start-up | [`Reader::wait_synced`], [`wait_all_synced`] |
 //! | test a controller | the `testing` module |
 //!

@@ -17,6 +17,9 @@ pub enum Mode {
     /// coalesces its key, and [`Stats::coalesced`](crate::Stats::coalesced) counts it.
     BoundedHistory(usize),
     /// The net change between what the consumer was last given and now. Memory is bounded by keys.
+    ///
+    /// An object that comes and goes before it is handed out leaves no trace, so a warm start needs
+    /// [`QueueOptions::skip_existing`].
     Coalesce,
 }
 
@@ -83,6 +86,7 @@ pub(crate) struct Policy {
 pub struct QueueOptions {
     pub(crate) name: Option<String>,
     pub(crate) policy: Policy,
+    pub(crate) skip_existing: bool,
     /// For a work queue. A store's queues follow the store's clock.
     pub(crate) clock: Clock,
 }
@@ -92,7 +96,7 @@ impl QueueOptions {
     pub fn new() -> Self {
         let backoff = Backoff { first: Duration::from_millis(5), cap: Duration::from_secs(1000) };
         let policy = Policy { backoff, max_attempts: None, rate: Rate::default() };
-        Self { name: None, policy, clock: Clock::Real }
+        Self { name: None, policy, skip_existing: false, clock: Clock::Real }
     }
 
     /// Names the queue in logs. With the `metrics` feature, a named queue publishes its metrics;
@@ -125,6 +129,32 @@ impl QueueOptions {
     /// an ageing one.
     pub fn rate_limit(mut self, interval: Duration, burst: u32) -> Self {
         self.policy.rate = Rate { interval, burst };
+        self
+    }
+
+    /// The consumer already has what the store holds, so the queue starts empty and brings only
+    /// what changes from there. It means nothing to a work queue.
+    ///
+    /// This is the **warm start**: load what you programmed before a restart, subscribe, and let
+    /// the first list say what differs. Without it the loaded objects are queued as `Added`, and
+    /// in a coalescing queue a stale one would cancel out against its own tombstone.
+    ///
+    /// ```
+    /// use deltafifo::{Mode, QueueOptions, Store};
+    ///
+    /// let rows = Store::keyed_by(|row: &&str| *row).version(|_| 1).build();
+    /// rows.update("kept")?;
+    /// rows.update("stale")?;
+    /// let fifo = rows.subscribe_with(Mode::Coalesce, QueueOptions::new().skip_existing());
+    ///
+    /// assert!(rows.replace(["kept"])?.refused.is_empty());
+    /// let changes = fifo.try_pop()?;
+    /// assert_eq!((*changes.key(), changes.current()), ("stale", None));
+    /// assert!(fifo.try_pop().is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn skip_existing(mut self) -> Self {
+        self.skip_existing = true;
         self
     }
 }

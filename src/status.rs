@@ -1,5 +1,6 @@
 //! Plain values that say what a write did and how a store, a queue or a source is doing.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -91,7 +92,7 @@ pub struct Stats {
     pub coalesced: u64,
 }
 
-/// How a store's source is doing.
+/// How a store's source is doing. It displays as one line, for a log or a readiness probe.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
@@ -101,6 +102,20 @@ pub struct Health {
     pub failures: u32,
     /// The latest failure, until a watch is open again.
     pub last_error: Option<String>,
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.phase {
+            Phase::NoSource => "no source",
+            Phase::Listing => "listing",
+            Phase::Connecting => "connecting",
+            Phase::Watching => "watching",
+            Phase::BackingOff => "backing off",
+            Phase::Stopped => "stopped",
+        })?;
+        self.last_error.iter().try_for_each(|why| write!(f, " (failure {}: {why})", self.failures))
+    }
 }
 
 /// What a store's source is doing.

@@ -88,16 +88,22 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         self.subscribe_with(mode, QueueOptions::new())
     }
 
-    /// [`subscribe`](Self::subscribe) with a name, a rate limit, or another policy for retries.
+    /// [`subscribe`](Self::subscribe) with a name, a rate limit, another policy for retries, or for
+    /// a [warm start](QueueOptions::skip_existing).
     pub fn subscribe_with<M: Delivery>(
         &self,
         mode: M,
         options: QueueOptions,
     ) -> DeltaFifo<K, T, M> {
-        let queue = Queue::new(mode.keyed(), options.policy);
+        let mut queue = Queue::new(mode.keyed(), options.policy);
         let now = self.monitor.clock.now();
         let mut trash = Trash::default();
-        let id = self.monitor.write(|hub| hub.subscribe(queue, now, &mut trash));
+        let id = self.monitor.write(|hub| {
+            if !options.skip_existing {
+                hub.introduce(&mut queue, now, &mut trash);
+            }
+            hub.subscribe(queue, now)
+        });
         let desk = Desk::open(Arc::clone(&self.monitor), id, options.name, Arc::clone(&self.name));
         DeltaFifo { desk, store: self.clone(), mode: PhantomData }
     }

@@ -231,3 +231,17 @@ impl Cycle {
         wait - wait / 512 * u32::from(random)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_call_is_made_before_the_backoff_ends() {
+        let mut cycle = Cycle::new(InformerOptions::new(), Time::START);
+        assert!(cycle.next_call(Time::START, false).is_some());
+        cycle.failed(Time::START, &SourceError::throttled("429", STEADY));
+        assert_eq!(cycle.next_call(Time::START + (STEADY - Duration::from_nanos(1)), true), None);
+        assert!(cycle.next_call(Time::START + STEADY, false).is_some());
+    }
+}

@@ -148,16 +148,15 @@ impl<K: Key, T> Hub<K, T> {
     }
 
     /// The queue starts with the present contents. O(n).
-    pub(crate) fn subscribe(
-        &mut self,
-        mut queue: Queue<K, T>,
-        now: Time,
-        trash: &mut Trash<T>,
-    ) -> QueueId {
+    /// Queues the present contents, for a queue that subscribes in the same critical section.
+    pub(crate) fn introduce(&self, queue: &mut Queue<K, T>, now: Time, trash: &mut Trash<T>) {
         queue.advance(now);
         for (key, stored) in self.objects.iter() {
             queue.add(Cow::Borrowed(key), stored.added(), trash);
         }
+    }
+
+    pub(crate) fn subscribe(&mut self, mut queue: Queue<K, T>, now: Time) -> QueueId {
         if self.synced {
             queue.end_priming();
         }

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use deltafifo::{ListError, Mode, Store, Sweep, Undecodable, WriteErrorKind};
+use deltafifo::{
+    Delivery, ListError, Mode, QueueOptions, Store, Sweep, Undecodable, WriteErrorKind,
+};
 
 use crate::support::*;
 
@@ -70,6 +72,24 @@ fn a_listed_change_is_an_update_and_never_a_sync() {
         list(store, "a2 b1 c'1");
         assert_eq!(queue.popped(), ["update a1 a2", "tombstone c1", "add c'1"]);
     });
+}
+
+#[test]
+fn a_warm_consumer_is_told_only_what_differs_however_late_it_reads() {
+    fn check(mode: impl Delivery) {
+        let store = store();
+        put(&store, "a1 b1 c1 d1 e1");
+        let queue = store.subscribe_with(mode, QueueOptions::new().skip_existing());
+        list(&store, "a1 b2 c'1 e1");
+        store.delete(obj("e2")).unwrap();
+        assert!(!queue.has_synced());
+        let told = ["update b1 b2", "tombstone c1", "add c'1", "tombstone d1", "delete e2"];
+        assert_eq!(queue.popped(), told);
+        assert!(queue.has_synced());
+        assert!(store.subscribe_with(mode, QueueOptions::new().skip_existing()).has_synced());
+    }
+    [Mode::History, Mode::BoundedHistory(1), Mode::Coalesce].into_iter().for_each(check);
+    check(deltafifo::Ordered);
 }
 
 #[test]

@@ -81,6 +81,19 @@ fn the_source_s_own_delay_is_honoured_within_reason() {
 }
 
 #[test]
+fn health_reads_as_one_line() {
+    assert_eq!(store().health().to_string(), "no source");
+    let rig = Rig::new(options());
+    rig.list().fail(SourceError::failed("403"));
+    rig.reach(Phase::BackingOff);
+    assert_eq!(rig.store.health().to_string(), "backing off (failure 1: 403)");
+    rig.sit_out();
+    rig.list().page("", "10", None);
+    let _watch = rig.connect("10");
+    assert_eq!(rig.store.health().to_string(), "watching");
+}
+
+#[test]
 fn even_a_backoff_of_zero_waits() {
     let rig = Rig::new(InformerOptions::new().backoff(Duration::ZERO, Duration::ZERO));
     rig.list().fail(SourceError::failed("no"));
