@@ -62,7 +62,7 @@ mod sealed {
 ///
 /// **The invariant:** a consumer that applies what it pops to an empty map never meets an
 /// impossible step, and once the queue is drained its map has the store's keys, identities and
-/// versions.
+/// versions. With [`QueueOptions::skip_existing`], the map starts as the store was.
 ///
 /// [`pop`](Self::pop) hands a key's deltas over for good. [`lease`](Self::lease) lends them, with
 /// one worker for each key at a time and retries; [`run`](Self::run) is a ready loop around it.
