@@ -244,4 +244,13 @@ mod tests {
         assert_eq!(cycle.next_call(Time::START + (STEADY - Duration::from_nanos(1)), true), None);
         assert!(cycle.next_call(Time::START + STEADY, false).is_some());
     }
+
+    #[test]
+    fn a_watch_has_its_whole_time_to_open() {
+        let mut cycle = Cycle::new(InformerOptions::new().call_timeout(STEADY), Time::START);
+        cycle.page_applied(Time::START, "1".to_owned(), None);
+        assert!(matches!(cycle.next_call(Time::START, false), Some(Call::Watch(_))));
+        assert_eq!(cycle.overdue(Time::START + (STEADY - Duration::from_nanos(1))), None);
+        assert!(cycle.overdue(Time::START + STEADY).is_some());
+    }
 }

@@ -296,9 +296,7 @@ impl<K, T> Waitable for Hub<K, T> {
                 let current = self.synced && self.link.has_served(request) && !closed;
                 verdict(current && queue.is_none_or(Queue::is_idle), closed)
             }
-            Signal::ListWanted { after } => {
-                verdict(!self.closed && self.link.requested > after, self.closed)
-            }
+            Signal::ListWanted { after } => verdict(self.link.requested > after, self.closed),
         }
     }
 }
