@@ -195,3 +195,22 @@ impl<K, T> Drop for Session<K, T> {
         self.store.monitor.write(|hub| hub.link.detach());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wait::Progress;
+
+    #[test]
+    fn a_request_recalls_the_driver_once_so_that_it_does_not_spin() {
+        let store = Store::keyed_by(|n: &u8| *n).build();
+        let mut session = Session::attach(store.clone(), InformerOptions::new()).unwrap();
+        let is_recalled =
+            |session: &Session<u8, u8>| matches!(session.recall(&store)(None), Progress::Done(_));
+        assert!(!is_recalled(&session));
+        store.request_relist();
+        assert!(is_recalled(&session));
+        session.handle(Input::Tick);
+        assert!(!is_recalled(&session));
+    }
+}

@@ -86,16 +86,16 @@ fn a_list_that_goes_wrong_deletes_nothing_and_starts_over() {
 
 #[test]
 fn a_throttled_page_is_asked_for_again() {
-    let rig = Rig::new(InformerOptions::new());
-    put(&rig.store, "stale1");
-    rig.list().page("a1", "10", Some("p2"));
+    let (rig, _watch) = Rig::watching(InformerOptions::new());
+    rig.store.request_relist();
+    rig.list().page("a1", "20", Some("p2"));
     rig.list().fail(SourceError::throttled("busy", SECOND));
     rig.sit_out();
     let again = rig.list();
     assert_eq!(again.0.continue_token.as_deref(), Some("p2"));
-    again.page("b1", "10", None);
-    rig.connect("10");
-    assert_eq!(contents(&rig.store), ["a1", "b1"]);
+    again.page("c1", "20", None);
+    let _watch = rig.connect("20");
+    assert_eq!(contents(&rig.store), ["a1", "c1"]);
 }
 
 #[test]
