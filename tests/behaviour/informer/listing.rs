@@ -120,7 +120,8 @@ fn it_relists_and_resyncs_on_their_periods() {
     }
     assert_eq!(rig.clock.wait_for_sleeper(PATIENCE), Ok(10 * SECOND));
     rig.clock.advance(10 * SECOND);
-    assert_eq!(rig.list().0.not_older_than.as_deref(), Some("10"));
+    let list = rig.list();
+    assert_eq!(list.0.not_older_than.as_deref(), Some("10"));
     assert_eq!(rig.store.lookup("x"), Lookup::Absent, "a routine list does not cut the store off");
 }
 
