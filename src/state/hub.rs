@@ -147,8 +147,7 @@ impl<K: Key, T> Hub<K, T> {
         }
     }
 
-    /// The queue starts with the present contents. O(n).
-    /// Queues the present contents, for a queue that subscribes in the same critical section.
+    /// Queues the present contents, for a queue that subscribes in the same critical section. O(n).
     pub(crate) fn introduce(&self, queue: &mut Queue<K, T>, now: Time, trash: &mut Trash<T>) {
         queue.advance(now);
         for (key, stored) in self.objects.iter() {
