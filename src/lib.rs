@@ -99,27 +99,22 @@
     )
 )]
 
-mod clock;
 mod delta;
 mod error;
 mod fifo;
-mod guard;
 pub mod informer;
-mod key;
 #[cfg(feature = "kube")]
 pub mod kube;
-mod log;
-mod options;
-mod state;
+mod queue;
 mod status;
 mod store;
-mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
 mod token;
+mod util;
 mod wait;
-mod work;
+mod work_queue;
 
 pub use delta::{Changes, Deleted, Delta, Deltas};
 pub use error::{
@@ -127,15 +122,16 @@ pub use error::{
     Tombstone, TryError, WaitError, WriteError, WriteErrorKind,
 };
 pub use fifo::{
-    Behind, Delivery, DeltaFifo, IntoIter, Lease, OrderedFifo, PopStream, SyncError, Syncing,
+    Behind, Delivery, DeltaFifo, IntoIter, OrderedFifo, PopStream, SyncError, Syncing,
     wait_all_synced, wait_all_synced_async,
 };
-pub use key::Key;
-pub use options::{Mode, Ordered, Priority, QueueOptions};
+pub use queue::lease::Lease;
+pub use queue::options::{Mode, Ordered, Priority, QueueOptions};
 pub use status::{Health, Lookup, Parked, Phase, Refusal, Stats, Written};
 pub use store::{Index, ListReport, Reader, Relist, Store, StoreBuilder, Sweep, Undecodable};
 pub use token::Token;
-pub use work::{Follower, WorkQueue};
+pub use util::hash::Key;
+pub use work_queue::{Follower, WorkQueue};
 
 /// Compiles and runs the snippets in the manual.
 #[cfg(doctest)]

@@ -5,12 +5,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::DeltaFifo;
-use crate::clock::Clock;
 use crate::error::{Closed, WaitError};
-use crate::key::Key;
-use crate::state::{Hub, Signal};
+use crate::store::state::Hub;
 use crate::store::{Reader, Store};
 use crate::time::Time;
+use crate::time::clock::Clock;
+use crate::util::hash::Key;
+use crate::wait::topic::Signal;
 use crate::wait::{Poller, Progress, block, suspend};
 
 /// A [`Store`], a [`Reader`] or a [`DeltaFifo`] of any types, for [`wait_all_synced`].

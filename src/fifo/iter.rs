@@ -9,8 +9,8 @@ use futures_util::stream::{self, BoxStream, Fuse, FusedStream, Stream, StreamExt
 
 use super::{Delivery, DeltaFifo};
 use crate::delta::Changes;
-use crate::key::Key;
-use crate::options::Mode;
+use crate::queue::options::Mode;
+use crate::util::hash::Key;
 
 impl<K: Key, T: Send + Sync + 'static, M: Delivery> DeltaFifo<K, T, M> {
     /// [Pops](Self::pop) until the queue is closed and drained.

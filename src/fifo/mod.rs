@@ -1,14 +1,11 @@
 //! The reading end: a queue of a store's changes, with its locking and waiting.
 
 mod all_synced;
-mod desk;
-mod host;
 mod iter;
-mod lease;
-mod meter;
+pub(crate) mod ordered;
+pub(crate) mod pending;
 mod pop;
-mod shared;
-mod workers;
+pub(crate) mod state;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,19 +13,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use all_synced::{Behind, SyncError, Syncing, wait_all_synced, wait_all_synced_async};
-pub(crate) use desk::Desk;
-pub(crate) use host::Host;
 pub use iter::{IntoIter, PopStream};
-pub use lease::Lease;
-pub(crate) use shared::{lease_methods, queue_methods};
-pub(crate) use workers::{run_futures, run_threads, settle};
 
 use crate::delta::Changes;
 use crate::error::WaitError;
-use crate::key::Key;
-use crate::options::{Mode, Ordered, QueueOptions};
-use crate::state::{Hub, Queue, Signal, Trash};
+use crate::fifo::state::Queue;
+use crate::queue::methods::{lease_methods, queue_methods};
+use crate::queue::options::{Mode, Ordered, QueueOptions};
+use crate::queue::shared::Desk;
 use crate::store::Reader;
+use crate::store::state::Hub;
+use crate::util::deferred_drops::Trash;
+use crate::util::hash::Key;
+use crate::wait::topic::Signal;
 use crate::wait::{block, suspend};
 
 /// A [`Mode`], or [`Ordered`]. Only the first has leases, so they are different types.
@@ -39,7 +36,7 @@ impl Delivery for Ordered {}
 
 #[expect(unnameable_types, reason = "it seals the trait")]
 mod sealed {
-    use crate::options::{Mode, Ordered};
+    use crate::queue::options::{Mode, Ordered};
 
     pub trait Delivery: Copy + Send + Sync + 'static {
         fn keyed(self) -> Option<Mode>;

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::DeltaFifo;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
-use crate::key::Key;
-use crate::state::{Queue, Topic};
+use crate::fifo::state::Queue;
+use crate::util::hash::Key;
+use crate::wait::topic::Topic;
 use crate::wait::{Poller, block, suspend, try_once, untimed};
 
 impl<K: Key, T, M> DeltaFifo<K, T, M> {

@@ -6,12 +6,12 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, after, bounded, never, select_biased};
 
-use super::cycle::Call;
 use super::session::{Input, Order, Session};
+use super::state::Call;
 use super::{ListWatch, Sink, SourceError};
-use crate::clock::Clock;
-use crate::guard::{catch, discard};
-use crate::key::Key;
+use crate::time::clock::Clock;
+use crate::util::hash::Key;
+use crate::util::unwind::{catch, discard};
 use crate::wait::Progress;
 
 /// How many events a watch may be ahead of the store.

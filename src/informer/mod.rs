@@ -32,12 +32,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod cycle;
 mod driver;
 mod options;
 mod protocol;
 mod session;
 mod sink;
+mod state;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -51,13 +51,13 @@ pub(crate) use session::Session;
 pub use sink::Sink;
 #[cfg(feature = "kube")]
 pub(crate) use {
-    cycle::Call,
     session::{Event, Input, Order},
+    state::Call,
 };
 
 pub use crate::error::AttachError;
-use crate::key::Key;
 use crate::store::Store;
+use crate::util::hash::Key;
 
 /// A source of objects with versions, which the informer only ever compares for equality.
 ///

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::options::Backoff;
+use crate::queue::options::Backoff;
 
 /// No wait or period is shorter, so that no choice of options makes a source spin.
 const SHORTEST: Duration = Duration::from_millis(1);

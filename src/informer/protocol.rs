@@ -4,8 +4,8 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
-use crate::guard::{describe, describe_chain};
 use crate::store::Undecodable;
+use crate::util::unwind::{describe, describe_chain};
 
 /// A request for one page of a list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,17 +1,17 @@
 //! Applies what a source says to its store. Both drivers do only I/O around this.
 
 use super::InformerOptions;
-use super::cycle::{Call, Cycle};
 use super::protocol::{Page, SourceError};
+use super::state::{Call, Cycle};
 use crate::error::{AttachError, Closed};
-use crate::guard::{contain, discard};
-use crate::key::Key;
-use crate::log::log;
-use crate::state::Signal;
 use crate::status::Phase;
 use crate::store::{Reader, Relist, Store, Undecodable};
 use crate::time::Time;
+use crate::util::hash::Key;
+use crate::util::log::log;
+use crate::util::unwind::{contain, discard};
 use crate::wait::Poller;
+use crate::wait::topic::Signal;
 
 pub(crate) enum Event<K, T> {
     Update(T),

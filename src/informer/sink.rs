@@ -6,9 +6,9 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::session::{Event, Input};
-use crate::clock::Clock;
 use crate::error::Closed;
 use crate::store::Undecodable;
+use crate::time::clock::Clock;
 
 /// Takes the events of one [`watch`](super::ListWatch::watch), in order.
 ///

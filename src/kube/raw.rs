@@ -14,8 +14,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::ObjectKey;
-use crate::guard::catch;
 use crate::store::Undecodable;
+use crate::util::unwind::catch;
 
 pub(super) struct Raw<T> {
     json: Box<RawValue>,

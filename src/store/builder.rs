@@ -7,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use super::pipeline::Pipeline;
 use super::{Index, Reader, Store, Writer};
-use crate::clock::Clock;
-use crate::key::{Hasher, Key};
-use crate::state::{Hub, Table};
+use crate::store::state::Hub;
+use crate::store::state::indexes::Table;
+use crate::time::clock::Clock;
 use crate::token::Token;
+use crate::util::hash::{Hasher, Key};
 use crate::wait::Monitor;
 
 /// Declares a [`Store`]. It comes from [`Store::builder`] or [`Store::keyed_by`].

@@ -7,8 +7,9 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
 use super::Reader;
-use crate::key::Key;
-use crate::state::{Hub, Table};
+use crate::store::state::Hub;
+use crate::store::state::indexes::Table;
+use crate::util::hash::Key;
 
 /// Finds a store's objects by values of type `V`. It is cheap to clone and keeps nothing open.
 ///

@@ -6,6 +6,7 @@ mod pipeline;
 mod reader;
 mod relist;
 mod report;
+pub(crate) mod state;
 mod undecodable;
 
 use std::borrow::Borrow;
@@ -23,13 +24,16 @@ pub use undecodable::Undecodable;
 
 use crate::delta::Delta;
 use crate::error::{Closed, DeleteError, DeleteErrorKind, Refused, WriteError, WriteErrorKind};
-use crate::guard::discard;
-use crate::key::{Hashed, Key};
-use crate::log::log;
-use crate::state::{Hub, Origin, Rejection, Trash};
 use crate::status::Written;
+use crate::store::state::Hub;
+use crate::store::state::objects::Origin;
+use crate::store::state::refusals::Rejection;
 use crate::time::Time;
 use crate::token::Token;
+use crate::util::deferred_drops::Trash;
+use crate::util::hash::{Hashed, Key};
+use crate::util::log::log;
+use crate::util::unwind::discard;
 
 /// The objects of one kind by key, and the writing end of the queues that subscribe to them.
 ///

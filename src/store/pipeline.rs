@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
-use crate::guard::{catch, describe_chain};
-use crate::key::{Hashed, Hasher, Key};
-use crate::state::{Incoming, Rejection, Values, Version};
+use crate::store::state::Incoming;
+use crate::store::state::indexes::Values;
+use crate::store::state::objects::Version;
+use crate::store::state::refusals::Rejection;
 use crate::token::Token;
+use crate::util::hash::{Hashed, Hasher, Key};
+use crate::util::unwind::{catch, describe_chain};
 
 type Reading<T, R> = Box<dyn Fn(&T) -> Result<R, Cause> + Send + Sync>;
 type TokenFn<T> = Box<dyn Fn(&T) -> Token + Send + Sync>;

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Closed, WaitError};
-use crate::key::Key;
-use crate::state::{Hub, QueueId, Signal};
 use crate::status::{Health, Lookup, Refusal, Stats};
+use crate::store::state::Hub;
+use crate::util::hash::Key;
+use crate::wait::topic::{QueueId, Signal};
 use crate::wait::{Monitor, Poller, block, suspend};
 
 /// Reads a [`Store`](crate::Store) and subscribes to it. It is cheap to clone and keeps nothing

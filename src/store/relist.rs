@@ -5,10 +5,13 @@ use std::fmt;
 use super::pipeline::{Fault, reclaim};
 use super::{ListReport, Store, Sweep, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
-use crate::key::Key;
-use crate::log::log;
-use crate::state::{Hub, ListId, Origin, Rejection, Trash};
+use crate::store::state::Hub;
+use crate::store::state::objects::{ListId, Origin};
+use crate::store::state::refusals::Rejection;
 use crate::time::Time;
+use crate::util::deferred_drops::Trash;
+use crate::util::hash::Key;
+use crate::util::log::log;
 
 /// How many stored keys a streamed commit looks at before it lets others have the lock.
 const SWEEP_STEP: usize = 256;

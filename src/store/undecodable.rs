@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use crate::guard::describe;
-use crate::key::{Hasher, Key};
-use crate::state::Rejection;
+use crate::store::state::refusals::Rejection;
 use crate::token::Token;
+use crate::util::hash::{Hasher, Key};
+use crate::util::unwind::describe;
 
 /// An object that exists at the source but does not decode.
 ///

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::clock::Clock;
-use crate::clock::manual::Manual;
 use crate::error::TimedOut;
-use crate::options::QueueOptions;
+use crate::queue::options::QueueOptions;
 use crate::store::StoreBuilder;
 use crate::time::Time;
+use crate::time::clock::Clock;
+use crate::time::manual::Manual;
 use crate::wait::{Progress, block};
 
 /// A clock that moves only when it is told to. Clones share it.

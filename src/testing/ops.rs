@@ -4,8 +4,8 @@ use std::fmt;
 
 use arbitrary::Arbitrary;
 
-use crate::key::Key;
 use crate::store::{Relist, Store, Undecodable};
+use crate::util::hash::Key;
 
 /// One thing that a source can do to a store. Any sequence of them is valid.
 ///

@@ -4,8 +4,9 @@
 //! [`suspend`] runs one as a future, so no operation has a wait loop of its own.
 
 mod monitor;
-mod sleepers;
 mod task;
+pub(crate) mod topic;
+mod waiters;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -15,10 +16,10 @@ use std::time::Duration;
 pub(crate) use monitor::Monitor;
 pub(crate) use task::Task;
 
-use crate::clock::{Alarm, Clock};
 use crate::error::{Closed, TimedOut, TryError};
-use crate::sync::{Parker, YIELDS};
 use crate::time::Time;
+use crate::time::clock::{Alarm, Clock};
+use crate::util::sync::{Parker, YIELDS};
 
 pub(crate) enum Progress<R> {
     Done(R),

@@ -2,15 +2,15 @@
 
 use std::task::Waker;
 
-use super::sleepers::Sleepers;
+use super::waiters::Sleepers;
 use super::{Poller, Progress};
-use crate::clock::Clock;
 use crate::error::Closed;
-use crate::guard::{discard, wake_all};
-use crate::key::Hasher;
-use crate::state::{Due, Signal, Topic, Waitable};
-use crate::sync::{Mutex, unlock_fair};
 use crate::time::Time;
+use crate::time::clock::Clock;
+use crate::util::hash::Hasher;
+use crate::util::sync::{Mutex, unlock_fair};
+use crate::util::unwind::{discard, wake_all};
+use crate::wait::topic::{Due, Signal, Topic, Waitable};
 
 pub(crate) struct Monitor<S> {
     guarded: Mutex<Guarded<S>>,

@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Wake, Waker};
 
-use crate::guard::{catch, discard};
-use crate::sync::Mutex;
+use crate::util::sync::Mutex;
+use crate::util::unwind::{catch, discard};
 
 type Job = Pin<Box<dyn Future<Output = ()> + Send>>;
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::faults::{Fault, Faults};
-use crate::guard::wake_all;
-use crate::key::Key;
-use crate::sync::OsMutex;
+use crate::util::hash::Key;
+use crate::util::sync::OsMutex;
+use crate::util::unwind::wake_all;
 
 /// A [`ListWatch`](crate::informer::ListWatch) in memory, with scripted or seeded faults. Clones
 /// share it: give one to the informer and keep one to change what it holds.

@@ -6,9 +6,9 @@ use crossbeam_channel::{after, never, select};
 
 use super::{FakeSource, World};
 use crate::informer::{ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest, bell};
-use crate::key::Key;
 use crate::store::Undecodable;
 use crate::testing::Fault;
+use crate::util::hash::Key;
 
 /// An event, chosen under the lock and sent after it.
 struct Outgoing<K, T> {

@@ -1,0 +1,98 @@
+//! The pending deltas of an `Ordered` queue, in the order of writes.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
+use crate::error::Closed;
+use crate::fifo::pending::Step;
+use crate::fifo::pending::Steps;
+use crate::queue::options::Rate;
+use crate::status::Stats;
+use crate::time::Time;
+use crate::time::rate_limiter::Pace;
+use crate::util::hash::Hashed;
+use crate::util::ordered_map::{SeqMap, is_oversized};
+use crate::wait::topic::Due;
+use crate::wait::topic::verdict;
+
+pub(crate) struct Log<K, T> {
+    entries: VecDeque<(Hashed<K>, Step<T>, Time)>,
+    pub(crate) pace: Pace,
+    pub(crate) closed: bool,
+    /// How many more pops until the queue has synced; `None` until the store has.
+    initial: Option<usize>,
+    enqueued: u64,
+}
+
+impl<K, T> Log<K, T> {
+    pub(crate) fn new(rate: Rate) -> Self {
+        Self {
+            entries: VecDeque::new(),
+            pace: Pace::new(rate),
+            closed: false,
+            initial: None,
+            enqueued: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<(K, Steps<T>)> {
+        if self.is_idle() || !self.pace.take_token() {
+            return None;
+        }
+        let (key, step, _) = self.entries.pop_front()?;
+        self.initial = self.initial.map(|left| left.saturating_sub(1));
+        if is_oversized(self.entries.len(), self.entries.capacity()) {
+            self.entries.shrink_to_fit();
+        }
+        Some((key.key, Steps::one(step)))
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(crate) fn end_priming(&mut self) {
+        self.initial.get_or_insert(self.entries.len());
+    }
+
+    pub(crate) fn synced(&self) -> Option<Result<(), Closed>> {
+        verdict(self.initial == Some(0), self.initial.is_none() && self.closed)
+    }
+
+    pub(crate) fn due(&self) -> Due {
+        match (self.is_idle(), self.closed) {
+            (false, _) => self.pace.due(),
+            (true, true) => Due::All,
+            (true, false) => Due::NEVER,
+        }
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let oldest_age = self.entries.front().map(|&(_, _, since)| self.pace.now - since);
+        Stats { depth: self.entries.len(), oldest_age, enqueued: self.enqueued, ..Stats::default() }
+    }
+}
+
+impl<K: Eq + Clone, T> Log<K, T> {
+    #[inline]
+    pub(crate) fn add(&mut self, key: Cow<'_, Hashed<K>>, steps: Steps<T>) {
+        let steps = steps.into_steps();
+        let keys = std::iter::repeat_n(key.into_owned(), steps.len());
+        for (key, step) in keys.zip(steps) {
+            self.enqueued += 1;
+            self.entries.push_back((key, step, self.pace.now));
+        }
+    }
+
+    /// O(n). Only a resync asks, so writes keep no such set.
+    pub(crate) fn pending_keys(&self) -> SeqMap<K, ()> {
+        let mut keys = SeqMap::default();
+        for (key, ..) in &self.entries {
+            if keys.get(key.as_ref()).is_none() {
+                keys.push(key.clone(), ());
+            }
+        }
+        keys
+    }
+}

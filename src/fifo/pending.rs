@@ -1,0 +1,197 @@
+//! The pending changes of one key, and how they coalesce.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::delta::{Changes, Deleted, Delta};
+use crate::queue::scheduler::counters::Load;
+use crate::token::Token;
+use crate::util::deferred_drops::Trash;
+use crate::util::unwind::discard;
+
+/// How a step leaves its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum After {
+    Changed,
+    Same,
+    Gone,
+    Tombstone,
+}
+
+/// A pair of states of one object. Two steps in a row are the first's before and the second's after.
+pub(crate) struct Step<T> {
+    before: Option<Arc<T>>,
+    /// The identity of `before`.
+    was: Token,
+    after: After,
+    /// The state after, or the last one known.
+    object: Arc<T>,
+    identity: Token,
+    /// A handler that failed may have done half of this.
+    lent: bool,
+}
+
+impl<T> Step<T> {
+    pub(crate) fn new(
+        before: Option<Arc<T>>,
+        after: After,
+        object: Arc<T>,
+        identity: Token,
+    ) -> Self {
+        Self { before, was: identity, after, object, identity, lent: false }
+    }
+
+    /// For an update, in which an object can gain or lose its identity.
+    pub(crate) fn was(self, was: Token) -> Self {
+        Self { was, ..self }
+    }
+
+    pub(crate) fn is_tombstone(&self) -> bool {
+        self.after == After::Tombstone
+    }
+
+    fn is_deletion(&self) -> bool {
+        matches!(self.after, After::Gone | After::Tombstone)
+    }
+
+    fn throw(self, trash: &mut Trash<T>) {
+        self.before.into_iter().for_each(|before| trash.put(before));
+        trash.put(self.object);
+    }
+
+    #[inline]
+    fn into_delta(self) -> Delta<T> {
+        let Self { mut before, after, object, .. } = self;
+        let delta = match after {
+            After::Changed => match before.take() {
+                Some(old) => Delta::Updated { old, new: object },
+                None => Delta::Added(object),
+            },
+            After::Same => Delta::Sync(object),
+            After::Gone => Delta::Deleted(Deleted::with_final_state(object)),
+            After::Tombstone => Delta::Deleted(Deleted::tombstone(object)),
+        };
+        discard(before);
+        delta
+    }
+}
+
+impl<T> Clone for Step<T> {
+    fn clone(&self) -> Self {
+        Self { before: self.before.clone(), object: Arc::clone(&self.object), ..*self }
+    }
+}
+
+/// Oldest first.
+pub(crate) struct Steps<T>(SmallVec<[Step<T>; 1]>);
+
+impl<T> Steps<T> {
+    pub(crate) fn one(step: Step<T>) -> Self {
+        Self(SmallVec::from_buf([step]))
+    }
+
+    pub(crate) fn two(first: Step<T>, second: Step<T>) -> Self {
+        Self(SmallVec::from_vec(vec![first, second]))
+    }
+
+    pub(crate) fn tombstones(&self) -> u64 {
+        self.0.iter().filter(|step| step.is_tombstone()).count() as u64
+    }
+
+    pub(crate) fn into_steps(self) -> impl ExactSizeIterator<Item = Step<T>> {
+        self.0.into_iter()
+    }
+
+    /// May drop objects, so it is for after unlocking.
+    #[inline]
+    pub(crate) fn into_changes<K>(self, key: K) -> Changes<K, T> {
+        let deltas = match self.0.into_inner() {
+            Ok([only]) => SmallVec::from_buf([only.into_delta()]),
+            // A `Vec` is converted in place.
+            Err(steps) => {
+                steps.into_vec().into_iter().map(Step::into_delta).collect::<Vec<_>>().into()
+            }
+        };
+        Changes::new(key, deltas)
+    }
+
+    /// Appends `step` to steps that are already coalesced, and keeps them so.
+    fn absorb(&mut self, step: Step<T>, trash: &mut Trash<T>) {
+        let Some(last) = self.0.last_mut() else { return self.0.push(step) };
+        if step.after == After::Same && last.after != After::Same {
+            return step.throw(trash);
+        }
+        let is_same = |identity: Token| identity.matches(step.identity);
+        if last.is_deletion() && (last.lent || !is_same(last.was) || !is_same(last.identity)) {
+            return self.0.push(step);
+        }
+        step.before.into_iter().for_each(|between| trash.put(between));
+        trash.put(std::mem::replace(&mut last.object, step.object));
+        last.after = step.after;
+        last.identity = step.identity;
+
+        if last.is_deletion() {
+            let never_seen = last.before.is_none() && !last.lent;
+            if never_seen && let Some(last) = self.0.pop() {
+                last.throw(trash);
+            }
+        } else if let Some(old) = last.before.take_if(|_| !last.was.matches(last.identity)) {
+            // A state without an identity has led from one object to another.
+            let gone = Step::new(Some(Arc::clone(&old)), After::Tombstone, old, last.was);
+            let added = std::mem::replace(last, Step { lent: last.lent, ..gone });
+            self.0.push(Step { lent: step.lent, ..added });
+        } else if last.before.is_none()
+            && let Some(added) = self.0.pop()
+        {
+            // With its new identity it may match the deletion before it.
+            self.absorb(added, trash);
+        }
+    }
+}
+
+impl<T> Clone for Steps<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Load for Steps<T> {
+    type Trash = Trash<T>;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    fn append(&mut self, newer: Self) {
+        match newer.0.into_inner() {
+            Ok([step]) => self.0.push(step),
+            Err(steps) => self.0.extend(steps),
+        }
+    }
+
+    fn coalesce(&mut self, trash: &mut Trash<T>) {
+        for step in std::mem::take(&mut self.0) {
+            self.absorb(step, trash);
+        }
+    }
+
+    fn merge(&mut self, newer: Self, trash: &mut Trash<T>) {
+        if self.len() != 1 {
+            self.coalesce(trash);
+        }
+        for step in newer.0 {
+            self.absorb(step, trash);
+        }
+    }
+
+    fn lend(&mut self) -> Self {
+        self.0.iter_mut().for_each(|step| step.lent = true);
+        self.clone()
+    }
+
+    fn throw(self, trash: &mut Trash<T>) {
+        self.0.into_iter().for_each(|step| step.throw(trash));
+    }
+}

@@ -1,0 +1,114 @@
+//! Work that is lent, and comes back unless its success is said.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::time::Time;
+use crate::util::unwind::describe;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Receipt {
+    pub(crate) hash: u64,
+    pub(crate) attempt: u32,
+    pub(crate) since: Time,
+}
+
+pub(crate) trait Lender<W>: Send + Sync {
+    /// Without an error, it succeeded.
+    fn end(&self, work: &W, receipt: Receipt, error: Option<String>);
+}
+
+/// One key's work, lent to one worker. It dereferences to that work: [`Changes`](crate::Changes)
+/// from a [`DeltaFifo`](crate::DeltaFifo), or the key from a [`WorkQueue`](crate::WorkQueue).
+///
+/// No other worker gets the key until the lease ends. Success must be said with
+/// [`done`](Self::done). A lease that is failed, dropped or unwound puts its work back ahead of
+/// what is newer, after a backoff that any new change ends. So delivery is **at least once**, and
+/// handlers should be idempotent.
+///
+/// A failed handler may have done half its work, so an object that was ever lent always gets its
+/// `Deleted`, even if no `Added` for it ever succeeded.
+///
+/// Work cannot be finished twice, or without having been taken:
+///
+/// ```compile_fail,E0382
+/// fn twice(lease: deltafifo::Lease<String>) {
+///     lease.done();
+///     lease.done();
+/// }
+/// ```
+///
+/// ```compile_fail,E0599
+/// deltafifo::WorkQueue::<u32>::new().done(7);
+/// ```
+#[must_use = "a lease that is dropped counts as failed; call `done` on success"]
+pub struct Lease<W> {
+    work: W,
+    receipt: Receipt,
+    /// `None` once it has ended.
+    lender: Option<Arc<dyn Lender<W>>>,
+}
+
+impl<W> Lease<W> {
+    pub(crate) fn new(work: W, receipt: Receipt, lender: Arc<dyn Lender<W>>) -> Self {
+        Self { work, receipt, lender: Some(lender) }
+    }
+
+    /// One, plus how many leases of this key have failed in a row.
+    #[must_use]
+    pub fn attempt(&self) -> u32 {
+        self.receipt.attempt
+    }
+
+    /// The work succeeded.
+    pub fn done(mut self) {
+        self.end(None);
+    }
+
+    /// The work failed, and is retried or parked. If it is parked, `error` is listed with it.
+    pub fn fail(mut self, error: impl fmt::Display) {
+        self.end(Some(describe(error)));
+    }
+
+    /// [`done`](Self::done) or [`fail`](Self::fail), as `result` says.
+    pub fn finish(self, result: Result<(), impl fmt::Display>) {
+        match result {
+            Ok(()) => self.done(),
+            Err(error) => self.fail(error),
+        }
+    }
+
+    fn end(&mut self, error: Option<String>) {
+        if let Some(lender) = self.lender.take() {
+            lender.end(&self.work, self.receipt, error);
+        }
+    }
+}
+
+impl<W> Deref for Lease<W> {
+    type Target = W;
+
+    fn deref(&self) -> &W {
+        &self.work
+    }
+}
+
+impl<W> Drop for Lease<W> {
+    fn drop(&mut self) {
+        if self.lender.is_some() {
+            let why = if std::thread::panicking() {
+                "the worker panicked"
+            } else {
+                "the lease was dropped"
+            };
+            self.end(Some(why.to_owned()));
+        }
+    }
+}
+
+impl<W> fmt::Debug for Lease<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease").field("attempt", &self.attempt()).finish_non_exhaustive()
+    }
+}

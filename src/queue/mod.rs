@@ -1,0 +1,10 @@
+//! What `DeltaFifo` and `WorkQueue` share: the scheduler, leases, worker loops and metrics.
+
+pub(crate) mod lease;
+pub(crate) mod methods;
+mod metrics;
+pub(crate) mod options;
+pub(crate) mod scheduler;
+pub(crate) mod shared;
+pub(crate) mod storage;
+pub(crate) mod workers;

@@ -1,0 +1,171 @@
+//! A lease from start to end: lending, success, retry and parking.
+
+use std::borrow::Borrow;
+use std::time::Duration;
+
+use crate::queue::scheduler::Scheduler;
+use crate::queue::scheduler::counters::Load;
+use crate::queue::scheduler::counters::{Item, Ledger};
+use crate::status::Parked;
+use crate::time::Time;
+use crate::util::hash::Hashed;
+
+pub(crate) struct Lent<L> {
+    item: Item<L>,
+    /// What arrived since, and the time before which it is not wanted.
+    newer: Option<(Item<L>, Time)>,
+    cancelled: bool,
+}
+
+impl<L: Load> Lent<L> {
+    pub(crate) fn has_newer(&self) -> bool {
+        self.newer.is_some()
+    }
+
+    pub(crate) fn hold_back(
+        &mut self,
+        newer: Item<L>,
+        not_before: Time,
+        ledger: &mut Ledger,
+        trash: &mut L::Trash,
+    ) {
+        self.newer = match self.newer.take() {
+            None => Some((newer, not_before)),
+            Some((mut item, time)) => {
+                ledger.merge(&mut item, newer, trash);
+                if item.is_void() {
+                    ledger.release(item);
+                    None
+                } else {
+                    Some((item, time.min(not_before)))
+                }
+            }
+        };
+    }
+
+    pub(crate) fn cancel(&mut self) -> Option<Item<L>> {
+        self.cancelled = true;
+        self.newer.take().map(|(item, _)| item)
+    }
+}
+
+pub(crate) struct Stuck<L> {
+    pub(crate) item: Item<L>,
+    error: String,
+}
+
+/// A worker's copy of what it was lent.
+pub(crate) struct Loan<K, L> {
+    pub(crate) key: Hashed<K>,
+    pub(crate) load: L,
+    pub(crate) attempt: u32,
+    /// How long it was ready.
+    pub(crate) waited: Duration,
+    pub(crate) since: Time,
+}
+
+impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
+    #[inline]
+    pub(crate) fn lend(&mut self) -> Option<Loan<K, L>> {
+        let (key, mut item) = self.next()?;
+        let waited = self.pace.now - std::mem::replace(&mut item.since, self.pace.now);
+        let attempt = item.failures.saturating_add(1);
+        let loan =
+            Loan { key: key.clone(), load: item.load.lend(), attempt, waited, since: item.since };
+        self.lent.push(key, Lent { item, newer: None, cancelled: false });
+        Some(loan)
+    }
+
+    /// `now` is asked for only if newer work was waiting behind the lease.
+    #[inline]
+    pub(crate) fn succeed(
+        &mut self,
+        key: Hashed<&K>,
+        now: impl FnOnce() -> Time,
+        trash: &mut L::Trash,
+    ) {
+        let Some((key, lent)) = self.lent.remove(key) else { return };
+        self.ledger.release(lent.item).throw(trash);
+        if let Some((newer, not_before)) = lent.newer {
+            self.advance(now());
+            self.place(key, newer, not_before);
+        }
+    }
+
+    /// Puts the work back ahead of what is newer, or parks it. Says whether it parked.
+    pub(crate) fn fail(&mut self, key: Hashed<&K>, error: &str, trash: &mut L::Trash) -> bool {
+        if self.lent.get(key).is_some_and(|lent| lent.cancelled) {
+            let now = self.pace.now;
+            self.succeed(key, || now, trash);
+            return false;
+        }
+        let Some((key, Lent { mut item, newer, .. })) = self.lent.remove(key) else { return false };
+        self.ledger.had_turn(&mut item);
+        item.failures = item.failures.saturating_add(1);
+
+        let mut retry_at = self.pace.now + self.policy.backoff.delay(item.failures);
+        let mut untried = false;
+        if let Some((newer, not_before)) = newer {
+            self.ledger.merge(&mut item, newer, trash);
+            retry_at = retry_at.min(not_before);
+            untried = true;
+        }
+        let spent = self.policy.max_attempts.is_some_and(|max| item.failures >= max);
+        if spent || self.closed || self.ledger.is_over_limit() {
+            // The net change leaves out the states in between, so it may succeed where they failed.
+            untried |= self.ledger.coalesce(&mut item, trash);
+        }
+
+        let parks = self.closed || (spent && !untried);
+        if parks {
+            self.ledger.had_turn(&mut item);
+            self.parked.push(key, Stuck { item, error: error.to_owned() });
+        } else {
+            self.retries += 1;
+            self.place(key, item, retry_at);
+        }
+        parks
+    }
+
+    /// O(n) in the parked keys.
+    pub(crate) fn parked(&self) -> Vec<Parked<(K, L)>> {
+        let copy = |(key, stuck): (&Hashed<K>, &Stuck<L>)| Parked {
+            work: (key.key.clone(), stuck.item.load.clone()),
+            attempts: stuck.item.failures,
+            error: stuck.error.clone(),
+        };
+        self.parked.iter().map(copy).collect()
+    }
+
+    pub(crate) fn take_parked(&mut self) -> Vec<Parked<(K, L)>> {
+        std::iter::from_fn(|| self.parked.pop_front())
+            .map(|(key, Stuck { item, error })| Parked {
+                attempts: item.failures,
+                work: (key.key, self.ledger.release(item)),
+                error,
+            })
+            .collect()
+    }
+
+    pub(crate) fn retry_all_parked(&mut self) {
+        while let Some((key, stuck)) = self.parked.pop_front() {
+            self.place(key, stuck.item, Time::START);
+        }
+    }
+
+    pub(crate) fn retry_parked<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        let parked = self.parked.remove(key);
+        parked.map(|(key, stuck)| self.place(key, stuck.item, Time::START)).is_some()
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl<K, L> Scheduler<K, L> {
+    /// How long each lease has been out.
+    pub(crate) fn lease_ages(&self) -> impl Iterator<Item = Duration> {
+        self.lent.iter().map(|(_, lent)| self.pace.now - lent.item.since)
+    }
+}

@@ -1,0 +1,162 @@
+//! The one source of time: what time it is, and a wake-up at a deadline.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::task::Waker;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::time::Time;
+use crate::util::sync::{OsCondvar, OsMutex};
+use crate::util::unwind::{discard, wake_all};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Clock {
+    #[default]
+    Real,
+    #[cfg(feature = "testing")]
+    Manual(std::sync::Arc<super::manual::Manual>),
+}
+
+impl Clock {
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        match self {
+            Self::Real => Time::START + START.elapsed(),
+            #[cfg(feature = "testing")]
+            Self::Manual(clock) => clock.now(),
+        }
+    }
+
+    pub(crate) fn after(&self, span: Duration) -> Time {
+        if span == Duration::MAX { Time::NEVER } else { self.now() + span }
+    }
+
+    pub(crate) fn has_reached(&self, deadline: Time) -> bool {
+        deadline != Time::NEVER && self.now() >= deadline
+    }
+
+    /// Wakes `waker` at `deadline`, unless the alarm is dropped first.
+    pub(crate) fn alarm(&self, deadline: Time, waker: &Waker) -> Option<Alarm> {
+        if deadline == Time::NEVER {
+            return None;
+        }
+        let id = match self {
+            Self::Real => TIMER.set(deadline, waker.clone()),
+            #[cfg(feature = "testing")]
+            Self::Manual(clock) => clock.set(deadline, waker.clone()),
+        };
+        Some(Alarm { clock: self.clone(), id })
+    }
+
+    /// Runs `block`, which must return when `waker` is woken or the time-out that it is given ends.
+    /// A thread can time itself, so this needs no timer thread.
+    pub(crate) fn block_until<R>(
+        &self,
+        deadline: Time,
+        waker: &Waker,
+        block: impl FnOnce(Option<Duration>) -> R,
+    ) -> R {
+        if matches!(self, Self::Real) && deadline != Time::NEVER {
+            return block(Some(deadline - self.now()));
+        }
+        let _alarm = self.alarm(deadline, waker);
+        block(None)
+    }
+}
+
+pub(crate) struct Alarm {
+    clock: Clock,
+    id: AlarmId,
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        let waker = match &self.clock {
+            Clock::Real => TIMER.state.lock().alarms.cancel(self.id),
+            #[cfg(feature = "testing")]
+            Clock::Manual(clock) => clock.cancel(self.id),
+        };
+        discard(waker);
+    }
+}
+
+pub(super) type AlarmId = (Time, u64);
+
+#[derive(Default)]
+pub(super) struct Alarms {
+    by_deadline: BTreeMap<AlarmId, Waker>,
+    issued: u64,
+}
+
+impl Alarms {
+    pub(super) fn set(&mut self, deadline: Time, waker: Waker) -> AlarmId {
+        self.issued += 1;
+        let id = (deadline, self.issued);
+        self.by_deadline.insert(id, waker);
+        id
+    }
+
+    pub(super) fn cancel(&mut self, id: AlarmId) -> Option<Waker> {
+        self.by_deadline.remove(&id)
+    }
+
+    pub(super) fn next(&self) -> Option<Time> {
+        self.by_deadline.keys().next().map(|&(deadline, _)| deadline)
+    }
+
+    pub(super) fn take_due(&mut self, now: Time) -> Vec<Waker> {
+        let later = self.by_deadline.split_off(&(now, u64::MAX));
+        std::mem::replace(&mut self.by_deadline, later).into_values().collect()
+    }
+}
+
+static TIMER: LazyLock<Timer> = LazyLock::new(Timer::default);
+
+/// The real clock's alarms, and the one thread that rings them.
+#[derive(Default)]
+struct Timer {
+    state: OsMutex<TimerState>,
+    sooner: OsCondvar,
+}
+
+#[derive(Default)]
+struct TimerState {
+    alarms: Alarms,
+    running: bool,
+}
+
+impl Timer {
+    fn set(&'static self, deadline: Time, waker: Waker) -> AlarmId {
+        let mut state = self.state.lock();
+        let id = state.alarms.set(deadline, waker);
+        if !state.running {
+            let thread = thread::Builder::new().name("deltafifo-timer".to_owned());
+            state.running = thread.spawn(|| self.run()).is_ok();
+        }
+        if !state.running {
+            // With no thread to be had, the task polls again and so keeps its own time.
+            let waker = state.alarms.cancel(id);
+            drop(state);
+            wake_all(waker);
+        } else if state.alarms.next() == Some(deadline) {
+            self.sooner.notify_one();
+        }
+        id
+    }
+
+    fn run(&self) {
+        loop {
+            let mut state = self.state.lock();
+            let now = Clock::Real.now();
+            let due = state.alarms.take_due(now);
+            if due.is_empty() {
+                let next = state.alarms.next().unwrap_or(Time::NEVER);
+                self.sooner.wait_for(&mut state, next - now);
+            }
+            drop(state);
+            wake_all(due);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The clock that moves only when it is told to.
+
+use std::fmt;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::clock::{AlarmId, Alarms};
+use crate::time::Time;
+use crate::util::sync::Mutex;
+use crate::util::unwind::wake_all;
+
+pub(crate) struct Manual(Mutex<Dial>);
+
+#[derive(Default)]
+struct Dial {
+    now: Time,
+    alarms: Alarms,
+    /// Tests that wait for the next alarm to be set.
+    watchers: Vec<Waker>,
+}
+
+impl Manual {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(Dial::default()))
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.0.lock().now
+    }
+
+    pub(crate) fn advance(&self, span: Duration) {
+        let mut dial = self.0.lock();
+        // Never is never reached.
+        let now = (dial.now + span).min(Time::NEVER.earlier_by(Duration::from_nanos(1)));
+        dial.now = now;
+        let due = dial.alarms.take_due(now);
+        drop(dial);
+        wake_all(due);
+    }
+
+    /// The time to the next alarm. If there is none, `watcher` is woken when one is set.
+    pub(crate) fn next_alarm(&self, watcher: Option<Waker>) -> Option<Duration> {
+        let mut dial = self.0.lock();
+        let next = dial.alarms.next().map(|deadline| deadline - dial.now);
+        if next.is_none() {
+            dial.watchers.extend(watcher);
+        }
+        next
+    }
+
+    pub(super) fn set(&self, deadline: Time, waker: Waker) -> AlarmId {
+        let mut dial = self.0.lock();
+        let id = dial.alarms.set(deadline, waker);
+        // The clock may have passed the deadline since the caller looked.
+        let now = dial.now;
+        let mut wakers = dial.alarms.take_due(now);
+        wakers.append(&mut dial.watchers);
+        drop(dial);
+        wake_all(wakers);
+        id
+    }
+
+    pub(super) fn cancel(&self, id: AlarmId) -> Option<Waker> {
+        self.0.lock().alarms.cancel(id)
+    }
+}
+
+impl fmt::Debug for Manual {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.now() - Time::START).fmt(f)
+    }
+}

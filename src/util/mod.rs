@@ -1,0 +1,8 @@
+//! Small building blocks that know nothing of stores or queues.
+
+pub(crate) mod deferred_drops;
+pub(crate) mod hash;
+pub(crate) mod log;
+pub(crate) mod ordered_map;
+pub(crate) mod sync;
+pub(crate) mod unwind;
