@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::DeltaFifo;
 use crate::error::{Closed, WaitError};
-use crate::store::state::Hub;
+use crate::store::state::StoreState;
 use crate::store::{Reader, Store};
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -49,7 +49,7 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
     }
 
     fn behind(&self, signal: Signal) -> Option<Option<String>> {
-        let last_error = |hub: &Hub<K, T>| hub.link.health.last_error.clone();
+        let last_error = |state: &StoreState<K, T>| state.source.health.last_error.clone();
         (!self.monitor.has(signal)).then(|| self.monitor.read(last_error))
     }
 }
@@ -74,8 +74,8 @@ impl<K: Key, T: Send + Sync, M: Sync> sealed::Syncing for DeltaFifo<K, T, M> {
     fn member(&self) -> Member<'_> {
         Member {
             store: &self.store,
-            name: &self.desk.name,
-            signal: Signal::QueueSynced(self.desk.id),
+            name: &self.shared.name,
+            signal: Signal::QueueSynced(self.shared.id),
         }
     }
 }

@@ -17,13 +17,13 @@ pub use iter::{IntoIter, PopStream};
 
 use crate::delta::Changes;
 use crate::error::WaitError;
-use crate::fifo::state::Queue;
+use crate::fifo::state::FifoState;
 use crate::queue::methods::{lease_methods, queue_methods};
 use crate::queue::options::{Mode, Ordered, QueueOptions};
-use crate::queue::shared::Desk;
+use crate::queue::shared::QueueShared;
 use crate::store::Reader;
-use crate::store::state::Hub;
-use crate::util::deferred_drops::Trash;
+use crate::store::state::StoreState;
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
 use crate::wait::topic::Signal;
 use crate::wait::{block, suspend};
@@ -70,7 +70,7 @@ mod sealed {
 /// store and its other queues open.
 #[must_use = "dropping the queue ends the subscription"]
 pub struct DeltaFifo<K, T, M = Mode> {
-    desk: Arc<Desk<Hub<K, T>>>,
+    shared: Arc<QueueShared<StoreState<K, T>>>,
     store: Reader<K, T>,
     mode: PhantomData<M>,
 }
@@ -92,17 +92,18 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         mode: M,
         options: QueueOptions,
     ) -> DeltaFifo<K, T, M> {
-        let mut queue = Queue::new(mode.keyed(), options.policy);
+        let mut queue = FifoState::new(mode.keyed(), options.policy);
         let now = self.monitor.clock.now();
-        let mut trash = Trash::default();
-        let id = self.monitor.write(|hub| {
+        let mut drops = DeferredDrops::default();
+        let id = self.monitor.write(|state| {
             if !options.skip_existing {
-                hub.introduce(&mut queue, now, &mut trash);
+                state.introduce(&mut queue, now, &mut drops);
             }
-            hub.subscribe(queue, now)
+            state.subscribe(queue, now)
         });
-        let desk = Desk::open(Arc::clone(&self.monitor), id, options.name, Arc::clone(&self.name));
-        DeltaFifo { desk, store: self.clone(), mode: PhantomData }
+        let shared =
+            QueueShared::open(Arc::clone(&self.monitor), id, options.name, Arc::clone(&self.name));
+        DeltaFifo { shared, store: self.clone(), mode: PhantomData }
     }
 }
 
@@ -117,7 +118,7 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     /// subscription, has been popped, has had one lease end, or has cancelled out. It stays true.
     #[must_use]
     pub fn has_synced(&self) -> bool {
-        self.desk.monitor.has(self.synced())
+        self.shared.monitor.has(self.synced())
     }
 
     /// Waits until the queue [has synced](Self::has_synced), which takes a running consumer. To
@@ -127,7 +128,7 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     ///
     /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if it was closed before the store synced.
     pub fn wait_synced(&self, timeout: Duration) -> Result<(), WaitError> {
-        let monitor = &self.desk.monitor;
+        let monitor = &self.shared.monitor;
         WaitError::flatten(block(&monitor.clock, timeout, monitor.signal(self.synced())))
     }
 
@@ -137,7 +138,7 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     ///
     /// As for `wait_synced`.
     pub async fn wait_synced_async(&self, timeout: Duration) -> Result<(), WaitError> {
-        let monitor = &self.desk.monitor;
+        let monitor = &self.shared.monitor;
         WaitError::flatten(suspend(&monitor.clock, timeout, monitor.signal(self.synced())).await)
     }
 
@@ -149,9 +150,9 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if the queue is closed.
     pub fn wait_caught_up(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(block(
-            &self.desk.monitor.clock,
+            &self.shared.monitor.clock,
             timeout,
-            self.store.caught_up(Some(self.desk.id)),
+            self.store.caught_up(Some(self.shared.id)),
         ))
     }
 
@@ -162,15 +163,19 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     /// As for `wait_caught_up`.
     pub async fn wait_caught_up_async(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(
-            suspend(&self.desk.monitor.clock, timeout, self.store.caught_up(Some(self.desk.id)))
-                .await,
+            suspend(
+                &self.shared.monitor.clock,
+                timeout,
+                self.store.caught_up(Some(self.shared.id)),
+            )
+            .await,
         )
     }
 
     queue_methods!();
 
     fn synced(&self) -> Signal {
-        Signal::QueueSynced(self.desk.id)
+        Signal::QueueSynced(self.shared.id)
     }
 }
 
@@ -180,12 +185,12 @@ impl<K: Key, T: Send + Sync + 'static> DeltaFifo<K, T> {
 
 impl<K, T, M> Clone for DeltaFifo<K, T, M> {
     fn clone(&self) -> Self {
-        Self { desk: Arc::clone(&self.desk), store: self.store.clone(), mode: PhantomData }
+        Self { shared: Arc::clone(&self.shared), store: self.store.clone(), mode: PhantomData }
     }
 }
 
 impl<K, T, M> fmt::Debug for DeltaFifo<K, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeltaFifo").field("name", &self.desk.name).finish_non_exhaustive()
+        f.debug_struct("DeltaFifo").field("name", &self.shared.name).finish_non_exhaustive()
     }
 }

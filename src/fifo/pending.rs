@@ -5,9 +5,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::delta::{Changes, Deleted, Delta};
-use crate::queue::scheduler::counters::Load;
+use crate::queue::scheduler::counters::Payload;
 use crate::token::Token;
-use crate::util::deferred_drops::Trash;
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::unwind::discard;
 
 /// How a step leaves its key.
@@ -20,7 +20,7 @@ pub(crate) enum After {
 }
 
 /// A pair of states of one object. Two steps in a row are the first's before and the second's after.
-pub(crate) struct Step<T> {
+pub(crate) struct PendingDelta<T> {
     before: Option<Arc<T>>,
     /// The identity of `before`.
     was: Token,
@@ -32,7 +32,7 @@ pub(crate) struct Step<T> {
     lent: bool,
 }
 
-impl<T> Step<T> {
+impl<T> PendingDelta<T> {
     pub(crate) fn new(
         before: Option<Arc<T>>,
         after: After,
@@ -55,9 +55,9 @@ impl<T> Step<T> {
         matches!(self.after, After::Gone | After::Tombstone)
     }
 
-    fn throw(self, trash: &mut Trash<T>) {
-        self.before.into_iter().for_each(|before| trash.put(before));
-        trash.put(self.object);
+    fn defer_drop(self, drops: &mut DeferredDrops<T>) {
+        self.before.into_iter().for_each(|before| drops.put(before));
+        drops.put(self.object);
     }
 
     #[inline]
@@ -77,21 +77,21 @@ impl<T> Step<T> {
     }
 }
 
-impl<T> Clone for Step<T> {
+impl<T> Clone for PendingDelta<T> {
     fn clone(&self) -> Self {
         Self { before: self.before.clone(), object: Arc::clone(&self.object), ..*self }
     }
 }
 
 /// Oldest first.
-pub(crate) struct Steps<T>(SmallVec<[Step<T>; 1]>);
+pub(crate) struct PendingDeltas<T>(SmallVec<[PendingDelta<T>; 1]>);
 
-impl<T> Steps<T> {
-    pub(crate) fn one(step: Step<T>) -> Self {
+impl<T> PendingDeltas<T> {
+    pub(crate) fn one(step: PendingDelta<T>) -> Self {
         Self(SmallVec::from_buf([step]))
     }
 
-    pub(crate) fn two(first: Step<T>, second: Step<T>) -> Self {
+    pub(crate) fn two(first: PendingDelta<T>, second: PendingDelta<T>) -> Self {
         Self(SmallVec::from_vec(vec![first, second]))
     }
 
@@ -99,7 +99,7 @@ impl<T> Steps<T> {
         self.0.iter().filter(|step| step.is_tombstone()).count() as u64
     }
 
-    pub(crate) fn into_steps(self) -> impl ExactSizeIterator<Item = Step<T>> {
+    pub(crate) fn into_steps(self) -> impl ExactSizeIterator<Item = PendingDelta<T>> {
         self.0.into_iter()
     }
 
@@ -109,55 +109,58 @@ impl<T> Steps<T> {
         let deltas = match self.0.into_inner() {
             Ok([only]) => SmallVec::from_buf([only.into_delta()]),
             // A `Vec` is converted in place.
-            Err(steps) => {
-                steps.into_vec().into_iter().map(Step::into_delta).collect::<Vec<_>>().into()
-            }
+            Err(steps) => steps
+                .into_vec()
+                .into_iter()
+                .map(PendingDelta::into_delta)
+                .collect::<Vec<_>>()
+                .into(),
         };
         Changes::new(key, deltas)
     }
 
     /// Appends `step` to steps that are already coalesced, and keeps them so.
-    fn absorb(&mut self, step: Step<T>, trash: &mut Trash<T>) {
+    fn absorb(&mut self, step: PendingDelta<T>, drops: &mut DeferredDrops<T>) {
         let Some(last) = self.0.last_mut() else { return self.0.push(step) };
         if step.after == After::Same && last.after != After::Same {
-            return step.throw(trash);
+            return step.defer_drop(drops);
         }
         let is_same = |identity: Token| identity.matches(step.identity);
         if last.is_deletion() && (last.lent || !is_same(last.was) || !is_same(last.identity)) {
             return self.0.push(step);
         }
-        step.before.into_iter().for_each(|between| trash.put(between));
-        trash.put(std::mem::replace(&mut last.object, step.object));
+        step.before.into_iter().for_each(|between| drops.put(between));
+        drops.put(std::mem::replace(&mut last.object, step.object));
         last.after = step.after;
         last.identity = step.identity;
 
         if last.is_deletion() {
             let never_seen = last.before.is_none() && !last.lent;
             if never_seen && let Some(last) = self.0.pop() {
-                last.throw(trash);
+                last.defer_drop(drops);
             }
         } else if let Some(old) = last.before.take_if(|_| !last.was.matches(last.identity)) {
             // A state without an identity has led from one object to another.
-            let gone = Step::new(Some(Arc::clone(&old)), After::Tombstone, old, last.was);
-            let added = std::mem::replace(last, Step { lent: last.lent, ..gone });
-            self.0.push(Step { lent: step.lent, ..added });
+            let gone = PendingDelta::new(Some(Arc::clone(&old)), After::Tombstone, old, last.was);
+            let added = std::mem::replace(last, PendingDelta { lent: last.lent, ..gone });
+            self.0.push(PendingDelta { lent: step.lent, ..added });
         } else if last.before.is_none()
             && let Some(added) = self.0.pop()
         {
             // With its new identity it may match the deletion before it.
-            self.absorb(added, trash);
+            self.absorb(added, drops);
         }
     }
 }
 
-impl<T> Clone for Steps<T> {
+impl<T> Clone for PendingDeltas<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T> Load for Steps<T> {
-    type Trash = Trash<T>;
+impl<T> Payload for PendingDeltas<T> {
+    type DeferredDrops = DeferredDrops<T>;
 
     fn len(&self) -> usize {
         self.0.len()
@@ -171,18 +174,18 @@ impl<T> Load for Steps<T> {
         }
     }
 
-    fn coalesce(&mut self, trash: &mut Trash<T>) {
+    fn coalesce(&mut self, drops: &mut DeferredDrops<T>) {
         for step in std::mem::take(&mut self.0) {
-            self.absorb(step, trash);
+            self.absorb(step, drops);
         }
     }
 
-    fn merge(&mut self, newer: Self, trash: &mut Trash<T>) {
+    fn merge(&mut self, newer: Self, drops: &mut DeferredDrops<T>) {
         if self.len() != 1 {
-            self.coalesce(trash);
+            self.coalesce(drops);
         }
         for step in newer.0 {
-            self.absorb(step, trash);
+            self.absorb(step, drops);
         }
     }
 
@@ -191,7 +194,7 @@ impl<T> Load for Steps<T> {
         self.clone()
     }
 
-    fn throw(self, trash: &mut Trash<T>) {
-        self.0.into_iter().for_each(|step| step.throw(trash));
+    fn defer_drop(self, drops: &mut DeferredDrops<T>) {
+        self.0.into_iter().for_each(|step| step.defer_drop(drops));
     }
 }

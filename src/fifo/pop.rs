@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::DeltaFifo;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
-use crate::fifo::state::Queue;
+use crate::fifo::state::FifoState;
 use crate::util::hash::Key;
 use crate::wait::topic::Topic;
 use crate::wait::{Poller, block, suspend, try_once, untimed};
@@ -20,7 +20,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// Once the queue is closed and drained.
     pub fn pop(&self) -> Result<Changes<K, T>, Closed> {
-        untimed(block(&self.desk.monitor.clock, Duration::MAX, self.one()))
+        untimed(block(&self.shared.monitor.clock, Duration::MAX, self.one()))
     }
 
     /// [`pop`](Self::pop) without waiting.
@@ -38,7 +38,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// If the time-out ends first, or as for `pop`.
     pub fn pop_timeout(&self, timeout: Duration) -> Result<Changes<K, T>, WaitError> {
-        WaitError::flatten(block(&self.desk.monitor.clock, timeout, self.one()))
+        WaitError::flatten(block(&self.shared.monitor.clock, timeout, self.one()))
     }
 
     /// [`pop`](Self::pop) for a task on any runtime. Cancel-safe: a future that is dropped has
@@ -48,7 +48,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// As for `pop`.
     pub async fn pop_async(&self) -> Result<Changes<K, T>, Closed> {
-        untimed(suspend(&self.desk.monitor.clock, Duration::MAX, self.one()).await)
+        untimed(suspend(&self.shared.monitor.clock, Duration::MAX, self.one()).await)
     }
 
     /// Waits as [`pop`](Self::pop) does, then takes what is ready in one step: at least one key
@@ -58,7 +58,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// As for `pop`.
     pub fn pop_batch(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        untimed(block(&self.desk.monitor.clock, Duration::MAX, self.batch(max)))
+        untimed(block(&self.shared.monitor.clock, Duration::MAX, self.batch(max)))
     }
 
     /// [`pop_batch`](Self::pop_batch) for a task. Cancel-safe, as [`pop_async`](Self::pop_async) is.
@@ -67,16 +67,16 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// As for `pop`.
     pub async fn pop_batch_async(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        untimed(suspend(&self.desk.monitor.clock, Duration::MAX, self.batch(max)).await)
+        untimed(suspend(&self.shared.monitor.clock, Duration::MAX, self.batch(max)).await)
     }
 
     #[inline]
     fn one(&self) -> impl Poller<Result<Changes<K, T>, Closed>> {
-        self.take(Queue::pop, |(key, steps)| steps.into_changes(key))
+        self.take(FifoState::pop, |(key, steps)| steps.into_changes(key))
     }
 
     fn batch(&self, max: usize) -> impl Poller<Result<Vec<Changes<K, T>>, Closed>> {
-        let take = move |queue: &mut Queue<K, T>| {
+        let take = move |queue: &mut FifoState<K, T>| {
             let batch: Vec<_> = std::iter::from_fn(|| queue.pop()).take(max.max(1)).collect();
             (!batch.is_empty()).then_some(batch)
         };
@@ -89,12 +89,12 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     #[inline]
     fn take<A, B>(
         &self,
-        take: impl Fn(&mut Queue<K, T>) -> Option<A>,
+        take: impl Fn(&mut FifoState<K, T>) -> Option<A>,
         present: impl Fn(A) -> B,
     ) -> impl Poller<Result<B, Closed>> {
-        let (monitor, id) = (&*self.desk.monitor, self.desk.id);
-        let mut taken = monitor.poller(Topic::Work(id), move |hub| {
-            let Some(queue) = hub.queue_mut(id) else { return Some(Err(Closed)) };
+        let (monitor, id) = (&*self.shared.monitor, self.shared.id);
+        let mut taken = monitor.poller(Topic::Work(id), move |state| {
+            let Some(queue) = state.queue_mut(id) else { return Some(Err(Closed)) };
             if queue.is_timed() {
                 queue.advance(monitor.clock.now());
             }

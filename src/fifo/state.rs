@@ -3,26 +3,26 @@
 use std::borrow::Cow;
 
 use crate::error::Closed;
-use crate::fifo::ordered::Log;
-use crate::fifo::pending::Steps;
+use crate::fifo::ordered::OrderedQueue;
+use crate::fifo::pending::PendingDeltas;
 use crate::queue::options::{Mode, Policy, Priority};
 use crate::queue::scheduler::Scheduler;
 use crate::status::Stats;
 use crate::time::Time;
-use crate::util::deferred_drops::Trash;
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Hashed;
-use crate::wait::topic::Due;
+use crate::wait::topic::WakePolicy;
 
-pub(crate) enum Queue<K, T> {
-    Keyed(Box<Scheduler<K, Steps<T>>>),
-    Ordered(Log<K, T>),
+pub(crate) enum FifoState<K, T> {
+    Keyed(Box<Scheduler<K, PendingDeltas<T>>>),
+    Ordered(OrderedQueue<K, T>),
 }
 
-impl<K, T> Queue<K, T> {
+impl<K, T> FifoState<K, T> {
     /// Without a mode, it is ordered.
     pub(crate) fn new(mode: Option<Mode>, policy: Policy) -> Self {
         let limit = match mode {
-            None => return Self::Ordered(Log::new(policy.rate)),
+            None => return Self::Ordered(OrderedQueue::new(policy.rate)),
             Some(Mode::History) => usize::MAX,
             Some(Mode::BoundedHistory(limit)) => limit,
             Some(Mode::Coalesce) => 0,
@@ -30,7 +30,7 @@ impl<K, T> Queue<K, T> {
         Self::Keyed(Box::new(Scheduler::new(limit, policy)))
     }
 
-    pub(crate) fn scheduler(&mut self) -> Option<&mut Scheduler<K, Steps<T>>> {
+    pub(crate) fn scheduler(&mut self) -> Option<&mut Scheduler<K, PendingDeltas<T>>> {
         match self {
             Self::Keyed(scheduler) => Some(scheduler),
             Self::Ordered(_) => None,
@@ -40,7 +40,7 @@ impl<K, T> Queue<K, T> {
     pub(crate) fn is_timed(&self) -> bool {
         match self {
             Self::Keyed(scheduler) => scheduler.is_timed(),
-            Self::Ordered(log) => log.pace.is_limited(),
+            Self::Ordered(log) => log.limiter.is_limited(),
         }
     }
 
@@ -48,12 +48,12 @@ impl<K, T> Queue<K, T> {
     pub(crate) fn advance(&mut self, now: Time) {
         match self {
             Self::Keyed(scheduler) => scheduler.advance(now),
-            Self::Ordered(log) => log.pace.advance(now),
+            Self::Ordered(log) => log.limiter.advance(now),
         }
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<(K, Steps<T>)> {
+    pub(crate) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
         match self {
             Self::Keyed(scheduler) => scheduler.pop(),
             Self::Ordered(log) => log.pop(),
@@ -85,10 +85,10 @@ impl<K, T> Queue<K, T> {
         }
     }
 
-    pub(crate) fn end_priming(&mut self) {
+    pub(crate) fn end_initial_list(&mut self) {
         match self {
-            Self::Keyed(scheduler) => scheduler.end_priming(),
-            Self::Ordered(log) => log.end_priming(),
+            Self::Keyed(scheduler) => scheduler.end_initial_list(),
+            Self::Ordered(log) => log.end_initial_list(),
         }
     }
 
@@ -99,7 +99,7 @@ impl<K, T> Queue<K, T> {
         }
     }
 
-    pub(crate) fn due(&self) -> Due {
+    pub(crate) fn due(&self) -> WakePolicy {
         match self {
             Self::Keyed(scheduler) => scheduler.due(),
             Self::Ordered(log) => log.due(),
@@ -114,12 +114,17 @@ impl<K, T> Queue<K, T> {
     }
 }
 
-impl<K: Eq + Clone, T> Queue<K, T> {
+impl<K: Eq + Clone, T> FifoState<K, T> {
     #[inline]
-    pub(crate) fn add(&mut self, key: Cow<'_, Hashed<K>>, steps: Steps<T>, trash: &mut Trash<T>) {
+    pub(crate) fn add(
+        &mut self,
+        key: Cow<'_, Hashed<K>>,
+        steps: PendingDeltas<T>,
+        drops: &mut DeferredDrops<T>,
+    ) {
         match self {
             Self::Keyed(scheduler) => {
-                scheduler.add(key, steps, Time::START, Priority::Normal, trash)
+                scheduler.add(key, steps, Time::START, Priority::Normal, drops)
             }
             Self::Ordered(log) => log.add(key, steps),
         }
@@ -128,8 +133,8 @@ impl<K: Eq + Clone, T> Queue<K, T> {
     /// Adds those of `syncs` whose keys have nothing pending.
     pub(crate) fn resync<'a>(
         &mut self,
-        syncs: impl Iterator<Item = (&'a Hashed<K>, Steps<T>)>,
-        trash: &mut Trash<T>,
+        syncs: impl Iterator<Item = (&'a Hashed<K>, PendingDeltas<T>)>,
+        drops: &mut DeferredDrops<T>,
     ) where
         K: 'a,
     {
@@ -142,7 +147,7 @@ impl<K: Eq + Clone, T> Queue<K, T> {
                 || self.scheduler().is_some_and(|scheduler| scheduler.has_pending(key.as_ref()));
             // Dropping a `Sync` drops no object, since the store holds it too.
             if !pending {
-                self.add(Cow::Borrowed(key), sync, trash);
+                self.add(Cow::Borrowed(key), sync, drops);
             }
         }
     }
@@ -156,7 +161,7 @@ mod tests {
     #[test]
     fn a_queue_with_no_rate_limit_or_delay_spares_the_clock() {
         for mode in [None, Some(Mode::History)] {
-            assert!(!Queue::<u8, ()>::new(mode, QueueOptions::new().policy).is_timed());
+            assert!(!FifoState::<u8, ()>::new(mode, QueueOptions::new().policy).is_timed());
         }
     }
 }

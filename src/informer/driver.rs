@@ -6,7 +6,7 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, after, bounded, never, select_biased};
 
-use super::session::{Input, Order, Session};
+use super::session::{Command, Input, Session};
 use super::state::Call;
 use super::{ListWatch, Sink, SourceError};
 use crate::time::clock::Clock;
@@ -17,9 +17,9 @@ use crate::wait::Progress;
 /// How many events a watch may be ahead of the store.
 const BACKLOG: usize = 256;
 
-struct Bell(Sender<()>);
+struct ChannelWaker(Sender<()>);
 
-impl Wake for Bell {
+impl Wake for ChannelWaker {
     fn wake(self: Arc<Self>) {
         // If it is full, it is ringing already.
         let _ = self.0.try_send(());
@@ -27,18 +27,18 @@ impl Wake for Bell {
 }
 
 /// A waker that can be selected on.
-pub(crate) fn bell() -> (Waker, Receiver<()>) {
-    let (sender, rings) = bounded(1);
-    (Waker::from(Arc::new(Bell(sender))), rings)
+pub(crate) fn channel_waker() -> (Waker, Receiver<()>) {
+    let (sender, wake_ups) = bounded(1);
+    (Waker::from(Arc::new(ChannelWaker(sender))), wake_ups)
 }
 
 /// The informer's end of a call. Dropping it hangs up.
-struct Line<K, T> {
+struct ActiveCall<K, T> {
     inputs: Receiver<Input<K, T>>,
     _hangup: Option<Sender<()>>,
 }
 
-impl<K: Key, T: Send + 'static> Line<K, T> {
+impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
     fn dead() -> Self {
         Self { inputs: never(), _hangup: None }
     }
@@ -71,17 +71,19 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
 ) {
     let (source, store) = (Arc::new(source), session.reader());
     let clock = &store.monitor.clock;
-    let (waker, rings) = bell();
-    let mut line = Line::dead();
+    let (waker, wake_ups) = channel_waker();
+    let mut active = ActiveCall::dead();
     let mut next = Some(Input::Tick);
 
     while let Some(input) = next {
         if let Some(order) = session.handle(input) {
-            discard(std::mem::replace(&mut line, Line::dead()));
+            discard(std::mem::replace(&mut active, ActiveCall::dead()));
             match order {
-                Order::Call(call) => line = Line::open(Arc::clone(&source), call, clock.clone()),
-                Order::Rest => {}
-                Order::Stop => break,
+                Command::Call(call) => {
+                    active = ActiveCall::open(Arc::clone(&source), call, clock.clone())
+                }
+                Command::Rest => {}
+                Command::Stop => break,
             }
         }
         let mut recall = session.recall(&store);
@@ -91,13 +93,13 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
         next = clock.block_until(session.deadline(), &waker, |timeout| {
             select_biased! {
                 recv(stop) -> _ => None,
-                recv(line.inputs) -> input => {
+                recv(active.inputs) -> input => {
                     Some(input.unwrap_or_else(|_| Input::Failed(SourceError::failed("cannot start a thread for the call"))))
                 }
-                recv(rings) -> _ => Some(Input::Tick),
+                recv(wake_ups) -> _ => Some(Input::Tick),
                 recv(timeout.map_or_else(never, after)) -> _ => Some(Input::Tick),
             }
         });
     }
-    discard(line);
+    discard(active);
 }

@@ -44,14 +44,14 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Sender, bounded};
 #[cfg(feature = "testing")]
-pub(crate) use driver::bell;
+pub(crate) use driver::channel_waker;
 pub use options::InformerOptions;
 pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;
 pub use sink::Sink;
 #[cfg(feature = "kube")]
 pub(crate) use {
-    session::{Event, Input, Order},
+    session::{Command, Event, Input},
     state::Call,
 };
 

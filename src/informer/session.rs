@@ -2,7 +2,7 @@
 
 use super::InformerOptions;
 use super::protocol::{Page, SourceError};
-use super::state::{Call, Cycle};
+use super::state::{Call, ListWatchState};
 use crate::error::{AttachError, Closed};
 use crate::status::Phase;
 use crate::store::{Reader, Relist, Store, Undecodable};
@@ -34,7 +34,7 @@ pub(crate) enum Input<K, T> {
 }
 
 /// Each order ends the call that is out, whose further inputs must not be passed on.
-pub(crate) enum Order {
+pub(crate) enum Command {
     Call(Call),
     Rest,
     Stop,
@@ -43,7 +43,7 @@ pub(crate) enum Order {
 /// A store's one source. Dropping it lets another attach.
 pub(crate) struct Session<K, T> {
     store: Store<K, T>,
-    cycle: Cycle,
+    state: ListWatchState,
     relist: Option<Relist<K, T>>,
     /// The latest request for a list that the session has noticed.
     noticed: u64,
@@ -56,12 +56,12 @@ impl<K: Key, T> Session<K, T> {
         store: Store<K, T>,
         options: InformerOptions,
     ) -> Result<Self, AttachError> {
-        store.monitor.write(|hub| match hub.is_closed() {
+        store.monitor.write(|state| match state.is_closed() {
             true => Err(AttachError::Closed),
-            false => hub.link.attach().then_some(()).ok_or(AttachError::HasSource),
+            false => state.source.attach().then_some(()).ok_or(AttachError::HasSource),
         })?;
-        let cycle = Cycle::new(options, store.monitor.clock.now());
-        Ok(Self { store, cycle, relist: None, noticed: 0, serving: 0 })
+        let state = ListWatchState::new(options, store.monitor.clock.now());
+        Ok(Self { store, state, relist: None, noticed: 0, serving: 0 })
     }
 
     pub(crate) fn reader(&self) -> Reader<K, T> {
@@ -70,13 +70,13 @@ impl<K: Key, T> Session<K, T> {
 
     /// When a `Tick` is due.
     pub(crate) fn deadline(&self) -> Time {
-        self.cycle.deadline()
+        self.state.deadline()
     }
 
     /// The failure that a `Tick` would bring now, for a driver that can say more about it.
     #[cfg(feature = "kube")]
     pub(crate) fn overdue(&self) -> Option<SourceError> {
-        self.cycle.overdue(self.now())
+        self.state.overdue(self.now())
     }
 
     /// Done when the store has news that calls for a `Tick`.
@@ -88,24 +88,24 @@ impl<K: Key, T> Session<K, T> {
     }
 
     /// `None` means that the call that is out, or the rest, goes on.
-    pub(crate) fn handle(&mut self, input: Input<K, T>) -> Option<Order> {
-        let failure = self.apply(input).err().or_else(|| self.cycle.overdue(self.now()));
-        let failures = self.cycle.failures;
-        let (closed, requested) = self.store.monitor.write(|hub| {
-            hub.link.health.failures = failures;
-            (hub.is_closed(), hub.link.requested)
+    pub(crate) fn handle(&mut self, input: Input<K, T>) -> Option<Command> {
+        let failure = self.apply(input).err().or_else(|| self.state.overdue(self.now()));
+        let failures = self.state.failures;
+        let (closed, requested) = self.store.monitor.write(|state| {
+            state.source.health.failures = failures;
+            (state.is_closed(), state.source.requested)
         });
         self.noticed = requested;
-        if closed || (self.cycle.resync_is_due(self.now()) && self.store.resync().is_err()) {
-            return Some(Order::Stop);
+        if closed || (self.state.resync_is_due(self.now()) && self.store.resync().is_err()) {
+            return Some(Command::Stop);
         }
         if let Some(error) = failure {
             self.fail(error);
-            return Some(Order::Rest);
+            return Some(Command::Rest);
         }
-        let call = self.cycle.next_call(self.now(), requested > self.serving)?;
+        let call = self.state.next_call(self.now(), requested > self.serving)?;
         self.begin(&call);
-        Some(Order::Call(call))
+        Some(Command::Call(call))
     }
 
     fn now(&self) -> Time {
@@ -128,7 +128,7 @@ impl<K: Key, T> Session<K, T> {
                 });
                 self.heard(Some(version));
             }
-            Input::Ended => self.cycle.watch_ended(self.now())?,
+            Input::Ended => self.state.watch_ended(self.now())?,
             Input::Failed(error) => return Err(error),
         }
         Ok(())
@@ -137,7 +137,7 @@ impl<K: Key, T> Session<K, T> {
     fn apply_page(&mut self, Page { items, version, next }: Page<K, T>) -> Result<(), SourceError> {
         let next = next.filter(|token| !token.is_empty());
         let mut items = items.into_iter();
-        let applied = self.cycle.check_page(&version, next.as_deref()).and_then(|()| {
+        let applied = self.state.check_page(&version, next.as_deref()).and_then(|()| {
             let relist =
                 self.relist.as_mut().ok_or_else(|| SourceError::failed("no list is under way"))?;
             items.try_for_each(|item| match item {
@@ -155,12 +155,12 @@ impl<K: Key, T> Session<K, T> {
             Ok(())
         });
         items.for_each(discard);
-        applied.map(|()| self.cycle.page_applied(self.now(), version, next))
+        applied.map(|()| self.state.page_applied(self.now(), version, next))
     }
 
     fn heard(&mut self, version: Option<String>) {
-        if self.cycle.heard(self.now(), version) {
-            self.store.monitor.write(|hub| hub.link.connected(self.serving));
+        if self.state.heard(self.now(), version) {
+            self.store.monitor.write(|state| state.source.connected(self.serving));
         }
     }
 
@@ -169,8 +169,8 @@ impl<K: Key, T> Session<K, T> {
             self.serving = self.noticed;
             discard(self.relist.replace(self.store.relist()));
         }
-        self.store.monitor.write(|hub| {
-            let phase = &mut hub.link.health.phase;
+        self.store.monitor.write(|state| {
+            let phase = &mut state.source.health.phase;
             *phase = match (call, *phase) {
                 (Call::List(_), _) => Phase::Listing,
                 (Call::Watch(_), Phase::Watching) => Phase::Watching,
@@ -180,19 +180,19 @@ impl<K: Key, T> Session<K, T> {
     }
 
     fn fail(&mut self, error: SourceError) {
-        if !self.cycle.failed(self.now(), &error) {
+        if !self.state.failed(self.now(), &error) {
             discard(self.relist.take());
         }
-        let failures = self.cycle.failures;
+        let failures = self.state.failures;
         log!(WARN, self.store.name, "the source failed ({failures} in a row): {error}");
-        self.store.monitor.write(|hub| hub.link.failed(failures, error.message));
+        self.store.monitor.write(|state| state.source.failed(failures, error.message));
     }
 }
 
 impl<K, T> Drop for Session<K, T> {
     fn drop(&mut self) {
         discard(self.relist.take());
-        self.store.monitor.write(|hub| hub.link.detach());
+        self.store.monitor.write(|state| state.source.detach());
     }
 }
 

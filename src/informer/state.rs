@@ -43,7 +43,7 @@ struct Paging {
     tokens: HashSet<String>,
 }
 
-pub(super) struct Cycle {
+pub(super) struct ListWatchState {
     options: InformerOptions,
     state: State,
     /// Where a watch resumes.
@@ -60,7 +60,7 @@ pub(super) struct Cycle {
     jitter: Hasher,
 }
 
-impl Cycle {
+impl ListWatchState {
     pub(super) fn new(options: InformerOptions, now: Time) -> Self {
         Self {
             resync_at: now + options.resync_every,
@@ -238,19 +238,20 @@ mod tests {
 
     #[test]
     fn no_call_is_made_before_the_backoff_ends() {
-        let mut cycle = Cycle::new(InformerOptions::new(), Time::START);
-        assert!(cycle.next_call(Time::START, false).is_some());
-        cycle.failed(Time::START, &SourceError::throttled("429", STEADY));
-        assert_eq!(cycle.next_call(Time::START + (STEADY - Duration::from_nanos(1)), true), None);
-        assert!(cycle.next_call(Time::START + STEADY, false).is_some());
+        let mut state = ListWatchState::new(InformerOptions::new(), Time::START);
+        assert!(state.next_call(Time::START, false).is_some());
+        state.failed(Time::START, &SourceError::throttled("429", STEADY));
+        assert_eq!(state.next_call(Time::START + (STEADY - Duration::from_nanos(1)), true), None);
+        assert!(state.next_call(Time::START + STEADY, false).is_some());
     }
 
     #[test]
     fn a_watch_has_its_whole_time_to_open() {
-        let mut cycle = Cycle::new(InformerOptions::new().call_timeout(STEADY), Time::START);
-        cycle.page_applied(Time::START, "1".to_owned(), None);
-        assert!(matches!(cycle.next_call(Time::START, false), Some(Call::Watch(_))));
-        assert_eq!(cycle.overdue(Time::START + (STEADY - Duration::from_nanos(1))), None);
-        assert!(cycle.overdue(Time::START + STEADY).is_some());
+        let mut state =
+            ListWatchState::new(InformerOptions::new().call_timeout(STEADY), Time::START);
+        state.page_applied(Time::START, "1".to_owned(), None);
+        assert!(matches!(state.next_call(Time::START, false), Some(Call::Watch(_))));
+        assert_eq!(state.overdue(Time::START + (STEADY - Duration::from_nanos(1))), None);
+        assert!(state.overdue(Time::START + STEADY).is_some());
     }
 }

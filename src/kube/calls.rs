@@ -13,7 +13,7 @@ use super::ObjectKey;
 use super::raw::Raw;
 use crate::informer::{Event, Input, ListRequest, Page, SourceError, WatchRequest};
 
-pub(super) type Line<T> = BoxStream<'static, Input<ObjectKey, T>>;
+pub(super) type ActiveCall<T> = BoxStream<'static, Input<ObjectKey, T>>;
 
 /// A collection and its selectors.
 pub(super) struct Calls<T> {
@@ -25,7 +25,7 @@ pub(super) struct Calls<T> {
 impl<T: Resource + DeserializeOwned + Send + 'static> Calls<T> {
     /// Names no `resourceVersion`, which makes it a consistent read. That is as new as anything
     /// seen before, whichever replica answers, and stays right after etcd is restored.
-    pub(super) fn list(&self, request: ListRequest) -> Line<T> {
+    pub(super) fn list(&self, request: ListRequest) -> ActiveCall<T> {
         let params = ListParams {
             label_selector: self.labels.clone(),
             field_selector: self.fields.clone(),
@@ -53,7 +53,7 @@ impl<T: Resource + DeserializeOwned + Send + 'static> Calls<T> {
     }
 
     /// `resumed` says that the version is from an earlier watch, not from a list just made.
-    pub(super) fn watch(&self, request: WatchRequest, resumed: bool) -> Line<T> {
+    pub(super) fn watch(&self, request: WatchRequest, resumed: bool) -> ActiveCall<T> {
         let params = WatchParams {
             label_selector: self.labels.clone(),
             field_selector: self.fields.clone(),

@@ -10,9 +10,9 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::ObjectKey;
-use super::calls::{Calls, Line, unanswered};
+use super::calls::{ActiveCall, Calls, unanswered};
 use super::raw::Raw;
-use crate::informer::{AttachError, Call, InformerOptions, Input, Order, Session};
+use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
 use crate::store::Store;
 use crate::wait::{suspend, yield_now};
 
@@ -105,25 +105,25 @@ where
 {
     let store = session.reader();
     let clock = &store.monitor.clock;
-    let mut line: Line<T> = stream::pending().boxed();
+    let mut active: ActiveCall<T> = stream::pending().boxed();
     let mut watched = false;
     let mut answered = false;
     let mut input = Input::Tick;
     loop {
         match session.handle(input) {
-            Some(Order::Call(Call::List(request))) => {
-                (line, watched, answered) = (calls.list(request), false, false)
+            Some(Command::Call(Call::List(request))) => {
+                (active, watched, answered) = (calls.list(request), false, false)
             }
-            Some(Order::Call(Call::Watch(request))) => {
-                (line, watched, answered) = (calls.watch(request, watched), true, false)
+            Some(Command::Call(Call::Watch(request))) => {
+                (active, watched, answered) = (calls.watch(request, watched), true, false)
             }
-            Some(Order::Rest) => line = stream::pending().boxed(),
-            Some(Order::Stop) => return,
+            Some(Command::Rest) => active = stream::pending().boxed(),
+            Some(Command::Stop) => return,
             None => {}
         }
         yield_now().await;
         let tick = suspend(clock, session.deadline() - clock.now(), session.recall(&store));
-        input = match select(line.next(), pin!(tick)).await {
+        input = match select(active.next(), pin!(tick)).await {
             Either::Left((input, _)) => {
                 answered = true;
                 input.unwrap_or(Input::Ended)

@@ -8,15 +8,15 @@ use crate::time::Time;
 use crate::util::unwind::describe;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Receipt {
+pub(crate) struct LeaseInfo {
     pub(crate) hash: u64,
     pub(crate) attempt: u32,
     pub(crate) since: Time,
 }
 
-pub(crate) trait Lender<W>: Send + Sync {
+pub(crate) trait LeaseOwner<W>: Send + Sync {
     /// Without an error, it succeeded.
-    fn end(&self, work: &W, receipt: Receipt, error: Option<String>);
+    fn end(&self, work: &W, info: LeaseInfo, error: Option<String>);
 }
 
 /// One key's work, lent to one worker. It dereferences to that work: [`Changes`](crate::Changes)
@@ -45,20 +45,20 @@ pub(crate) trait Lender<W>: Send + Sync {
 #[must_use = "a lease that is dropped counts as failed; call `done` on success"]
 pub struct Lease<W> {
     work: W,
-    receipt: Receipt,
+    info: LeaseInfo,
     /// `None` once it has ended.
-    lender: Option<Arc<dyn Lender<W>>>,
+    owner: Option<Arc<dyn LeaseOwner<W>>>,
 }
 
 impl<W> Lease<W> {
-    pub(crate) fn new(work: W, receipt: Receipt, lender: Arc<dyn Lender<W>>) -> Self {
-        Self { work, receipt, lender: Some(lender) }
+    pub(crate) fn new(work: W, info: LeaseInfo, owner: Arc<dyn LeaseOwner<W>>) -> Self {
+        Self { work, info, owner: Some(owner) }
     }
 
     /// One, plus how many leases of this key have failed in a row.
     #[must_use]
     pub fn attempt(&self) -> u32 {
-        self.receipt.attempt
+        self.info.attempt
     }
 
     /// The work succeeded.
@@ -80,8 +80,8 @@ impl<W> Lease<W> {
     }
 
     fn end(&mut self, error: Option<String>) {
-        if let Some(lender) = self.lender.take() {
-            lender.end(&self.work, self.receipt, error);
+        if let Some(owner) = self.owner.take() {
+            owner.end(&self.work, self.info, error);
         }
     }
 }
@@ -96,7 +96,7 @@ impl<W> Deref for Lease<W> {
 
 impl<W> Drop for Lease<W> {
     fn drop(&mut self) {
-        if self.lender.is_some() {
+        if self.owner.is_some() {
             let why = if std::thread::panicking() {
                 "the worker panicked"
             } else {

@@ -6,19 +6,19 @@ macro_rules! queue_methods {
         /// Takes no new work and wakes every waiter. What is queued still drains, with backoff and
         /// delays waived, and a lease that fails from now on is parked.
         pub fn close(&self) {
-            self.desk.close();
+            self.shared.close();
         }
 
         /// Whether it takes no new work.
         #[must_use]
         pub fn is_closed(&self) -> bool {
-            self.desk.is_closed()
+            self.shared.is_closed()
         }
 
         /// A snapshot of its depth and totals. O(1).
         #[must_use]
         pub fn stats(&self) -> $crate::Stats {
-            self.desk.stats()
+            self.shared.stats()
         }
 
         /// Waits until nothing is ready, lent or waiting for a retry. Keys that are parked, or
@@ -28,7 +28,7 @@ macro_rules! queue_methods {
         ///
         /// If the time-out ends first.
         pub fn wait_idle(&self, timeout: std::time::Duration) -> Result<(), $crate::TimedOut> {
-            $crate::wait::block(&self.desk.monitor.clock, timeout, self.desk.idle()).map(drop)
+            $crate::wait::block(&self.shared.monitor.clock, timeout, self.shared.idle()).map(drop)
         }
 
         /// [`wait_idle`](Self::wait_idle) for a task. Cancel-safe.
@@ -40,7 +40,7 @@ macro_rules! queue_methods {
             &self,
             timeout: std::time::Duration,
         ) -> Result<(), $crate::TimedOut> {
-            $crate::wait::suspend(&self.desk.monitor.clock, timeout, self.desk.idle())
+            $crate::wait::suspend(&self.shared.monitor.clock, timeout, self.shared.idle())
                 .await
                 .map(drop)
         }
@@ -80,11 +80,11 @@ macro_rules! lease_methods {
         ///
         /// Once the queue is closed and nothing is queued or lent.
         pub fn lease(&self) -> Result<$crate::Lease<$work>, $crate::Closed> {
-            let clock = &self.desk.monitor.clock;
+            let clock = &self.shared.monitor.clock;
             $crate::wait::untimed($crate::wait::block(
                 clock,
                 std::time::Duration::MAX,
-                self.desk.leases(),
+                self.shared.leases(),
             ))
         }
 
@@ -94,7 +94,7 @@ macro_rules! lease_methods {
         ///
         /// If nothing can be handed out now, or ever again.
         pub fn try_lease(&self) -> Result<$crate::Lease<$work>, $crate::TryError> {
-            $crate::wait::try_once(self.desk.leases())
+            $crate::wait::try_once(self.shared.leases())
         }
 
         /// [`lease`](Self::lease) with a time-out.
@@ -107,9 +107,9 @@ macro_rules! lease_methods {
             timeout: std::time::Duration,
         ) -> Result<$crate::Lease<$work>, $crate::WaitError> {
             $crate::WaitError::flatten($crate::wait::block(
-                &self.desk.monitor.clock,
+                &self.shared.monitor.clock,
                 timeout,
-                self.desk.leases(),
+                self.shared.leases(),
             ))
         }
 
@@ -120,9 +120,9 @@ macro_rules! lease_methods {
         ///
         /// As for `lease`.
         pub async fn lease_async(&self) -> Result<$crate::Lease<$work>, $crate::Closed> {
-            let clock = &self.desk.monitor.clock;
+            let clock = &self.shared.monitor.clock;
             $crate::wait::untimed(
-                $crate::wait::suspend(clock, std::time::Duration::MAX, self.desk.leases()).await,
+                $crate::wait::suspend(clock, std::time::Duration::MAX, self.shared.leases()).await,
             )
         }
 
@@ -153,13 +153,13 @@ macro_rules! lease_methods {
         /// The parked keys, the oldest first. Each is tried again when new work arrives for it.
         #[must_use]
         pub fn parked(&self) -> Vec<$crate::Parked<$work>> {
-            self.desk.parked(false)
+            self.shared.parked(false)
         }
 
         /// Removes the parked keys and hands their work over for good, even after `close`.
         #[must_use = "the work is no longer in the queue"]
         pub fn take_parked(&self) -> Vec<$crate::Parked<$work>> {
-            self.desk.parked(true)
+            self.shared.parked(true)
         }
 
         /// Gives a parked key one more attempt. Returns whether it was parked.
@@ -167,7 +167,7 @@ macro_rules! lease_methods {
         where
             K: std::borrow::Borrow<Q>,
         {
-            self.desk.retry_parked(key)
+            self.shared.retry_parked(key)
         }
     };
 }

@@ -1,9 +1,9 @@
 //! Publishes a named queue's figures to the `metrics` crate, or does nothing without that feature.
 
 #[cfg(not(feature = "metrics"))]
-pub(crate) use off::Meter;
+pub(crate) use off::Metrics;
 #[cfg(feature = "metrics")]
-pub(crate) use on::Meter;
+pub(crate) use on::Metrics;
 
 #[cfg(feature = "metrics")]
 mod on {
@@ -13,8 +13,8 @@ mod on {
 
     use metrics::{counter, gauge, histogram};
 
-    use crate::queue::shared::Desk;
-    use crate::queue::storage::Host;
+    use crate::queue::shared::QueueShared;
+    use crate::queue::storage::QueueStorage;
     use crate::status::Stats;
     use crate::time::Time;
     use crate::time::clock::Clock;
@@ -25,17 +25,17 @@ mod on {
     /// that is stuck still shows.
     const PERIOD: Duration = Duration::from_millis(500);
 
-    pub(crate) struct Meter(Option<(Arc<str>, Task)>);
+    pub(crate) struct Metrics(Option<(Arc<str>, Task)>);
 
-    impl Meter {
-        pub(crate) fn start<H: Host + Send + 'static>(
+    impl Metrics {
+        pub(crate) fn start<H: QueueStorage + Send + 'static>(
             name: Option<Arc<str>>,
             clock: &Clock,
-            desk: &Weak<Desk<H>>,
+            shared: &Weak<QueueShared<H>>,
         ) -> Self {
             // A model cannot be entered from the timer thread.
             let name = name.filter(|_| !cfg!(deltafifo_loom));
-            Self(name.map(|name| (name, Task::spawn(sample(clock.clone(), Weak::clone(desk))))))
+            Self(name.map(|name| (name, Task::spawn(sample(clock.clone(), Weak::clone(shared))))))
         }
 
         pub(crate) fn is_on(&self) -> bool {
@@ -72,14 +72,14 @@ mod on {
         }
     }
 
-    async fn sample<H: Host>(clock: Clock, desk: Weak<Desk<H>>) {
+    async fn sample<H: QueueStorage>(clock: Clock, shared: Weak<QueueShared<H>>) {
         loop {
             let _ = suspend(&clock, PERIOD, |_: Option<&Waker>| Progress::<()>::Until(Time::NEVER))
                 .await;
-            if let Some(desk) = desk.upgrade() {
+            if let Some(shared) = shared.upgrade() {
                 let leases: Vec<Duration> =
-                    desk.schedule(|scheduler| scheduler.lease_ages().collect());
-                publish(&desk.name, desk.stats(), &leases);
+                    shared.schedule(|scheduler| scheduler.lease_ages().collect());
+                publish(&shared.name, shared.stats(), &leases);
             }
         }
     }
@@ -123,9 +123,9 @@ mod off {
     use crate::time::Time;
     use crate::time::clock::Clock;
 
-    pub(crate) struct Meter;
+    pub(crate) struct Metrics;
 
-    impl Meter {
+    impl Metrics {
         pub(crate) fn start<D>(_: Option<Arc<str>>, _: &Clock, _: &Weak<D>) -> Self {
             Self
         }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::error::Closed;
-use crate::queue::lease::{Lease, Lender, Receipt};
-use crate::queue::metrics::Meter;
+use crate::queue::lease::{Lease, LeaseInfo, LeaseOwner};
+use crate::queue::metrics::Metrics;
 use crate::queue::scheduler::Scheduler;
-use crate::queue::storage::Host;
+use crate::queue::storage::QueueStorage;
 use crate::status::{Parked, Stats};
 use crate::util::hash::{Hashed, Key};
 use crate::util::log::log;
@@ -18,26 +18,26 @@ use crate::wait::topic::{QueueId, Signal, Topic};
 use crate::wait::{Monitor, Poller};
 
 /// What the handles and the leases of one queue share. The queue goes when this does.
-pub(crate) struct Desk<H: Host> {
+pub(crate) struct QueueShared<H: QueueStorage> {
     pub(crate) monitor: Arc<Monitor<H>>,
     pub(crate) id: QueueId,
     pub(crate) name: Arc<str>,
-    meter: Meter,
+    metrics: Metrics,
 }
 
-impl<H: Host> Desk<H> {
+impl<H: QueueStorage> QueueShared<H> {
     pub(crate) fn close(&self) {
         let now = self.monitor.clock.now();
-        self.monitor.write(|host| host.close(self.id, now));
+        self.monitor.write(|storage| storage.close(self.id, now));
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.monitor.read(|host| host.is_closed(self.id))
+        self.monitor.read(|storage| storage.is_closed(self.id))
     }
 
     pub(crate) fn stats(&self) -> Stats {
         let now = self.monitor.clock.now();
-        self.monitor.write(|host| host.stats(self.id, now))
+        self.monitor.write(|storage| storage.stats(self.id, now))
     }
 
     pub(crate) fn idle(&self) -> impl Poller<Result<(), Closed>> {
@@ -49,26 +49,26 @@ impl<H: Host> Desk<H> {
     /// Runs `step` on the scheduler, once that knows the time.
     pub(crate) fn schedule<R: Default>(
         &self,
-        step: impl FnOnce(&mut Scheduler<H::Key, H::Load>) -> R,
+        step: impl FnOnce(&mut Scheduler<H::Key, H::Payload>) -> R,
     ) -> R {
         let now = self.monitor.clock.now();
-        let step = |scheduler: &mut Scheduler<H::Key, H::Load>| {
+        let step = |scheduler: &mut Scheduler<H::Key, H::Payload>| {
             scheduler.advance(now);
             step(scheduler)
         };
-        self.monitor.write(|host| host.scheduler(self.id).map(step)).unwrap_or_default()
+        self.monitor.write(|storage| storage.scheduler(self.id).map(step)).unwrap_or_default()
     }
 
     /// Reads the clock only if it matters, since that costs as much as the rest of a lease.
     #[inline]
-    fn keep_time(&self, scheduler: &mut Scheduler<H::Key, H::Load>) {
-        if scheduler.is_timed() || self.meter.is_on() {
+    fn keep_time(&self, scheduler: &mut Scheduler<H::Key, H::Payload>) {
+        if scheduler.is_timed() || self.metrics.is_on() {
             scheduler.advance(self.monitor.clock.now());
         }
     }
 }
 
-impl<H: Host<Key: Key> + Send + 'static> Desk<H> {
+impl<H: QueueStorage<Key: Key> + Send + 'static> QueueShared<H> {
     /// A queue with a name of its own is metered. Any other is logged as `fallback`.
     pub(crate) fn open(
         monitor: Arc<Monitor<H>>,
@@ -77,26 +77,26 @@ impl<H: Host<Key: Key> + Send + 'static> Desk<H> {
         fallback: Arc<str>,
     ) -> Arc<Self> {
         let name: Option<Arc<str>> = name.map(Into::into);
-        Arc::new_cyclic(|desk| {
-            let meter = Meter::start(name.clone(), &monitor.clock, desk);
-            Self { monitor, id, name: name.unwrap_or(fallback), meter }
+        Arc::new_cyclic(|shared| {
+            let metrics = Metrics::start(name.clone(), &monitor.clock, shared);
+            Self { monitor, id, name: name.unwrap_or(fallback), metrics }
         })
     }
 
     #[inline]
     pub(crate) fn leases(self: &Arc<Self>) -> impl Poller<Result<Lease<H::Work>, Closed>> {
-        let mut loans = self.monitor.poller(Topic::Work(self.id), |host| {
-            let Some(scheduler) = host.scheduler(self.id) else { return Some(Err(Closed)) };
+        let mut grants = self.monitor.poller(Topic::Work(self.id), |storage| {
+            let Some(scheduler) = storage.scheduler(self.id) else { return Some(Err(Closed)) };
             self.keep_time(scheduler);
             scheduler.lend().map(Ok).or_else(|| scheduler.is_finished().then_some(Err(Closed)))
         });
         move |waker: Option<&Waker>| {
-            loans(waker).map(|loan| {
-                let loan = loan?;
-                self.meter.waited(loan.waited);
-                let receipt =
-                    Receipt { hash: loan.key.hash, attempt: loan.attempt, since: loan.since };
-                Ok(Lease::new(H::work(loan.key.key, loan.load), receipt, Arc::clone(self) as _))
+            grants(waker).map(|grant| {
+                let grant = grant?;
+                self.metrics.waited(grant.waited);
+                let info =
+                    LeaseInfo { hash: grant.key.hash, attempt: grant.attempt, since: grant.since };
+                Ok(Lease::new(H::work(grant.key.key, grant.payload), info, Arc::clone(self) as _))
             })
         }
     }
@@ -104,8 +104,8 @@ impl<H: Host<Key: Key> + Send + 'static> Desk<H> {
     pub(crate) fn parked(&self, take: bool) -> Vec<Parked<H::Work>> {
         let parked = self
             .schedule(|scheduler| if take { scheduler.take_parked() } else { scheduler.parked() });
-        let present = |Parked { work: (key, load), attempts, error }| Parked {
-            work: H::work(key, load),
+        let present = |Parked { work: (key, payload), attempts, error }| Parked {
+            work: H::work(key, payload),
             attempts,
             error,
         };
@@ -121,20 +121,20 @@ impl<H: Host<Key: Key> + Send + 'static> Desk<H> {
     }
 }
 
-impl<H: Host<Key: Key> + Send> Lender<H::Work> for Desk<H> {
-    fn end(&self, work: &H::Work, receipt: Receipt, error: Option<String>) {
-        let key = Hashed { hash: receipt.hash, key: H::key(work) };
-        let mut trash = Default::default();
-        self.meter.worked(receipt.since, &self.monitor.clock);
+impl<H: QueueStorage<Key: Key> + Send> LeaseOwner<H::Work> for QueueShared<H> {
+    fn end(&self, work: &H::Work, info: LeaseInfo, error: Option<String>) {
+        let key = Hashed { hash: info.hash, key: H::key(work) };
+        let mut drops = Default::default();
+        self.metrics.worked(info.since, &self.monitor.clock);
         let Some(error) = error else {
-            return self.monitor.write(|host| {
-                let Some(scheduler) = host.scheduler(self.id) else { return };
+            return self.monitor.write(|storage| {
+                let Some(scheduler) = storage.scheduler(self.id) else { return };
                 self.keep_time(scheduler);
-                scheduler.succeed(key, || self.monitor.clock.now(), &mut trash);
+                scheduler.succeed(key, || self.monitor.clock.now(), &mut drops);
             });
         };
-        let (name, attempt) = (key.key, receipt.attempt);
-        if self.schedule(|scheduler| scheduler.fail(key, &error, &mut trash)) {
+        let (name, attempt) = (key.key, info.attempt);
+        if self.schedule(|scheduler| scheduler.fail(key, &error, &mut drops)) {
             log!(ERROR, self.name, "parked {name:?} after attempt {attempt}: {error}");
         } else {
             log!(WARN, self.name, "attempt {attempt} at {name:?} failed: {error}");
@@ -142,9 +142,9 @@ impl<H: Host<Key: Key> + Send> Lender<H::Work> for Desk<H> {
     }
 }
 
-impl<H: Host> Drop for Desk<H> {
+impl<H: QueueStorage> Drop for QueueShared<H> {
     fn drop(&mut self) {
-        self.meter.stop(|| self.stats());
-        discard(self.monitor.write(|host| host.leave(self.id)));
+        self.metrics.stop(|| self.stats());
+        discard(self.monitor.write(|storage| storage.leave(self.id)));
     }
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::pipeline::Pipeline;
 use super::{Index, Reader, Store, Writer};
-use crate::store::state::Hub;
-use crate::store::state::indexes::Table;
+use crate::store::state::StoreState;
+use crate::store::state::indexes::IndexTable;
 use crate::time::clock::Clock;
 use crate::token::Token;
 use crate::util::hash::{Hasher, Key};
@@ -21,7 +21,7 @@ use crate::wait::Monitor;
 #[must_use = "call `build` to get the store"]
 pub struct StoreBuilder<K, T> {
     pipeline: Pipeline<K, T>,
-    hub: Hub<K, T>,
+    state: StoreState<K, T>,
     /// How the indexes that were handed out find the store.
     built: Arc<OnceLock<Reader<K, T>>>,
     name: Arc<str>,
@@ -51,7 +51,7 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
                 transform: None,
                 indexes: Vec::new(),
             },
-            hub: Hub::new(),
+            state: StoreState::new(),
             built: Arc::default(),
             name: std::any::type_name::<T>().into(),
             ignore_unkeyable: false,
@@ -148,7 +148,7 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         E: Into<Box<dyn Error + Send + Sync>>,
     {
         let index = Index::new(Arc::clone(&self.built), self.pipeline.indexes.len());
-        self.hub.add_index(Table::<K, I::Item>::new(Hasher::new()));
+        self.state.add_index(IndexTable::<K, I::Item>::new(Hasher::new()));
         self.pipeline.indexes.push(Box::new(move |object| {
             let values: Vec<I::Item> = values(object).map_err(Into::into)?.into_iter().collect();
             Ok(Box::new(values))
@@ -159,9 +159,9 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
     /// Makes the store: empty, open, and not yet synced.
     #[must_use]
     pub fn build(self) -> Store<K, T> {
-        let Self { pipeline, hub, built, name, ignore_unkeyable, clock } = self;
+        let Self { pipeline, state, built, name, ignore_unkeyable, clock } = self;
         let reader = built
-            .get_or_init(|| Reader { monitor: Arc::new(Monitor::new(hub, clock)), name })
+            .get_or_init(|| Reader { monitor: Arc::new(Monitor::new(state, clock)), name })
             .clone();
         Store { writer: Arc::new(Writer { reader, pipeline, ignore_unkeyable }) }
     }

@@ -7,8 +7,8 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
 use super::Reader;
-use crate::store::state::Hub;
-use crate::store::state::indexes::Table;
+use crate::store::state::StoreState;
+use crate::store::state::indexes::IndexTable;
 use crate::util::hash::Key;
 
 /// Finds a store's objects by values of type `V`. It is cheap to clone and keeps nothing open.
@@ -44,8 +44,8 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     where
         V: Borrow<Q>,
     {
-        self.read(|hub, table| {
-            let stored = table.keys(value).filter_map(|key| hub.objects.get(key.as_ref()));
+        self.read(|state, table| {
+            let stored = table.keys(value).filter_map(|key| state.objects.get(key.as_ref()));
             stored.map(|stored| Arc::clone(&stored.object)).collect()
         })
     }
@@ -66,8 +66,9 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     }
 
     /// A store that is not built yet holds nothing.
-    fn read<R>(&self, read: impl FnOnce(&Hub<K, T>, &Table<K, V>) -> Vec<R>) -> Vec<R> {
-        let read = |hub: &Hub<K, T>| hub.index(self.position).map(|table| read(hub, table));
+    fn read<R>(&self, read: impl FnOnce(&StoreState<K, T>, &IndexTable<K, V>) -> Vec<R>) -> Vec<R> {
+        let read =
+            |state: &StoreState<K, T>| state.index(self.position).map(|table| read(state, table));
         self.store.get().and_then(|store| store.monitor.read(read)).unwrap_or_default()
     }
 }

@@ -25,12 +25,12 @@ pub use undecodable::Undecodable;
 use crate::delta::Delta;
 use crate::error::{Closed, DeleteError, DeleteErrorKind, Refused, WriteError, WriteErrorKind};
 use crate::status::Written;
-use crate::store::state::Hub;
+use crate::store::state::StoreState;
 use crate::store::state::objects::Origin;
 use crate::store::state::refusals::Rejection;
 use crate::time::Time;
 use crate::token::Token;
-use crate::util::deferred_drops::Trash;
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::{Hashed, Key};
 use crate::util::log::log;
 use crate::util::unwind::discard;
@@ -62,7 +62,7 @@ struct Writer<K, T> {
 impl<K, T> Writer<K, T> {
     fn close(&self) {
         let now = self.reader.monitor.clock.now();
-        self.reader.monitor.write(|hub| hub.close(now));
+        self.reader.monitor.write(|state| state.close(now));
     }
 }
 
@@ -83,8 +83,8 @@ impl<K: Key, T> Store<K, T> {
     pub fn update(&self, object: T) -> Result<Written, WriteError<K, T>> {
         let prepared = self.writer.pipeline.prepare(&self.monitor.hasher, object);
         let incoming = prepared.map_err(|refused| self.refuse_write(refused.0, refused.1))?;
-        self.write(incoming, |hub, incoming, now, trash| {
-            hub.put(incoming, Origin::Live, || now, trash)
+        self.write(incoming, |state, incoming, now, drops| {
+            state.put(incoming, Origin::Live, || now, drops)
         })
         .map_err(|incoming| closed(incoming.key, reclaim(incoming.state.object)))
     }
@@ -114,8 +114,8 @@ impl<K: Key, T> Store<K, T> {
         };
         let is_final = pipeline.transform(&mut object).map_err(discard).is_ok();
         let object = Arc::new(object);
-        let deleted = self.write(key, |hub, key, now, trash| {
-            hub.delete(key, identity, is_final.then(|| Arc::clone(&object)), now, trash)
+        let deleted = self.write(key, |state, key, now, drops| {
+            state.delete(key, identity, is_final.then(|| Arc::clone(&object)), now, drops)
         });
         match deleted {
             Ok(held) => {
@@ -139,7 +139,7 @@ impl<K: Key, T> Store<K, T> {
         Q: ToOwned<Owned = K> + ?Sized,
     {
         let key = self.monitor.hasher.hash(key.to_owned());
-        self.write(key, |hub, key, now, trash| hub.delete(key, Token::NONE, None, now, trash))
+        self.write(key, |state, key, now, drops| state.delete(key, Token::NONE, None, now, drops))
             .map_err(|_| Closed)
     }
 
@@ -157,16 +157,16 @@ impl<K: Key, T> Store<K, T> {
         let outcome = match &delta {
             Delta::Deleted(gone) => pipeline.identity(&key, object).map(|identity| {
                 let final_state = gone.final_state().ok();
-                self.write(key, |hub, key, now, trash| {
-                    hub.delete(key, identity, final_state.cloned(), now, trash);
+                self.write(key, |state, key, now, drops| {
+                    state.delete(key, identity, final_state.cloned(), now, drops);
                 })
             }),
             _ => pipeline.prepare_shared(key, object).map(|incoming| {
                 let sync = matches!(delta, Delta::Sync(_)).then(|| incoming.key.clone());
-                self.write(incoming, |hub, incoming, now, trash| {
-                    let written = hub.put(incoming, Origin::Live, || now, trash);
+                self.write(incoming, |state, incoming, now, drops| {
+                    let written = state.put(incoming, Origin::Live, || now, drops);
                     if let (Written::Unchanged, Some(key)) = (written, &sync) {
-                        hub.resync(Some(key), now, trash);
+                        state.resync(Some(key), now, drops);
                     }
                 })
                 .map_err(|incoming| incoming.key)
@@ -195,7 +195,7 @@ impl<K: Key, T> Store<K, T> {
     ///
     /// If the store is closed.
     pub fn resync(&self) -> Result<(), Closed> {
-        self.write((), |hub, (), now, trash| hub.resync(None, now, trash)).map_err(|()| Closed)
+        self.write((), |state, (), now, drops| state.resync(None, now, drops)).map_err(|()| Closed)
     }
 
     /// Refuses further writes, stops the source and wakes every waiter. What is queued still
@@ -215,12 +215,12 @@ impl<K: Key, T> Store<K, T> {
     fn write<I, R>(
         &self,
         input: I,
-        step: impl FnOnce(&mut Hub<K, T>, I, Time, &mut Trash<T>) -> R,
+        step: impl FnOnce(&mut StoreState<K, T>, I, Time, &mut DeferredDrops<T>) -> R,
     ) -> Result<R, I> {
         let now = self.monitor.clock.now();
-        let mut trash = Trash::default();
-        self.monitor.write(|hub| {
-            if hub.is_closed() { Err(input) } else { Ok(step(hub, input, now, &mut trash)) }
+        let mut drops = DeferredDrops::default();
+        self.monitor.write(|state| {
+            if state.is_closed() { Err(input) } else { Ok(step(state, input, now, &mut drops)) }
         })
     }
 
@@ -232,8 +232,8 @@ impl<K: Key, T> Store<K, T> {
 
     fn reject(&self, rejection: Rejection<K>) {
         // A closed store no longer changes, and the caller has the error.
-        let _ = self.write(self.report(rejection), |hub, rejection, _, _| {
-            hub.reject(rejection, Origin::Live)
+        let _ = self.write(self.report(rejection), |state, rejection, _, _| {
+            state.reject(rejection, Origin::Live)
         });
     }
 

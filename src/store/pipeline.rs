@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
 use crate::store::state::Incoming;
 use crate::store::state::indexes::Values;
-use crate::store::state::objects::Version;
+use crate::store::state::objects::Stored;
 use crate::store::state::refusals::Rejection;
 use crate::token::Token;
 use crate::util::hash::{Hashed, Hasher, Key};
@@ -96,7 +96,7 @@ impl<K: Key, T> Pipeline<K, T> {
         match examine() {
             Ok((key, identity, version, values)) => Ok(Incoming {
                 key,
-                state: Version { object: Arc::new(object), identity, version },
+                state: Stored { object: Arc::new(object), identity, version },
                 values,
             }),
             Err(fault) => Err(Box::new((*fault, object))),
@@ -114,7 +114,7 @@ impl<K: Key, T> Pipeline<K, T> {
         let values = self.values(&key, identity, object)?;
         Ok(Incoming {
             key,
-            state: Version { object: Arc::clone(object), identity, version },
+            state: Stored { object: Arc::clone(object), identity, version },
             values,
         })
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::error::{Closed, WaitError};
 use crate::status::{Health, Lookup, Refusal, Stats};
-use crate::store::state::Hub;
+use crate::store::state::StoreState;
 use crate::util::hash::Key;
 use crate::wait::topic::{QueueId, Signal};
 use crate::wait::{Monitor, Poller, block, suspend};
@@ -18,7 +18,7 @@ use crate::wait::{Monitor, Poller, block, suspend};
 ///
 /// The store is never behind its queues: it may already hold a newer state than the delta in hand.
 pub struct Reader<K, T> {
-    pub(crate) monitor: Arc<Monitor<Hub<K, T>>>,
+    pub(crate) monitor: Arc<Monitor<StoreState<K, T>>>,
     pub(crate) name: Arc<str>,
 }
 
@@ -30,7 +30,7 @@ impl<K: Key, T> Reader<K, T> {
         K: Borrow<Q>,
     {
         let key = self.monitor.hasher.hash(key);
-        self.monitor.read(|hub| hub.objects.get(key).map(|stored| Arc::clone(&stored.object)))
+        self.monitor.read(|state| state.objects.get(key).map(|stored| Arc::clone(&stored.object)))
     }
 
     /// The object under `key`, or whether the miss means anything. O(1).
@@ -42,26 +42,27 @@ impl<K: Key, T> Reader<K, T> {
         K: Borrow<Q>,
     {
         let key = self.monitor.hasher.hash(key);
-        self.monitor.read(|hub| hub.lookup(key))
+        self.monitor.read(|state| state.lookup(key))
     }
 
     /// Every object, in the order in which their keys were first stored. O(n), under the lock.
     #[must_use]
     pub fn list(&self) -> Vec<Arc<T>> {
-        self.monitor
-            .read(|hub| hub.objects.iter().map(|(_, stored)| Arc::clone(&stored.object)).collect())
+        self.monitor.read(|state| {
+            state.objects.iter().map(|(_, stored)| Arc::clone(&stored.object)).collect()
+        })
     }
 
     /// Every key, in the order of [`list`](Self::list). O(n), under the lock.
     #[must_use]
     pub fn keys(&self) -> Vec<K> {
-        self.monitor.read(|hub| hub.objects.iter().map(|(key, _)| key.key.clone()).collect())
+        self.monitor.read(|state| state.objects.iter().map(|(key, _)| key.key.clone()).collect())
     }
 
     /// How many objects the store holds.
     #[must_use]
     pub fn len(&self) -> usize {
-        self.monitor.read(|hub| hub.objects.len())
+        self.monitor.read(|state| state.objects.len())
     }
 
     /// Whether it holds none.
@@ -73,31 +74,31 @@ impl<K: Key, T> Reader<K, T> {
     /// Whether it refuses writes.
     #[must_use]
     pub fn is_closed(&self) -> bool {
-        self.monitor.read(Hub::is_closed)
+        self.monitor.read(StoreState::is_closed)
     }
 
     /// The refusals that no good write, delete or complete list has settled yet.
     #[must_use]
     pub fn refusals(&self) -> Vec<Refusal<K>> {
-        self.monitor.read(|hub| hub.objects.refusals())
+        self.monitor.read(|state| state.objects.refusals())
     }
 
     /// How its source is doing.
     #[must_use]
     pub fn health(&self) -> Health {
-        self.monitor.read(|hub| hub.link.health.clone())
+        self.monitor.read(|state| state.source.health.clone())
     }
 
     /// The store's totals, and the sum of its present queues. O(queues).
     #[must_use]
     pub fn stats(&self) -> Stats {
         let now = self.monitor.clock.now();
-        self.monitor.write(|hub| hub.stats(None, now))
+        self.monitor.write(|state| state.stats(None, now))
     }
 
     /// Asks the source, if there is one, to list again. Requests that overlap share one list.
     pub fn request_relist(&self) {
-        self.monitor.write(|hub| hub.link.request_list());
+        self.monitor.write(|state| state.source.request_list());
     }
 
     /// Whether a first list was committed. Once true, it stays true.
@@ -153,7 +154,7 @@ impl<K: Key, T> Reader<K, T> {
     }
 
     pub(crate) fn caught_up(&self, queue: Option<QueueId>) -> impl Poller<Result<(), Closed>> {
-        let request = self.monitor.write(|hub| hub.link.request_list());
+        let request = self.monitor.write(|state| state.source.request_list());
         self.monitor.signal(Signal::CaughtUp { request, queue })
     }
 }

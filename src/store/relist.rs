@@ -5,11 +5,11 @@ use std::fmt;
 use super::pipeline::{Fault, reclaim};
 use super::{ListReport, Store, Sweep, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
-use crate::store::state::Hub;
+use crate::store::state::StoreState;
 use crate::store::state::objects::{ListId, Origin};
 use crate::store::state::refusals::Rejection;
 use crate::time::Time;
-use crate::util::deferred_drops::Trash;
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
 use crate::util::log::log;
 
@@ -48,7 +48,7 @@ impl<K: Key, T> Store<K, T> {
     /// Begins a streamed list. It overtakes any that is still open, and keeps the store open as a
     /// clone does.
     pub fn relist(&self) -> Relist<K, T> {
-        let id = self.monitor.write(|hub| hub.objects.begin_list());
+        let id = self.monitor.write(|state| state.objects.begin_list());
         Relist { store: self.clone(), id, refused: Vec::new(), unkeyable: 0 }
     }
 
@@ -71,19 +71,19 @@ impl<K: Key, T> Store<K, T> {
         };
         let items: Vec<_> = list.into_iter().map(prepare).collect();
 
-        let applied = self.write(items, |hub, items, now, trash| {
-            hub.objects.begin_list();
+        let applied = self.write(items, |state, items, now, drops| {
+            state.objects.begin_list();
             let (mut refused, mut unkeyable, mut tombstones) = (Vec::new(), 0, 0);
             for item in items {
                 match item {
-                    Ok(incoming) => _ = hub.put(incoming, Origin::List, || now, trash),
+                    Ok(incoming) => _ = state.put(incoming, Origin::List, || now, drops),
                     Err((rejection, item)) => {
-                        unkeyable += reject_item(hub, rejection);
+                        unkeyable += reject_item(state, rejection);
                         refused.push(item.0.into_write_error(item.1));
                     }
                 }
             }
-            let sweep = sweep_step(hub, usize::MAX, unkeyable, &mut tombstones, now, trash);
+            let sweep = sweep_step(state, usize::MAX, unkeyable, &mut tombstones, now, drops);
             ListReport { refused, sweep: sweep.unwrap_or(Sweep::Done { tombstones }) }
         });
         let report = applied.map_err(|items| {
@@ -119,11 +119,11 @@ impl<K: Key, T> Relist<K, T> {
             Ok(incoming) => incoming,
             Err(refused) => return self.push_refused(refused.0, refused.1),
         };
-        let mut trash = Trash::default();
-        monitor.write(|hub| match hub.check_list(self.id) {
+        let mut drops = DeferredDrops::default();
+        monitor.write(|state| match state.check_list(self.id) {
             Ok(()) => {
                 // Most items change nothing, and so need not pay for the time.
-                hub.put(incoming, Origin::List, || monitor.clock.now(), &mut trash);
+                state.put(incoming, Origin::List, || monitor.clock.now(), &mut drops);
                 Ok(())
             }
             Err(error) => Err(Refused::new(
@@ -162,10 +162,10 @@ impl<K: Key, T> Relist<K, T> {
         let mut tombstones = 0;
         loop {
             let now = monitor.clock.now();
-            let mut trash = Trash::default();
-            let sweep = monitor.write_in_turn(|hub| {
-                hub.check_list(self.id)?;
-                Ok(sweep_step(hub, SWEEP_STEP, self.unkeyable, &mut tombstones, now, &mut trash))
+            let mut drops = DeferredDrops::default();
+            let sweep = monitor.write_in_turn(|state| {
+                state.check_list(self.id)?;
+                Ok(sweep_step(state, SWEEP_STEP, self.unkeyable, &mut tombstones, now, &mut drops))
             })?;
             if let Some(sweep) = sweep {
                 let refused = std::mem::take(&mut self.refused);
@@ -185,42 +185,43 @@ impl<K: Key, T> Relist<K, T> {
 
     fn reject(&mut self, rejection: Rejection<K>) -> Result<(), ListError> {
         let rejection = self.store.report(rejection);
-        let reject =
-            |hub: &mut Hub<K, T>| hub.check_list(self.id).map(|()| reject_item(hub, rejection));
+        let reject = |state: &mut StoreState<K, T>| {
+            state.check_list(self.id).map(|()| reject_item(state, rejection))
+        };
         self.unkeyable += self.store.monitor.write(reject)?;
         Ok(())
     }
 }
 
 /// Returns 1 if the item stands in the way of the sweep.
-fn reject_item<K: Key, T>(hub: &mut Hub<K, T>, rejection: Option<Rejection<K>>) -> usize {
+fn reject_item<K: Key, T>(state: &mut StoreState<K, T>, rejection: Option<Rejection<K>>) -> usize {
     let unkeyable = rejection.as_ref().is_some_and(|rejection| rejection.key.is_none());
-    hub.reject(rejection, Origin::List);
+    state.reject(rejection, Origin::List);
     usize::from(unkeyable)
 }
 
 /// Sweeps some more, and completes the list if that was the last of it.
 fn sweep_step<K: Key, T>(
-    hub: &mut Hub<K, T>,
+    state: &mut StoreState<K, T>,
     slots: usize,
     unkeyable: usize,
     tombstones: &mut usize,
     now: Time,
-    trash: &mut Trash<T>,
+    drops: &mut DeferredDrops<T>,
 ) -> Option<Sweep> {
     let sweep = match unkeyable {
-        0 => hub
-            .sweep(slots, tombstones, now, trash)
+        0 => state
+            .sweep(slots, tombstones, now, drops)
             .then_some(Sweep::Done { tombstones: *tombstones })?,
         _ => Sweep::Withheld { unkeyable },
     };
-    hub.complete_list();
+    state.complete_list();
     Some(sweep)
 }
 
 impl<K, T> Drop for Relist<K, T> {
     fn drop(&mut self) {
-        self.store.monitor.write(|hub| hub.objects.abandon_list(self.id));
+        self.store.monitor.write(|state| state.objects.abandon_list(self.id));
     }
 }
 

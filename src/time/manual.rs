@@ -9,10 +9,10 @@ use crate::time::Time;
 use crate::util::sync::Mutex;
 use crate::util::unwind::wake_all;
 
-pub(crate) struct Manual(Mutex<Dial>);
+pub(crate) struct Manual(Mutex<ManualState>);
 
 #[derive(Default)]
-struct Dial {
+struct ManualState {
     now: Time,
     alarms: Alarms,
     /// Tests that wait for the next alarm to be set.
@@ -21,7 +21,7 @@ struct Dial {
 
 impl Manual {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(Dial::default()))
+        Self(Mutex::new(ManualState::default()))
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -29,33 +29,33 @@ impl Manual {
     }
 
     pub(crate) fn advance(&self, span: Duration) {
-        let mut dial = self.0.lock();
+        let mut state = self.0.lock();
         // Never is never reached.
-        let now = (dial.now + span).min(Time::NEVER.earlier_by(Duration::from_nanos(1)));
-        dial.now = now;
-        let due = dial.alarms.take_due(now);
-        drop(dial);
+        let now = (state.now + span).min(Time::NEVER.earlier_by(Duration::from_nanos(1)));
+        state.now = now;
+        let due = state.alarms.take_due(now);
+        drop(state);
         wake_all(due);
     }
 
     /// The time to the next alarm. If there is none, `watcher` is woken when one is set.
     pub(crate) fn next_alarm(&self, watcher: Option<Waker>) -> Option<Duration> {
-        let mut dial = self.0.lock();
-        let next = dial.alarms.next().map(|deadline| deadline - dial.now);
+        let mut state = self.0.lock();
+        let next = state.alarms.next().map(|deadline| deadline - state.now);
         if next.is_none() {
-            dial.watchers.extend(watcher);
+            state.watchers.extend(watcher);
         }
         next
     }
 
     pub(super) fn set(&self, deadline: Time, waker: Waker) -> AlarmId {
-        let mut dial = self.0.lock();
-        let id = dial.alarms.set(deadline, waker);
+        let mut state = self.0.lock();
+        let id = state.alarms.set(deadline, waker);
         // The clock may have passed the deadline since the caller looked.
-        let now = dial.now;
-        let mut wakers = dial.alarms.take_due(now);
-        wakers.append(&mut dial.watchers);
-        drop(dial);
+        let now = state.now;
+        let mut wakers = state.alarms.take_due(now);
+        wakers.append(&mut state.watchers);
+        drop(state);
         wake_all(wakers);
         id
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::queue::options::{Backoff, Rate};
 use crate::time::Time;
-use crate::wait::topic::Due;
+use crate::wait::topic::WakePolicy;
 
 impl Backoff {
     /// The wait after this many failures in a row.
@@ -16,7 +16,7 @@ impl Backoff {
 }
 
 /// A queue's idea of the time, and its token bucket.
-pub(crate) struct Pace {
+pub(crate) struct RateLimiter {
     /// The latest time that the queue was told.
     pub(crate) now: Time,
     rate: Rate,
@@ -24,7 +24,7 @@ pub(crate) struct Pace {
     full_at: Time,
 }
 
-impl Pace {
+impl RateLimiter {
     pub(crate) fn new(rate: Rate) -> Self {
         Self { now: Time::START, rate, full_at: Time::START }
     }
@@ -42,18 +42,18 @@ impl Pace {
 
     /// When ready work can be handed out.
     #[inline]
-    pub(crate) fn due(&self) -> Due {
+    pub(crate) fn due(&self) -> WakePolicy {
         if !self.is_limited() {
-            return Due::One;
+            return WakePolicy::One;
         }
         let slack = self.rate.interval.saturating_mul(self.rate.burst.saturating_sub(1));
         let token_at = self.full_at.earlier_by(slack);
-        if token_at <= self.now { Due::One } else { Due::At(token_at) }
+        if token_at <= self.now { WakePolicy::One } else { WakePolicy::At(token_at) }
     }
 
     #[inline]
     pub(crate) fn take_token(&mut self) -> bool {
-        let granted = self.due() == Due::One;
+        let granted = self.due() == WakePolicy::One;
         if granted && self.is_limited() {
             self.full_at = self.full_at.max(self.now) + self.rate.interval;
         }

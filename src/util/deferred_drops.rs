@@ -7,21 +7,21 @@ use smallvec::SmallVec;
 use crate::util::unwind::discard;
 
 /// Declare it before taking the lock, so that `T`'s `Drop` runs after unlocking and waking.
-pub(crate) struct Trash<T>(SmallVec<[Arc<T>; 2]>);
+pub(crate) struct DeferredDrops<T>(SmallVec<[Arc<T>; 2]>);
 
-impl<T> Trash<T> {
+impl<T> DeferredDrops<T> {
     pub(crate) fn put(&mut self, object: Arc<T>) {
         self.0.push(object);
     }
 }
 
-impl<T> Default for Trash<T> {
+impl<T> Default for DeferredDrops<T> {
     fn default() -> Self {
         Self(SmallVec::new())
     }
 }
 
-impl<T> Drop for Trash<T> {
+impl<T> Drop for DeferredDrops<T> {
     fn drop(&mut self) {
         while let Some(object) = self.0.pop() {
             discard(object);

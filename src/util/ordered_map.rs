@@ -25,7 +25,7 @@ struct Slot<K, V> {
 }
 
 /// Every operation is O(1), amortised, unless it says otherwise.
-pub(crate) struct SeqMap<K, V> {
+pub(crate) struct OrderedMap<K, V> {
     /// In order of insertion. A removal leaves a hole, but the first slot is never one.
     slots: VecDeque<Option<Slot<K, V>>>,
     /// Positions of slots: `first` plus the offset, wrapping.
@@ -37,7 +37,7 @@ pub(crate) struct SeqMap<K, V> {
     guess: usize,
 }
 
-impl<K, V> Default for SeqMap<K, V> {
+impl<K, V> Default for OrderedMap<K, V> {
     fn default() -> Self {
         Self { slots: VecDeque::new(), table: HashTable::new(), first: 0, cursor: 0, guess: 0 }
     }
@@ -51,7 +51,7 @@ fn slot_at<K, V>(
     slots.get(position.wrapping_sub(first) as usize)?.as_ref()
 }
 
-impl<K, V> SeqMap<K, V> {
+impl<K, V> OrderedMap<K, V> {
     pub(crate) fn len(&self) -> usize {
         self.table.len()
     }
@@ -147,12 +147,13 @@ impl<K, V> SeqMap<K, V> {
     /// end. The map may change between calls: no entry is missed or seen twice.
     pub(crate) fn scan(
         &mut self,
-        doomed: impl FnOnce(&V) -> bool,
+        should_remove: impl FnOnce(&V) -> bool,
     ) -> Option<Option<(Hashed<K>, V)>> {
         let offset = self.cursor;
-        let doomed = self.slots.get(offset)?.as_ref().is_some_and(|slot| doomed(&slot.value));
+        let should_remove =
+            self.slots.get(offset)?.as_ref().is_some_and(|slot| should_remove(&slot.value));
         self.cursor += 1;
-        Some(if doomed { self.remove_at(offset) } else { None })
+        Some(if should_remove { self.remove_at(offset) } else { None })
     }
 
     #[inline]
@@ -221,7 +222,7 @@ mod tests {
     fn agrees_with_a_vector_while_positions_wrap() {
         for seed in 0..40 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut map = SeqMap { first: u32::MAX - 50, ..SeqMap::default() };
+            let mut map = OrderedMap { first: u32::MAX - 50, ..OrderedMap::default() };
             // Each key, and whether the scan has passed it.
             let mut plain: Vec<(u32, bool)> = Vec::new();
             for step in 0..1500 {
@@ -266,7 +267,7 @@ mod tests {
 
     #[test]
     fn holes_are_closed_once_they_outnumber_the_entries_by_eight() {
-        let mut map = SeqMap::default();
+        let mut map = OrderedMap::default();
         (0..40).for_each(|key| map.push(hashed(key), ()));
         for key in 1..=24 {
             map.remove(hashed(key).as_ref());
@@ -278,7 +279,7 @@ mod tests {
 
     #[test]
     fn room_grows_by_an_eighth() {
-        let mut map = SeqMap::default();
+        let mut map = OrderedMap::default();
         let mut capacities = vec![];
         for key in 0..30 {
             map.push(hashed(key), ());
@@ -298,7 +299,7 @@ mod tests {
 
     #[test]
     fn keys_in_sequence_are_found_without_the_table_and_a_wrong_guess_is_harmless() {
-        let mut map = SeqMap::default();
+        let mut map = OrderedMap::default();
         [7, 8, 9, 7 + 64].into_iter().for_each(|key| map.push(hashed(key), key));
         for mut key in [7 + 64, 8, 9, 7] {
             assert_eq!(map.get_mut_in_sequence(hashed(key).as_ref()), Some(&mut key));

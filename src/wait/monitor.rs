@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use super::waiters::Sleepers;
+use super::waiters::WaitList;
 use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
@@ -10,7 +10,7 @@ use crate::time::clock::Clock;
 use crate::util::hash::Hasher;
 use crate::util::sync::{Mutex, unlock_fair};
 use crate::util::unwind::{discard, wake_all};
-use crate::wait::topic::{Due, Signal, Topic, Waitable};
+use crate::wait::topic::{Signal, Topic, Waitable, WakePolicy};
 
 pub(crate) struct Monitor<S> {
     guarded: Mutex<Guarded<S>>,
@@ -20,12 +20,12 @@ pub(crate) struct Monitor<S> {
 
 struct Guarded<S> {
     state: S,
-    sleepers: Sleepers,
+    waiters: WaitList,
 }
 
 impl<S: Waitable> Monitor<S> {
     pub(crate) fn new(state: S, clock: Clock) -> Self {
-        let guarded = Mutex::new(Guarded { state, sleepers: Sleepers::default() });
+        let guarded = Mutex::new(Guarded { state, waiters: WaitList::default() });
         Self { guarded, clock, hasher: Hasher::new() }
     }
 
@@ -51,8 +51,8 @@ impl<S: Waitable> Monitor<S> {
         topic: Topic,
         mut attempt: impl FnMut(&mut S) -> Option<R>,
     ) -> impl Poller<R> {
-        let mut seat = Seat { monitor: self, topic, ticket: None };
-        move |waker: Option<&Waker>| seat.poll(waker, &mut attempt)
+        let mut waiter = Waiter { monitor: self, topic, ticket: None };
+        move |waker: Option<&Waker>| waiter.poll(waker, &mut attempt)
     }
 
     pub(crate) fn signal(&self, signal: Signal) -> impl Poller<Result<(), Closed>> {
@@ -67,8 +67,8 @@ impl<S: Waitable> Monitor<S> {
     fn change<R>(&self, fair: bool, change: impl FnOnce(&mut Guarded<S>) -> R) -> R {
         let mut guard = self.guarded.lock();
         let result = change(&mut guard);
-        let Guarded { state, sleepers } = &mut *guard;
-        let woken = (!sleepers.is_empty()).then(|| sleepers.settle(state));
+        let Guarded { state, waiters } = &mut *guard;
+        let woken = (!waiters.is_empty()).then(|| waiters.settle(state));
         if fair {
             unlock_fair(guard)
         } else {
@@ -82,13 +82,13 @@ impl<S: Waitable> Monitor<S> {
 }
 
 /// One waiter's place among the sleepers.
-struct Seat<'a, S: Waitable> {
+struct Waiter<'a, S: Waitable> {
     monitor: &'a Monitor<S>,
     topic: Topic,
     ticket: Option<u64>,
 }
 
-impl<S: Waitable> Seat<'_, S> {
+impl<S: Waitable> Waiter<'_, S> {
     #[inline]
     fn poll<R>(
         &mut self,
@@ -98,16 +98,16 @@ impl<S: Waitable> Seat<'_, S> {
         // Cloning and dropping a waker is user code, so both happen outside the lock.
         let mut fresh = waker.cloned();
         let mut stale = None;
-        let progress = self.monitor.change(false, |Guarded { state, sleepers }| {
-            stale = self.ticket.take().and_then(|ticket| sleepers.remove(self.topic, ticket));
+        let progress = self.monitor.change(false, |Guarded { state, waiters }| {
+            stale = self.ticket.take().and_then(|ticket| waiters.remove(self.topic, ticket));
             if let Some(result) = attempt(state) {
                 return Progress::Done(result);
             }
             let until = match state.due(self.topic) {
-                Due::At(time) => time,
-                Due::One | Due::All => Time::START,
+                WakePolicy::At(time) => time,
+                WakePolicy::One | WakePolicy::All => Time::START,
             };
-            self.ticket = fresh.take().map(|waker| sleepers.add(self.topic, until, waker));
+            self.ticket = fresh.take().map(|waker| waiters.add(self.topic, until, waker));
             Progress::Until(until)
         });
         discard(fresh);
@@ -116,12 +116,12 @@ impl<S: Waitable> Seat<'_, S> {
     }
 }
 
-impl<S: Waitable> Drop for Seat<'_, S> {
+impl<S: Waitable> Drop for Waiter<'_, S> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
             discard(
-                self.monitor.change(false, |guarded| guarded.sleepers.remove(self.topic, ticket)),
+                self.monitor.change(false, |guarded| guarded.waiters.remove(self.topic, ticket)),
             );
         }
     }

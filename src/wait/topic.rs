@@ -31,32 +31,34 @@ pub(crate) enum Signal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Due {
+pub(crate) enum WakePolicy {
     One,
     All,
     /// Nobody, if one of them will look again by this time.
     At(Time),
 }
 
-impl Due {
+impl WakePolicy {
     pub(crate) const NEVER: Self = Self::At(Time::NEVER);
 }
 
 pub(crate) trait Waitable {
-    fn work_due(&self, queue: QueueId) -> Due;
+    fn work_due(&self, queue: QueueId) -> WakePolicy;
 
     /// `None` while the signal may yet come.
     fn signal(&self, signal: Signal) -> Option<Result<(), Closed>>;
 
-    fn due(&self, topic: Topic) -> Due {
+    fn due(&self, topic: Topic) -> WakePolicy {
         match topic {
             Topic::Work(queue) => self.work_due(queue),
-            Topic::Signal(signal) => self.signal(signal).map_or(Due::NEVER, |_| Due::All),
+            Topic::Signal(signal) => {
+                self.signal(signal).map_or(WakePolicy::NEVER, |_| WakePolicy::All)
+            }
         }
     }
 }
 
 /// A signal's state, from whether it has come and whether it no longer can.
-pub(crate) fn verdict(come: bool, hopeless: bool) -> Option<Result<(), Closed>> {
+pub(crate) fn outcome(come: bool, hopeless: bool) -> Option<Result<(), Closed>> {
     if come { Some(Ok(())) } else { hopeless.then_some(Err(Closed)) }
 }

@@ -6,11 +6,11 @@ use std::task::Waker;
 use smallvec::SmallVec;
 
 use crate::time::Time;
-use crate::wait::topic::{Due, Topic, Waitable};
+use crate::wait::topic::{Topic, Waitable, WakePolicy};
 
 pub(super) type Wakers = SmallVec<[Waker; 2]>;
 
-struct Sleeper {
+struct WaitEntry {
     ticket: u64,
     /// It looks again by itself at this time.
     until: Time,
@@ -18,32 +18,32 @@ struct Sleeper {
 }
 
 #[derive(Default)]
-pub(super) struct Sleepers {
+pub(super) struct WaitList {
     /// Each in order of arrival, and so of ticket. None is empty between calls of `settle`.
-    by_topic: Vec<(Topic, VecDeque<Sleeper>)>,
+    by_topic: Vec<(Topic, VecDeque<WaitEntry>)>,
     issued: u64,
 }
 
-impl Sleepers {
+impl WaitList {
     pub(super) fn is_empty(&self) -> bool {
         self.by_topic.is_empty()
     }
 
     pub(super) fn add(&mut self, topic: Topic, until: Time, waker: Waker) -> u64 {
         self.issued += 1;
-        let sleeper = Sleeper { ticket: self.issued, until, waker };
+        let entry = WaitEntry { ticket: self.issued, until, waker };
         match self.on(topic) {
-            Some(sleepers) => sleepers.push_back(sleeper),
-            None => self.by_topic.push((topic, VecDeque::from([sleeper]))),
+            Some(waiters) => waiters.push_back(entry),
+            None => self.by_topic.push((topic, VecDeque::from([entry]))),
         }
         self.issued
     }
 
     /// `None` if it was woken.
     pub(super) fn remove(&mut self, topic: Topic, ticket: u64) -> Option<Waker> {
-        let sleepers = self.on(topic)?;
-        let position = sleepers.binary_search_by_key(&ticket, |sleeper| sleeper.ticket).ok()?;
-        sleepers.remove(position).map(|sleeper| sleeper.waker)
+        let waiters = self.on(topic)?;
+        let position = waiters.binary_search_by_key(&ticket, |entry| entry.ticket).ok()?;
+        waiters.remove(position).map(|entry| entry.waker)
     }
 
     /// Takes out those who should look at the state again.
@@ -53,19 +53,19 @@ impl Sleepers {
     /// wake-up, wakes the next, and no caller has to remember to.
     pub(super) fn settle(&mut self, state: &impl Waitable) -> Wakers {
         let mut woken = Wakers::new();
-        self.by_topic.retain_mut(|(topic, sleepers)| {
+        self.by_topic.retain_mut(|(topic, waiters)| {
             let count = match state.due(*topic) {
-                Due::All => sleepers.len(),
-                Due::At(time) if sleepers.iter().any(|sleeper| sleeper.until <= time) => 0,
-                Due::At(_) | Due::One => sleepers.len().min(1),
+                WakePolicy::All => waiters.len(),
+                WakePolicy::At(time) if waiters.iter().any(|entry| entry.until <= time) => 0,
+                WakePolicy::At(_) | WakePolicy::One => waiters.len().min(1),
             };
-            woken.extend(sleepers.drain(..count).map(|sleeper| sleeper.waker));
-            !sleepers.is_empty()
+            woken.extend(waiters.drain(..count).map(|entry| entry.waker));
+            !waiters.is_empty()
         });
         woken
     }
 
-    fn on(&mut self, topic: Topic) -> Option<&mut VecDeque<Sleeper>> {
-        self.by_topic.iter_mut().find(|(other, _)| *other == topic).map(|(_, sleepers)| sleepers)
+    fn on(&mut self, topic: Topic) -> Option<&mut VecDeque<WaitEntry>> {
+        self.by_topic.iter_mut().find(|(other, _)| *other == topic).map(|(_, waiters)| waiters)
     }
 }

@@ -50,7 +50,7 @@ impl<K: Key> WorkQueue<K> {
     {
         let options = QueueOptions::new().backoff(Duration::ZERO, Duration::ZERO).max_attempts(1);
         let changes = store.subscribe_with(Mode::History, options);
-        let (feed, monitor) = (Feed(changes.clone()), Arc::clone(&self.desk.monitor));
+        let (feed, monitor) = (Feed(changes.clone()), Arc::clone(&self.shared.monitor));
         let task = Task::spawn(async move {
             while let Ok(lease) = feed.0.lease_async().await {
                 let map = |object: &Arc<T>| {

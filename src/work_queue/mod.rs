@@ -14,8 +14,8 @@ use crate::error::Closed;
 use crate::queue::methods::{lease_methods, queue_methods};
 use crate::queue::options::{Priority, QueueOptions};
 use crate::queue::scheduler::Scheduler;
-use crate::queue::shared::Desk;
-use crate::queue::storage::Host;
+use crate::queue::shared::QueueShared;
+use crate::queue::storage::QueueStorage;
 use crate::status::Stats;
 use crate::time::Time;
 use crate::util::hash::Key;
@@ -45,7 +45,7 @@ use crate::wait::{Monitor, Task};
 /// # Ok::<(), deltafifo::Closed>(())
 /// ```
 pub struct WorkQueue<K> {
-    desk: Arc<Desk<Scheduler<K, ()>>>,
+    shared: Arc<QueueShared<Scheduler<K, ()>>>,
     followers: Arc<Mutex<Vec<Task>>>,
 }
 
@@ -60,10 +60,11 @@ impl<K: Key> WorkQueue<K> {
     #[must_use]
     pub fn with_options(options: QueueOptions) -> Self {
         let mut scheduler = Scheduler::new(0, options.policy);
-        scheduler.end_priming();
+        scheduler.end_initial_list();
         let monitor = Arc::new(Monitor::new(scheduler, options.clock));
-        let desk = Desk::open(monitor, QueueId::default(), options.name, "work queue".into());
-        Self { desk, followers: Arc::new(Mutex::new(Vec::new())) }
+        let shared =
+            QueueShared::open(monitor, QueueId::default(), options.name, "work queue".into());
+        Self { shared, followers: Arc::new(Mutex::new(Vec::new())) }
     }
 
     /// Queues `key`. If it is delayed, backing off or parked, it is ready at once.
@@ -92,7 +93,7 @@ impl<K: Key> WorkQueue<K> {
     /// If the queue is closed.
     #[inline]
     pub fn add_with(&self, key: K, delay: Duration, priority: Priority) -> Result<(), Closed> {
-        add(&self.desk.monitor, key, delay, priority)
+        add(&self.shared.monitor, key, delay, priority)
     }
 
     /// Forgets `key` if it is queued, delayed or parked, and says whether it was. A lease of it
@@ -101,8 +102,8 @@ impl<K: Key> WorkQueue<K> {
     where
         K: Borrow<Q>,
     {
-        let key = self.desk.monitor.hasher.hash(key);
-        self.desk.schedule(|scheduler| scheduler.cancel(key))
+        let key = self.shared.monitor.hasher.hash(key);
+        self.shared.schedule(|scheduler| scheduler.cancel(key))
     }
 
     lease_methods!(K);
@@ -128,9 +129,9 @@ fn add<K: Key>(
     })
 }
 
-impl<K> Host for Scheduler<K, ()> {
+impl<K> QueueStorage for Scheduler<K, ()> {
     type Key = K;
-    type Load = ();
+    type Payload = ();
     type Work = K;
     type Remains = ();
 
@@ -170,12 +171,12 @@ impl<K: Key> Default for WorkQueue<K> {
 
 impl<K> Clone for WorkQueue<K> {
     fn clone(&self) -> Self {
-        Self { desk: Arc::clone(&self.desk), followers: Arc::clone(&self.followers) }
+        Self { shared: Arc::clone(&self.shared), followers: Arc::clone(&self.followers) }
     }
 }
 
 impl<K> fmt::Debug for WorkQueue<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WorkQueue").field("name", &self.desk.name).finish_non_exhaustive()
+        f.debug_struct("WorkQueue").field("name", &self.shared.name).finish_non_exhaustive()
     }
 }

@@ -4,24 +4,24 @@ use crate::queue::options::Priority;
 use crate::time::Time;
 
 /// What a key carries through the scheduler: its deltas, or nothing.
-pub(crate) trait Load: Clone {
-    type Trash: Default;
+pub(crate) trait Payload: Clone {
+    type DeferredDrops: Default;
 
     /// Zero once it has cancelled out.
     fn len(&self) -> usize;
     /// Adds `newer` and keeps the history.
     fn append(&mut self, newer: Self);
     /// Reduces it to its net change.
-    fn coalesce(&mut self, trash: &mut Self::Trash);
+    fn coalesce(&mut self, drops: &mut Self::DeferredDrops);
     /// `append`, then `coalesce`.
-    fn merge(&mut self, newer: Self, trash: &mut Self::Trash);
+    fn merge(&mut self, newer: Self, drops: &mut Self::DeferredDrops);
     /// A copy for a handler, which from now on may have acted on it.
     fn lend(&mut self) -> Self;
-    fn throw(self, trash: &mut Self::Trash);
+    fn defer_drop(self, drops: &mut Self::DeferredDrops);
 }
 
-impl Load for () {
-    type Trash = ();
+impl Payload for () {
+    type DeferredDrops = ();
 
     fn len(&self) -> usize {
         1
@@ -31,11 +31,11 @@ impl Load for () {
     fn coalesce(&mut self, (): &mut ()) {}
     fn merge(&mut self, (): (), (): &mut ()) {}
     fn lend(&mut self) {}
-    fn throw(self, (): &mut ()) {}
+    fn defer_drop(self, (): &mut ()) {}
 }
 
 pub(crate) struct Item<L> {
-    pub(crate) load: L,
+    pub(crate) payload: L,
     /// When it became ready, or was lent.
     pub(crate) since: Time,
     /// Leases that failed in a row.
@@ -45,73 +45,77 @@ pub(crate) struct Item<L> {
     initial: bool,
 }
 
-impl<L: Load> Item<L> {
-    pub(crate) fn is_void(&self) -> bool {
-        self.load.len() == 0
+impl<L: Payload> Item<L> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.payload.len() == 0
     }
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct Counters {
     /// Past this many deltas, merging coalesces.
     limit: usize,
     deltas: usize,
     /// Until the store has synced, all that arrives is initial.
-    pub(crate) priming: bool,
+    pub(crate) in_initial_list: bool,
     pub(crate) initial: usize,
     pub(crate) coalesced: u64,
 }
 
-impl Ledger {
+impl Counters {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { limit, deltas: 0, priming: true, initial: 0, coalesced: 0 }
+        Self { limit, deltas: 0, in_initial_list: true, initial: 0, coalesced: 0 }
     }
 
     pub(crate) fn is_over_limit(&self) -> bool {
         self.deltas > self.limit
     }
 
-    pub(crate) fn enter<L: Load>(&mut self, load: L, priority: Priority) -> Item<L> {
-        self.deltas += load.len();
-        self.initial += usize::from(self.priming);
-        Item { load, since: Time::START, failures: 0, priority, initial: self.priming }
+    pub(crate) fn enter<L: Payload>(&mut self, payload: L, priority: Priority) -> Item<L> {
+        self.deltas += payload.len();
+        self.initial += usize::from(self.in_initial_list);
+        Item { payload, since: Time::START, failures: 0, priority, initial: self.in_initial_list }
     }
 
-    pub(crate) fn merge<L: Load>(
+    pub(crate) fn merge<L: Payload>(
         &mut self,
         item: &mut Item<L>,
         mut newer: Item<L>,
-        trash: &mut L::Trash,
+        drops: &mut L::DeferredDrops,
     ) {
         if item.initial {
-            self.had_turn(&mut newer);
+            self.clear_initial(&mut newer);
         }
         item.initial |= newer.initial;
         item.priority = item.priority.max(newer.priority);
-        let before = item.load.len() + newer.load.len();
+        let before = item.payload.len() + newer.payload.len();
         if self.is_over_limit() {
-            item.load.merge(newer.load, trash);
+            item.payload.merge(newer.payload, drops);
         } else {
-            item.load.append(newer.load);
+            item.payload.append(newer.payload);
         }
-        self.shrunk(before - item.load.len());
+        self.shrunk(before - item.payload.len());
     }
 
     /// Whether that changed anything.
-    pub(crate) fn coalesce<L: Load>(&mut self, item: &mut Item<L>, trash: &mut L::Trash) -> bool {
-        let before = item.load.len();
-        item.load.coalesce(trash);
-        self.shrunk(before - item.load.len());
-        item.load.len() != before
+    pub(crate) fn coalesce<L: Payload>(
+        &mut self,
+        item: &mut Item<L>,
+        drops: &mut L::DeferredDrops,
+    ) -> bool {
+        let before = item.payload.len();
+        item.payload.coalesce(drops);
+        self.shrunk(before - item.payload.len());
+        item.payload.len() != before
     }
 
-    pub(crate) fn had_turn<L>(&mut self, item: &mut Item<L>) {
+    pub(crate) fn clear_initial<L>(&mut self, item: &mut Item<L>) {
         self.initial -= usize::from(std::mem::take(&mut item.initial));
     }
 
-    pub(crate) fn release<L: Load>(&mut self, mut item: Item<L>) -> L {
-        self.had_turn(&mut item);
-        self.deltas -= item.load.len();
-        item.load
+    pub(crate) fn release<L: Payload>(&mut self, mut item: Item<L>) -> L {
+        self.clear_initial(&mut item);
+        self.deltas -= item.payload.len();
+        item.payload
     }
 
     fn shrunk(&mut self, by: usize) {

@@ -7,12 +7,12 @@ use crate::queue::options::Priority;
 use crate::queue::scheduler::counters::Item;
 use crate::time::Time;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::SeqMap;
+use crate::util::ordered_map::OrderedMap;
 
 type Entry<K, L> = (Hashed<K>, Item<L>);
 
 /// A FIFO for each priority, the highest first.
-pub(crate) struct Ready<K, L>([SeqMap<K, Item<L>>; 3]);
+pub(crate) struct Ready<K, L>([OrderedMap<K, Item<L>>; 3]);
 
 impl<K, L> Ready<K, L> {
     pub(crate) fn new() -> Self {
@@ -20,7 +20,7 @@ impl<K, L> Ready<K, L> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.iter().map(SeqMap::len).sum()
+        self.0.iter().map(OrderedMap::len).sum()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -28,7 +28,7 @@ impl<K, L> Ready<K, L> {
     }
 
     pub(crate) fn oldest(&self) -> Option<Time> {
-        self.0.iter().filter_map(SeqMap::front).map(|item| item.since).min()
+        self.0.iter().filter_map(OrderedMap::front).map(|item| item.since).min()
     }
 
     #[inline]
@@ -67,7 +67,7 @@ type Timer = (Time, u64);
 
 /// Keys that wait for a time. Each operation is O(log n).
 pub(crate) struct Delayed<K, L> {
-    items: SeqMap<K, (Item<L>, Timer)>,
+    items: OrderedMap<K, (Item<L>, Timer)>,
     /// The hash of each timer's key.
     timers: BTreeMap<Timer, u64>,
     issued: u64,
@@ -77,7 +77,7 @@ pub(crate) struct Delayed<K, L> {
 
 impl<K, L> Delayed<K, L> {
     pub(crate) fn new() -> Self {
-        Self { items: SeqMap::default(), timers: BTreeMap::new(), issued: 0, retrying: 0 }
+        Self { items: OrderedMap::default(), timers: BTreeMap::new(), issued: 0, retrying: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -4,37 +4,37 @@ use std::borrow::Borrow;
 use std::time::Duration;
 
 use crate::queue::scheduler::Scheduler;
-use crate::queue::scheduler::counters::Load;
-use crate::queue::scheduler::counters::{Item, Ledger};
+use crate::queue::scheduler::counters::Payload;
+use crate::queue::scheduler::counters::{Counters, Item};
 use crate::status::Parked;
 use crate::time::Time;
 use crate::util::hash::Hashed;
 
-pub(crate) struct Lent<L> {
+pub(crate) struct InFlight<L> {
     item: Item<L>,
     /// What arrived since, and the time before which it is not wanted.
     newer: Option<(Item<L>, Time)>,
     cancelled: bool,
 }
 
-impl<L: Load> Lent<L> {
+impl<L: Payload> InFlight<L> {
     pub(crate) fn has_newer(&self) -> bool {
         self.newer.is_some()
     }
 
-    pub(crate) fn hold_back(
+    pub(crate) fn queue_behind(
         &mut self,
         newer: Item<L>,
         not_before: Time,
-        ledger: &mut Ledger,
-        trash: &mut L::Trash,
+        counters: &mut Counters,
+        drops: &mut L::DeferredDrops,
     ) {
         self.newer = match self.newer.take() {
             None => Some((newer, not_before)),
             Some((mut item, time)) => {
-                ledger.merge(&mut item, newer, trash);
-                if item.is_void() {
-                    ledger.release(item);
+                counters.merge(&mut item, newer, drops);
+                if item.is_empty() {
+                    counters.release(item);
                     None
                 } else {
                     Some((item, time.min(not_before)))
@@ -49,31 +49,36 @@ impl<L: Load> Lent<L> {
     }
 }
 
-pub(crate) struct Stuck<L> {
+pub(crate) struct ParkedEntry<L> {
     pub(crate) item: Item<L>,
     error: String,
 }
 
 /// A worker's copy of what it was lent.
-pub(crate) struct Loan<K, L> {
+pub(crate) struct Grant<K, L> {
     pub(crate) key: Hashed<K>,
-    pub(crate) load: L,
+    pub(crate) payload: L,
     pub(crate) attempt: u32,
     /// How long it was ready.
     pub(crate) waited: Duration,
     pub(crate) since: Time,
 }
 
-impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
+impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
     #[inline]
-    pub(crate) fn lend(&mut self) -> Option<Loan<K, L>> {
+    pub(crate) fn lend(&mut self) -> Option<Grant<K, L>> {
         let (key, mut item) = self.next()?;
-        let waited = self.pace.now - std::mem::replace(&mut item.since, self.pace.now);
+        let waited = self.limiter.now - std::mem::replace(&mut item.since, self.limiter.now);
         let attempt = item.failures.saturating_add(1);
-        let loan =
-            Loan { key: key.clone(), load: item.load.lend(), attempt, waited, since: item.since };
-        self.lent.push(key, Lent { item, newer: None, cancelled: false });
-        Some(loan)
+        let grant = Grant {
+            key: key.clone(),
+            payload: item.payload.lend(),
+            attempt,
+            waited,
+            since: item.since,
+        };
+        self.lent.push(key, InFlight { item, newer: None, cancelled: false });
+        Some(grant)
     }
 
     /// `now` is asked for only if newer work was waiting behind the lease.
@@ -82,10 +87,10 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
         &mut self,
         key: Hashed<&K>,
         now: impl FnOnce() -> Time,
-        trash: &mut L::Trash,
+        drops: &mut L::DeferredDrops,
     ) {
         let Some((key, lent)) = self.lent.remove(key) else { return };
-        self.ledger.release(lent.item).throw(trash);
+        self.counters.release(lent.item).defer_drop(drops);
         if let Some((newer, not_before)) = lent.newer {
             self.advance(now());
             self.place(key, newer, not_before);
@@ -93,33 +98,40 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
     }
 
     /// Puts the work back ahead of what is newer, or parks it. Says whether it parked.
-    pub(crate) fn fail(&mut self, key: Hashed<&K>, error: &str, trash: &mut L::Trash) -> bool {
+    pub(crate) fn fail(
+        &mut self,
+        key: Hashed<&K>,
+        error: &str,
+        drops: &mut L::DeferredDrops,
+    ) -> bool {
         if self.lent.get(key).is_some_and(|lent| lent.cancelled) {
-            let now = self.pace.now;
-            self.succeed(key, || now, trash);
+            let now = self.limiter.now;
+            self.succeed(key, || now, drops);
             return false;
         }
-        let Some((key, Lent { mut item, newer, .. })) = self.lent.remove(key) else { return false };
-        self.ledger.had_turn(&mut item);
+        let Some((key, InFlight { mut item, newer, .. })) = self.lent.remove(key) else {
+            return false;
+        };
+        self.counters.clear_initial(&mut item);
         item.failures = item.failures.saturating_add(1);
 
-        let mut retry_at = self.pace.now + self.policy.backoff.delay(item.failures);
+        let mut retry_at = self.limiter.now + self.policy.backoff.delay(item.failures);
         let mut untried = false;
         if let Some((newer, not_before)) = newer {
-            self.ledger.merge(&mut item, newer, trash);
+            self.counters.merge(&mut item, newer, drops);
             retry_at = retry_at.min(not_before);
             untried = true;
         }
         let spent = self.policy.max_attempts.is_some_and(|max| item.failures >= max);
-        if spent || self.closed || self.ledger.is_over_limit() {
+        if spent || self.closed || self.counters.is_over_limit() {
             // The net change leaves out the states in between, so it may succeed where they failed.
-            untried |= self.ledger.coalesce(&mut item, trash);
+            untried |= self.counters.coalesce(&mut item, drops);
         }
 
         let parks = self.closed || (spent && !untried);
         if parks {
-            self.ledger.had_turn(&mut item);
-            self.parked.push(key, Stuck { item, error: error.to_owned() });
+            self.counters.clear_initial(&mut item);
+            self.parked.push(key, ParkedEntry { item, error: error.to_owned() });
         } else {
             self.retries += 1;
             self.place(key, item, retry_at);
@@ -129,27 +141,27 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
 
     /// O(n) in the parked keys.
     pub(crate) fn parked(&self) -> Vec<Parked<(K, L)>> {
-        let copy = |(key, stuck): (&Hashed<K>, &Stuck<L>)| Parked {
-            work: (key.key.clone(), stuck.item.load.clone()),
-            attempts: stuck.item.failures,
-            error: stuck.error.clone(),
+        let copy = |(key, parked): (&Hashed<K>, &ParkedEntry<L>)| Parked {
+            work: (key.key.clone(), parked.item.payload.clone()),
+            attempts: parked.item.failures,
+            error: parked.error.clone(),
         };
         self.parked.iter().map(copy).collect()
     }
 
     pub(crate) fn take_parked(&mut self) -> Vec<Parked<(K, L)>> {
         std::iter::from_fn(|| self.parked.pop_front())
-            .map(|(key, Stuck { item, error })| Parked {
+            .map(|(key, ParkedEntry { item, error })| Parked {
                 attempts: item.failures,
-                work: (key.key, self.ledger.release(item)),
+                work: (key.key, self.counters.release(item)),
                 error,
             })
             .collect()
     }
 
     pub(crate) fn retry_all_parked(&mut self) {
-        while let Some((key, stuck)) = self.parked.pop_front() {
-            self.place(key, stuck.item, Time::START);
+        while let Some((key, parked)) = self.parked.pop_front() {
+            self.place(key, parked.item, Time::START);
         }
     }
 
@@ -158,7 +170,7 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
         K: Borrow<Q>,
     {
         let parked = self.parked.remove(key);
-        parked.map(|(key, stuck)| self.place(key, stuck.item, Time::START)).is_some()
+        parked.map(|(key, parked)| self.place(key, parked.item, Time::START)).is_some()
     }
 }
 
@@ -166,6 +178,6 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
 impl<K, L> Scheduler<K, L> {
     /// How long each lease has been out.
     pub(crate) fn lease_ages(&self) -> impl Iterator<Item = Duration> {
-        self.lent.iter().map(|(_, lent)| self.pace.now - lent.item.since)
+        self.lent.iter().map(|(_, lent)| self.limiter.now - lent.item.since)
     }
 }

@@ -7,27 +7,27 @@ mod leases;
 use std::borrow::{Borrow, Cow};
 
 use lanes::{Delayed, Ready};
-use leases::{Lent, Stuck};
+use leases::{InFlight, ParkedEntry};
 
 use crate::error::Closed;
 use crate::queue::options::{Policy, Priority};
-use crate::queue::scheduler::counters::Load;
-use crate::queue::scheduler::counters::{Item, Ledger};
+use crate::queue::scheduler::counters::Payload;
+use crate::queue::scheduler::counters::{Counters, Item};
 use crate::status::Stats;
 use crate::time::Time;
-use crate::time::rate_limiter::Pace;
+use crate::time::rate_limiter::RateLimiter;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::SeqMap;
-use crate::wait::topic::verdict;
-use crate::wait::topic::{Due, QueueId, Signal, Waitable};
+use crate::util::ordered_map::OrderedMap;
+use crate::wait::topic::outcome;
+use crate::wait::topic::{QueueId, Signal, Waitable, WakePolicy};
 
 pub(crate) struct Scheduler<K, L> {
     ready: Ready<K, L>,
     delayed: Delayed<K, L>,
-    lent: SeqMap<K, Lent<L>>,
-    parked: SeqMap<K, Stuck<L>>,
-    ledger: Ledger,
-    pace: Pace,
+    lent: OrderedMap<K, InFlight<L>>,
+    parked: OrderedMap<K, ParkedEntry<L>>,
+    counters: Counters,
+    limiter: RateLimiter,
     policy: Policy,
     closed: bool,
     adds: u64,
@@ -35,16 +35,16 @@ pub(crate) struct Scheduler<K, L> {
     retries: u64,
 }
 
-impl<K, L: Load> Scheduler<K, L> {
+impl<K, L: Payload> Scheduler<K, L> {
     /// Past `limit` deltas in all, a key's deltas coalesce as more arrive.
     pub(crate) fn new(limit: usize, policy: Policy) -> Self {
         Self {
             ready: Ready::new(),
             delayed: Delayed::new(),
-            lent: SeqMap::default(),
-            parked: SeqMap::default(),
-            ledger: Ledger::new(limit),
-            pace: Pace::new(policy.rate),
+            lent: OrderedMap::default(),
+            parked: OrderedMap::default(),
+            counters: Counters::new(limit),
+            limiter: RateLimiter::new(policy.rate),
             policy,
             closed: false,
             adds: 0,
@@ -55,14 +55,14 @@ impl<K, L: Load> Scheduler<K, L> {
 
     /// Whether what is handed out next depends on the time. If not, callers can spare the clock.
     pub(crate) fn is_timed(&self) -> bool {
-        self.pace.is_limited() || !self.delayed.is_empty()
+        self.limiter.is_limited() || !self.delayed.is_empty()
     }
 
     #[inline]
     pub(crate) fn advance(&mut self, now: Time) {
-        self.pace.advance(now);
+        self.limiter.advance(now);
         if !self.delayed.is_empty() {
-            self.promote(self.pace.now);
+            self.promote(self.limiter.now);
         }
     }
 
@@ -70,7 +70,7 @@ impl<K, L: Load> Scheduler<K, L> {
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<(K, L)> {
         let (key, item) = self.next()?;
-        Some((key.key, self.ledger.release(item)))
+        Some((key.key, self.counters.release(item)))
     }
 
     /// Takes no more work, and waives every delay.
@@ -94,22 +94,22 @@ impl<K, L: Load> Scheduler<K, L> {
     }
 
     /// The store has synced: what is here now is all that the queue's own sync waits for.
-    pub(crate) fn end_priming(&mut self) {
-        self.ledger.priming = false;
+    pub(crate) fn end_initial_list(&mut self) {
+        self.counters.in_initial_list = false;
     }
 
     pub(crate) fn synced(&self) -> Option<Result<(), Closed>> {
-        let Ledger { priming, initial, .. } = self.ledger;
-        verdict(!priming && initial == 0, priming && self.closed)
+        let Counters { in_initial_list, initial, .. } = self.counters;
+        outcome(!in_initial_list && initial == 0, in_initial_list && self.closed)
     }
 
-    pub(crate) fn due(&self) -> Due {
+    pub(crate) fn due(&self) -> WakePolicy {
         if !self.ready.is_empty() {
-            self.pace.due()
+            self.limiter.due()
         } else if self.is_finished() {
-            Due::All
+            WakePolicy::All
         } else {
-            Due::At(self.delayed.next_deadline())
+            WakePolicy::At(self.delayed.next_deadline())
         }
     }
 
@@ -119,23 +119,23 @@ impl<K, L: Load> Scheduler<K, L> {
             in_flight: self.lent.len(),
             waiting: self.delayed.len(),
             parked: self.parked.len(),
-            oldest_age: self.ready.oldest().map(|since| self.pace.now - since),
+            oldest_age: self.ready.oldest().map(|since| self.limiter.now - since),
             writes: self.adds,
             enqueued: self.enqueued,
             retries: self.retries,
-            coalesced: self.ledger.coalesced,
+            coalesced: self.counters.coalesced,
             ..Stats::default()
         }
     }
 
     #[inline]
     fn next(&mut self) -> Option<(Hashed<K>, Item<L>)> {
-        if self.ready.is_empty() || !self.pace.take_token() { None } else { self.ready.pop() }
+        if self.ready.is_empty() || !self.limiter.take_token() { None } else { self.ready.pop() }
     }
 
     fn promote(&mut self, by: Time) {
         while let Some(((key, item), deadline)) = self.delayed.pop_due(by) {
-            self.enqueue(key, item, deadline.min(self.pace.now));
+            self.enqueue(key, item, deadline.min(self.limiter.now));
         }
     }
 
@@ -149,56 +149,56 @@ impl<K, L: Load> Scheduler<K, L> {
     /// Finds a place for a key that has none.
     #[inline]
     fn place(&mut self, key: Hashed<K>, item: Item<L>, not_before: Time) {
-        if item.is_void() {
-            self.ledger.release(item);
-        } else if not_before <= self.pace.now || self.closed {
-            self.enqueue(key, item, self.pace.now);
+        if item.is_empty() {
+            self.counters.release(item);
+        } else if not_before <= self.limiter.now || self.closed {
+            self.enqueue(key, item, self.limiter.now);
         } else {
             self.delayed.push(key, item, not_before);
         }
     }
 }
 
-impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
+impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
     /// Adds work to an open queue. A key that has some already keeps the earlier of the two times
     /// and the higher priority.
     #[inline]
     pub(crate) fn add(
         &mut self,
         key: Cow<'_, Hashed<K>>,
-        load: L,
+        payload: L,
         not_before: Time,
         priority: Priority,
-        trash: &mut L::Trash,
+        drops: &mut L::DeferredDrops,
     ) {
         self.adds += 1;
-        let newer = self.ledger.enter(load, priority);
+        let newer = self.counters.enter(payload, priority);
         let wanted = Hashed::as_ref(&key);
 
         if let Some(item) = self.ready.get_mut(wanted) {
             let raised = priority > item.priority;
-            self.ledger.merge(item, newer, trash);
-            if (raised || item.is_void())
+            self.counters.merge(item, newer, drops);
+            if (raised || item.is_empty())
                 && let Some((key, mut item)) = self.ready.remove(wanted)
             {
-                if item.is_void() {
-                    self.ledger.release(item);
+                if item.is_empty() {
+                    self.counters.release(item);
                 } else {
-                    item.since = self.pace.now;
+                    item.since = self.limiter.now;
                     self.ready.push(key, item);
                 }
             }
         } else if let Some(lent) = self.lent.get_mut(wanted) {
-            lent.hold_back(newer, not_before, &mut self.ledger, trash);
+            lent.queue_behind(newer, not_before, &mut self.counters, drops);
         } else if let Some(item) = self.delayed.due_by(wanted, not_before) {
-            self.ledger.merge(item, newer, trash);
+            self.counters.merge(item, newer, drops);
         } else if let Some((key, mut item)) = self.delayed.remove(wanted) {
-            self.ledger.merge(&mut item, newer, trash);
+            self.counters.merge(&mut item, newer, drops);
             self.place(key, item, not_before);
-        } else if let Some((key, Stuck { mut item, .. })) = self.parked.remove(wanted) {
+        } else if let Some((key, ParkedEntry { mut item, .. })) = self.parked.remove(wanted) {
             // The state that kept failing must not stand in the way of the one that replaces it.
-            self.ledger.merge(&mut item, newer, trash);
-            self.ledger.coalesce(&mut item, trash);
+            self.counters.merge(&mut item, newer, drops);
+            self.counters.coalesce(&mut item, drops);
             self.place(key, item, not_before);
         } else {
             self.place(key.into_owned(), newer, not_before);
@@ -209,7 +209,7 @@ impl<K: Eq + Clone, L: Load> Scheduler<K, L> {
     pub(crate) fn has_pending(&mut self, key: Hashed<&K>) -> bool {
         self.ready.get_mut(key).is_some()
             || self.delayed.contains(key)
-            || self.lent.get(key).is_some_and(Lent::has_newer)
+            || self.lent.get(key).is_some_and(InFlight::has_newer)
     }
 }
 
@@ -224,19 +224,19 @@ impl<K> Scheduler<K, ()> {
             Some(lent) => lent.cancel(),
             None => (self.ready.remove(key).map(|(_, item)| item))
                 .or_else(|| self.delayed.remove(key).map(|(_, item)| item))
-                .or_else(|| self.parked.remove(key).map(|(_, stuck)| stuck.item)),
+                .or_else(|| self.parked.remove(key).map(|(_, parked)| parked.item)),
         };
-        item.map(|item| self.ledger.release(item)).is_some()
+        item.map(|item| self.counters.release(item)).is_some()
     }
 }
 
 impl<K> Waitable for Scheduler<K, ()> {
-    fn work_due(&self, _: QueueId) -> Due {
+    fn work_due(&self, _: QueueId) -> WakePolicy {
         self.due()
     }
 
     /// Idleness is the only signal that a work queue offers.
     fn signal(&self, _: Signal) -> Option<Result<(), Closed>> {
-        verdict(self.is_idle(), false)
+        outcome(self.is_idle(), false)
     }
 }

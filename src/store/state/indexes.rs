@@ -5,28 +5,28 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 
 use crate::util::hash::{Hashed, Hasher, Key};
-use crate::util::ordered_map::SeqMap;
+use crate::util::ordered_map::OrderedMap;
 
 /// What one index function made of one object: a `Vec` of that index's values.
 pub(crate) type Values = Box<dyn Any + Send>;
 
 /// A [`Table`] of any value type.
-pub(crate) trait AnyTable<K>: Any + Send {
+pub(crate) trait AnyIndexTable<K>: Any + Send {
     /// Gives the key these values. `None` removes it.
     fn set(&mut self, key: &Hashed<K>, values: Option<Values>);
 }
 
-pub(crate) struct Table<K, V> {
+pub(crate) struct IndexTable<K, V> {
     hasher: Hasher,
     /// Keys are in the order in which they gained the value.
-    keys_of: SeqMap<V, SeqMap<K, ()>>,
+    keys_of: OrderedMap<V, OrderedMap<K, ()>>,
     /// Kept because an index function runs only once for an object.
-    values_of: SeqMap<K, Vec<V>>,
+    values_of: OrderedMap<K, Vec<V>>,
 }
 
-impl<K: Key, V: Key> Table<K, V> {
+impl<K: Key, V: Key> IndexTable<K, V> {
     pub(crate) fn new(hasher: Hasher) -> Self {
-        Self { hasher, keys_of: SeqMap::default(), values_of: SeqMap::default() }
+        Self { hasher, keys_of: OrderedMap::default(), values_of: OrderedMap::default() }
     }
 
     pub(crate) fn keys<Q: Hash + Eq + ?Sized>(&self, value: &Q) -> impl Iterator<Item = &Hashed<K>>
@@ -36,7 +36,7 @@ impl<K: Key, V: Key> Table<K, V> {
         self.keys_of
             .get(self.hasher.hash(value))
             .into_iter()
-            .flat_map(SeqMap::iter)
+            .flat_map(OrderedMap::iter)
             .map(|(key, ())| key)
     }
 
@@ -48,7 +48,7 @@ impl<K: Key, V: Key> Table<K, V> {
         let value = self.hasher.hash(value);
         if self.keys_of.get(value).is_none() {
             self.keys_of
-                .push(Hashed { hash: value.hash, key: value.key.clone() }, SeqMap::default());
+                .push(Hashed { hash: value.hash, key: value.key.clone() }, OrderedMap::default());
         }
         if let Some(keys) = self.keys_of.get_mut(value)
             && keys.get(key.as_ref()).is_none()
@@ -68,7 +68,7 @@ impl<K: Key, V: Key> Table<K, V> {
     }
 }
 
-impl<K: Key, V: Key> AnyTable<K> for Table<K, V> {
+impl<K: Key, V: Key> AnyIndexTable<K> for IndexTable<K, V> {
     fn set(&mut self, key: &Hashed<K>, values: Option<Values>) {
         let new: Vec<V> =
             values.and_then(|values| values.downcast().ok()).map_or_else(Vec::new, |new| *new);

@@ -10,48 +10,48 @@ use std::borrow::{Borrow, Cow};
 use std::sync::Arc;
 
 use crate::error::{Closed, ListError};
-use crate::fifo::pending::Steps;
-use crate::fifo::state::Queue;
-use crate::queue::scheduler::counters::Load;
+use crate::fifo::pending::PendingDeltas;
+use crate::fifo::state::FifoState;
+use crate::queue::scheduler::counters::Payload;
 use crate::status::{Lookup, Phase, Stats, Written};
-use crate::store::state::indexes::AnyTable;
-use crate::store::state::indexes::{Table, Values};
+use crate::store::state::indexes::AnyIndexTable;
+use crate::store::state::indexes::{IndexTable, Values};
 use crate::store::state::objects::Objects;
-use crate::store::state::objects::{ListId, Origin, Version};
+use crate::store::state::objects::{ListId, Origin, Stored};
 use crate::store::state::refusals::Rejection;
-use crate::store::state::sources::Link;
+use crate::store::state::sources::SourceState;
 use crate::time::Time;
 use crate::token::Token;
-use crate::util::deferred_drops::Trash;
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::{Hashed, Key};
-use crate::wait::topic::verdict;
-use crate::wait::topic::{Due, QueueId, Signal, Waitable};
+use crate::wait::topic::outcome;
+use crate::wait::topic::{QueueId, Signal, Waitable, WakePolicy};
 
 /// An object with all that user code had to say about it.
 pub(crate) struct Incoming<K, T> {
     pub(crate) key: Hashed<K>,
-    pub(crate) state: Version<T>,
+    pub(crate) state: Stored<T>,
     /// One for each index.
     pub(crate) values: Vec<Values>,
 }
 
-pub(crate) struct Hub<K, T> {
+pub(crate) struct StoreState<K, T> {
     pub(crate) objects: Objects<K, T>,
-    pub(crate) link: Link,
-    indexes: Vec<Box<dyn AnyTable<K>>>,
+    pub(crate) source: SourceState,
+    indexes: Vec<Box<dyn AnyIndexTable<K>>>,
     /// Sorted by id.
-    queues: Vec<(QueueId, Queue<K, T>)>,
+    queues: Vec<(QueueId, FifoState<K, T>)>,
     subscriptions: u64,
     synced: bool,
     closed: bool,
     totals: Stats,
 }
 
-impl<K, T> Hub<K, T> {
+impl<K, T> StoreState<K, T> {
     pub(crate) fn new() -> Self {
         Self {
             objects: Objects::new(),
-            link: Link::default(),
+            source: SourceState::default(),
             indexes: Vec::new(),
             queues: Vec::new(),
             subscriptions: 0,
@@ -70,17 +70,17 @@ impl<K, T> Hub<K, T> {
         self.queues.iter_mut().for_each(|(_, queue)| queue.close(now));
     }
 
-    pub(crate) fn queue(&self, id: QueueId) -> Option<&Queue<K, T>> {
+    pub(crate) fn queue(&self, id: QueueId) -> Option<&FifoState<K, T>> {
         self.queues.get(self.position(id)?).map(|(_, queue)| queue)
     }
 
-    pub(crate) fn queue_mut(&mut self, id: QueueId) -> Option<&mut Queue<K, T>> {
+    pub(crate) fn queue_mut(&mut self, id: QueueId) -> Option<&mut FifoState<K, T>> {
         let position = self.position(id)?;
         self.queues.get_mut(position).map(|(_, queue)| queue)
     }
 
     /// The caller drops the queue after unlocking.
-    pub(crate) fn unsubscribe(&mut self, id: QueueId) -> Option<Queue<K, T>> {
+    pub(crate) fn unsubscribe(&mut self, id: QueueId) -> Option<FifoState<K, T>> {
         self.position(id).map(|position| self.queues.remove(position).1)
     }
 
@@ -98,8 +98,8 @@ impl<K, T> Hub<K, T> {
         self.objects.complete_list();
         self.synced = true;
         // A stopped source stays cut off: nothing will follow this list.
-        self.link.cut_off = self.link.health.phase == Phase::Stopped;
-        open(&mut self.queues).for_each(Queue::end_priming);
+        self.source.cut_off = self.source.health.phase == Phase::Stopped;
+        open(&mut self.queues).for_each(FifoState::end_initial_list);
     }
 
     /// The store's totals, with one queue or the sum of all.
@@ -128,17 +128,19 @@ impl<K, T> Hub<K, T> {
     }
 }
 
-fn open<K, T>(queues: &mut [(QueueId, Queue<K, T>)]) -> impl Iterator<Item = &mut Queue<K, T>> {
+fn open<K, T>(
+    queues: &mut [(QueueId, FifoState<K, T>)],
+) -> impl Iterator<Item = &mut FifoState<K, T>> {
     queues.iter_mut().map(|(_, queue)| queue).filter(|queue| !queue.is_closed())
 }
 
-impl<K: Key, T> Hub<K, T> {
+impl<K: Key, T> StoreState<K, T> {
     /// For a store that is still empty.
-    pub(crate) fn add_index<V: Key>(&mut self, table: Table<K, V>) {
+    pub(crate) fn add_index<V: Key>(&mut self, table: IndexTable<K, V>) {
         self.indexes.push(Box::new(table));
     }
 
-    pub(crate) fn index<V: Key>(&self, position: usize) -> Option<&Table<K, V>> {
+    pub(crate) fn index<V: Key>(&self, position: usize) -> Option<&IndexTable<K, V>> {
         let table: &dyn Any = self.indexes.get(position)?.as_ref();
         table.downcast_ref()
     }
@@ -149,7 +151,7 @@ impl<K: Key, T> Hub<K, T> {
     {
         match self.objects.get(key) {
             Some(stored) => Lookup::Found(Arc::clone(&stored.object)),
-            None if self.synced && !self.link.cut_off && !self.objects.is_doubted(key) => {
+            None if self.synced && !self.source.cut_off && !self.objects.may_be_refused(key) => {
                 Lookup::Absent
             }
             None => Lookup::Unknown,
@@ -157,16 +159,21 @@ impl<K: Key, T> Hub<K, T> {
     }
 
     /// Queues the present contents, for a queue that subscribes in the same critical section. O(n).
-    pub(crate) fn introduce(&self, queue: &mut Queue<K, T>, now: Time, trash: &mut Trash<T>) {
+    pub(crate) fn introduce(
+        &self,
+        queue: &mut FifoState<K, T>,
+        now: Time,
+        drops: &mut DeferredDrops<T>,
+    ) {
         queue.advance(now);
         for (key, stored) in self.objects.iter() {
-            queue.add(Cow::Borrowed(key), stored.added(), trash);
+            queue.add(Cow::Borrowed(key), stored.added(), drops);
         }
     }
 
-    pub(crate) fn subscribe(&mut self, mut queue: Queue<K, T>, now: Time) -> QueueId {
+    pub(crate) fn subscribe(&mut self, mut queue: FifoState<K, T>, now: Time) -> QueueId {
         if self.synced {
-            queue.end_priming();
+            queue.end_initial_list();
         }
         if self.closed {
             queue.close(now);
@@ -184,18 +191,18 @@ impl<K: Key, T> Hub<K, T> {
         incoming: Incoming<K, T>,
         origin: Origin,
         now: impl FnOnce() -> Time,
-        trash: &mut Trash<T>,
+        drops: &mut DeferredDrops<T>,
     ) -> Written {
         let Incoming { key, state, values } = incoming;
         self.totals.writes += 1;
-        let Some((written, steps)) = self.objects.put(&key, state, origin, trash) else {
+        let Some((written, steps)) = self.objects.put(&key, state, origin, drops) else {
             return Written::Unchanged;
         };
         for (table, values) in self.indexes.iter_mut().zip(values) {
             table.set(&key, Some(values));
         }
         if let Some(steps) = steps {
-            self.publish(key, steps, now(), trash);
+            self.publish(key, steps, now(), drops);
         }
         written
     }
@@ -207,11 +214,11 @@ impl<K: Key, T> Hub<K, T> {
         identity: Token,
         final_state: Option<Arc<T>>,
         now: Time,
-        trash: &mut Trash<T>,
+        drops: &mut DeferredDrops<T>,
     ) -> bool {
         self.totals.writes += 1;
-        let steps = self.objects.delete(&key, identity, final_state, trash);
-        steps.map(|steps| self.publish_deletion(key, steps, now, trash)).is_some()
+        let steps = self.objects.delete(&key, identity, final_state, drops);
+        steps.map(|steps| self.publish_deletion(key, steps, now, drops)).is_some()
     }
 
     /// Counts a refusal, and remembers it unless it is to be ignored.
@@ -228,30 +235,35 @@ impl<K: Key, T> Hub<K, T> {
         slots: usize,
         tombstones: &mut usize,
         now: Time,
-        trash: &mut Trash<T>,
+        drops: &mut DeferredDrops<T>,
     ) -> bool {
         for _ in 0..slots {
             let Some(swept) = self.objects.sweep() else { return true };
             if let Some((key, steps)) = swept {
                 *tombstones += 1;
-                self.publish_deletion(key, steps, now, trash);
+                self.publish_deletion(key, steps, now, drops);
             }
         }
         false
     }
 
     /// Queues `Sync` for one key or for all, where nothing is pending.
-    pub(crate) fn resync(&mut self, only: Option<&Hashed<K>>, now: Time, trash: &mut Trash<T>) {
+    pub(crate) fn resync(
+        &mut self,
+        only: Option<&Hashed<K>>,
+        now: Time,
+        drops: &mut DeferredDrops<T>,
+    ) {
         let objects = &self.objects;
         for queue in open(&mut self.queues) {
             queue.advance(now);
             match only {
                 Some(key) => queue.resync(
                     objects.get(key.as_ref()).map(|one| (key, one.sync())).into_iter(),
-                    trash,
+                    drops,
                 ),
                 None => {
-                    queue.resync(objects.iter().map(|(key, stored)| (key, stored.sync())), trash);
+                    queue.resync(objects.iter().map(|(key, stored)| (key, stored.sync())), drops);
                     // What is still parked ends in a deletion, for which there is no `Sync`.
                     if let Some(scheduler) = queue.scheduler() {
                         scheduler.retry_all_parked();
@@ -264,47 +276,53 @@ impl<K: Key, T> Hub<K, T> {
     fn publish_deletion(
         &mut self,
         key: Hashed<K>,
-        steps: Steps<T>,
+        steps: PendingDeltas<T>,
         now: Time,
-        trash: &mut Trash<T>,
+        drops: &mut DeferredDrops<T>,
     ) {
         self.indexes.iter_mut().for_each(|table| table.set(&key, None));
-        self.publish(key, steps, now, trash);
+        self.publish(key, steps, now, drops);
     }
 
     /// The last queue gets the key and the steps themselves, so with one queue nothing is cloned.
     #[inline]
-    fn publish(&mut self, key: Hashed<K>, steps: Steps<T>, now: Time, trash: &mut Trash<T>) {
+    fn publish(
+        &mut self,
+        key: Hashed<K>,
+        steps: PendingDeltas<T>,
+        now: Time,
+        drops: &mut DeferredDrops<T>,
+    ) {
         self.totals.tombstones += steps.tombstones();
         let mut queues = open(&mut self.queues);
-        let Some(mut queue) = queues.next() else { return steps.throw(trash) };
+        let Some(mut queue) = queues.next() else { return steps.defer_drop(drops) };
         for next in queues {
             queue.advance(now);
-            queue.add(Cow::Borrowed(&key), steps.clone(), trash);
+            queue.add(Cow::Borrowed(&key), steps.clone(), drops);
             queue = next;
         }
         queue.advance(now);
-        queue.add(Cow::Owned(key), steps, trash);
+        queue.add(Cow::Owned(key), steps, drops);
     }
 }
 
-impl<K, T> Waitable for Hub<K, T> {
-    fn work_due(&self, queue: QueueId) -> Due {
-        self.queue(queue).map_or(Due::All, Queue::due)
+impl<K, T> Waitable for StoreState<K, T> {
+    fn work_due(&self, queue: QueueId) -> WakePolicy {
+        self.queue(queue).map_or(WakePolicy::All, FifoState::due)
     }
 
     fn signal(&self, signal: Signal) -> Option<Result<(), Closed>> {
         match signal {
-            Signal::StoreSynced => verdict(self.synced, self.closed),
+            Signal::StoreSynced => outcome(self.synced, self.closed),
             Signal::QueueSynced(id) => self.queue(id)?.synced(),
-            Signal::Idle(id) => verdict(self.queue(id)?.is_idle(), false),
+            Signal::Idle(id) => outcome(self.queue(id)?.is_idle(), false),
             Signal::CaughtUp { request, queue } => {
                 let queue = queue.and_then(|id| self.queue(id));
-                let closed = queue.map_or(self.closed, Queue::is_closed);
-                let current = self.synced && self.link.has_served(request) && !closed;
-                verdict(current && queue.is_none_or(Queue::is_idle), closed)
+                let closed = queue.map_or(self.closed, FifoState::is_closed);
+                let current = self.synced && self.source.has_served(request) && !closed;
+                outcome(current && queue.is_none_or(FifoState::is_idle), closed)
             }
-            Signal::ListWanted { after } => verdict(self.link.requested > after, self.closed),
+            Signal::ListWanted { after } => outcome(self.source.requested > after, self.closed),
         }
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::fifo::pending::Steps;
-use crate::fifo::pending::{After, Step};
+use crate::fifo::pending::PendingDeltas;
+use crate::fifo::pending::{After, PendingDelta};
 use crate::status::{Refusal, Written};
-use crate::store::state::refusals::{Doubts, Rejection};
+use crate::store::state::refusals::{Refusals, Rejection};
 use crate::token::Token;
-use crate::util::deferred_drops::Trash;
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::SeqMap;
+use crate::util::ordered_map::OrderedMap;
 
 /// Lists are numbered as they begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,52 +27,57 @@ pub(crate) enum Origin {
 /// When and how a key was last heard of. Since a list began, its own items rank above all that
 /// came before, and live writes rank above them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Mark(u64);
+pub(crate) struct Epoch(u64);
 
 /// One state of one object.
-pub(crate) struct Version<T> {
+pub(crate) struct Stored<T> {
     pub(crate) object: Arc<T>,
     pub(crate) identity: Token,
     pub(crate) version: Token,
 }
 
-impl<T> Version<T> {
-    fn step(&self, before: Option<Arc<T>>, after: After) -> Step<T> {
-        Step::new(before, after, Arc::clone(&self.object), self.identity)
+impl<T> Stored<T> {
+    fn step(&self, before: Option<Arc<T>>, after: After) -> PendingDelta<T> {
+        PendingDelta::new(before, after, Arc::clone(&self.object), self.identity)
     }
 
-    pub(crate) fn added(&self) -> Steps<T> {
-        Steps::one(self.step(None, After::Changed))
+    pub(crate) fn added(&self) -> PendingDeltas<T> {
+        PendingDeltas::one(self.step(None, After::Changed))
     }
 
-    pub(crate) fn sync(&self) -> Steps<T> {
-        Steps::one(self.step(Some(Arc::clone(&self.object)), After::Same))
+    pub(crate) fn sync(&self) -> PendingDeltas<T> {
+        PendingDeltas::one(self.step(Some(Arc::clone(&self.object)), After::Same))
     }
 
-    fn tombstone(self) -> Step<T> {
-        Step::new(Some(Arc::clone(&self.object)), After::Tombstone, self.object, self.identity)
+    fn tombstone(self) -> PendingDelta<T> {
+        PendingDelta::new(
+            Some(Arc::clone(&self.object)),
+            After::Tombstone,
+            self.object,
+            self.identity,
+        )
     }
 }
 
 struct Entry<T> {
-    current: Version<T>,
-    mark: Mark,
+    current: Stored<T>,
+    epoch: Epoch,
 }
 
 pub(crate) struct Objects<K, T> {
     /// In the order in which the keys were first stored, which is the order of every walk.
-    entries: SeqMap<K, Entry<T>>,
-    doubts: Doubts<K>,
+    entries: OrderedMap<K, Entry<T>>,
+    refusals: Refusals<K>,
     latest_list: ListId,
     /// While that list is open: the identities that were deleted since it began.
-    deleted: Option<SeqMap<K, SmallVec<[Token; 1]>>>,
+    deleted: Option<OrderedMap<K, SmallVec<[Token; 1]>>>,
 }
 
 impl<K, T> Objects<K, T> {
     pub(crate) fn new() -> Self {
         Self {
-            entries: SeqMap::default(),
-            doubts: Doubts::new(),
+            entries: OrderedMap::default(),
+            refusals: Refusals::new(),
             latest_list: ListId(0),
             deleted: None,
         }
@@ -82,28 +87,28 @@ impl<K, T> Objects<K, T> {
         self.entries.len()
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Hashed<K>, &Version<T>)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Hashed<K>, &Stored<T>)> {
         self.entries.iter().map(|(key, entry)| (key, &entry.current))
     }
 
-    pub(crate) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&Version<T>>
+    pub(crate) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&Stored<T>>
     where
         K: Borrow<Q>,
     {
         self.entries.get(key).map(|entry| &entry.current)
     }
 
-    pub(crate) fn is_doubted<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> bool
+    pub(crate) fn may_be_refused<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> bool
     where
         K: Borrow<Q>,
     {
-        self.doubts.cover(key)
+        self.refusals.cover(key)
     }
 
     /// Overtakes any list that is open.
     pub(crate) fn begin_list(&mut self) -> ListId {
         self.latest_list.0 += 1;
-        self.deleted = Some(SeqMap::default());
+        self.deleted = Some(OrderedMap::default());
         self.entries.rewind();
         self.latest_list
     }
@@ -120,18 +125,18 @@ impl<K, T> Objects<K, T> {
 
     pub(crate) fn complete_list(&mut self) {
         self.deleted = None;
-        self.doubts.settle_before(self.mark(Origin::List));
+        self.refusals.settle_before(self.epoch(Origin::List));
     }
 
     /// One step of the open list's sweep: `None` at the end, else the tombstone that it made, if any.
-    pub(crate) fn sweep(&mut self) -> Option<Option<(Hashed<K>, Steps<T>)>> {
-        let listed = self.mark(Origin::List);
-        let unseen = self.entries.scan(|entry| entry.mark < listed)?;
-        Some(unseen.map(|(key, entry)| (key, Steps::one(entry.current.tombstone()))))
+    pub(crate) fn sweep(&mut self) -> Option<Option<(Hashed<K>, PendingDeltas<T>)>> {
+        let listed = self.epoch(Origin::List);
+        let unseen = self.entries.scan(|entry| entry.epoch < listed)?;
+        Some(unseen.map(|(key, entry)| (key, PendingDeltas::one(entry.current.tombstone()))))
     }
 
-    fn mark(&self, origin: Origin) -> Mark {
-        Mark(2 * self.latest_list.0 + u64::from(origin == Origin::Live))
+    fn epoch(&self, origin: Origin) -> Epoch {
+        Epoch(2 * self.latest_list.0 + u64::from(origin == Origin::Live))
     }
 }
 
@@ -141,40 +146,43 @@ impl<K: Eq + Clone, T> Objects<K, T> {
     pub(crate) fn put(
         &mut self,
         key: &Hashed<K>,
-        new: Version<T>,
+        new: Stored<T>,
         origin: Origin,
-        trash: &mut Trash<T>,
-    ) -> Option<(Written, Option<Steps<T>>)> {
-        let mark = self.mark(origin);
+        drops: &mut DeferredDrops<T>,
+    ) -> Option<(Written, Option<PendingDeltas<T>>)> {
+        let epoch = self.epoch(origin);
         let deleted = origin == Origin::List && self.was_deleted(key.as_ref(), new.identity);
         let entry = match origin {
             Origin::List => self.entries.get_mut_in_sequence(key.as_ref()),
             Origin::Live => self.entries.get_mut(key.as_ref()),
         };
-        if deleted || entry.as_ref().is_some_and(|entry| entry.mark > mark) {
-            trash.put(new.object);
+        if deleted || entry.as_ref().is_some_and(|entry| entry.epoch > epoch) {
+            drops.put(new.object);
             return None;
         }
-        self.doubts.written(key.as_ref(), mark);
+        self.refusals.written(key.as_ref(), epoch);
 
         let Some(entry) = entry else {
             let added = new.added();
-            self.entries.push(key.clone(), Entry { current: new, mark });
+            self.entries.push(key.clone(), Entry { current: new, epoch });
             return Some((Written::Added, Some(added)));
         };
-        entry.mark = mark;
+        entry.epoch = epoch;
         let old = std::mem::replace(&mut entry.current, new);
         let new = &entry.current;
         let same_version =
             new.version.is_some() && (old.identity, old.version) == (new.identity, new.version);
         Some(if same_version || Arc::ptr_eq(&old.object, &new.object) {
-            trash.put(old.object);
+            drops.put(old.object);
             (Written::Unchanged, None)
         } else if old.identity.matches(new.identity) {
             let updated = new.step(Some(old.object), After::Changed).was(old.identity);
-            (Written::Updated, Some(Steps::one(updated)))
+            (Written::Updated, Some(PendingDeltas::one(updated)))
         } else {
-            (Written::Replaced, Some(Steps::two(old.tombstone(), new.step(None, After::Changed))))
+            (
+                Written::Replaced,
+                Some(PendingDeltas::two(old.tombstone(), new.step(None, After::Changed))),
+            )
         })
     }
 
@@ -184,52 +192,54 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         key: &Hashed<K>,
         identity: Token,
         mut final_state: Option<Arc<T>>,
-        trash: &mut Trash<T>,
-    ) -> Option<Steps<T>> {
+        drops: &mut DeferredDrops<T>,
+    ) -> Option<PendingDeltas<T>> {
         // If a refused object took the key over, the stored one went before it did.
-        let was_successor = self.doubts.deleted(key.as_ref(), identity);
+        let was_successor = self.refusals.deleted(key.as_ref(), identity);
         let is_stored =
             self.get(key.as_ref()).is_some_and(|stored| stored.identity.matches(identity));
         if !is_stored && let Some(other) = final_state.take() {
-            trash.put(other);
+            drops.put(other);
         }
         self.note_deleted(key, identity);
         if !is_stored && !was_successor {
             return None;
         }
 
-        let (_, Entry { current, mark }) = self.entries.remove(key.as_ref())?;
-        if mark == self.mark(Origin::Live) {
+        let (_, Entry { current, epoch }) = self.entries.remove(key.as_ref())?;
+        if epoch == self.epoch(Origin::Live) {
             // The entry is what kept the list's item out.
             self.note_deleted(key, Token::NONE);
         } else if !is_stored {
             self.note_deleted(key, current.identity);
         }
-        Some(Steps::one(match final_state {
-            Some(object) => Step::new(Some(current.object), After::Gone, object, current.identity),
+        Some(PendingDeltas::one(match final_state {
+            Some(object) => {
+                PendingDelta::new(Some(current.object), After::Gone, object, current.identity)
+            }
             None => current.tombstone(),
         }))
     }
 
     /// Remembers a refusal. The object exists, so the open list must not sweep its last good state.
     pub(crate) fn reject(&mut self, rejection: Rejection<K>, origin: Origin) {
-        let (mark, listed) = (self.mark(origin), self.mark(Origin::List));
+        let (epoch, listed) = (self.epoch(origin), self.epoch(Origin::List));
         if let Some(key) = &rejection.key {
             if origin == Origin::List && self.was_deleted(key.as_ref(), rejection.identity) {
                 return;
             }
             if let Some(entry) = self.entries.get_mut(key.as_ref()) {
-                if entry.mark > mark {
+                if entry.epoch > epoch {
                     return;
                 }
-                entry.mark = entry.mark.max(listed);
+                entry.epoch = entry.epoch.max(listed);
             }
         }
-        self.doubts.raise(rejection, mark);
+        self.refusals.raise(rejection, epoch);
     }
 
     pub(crate) fn refusals(&self) -> Vec<Refusal<K>> {
-        self.doubts.refusals()
+        self.refusals.refusals()
     }
 
     #[inline]
@@ -257,7 +267,7 @@ mod tests {
         let (mut objects, key) = (Objects::<u8, ()>::new(), Hashed { hash: 0, key: 0 });
         objects.begin_list();
         for identity in [1, 2, 1, 2] {
-            objects.delete(&key, identity.into(), None, &mut Trash::default());
+            objects.delete(&key, identity.into(), None, &mut DeferredDrops::default());
         }
         assert_eq!(objects.deleted.unwrap().get(key.as_ref()).unwrap().len(), 2);
     }

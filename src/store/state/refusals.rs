@@ -3,10 +3,10 @@
 use std::borrow::Borrow;
 
 use crate::status::Refusal;
-use crate::store::state::objects::Mark;
+use crate::store::state::objects::Epoch;
 use crate::token::Token;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::SeqMap;
+use crate::util::ordered_map::OrderedMap;
 
 /// What is known of an object that did not get into the store.
 pub(crate) struct Rejection<K> {
@@ -15,21 +15,21 @@ pub(crate) struct Rejection<K> {
     pub(crate) reason: String,
 }
 
-struct Doubt {
-    mark: Mark,
+struct RefusedEntry {
+    epoch: Epoch,
     identity: Token,
     reason: String,
 }
 
-pub(crate) struct Doubts<K> {
-    keyed: SeqMap<K, Doubt>,
+pub(crate) struct Refusals<K> {
+    keyed: OrderedMap<K, RefusedEntry>,
     /// It could be about any key.
-    unkeyable: Option<Doubt>,
+    unkeyable: Option<RefusedEntry>,
 }
 
-impl<K> Doubts<K> {
+impl<K> Refusals<K> {
     pub(crate) fn new() -> Self {
-        Self { keyed: SeqMap::default(), unkeyable: None }
+        Self { keyed: OrderedMap::default(), unkeyable: None }
     }
 
     pub(crate) fn cover<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> bool
@@ -40,47 +40,51 @@ impl<K> Doubts<K> {
     }
 
     /// A complete list settles every doubt from before it began.
-    pub(crate) fn settle_before(&mut self, listed: Mark) {
-        self.unkeyable.take_if(|doubt| doubt.mark < listed);
+    pub(crate) fn settle_before(&mut self, listed: Epoch) {
+        self.unkeyable.take_if(|refusal| refusal.epoch < listed);
         self.keyed.rewind();
-        while self.keyed.scan(|doubt| doubt.mark < listed).is_some() {}
+        while self.keyed.scan(|refusal| refusal.epoch < listed).is_some() {}
     }
 }
 
-impl<K: Eq + Clone> Doubts<K> {
-    pub(crate) fn raise(&mut self, Rejection { key, identity, reason }: Rejection<K>, mark: Mark) {
-        let doubt = Doubt { mark, identity, reason };
+impl<K: Eq + Clone> Refusals<K> {
+    pub(crate) fn raise(
+        &mut self,
+        Rejection { key, identity, reason }: Rejection<K>,
+        epoch: Epoch,
+    ) {
+        let refusal = RefusedEntry { epoch, identity, reason };
         let Some(key) = key else {
-            self.unkeyable = Some(doubt);
+            self.unkeyable = Some(refusal);
             return;
         };
         match self.keyed.get_mut(key.as_ref()) {
-            Some(known) if known.mark > mark => {}
-            Some(known) => *known = doubt,
-            None => self.keyed.push(key, doubt),
+            Some(known) if known.epoch > epoch => {}
+            Some(known) => *known = refusal,
+            None => self.keyed.push(key, refusal),
         }
     }
 
     /// A good write settles a doubt, unless it is a list's and the doubt is about a newer state.
     #[inline]
-    pub(crate) fn written(&mut self, key: Hashed<&K>, mark: Mark) {
-        if self.keyed.get(key).is_some_and(|doubt| doubt.mark <= mark) {
+    pub(crate) fn written(&mut self, key: Hashed<&K>, epoch: Epoch) {
+        if self.keyed.get(key).is_some_and(|refusal| refusal.epoch <= epoch) {
             self.keyed.remove(key);
         }
     }
 
     /// A delete settles a doubt about its object. Says whether there was one.
     pub(crate) fn deleted(&mut self, key: Hashed<&K>, identity: Token) -> bool {
-        self.keyed.get(key).is_some_and(|doubt| doubt.identity.matches(identity))
+        self.keyed.get(key).is_some_and(|refusal| refusal.identity.matches(identity))
             && self.keyed.remove(key).is_some()
     }
 
     pub(crate) fn refusals(&self) -> Vec<Refusal<K>> {
-        let keyed = self.keyed.iter().map(|(key, doubt)| (Some(key.key.clone()), doubt));
-        let unkeyable = self.unkeyable.iter().map(|doubt| (None, doubt));
+        let keyed = self.keyed.iter().map(|(key, refusal)| (Some(key.key.clone()), refusal));
+        let unkeyable = self.unkeyable.iter().map(|refusal| (None, refusal));
         keyed
             .chain(unkeyable)
-            .map(|(key, doubt)| Refusal { key, reason: doubt.reason.clone() })
+            .map(|(key, refusal)| Refusal { key, reason: refusal.reason.clone() })
             .collect()
     }
 }

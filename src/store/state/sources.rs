@@ -3,7 +3,7 @@
 use crate::status::{Health, Phase};
 
 #[derive(Default)]
-pub(crate) struct Link {
+pub(crate) struct SourceState {
     pub(crate) health: Health,
     /// The source failed or stopped, so the store may be missing changes.
     pub(crate) cut_off: bool,
@@ -13,7 +13,7 @@ pub(crate) struct Link {
     served: u64,
 }
 
-impl Link {
+impl SourceState {
     /// Whether the store was free.
     pub(crate) fn attach(&mut self) -> bool {
         let free = matches!(self.health.phase, Phase::NoSource | Phase::Stopped);

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use crossbeam_channel::{after, never, select};
 
 use super::{FakeSource, World};
-use crate::informer::{ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest, bell};
+use crate::informer::{
+    ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest, channel_waker,
+};
 use crate::store::Undecodable;
 use crate::testing::Fault;
 use crate::util::hash::Key;
@@ -89,12 +91,12 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
         if !world.faults.strikes(Fault::Hang) {
             return Ok(());
         }
-        let (heals, (waker, rings)) = (world.heals, bell());
+        let (heals, (waker, wake_ups)) = (world.heals, channel_waker());
         world.activity.hanging += 1;
         while world.heals == heals {
             world.waiting.push(waker.clone());
             drop(world);
-            let _ = rings.recv();
+            let _ = wake_ups.recv();
             world = self.0.lock();
         }
         world.activity.hanging -= 1;
@@ -110,7 +112,7 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
         self.pick_up()?;
         let mut version = request.version.parse().map_err(SourceError::expired)?;
         self.0.lock().resume_at(version)?;
-        let (end, (waker, rings)) = (sink.clock.after(request.timeout), bell());
+        let (end, (waker, wake_ups)) = (sink.clock.after(request.timeout), channel_waker());
         sink.connected()?;
 
         while !sink.clock.has_reached(end) && !sink.wait_closed(std::time::Duration::ZERO) {
@@ -123,7 +125,7 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
                 drop(world);
                 sink.clock.block_until(end, &waker, |timeout| {
                     select! {
-                        recv(rings) -> _ => {}
+                        recv(wake_ups) -> _ => {}
                         recv(sink.hangup) -> _ => {}
                         recv(timeout.map_or_else(never, after)) -> _ => {}
                     }
