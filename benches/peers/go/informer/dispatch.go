@@ -27,6 +27,10 @@ func (d dispatcher) deltas(popped any, initial bool) error {
 			d.handler.OnDelete(delta.Object)
 		case cache.ReplacedAll:
 			err = d.list(delta.Object.(cache.ReplacedAllInfo), initial)
+		case cache.SyncAll:
+			for _, object := range d.store.List() {
+				d.handler.OnUpdate(object, object)
+			}
 		default:
 			err = fmt.Errorf("no dispatch for a %s delta", delta.Type)
 		}

@@ -33,7 +33,8 @@ var (
 	}
 )
 
-const callCount = 3 + 4 + 4
+// The first list, the watch, the second list and a resync.
+const callCount = 3 + 4 + 4 + 3
 
 type call struct{ name, what string }
 
@@ -102,6 +103,8 @@ func realOutcome(t *testing.T) map[string][]string {
 		ListerWatcher: plainLists{source},
 		ObjectType:    &object{},
 		Handler:       sendTo(calls),
+		// The period starts over with each list, and the first watch ends at once.
+		ResyncPeriod: 2 * time.Second,
 	})
 	go controller.RunWithContext(t.Context())
 	return outcome(t, calls, store)
@@ -135,7 +138,11 @@ func dispatchedOutcome(t *testing.T, setup string) map[string][]string {
 	subject.Queue.Close()
 
 	calls := make(chan call, 2*callCount)
-	for pop := subject.Consumer(sendTo(calls)); pop(); {
+	pop := subject.Consumer(sendTo(calls))
+	for pop() {
+	}
+	check(subject.Queue.Resync())
+	for pop() {
 	}
 	if len(calls) != callCount {
 		t.Fatalf("%s: %d calls, not %d", setup, len(calls), callCount)

@@ -39,6 +39,9 @@ func New(setup string, store cache.Store) (*Informer, error) {
 	return nil, fmt.Errorf("no set-up is called %q", setup)
 }
 
+// Batches says whether one pop can hold changes to several keys.
+func (i *Informer) Batches() bool { return i.batches != nil }
+
 // Consumer returns a function that waits for one pop and tells the handler of it. That function
 // returns false once the queue is closed and empty, and panics on any other error.
 func (i *Informer) Consumer(handler cache.ResourceEventHandler) func() bool {

@@ -32,6 +32,11 @@ fn ordered_differs_from_real_fifo_only_by_the_rules() {
 }
 
 #[test]
+fn ordered_differs_from_atomic_real_fifo_only_by_the_rules() {
+    differs_only_by_the_rules(Pairing::Atomic);
+}
+
+#[test]
 fn history_equals_delta_fifo_where_no_rule_applies() {
     equal_where_no_rule_applies(Pairing::History);
 }
@@ -39,6 +44,11 @@ fn history_equals_delta_fifo_where_no_rule_applies() {
 #[test]
 fn ordered_equals_real_fifo_where_no_rule_applies() {
     equal_where_no_rule_applies(Pairing::Ordered);
+}
+
+#[test]
+fn ordered_equals_atomic_real_fifo_where_no_rule_applies() {
+    equal_where_no_rule_applies(Pairing::Atomic);
 }
 
 fn differs_only_by_the_rules(pairing: Pairing) {
@@ -110,7 +120,7 @@ fn change_a_call(trace: &mut Trace, change: fn(Call) -> Option<Call>) -> Option<
 #[test]
 fn a_difference_planted_on_either_side_is_caught() {
     let scripts: Vec<_> = (0..100).map(generate::any).collect();
-    for pairing in [Pairing::History, Pairing::Ordered] {
+    for pairing in Pairing::ALL {
         let mut caught = [0; PLANTS.len()];
         for (script, theirs) in scripts.iter().zip(client_go::run(pairing, &scripts)) {
             let sound = [ours::run(pairing, script), theirs];
@@ -133,7 +143,7 @@ fn a_difference_planted_on_either_side_is_caught() {
 fn a_queue_in_the_wrong_mode_is_caught() {
     let scripts: Vec<_> = (0..100).map(generate::any).collect();
     let is_caught = |(script, theirs): (&Script, Trace)| {
-        judge(Pairing::History, script, &ours::run_in(Mode::Coalesce, script), &theirs).is_err()
+        judge(Pairing::History, script, &ours::run_in(Mode::Coalesce, 1, script), &theirs).is_err()
     };
     assert!(scripts.iter().zip(client_go::run(Pairing::History, &scripts)).any(is_caught));
 }
@@ -151,7 +161,7 @@ fn the_dispatch_on_the_go_side_agrees_with_a_real_informer() {
 #[test]
 fn the_docs_list_every_rule() {
     let docs = include_str!("../../../../docs/conformance.md");
-    for rule in [Pairing::History, Pairing::Ordered].into_iter().flat_map(Pairing::rules) {
+    for rule in Pairing::ALL.into_iter().flat_map(Pairing::rules) {
         assert!(docs.contains(&format!("| `{rule:?}` |")), "{rule:?}");
     }
 }

@@ -82,7 +82,7 @@ impl<'a> Model<'a> {
         match (self.place(key), self.pairing) {
             (Some(_), _) if self.follows(Rule::DuplicateDelete) => {}
             (None, _) if self.follows(Rule::UnknownDelete) => {}
-            (_, Pairing::Ordered) => self.push(key, call),
+            (_, Pairing::Ordered | Pairing::Atomic) => self.push(key, call),
             (Some(at), Pairing::History) => {
                 if let Some(last @ Call::Tombstone(_)) = self.queue[at].1.last_mut() {
                     *last = call;
@@ -96,7 +96,9 @@ impl<'a> Model<'a> {
         let mut gone = self.latest.clone();
         gone.retain(|stored| list.iter().all(|item| item.key != stored.key));
         if !self.follows(Rule::TombstoneOrder) {
-            gone.sort_by_key(|object| (self.place(object.key).unwrap_or(usize::MAX), object.key));
+            // An atomic list is compared with the store when it is popped, not with the queue.
+            let place = |key| self.place(key).filter(|_| self.pairing != Pairing::Atomic);
+            gone.sort_by_key(|object| (place(object.key).unwrap_or(usize::MAX), object.key));
         }
         let last = self.pairing == Pairing::History || self.follows(Rule::TombstonesLast);
         let (before, after) = list.split_at(if last { list.len() } else { 0 });
@@ -107,7 +109,9 @@ impl<'a> Model<'a> {
 
     fn resync(&mut self) {
         let mut idle = self.latest.clone();
-        idle.retain(|object| self.place(object.key).is_none());
+        if self.pairing != Pairing::Atomic || self.follows(Rule::ResyncSkipsQueued) {
+            idle.retain(|object| self.place(object.key).is_none());
+        }
         if !self.follows(Rule::ResyncOrder) {
             idle.sort();
         }
@@ -115,6 +119,9 @@ impl<'a> Model<'a> {
     }
 
     fn pop(&mut self) -> Vec<Call> {
+        if self.pairing == Pairing::Atomic {
+            return self.queue.drain(..).flat_map(|(_, calls)| calls).collect();
+        }
         self.queue.pop_front().map(|(_, calls)| calls).unwrap_or_default()
     }
 

@@ -8,18 +8,20 @@ use crate::trace::{Call, Trace};
 
 pub fn run(pairing: Pairing, script: &Script) -> Trace {
     match pairing {
-        Pairing::History => run_in(Mode::History, script),
-        Pairing::Ordered => run_in(Ordered, script),
+        Pairing::History => run_in(Mode::History, 1, script),
+        Pairing::Ordered => run_in(Ordered, 1, script),
+        Pairing::Atomic => run_in(Ordered, usize::MAX, script),
     }
 }
 
-pub fn run_in(mode: impl Delivery, script: &Script) -> Trace {
+/// Each pop of the script takes up to `batch` entries from the queue.
+pub fn run_in(mode: impl Delivery, batch: usize, script: &Script) -> Trace {
     let store = Store::keyed_by(|object: &Object| object.key)
         .identity(|object| object.identity)
         .version(|object| object.version)
         .build();
     let fifo = store.subscribe(mode);
-    let pop = || fifo.try_pop().into_iter().flatten().map(call).collect();
+    let pop = || fifo.try_iter().take(batch).flatten().map(call).collect();
 
     let mut pops = Vec::new();
     for (position, step) in script.steps.iter().enumerate() {

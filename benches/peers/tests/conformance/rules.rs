@@ -18,6 +18,8 @@ pub enum Rule {
     TombstoneOrder,
     /// So do the keys of a resync.
     ResyncOrder,
+    /// A resync skips the keys that are queued.
+    ResyncSkipsQueued,
 }
 
 /// A mode of ours, standing also for client-go's queue that it is compared with.
@@ -25,13 +27,19 @@ pub enum Rule {
 pub enum Pairing {
     History,
     Ordered,
+    /// `Ordered` against `RealFIFO` as informers set it up. One pop there can be a batch, a whole
+    /// list or a whole resync, so each pop of a script drains the queue on both sides.
+    Atomic,
 }
 
 impl Pairing {
+    pub const ALL: [Self; 3] = [Self::History, Self::Ordered, Self::Atomic];
+
     pub fn client_go(self) -> &'static str {
         match self {
             Self::History => "DeltaFIFO",
             Self::Ordered => "RealFIFO",
+            Self::Atomic => "RealFIFO-atomic",
         }
     }
 
@@ -55,6 +63,17 @@ impl Pairing {
                 TombstonesLast,
                 TombstoneOrder,
                 ResyncOrder,
+            ],
+            Self::Atomic => &[
+                UnchangedVersion,
+                NewIdentity,
+                ForeignDelete,
+                DuplicateDelete,
+                UnknownDelete,
+                TombstonesLast,
+                TombstoneOrder,
+                ResyncOrder,
+                ResyncSkipsQueued,
             ],
         }
     }

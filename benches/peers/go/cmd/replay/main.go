@@ -2,7 +2,7 @@
 //
 // Each line of input is a script, with semicolons between its steps. Each line of output has the
 // calls of every pop, with semicolons between the pops, then "=" and the final store. An object is
-// written "key.identity.version.copy".
+// written "key.identity.version.copy". On a queue that pops batches, each pop drains the queue.
 package main
 
 import (
@@ -44,6 +44,18 @@ func (s sortedStore) ListKeys() []string {
 	return slices.Sorted(slices.Values(s.Store.ListKeys()))
 }
 
+func (s sortedStore) List() (objects []any) {
+	for _, key := range s.ListKeys() {
+		object, _, _ := s.GetByKey(key)
+		objects = append(objects, object)
+	}
+	return objects
+}
+
+func (s sortedStore) Transaction(writes ...cache.Transaction) *cache.TransactionError {
+	return s.Store.(cache.TransactionStore).Transaction(writes...)
+}
+
 func replay(setup, script string) (string, error) {
 	store := sortedStore{informer.NewStore()}
 	subject, err := informer.New(setup, store)
@@ -58,9 +70,10 @@ func replay(setup, script string) (string, error) {
 	consume := subject.Consumer(&handler)
 	pop := func() bool {
 		handler.calls = nil
-		popped := consume()
+		for consume() && subject.Batches() {
+		}
 		pops = append(pops, strings.Join(handler.calls, ","))
-		return popped
+		return len(handler.calls) > 0
 	}
 	for step := range strings.SplitSeq(script, ";") {
 		if step == "pop" {
