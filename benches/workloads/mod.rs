@@ -8,7 +8,7 @@ mod source;
 mod subject;
 mod timed;
 
-pub use ours::{Ours, key};
+pub use ours::{Ours, key, store_builder};
 pub use source::{PAGE, Source};
 pub use subject::{Relists, Subject, Tally};
 pub use timed::{Size, Timed, add, churn, load, relist, update, verify};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use deltafifo::{Changes, Delivery, Delta, DeltaFifo, Store, Token};
+use deltafifo::{Changes, Delivery, Delta, DeltaFifo, Store, StoreBuilder, Token};
 
 use super::{Relists, Subject, Tally};
 use crate::Object;
@@ -19,7 +19,14 @@ pub fn key(object: &Object) -> String {
     key
 }
 
-/// A store with identities and versions, and one queue.
+/// A store with identities and versions.
+pub fn store_builder() -> StoreBuilder<String, Object> {
+    Store::keyed_by(key)
+        .identity(|object| Token::from(&object.metadata.uid))
+        .version(|object| Token::from(&object.metadata.resource_version))
+}
+
+/// A store and one queue.
 pub struct Ours<M> {
     pub store: Store<String, Object>,
     pub fifo: DeltaFifo<String, Object, M>,
@@ -27,10 +34,7 @@ pub struct Ours<M> {
 
 impl<M: Delivery> Ours<M> {
     pub fn new(mode: M) -> Self {
-        let store = Store::keyed_by(key)
-            .identity(|object| Token::from(&object.metadata.uid))
-            .version(|object| Token::from(&object.metadata.resource_version))
-            .build();
+        let store = store_builder().build();
         Self { fifo: store.subscribe(mode), store }
     }
 }

@@ -1,6 +1,6 @@
 //! Builds the objects, and remembers what a store that got them all must hold.
 //!
-//! `peers/go/cmd/bench/source.go` builds the same ones, which the digests prove on each run.
+//! `peers/go/workload/source.go` builds the same ones, which the digests prove on each run.
 
 use std::sync::Arc;
 

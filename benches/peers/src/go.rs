@@ -1,4 +1,4 @@
-//! Builds the Go programs that drive client-go.
+//! Builds the Go programs that drive the Go peers.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 /// Builds `go/cmd/<name>` into `directory`, and returns the program's path.
 pub fn build(name: &str, directory: &Path) -> Result<PathBuf> {
-    let program = directory.join(format!("client-go-{name}{}", std::env::consts::EXE_SUFFIX));
+    let program = directory.join(format!("go-{name}{}", std::env::consts::EXE_SUFFIX));
     let status = Command::new("go")
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("go"))
         .args(["build", "-buildvcs=false", "-o"])

@@ -124,7 +124,7 @@ fn longest_read<M: Delivery>(ours: &Ours<M>, key: &str, busy: impl FnOnce()) -> 
     })
 }
 
-fn spin(time: Duration) {
+pub(crate) fn spin(time: Duration) {
     let start = Instant::now();
     while start.elapsed() < time {}
 }

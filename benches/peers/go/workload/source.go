@@ -1,6 +1,6 @@
 // Builds the same objects as benches/workloads/source.rs, and remembers what a store must hold.
 
-package main
+package workload
 
 import (
 	"log"
@@ -11,74 +11,73 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-type object = metav1.PartialObjectMetadata
+type Object = metav1.PartialObjectMetadata
 
 const (
-	pageSize     = 1_000
 	absent       = 0
-	firstVersion = 10_000_000
+	FirstVersion = 10_000_000
 	indexDigits  = 8
 )
 
-type source struct {
+type Source struct {
 	versions []uint64
 	clock    uint64
-	changes  changes
+	Changes  Changes
 }
 
-type changes struct{ added, updated, deleted int }
+type Changes struct{ Added, Updated, Deleted int }
 
-func newSource(keys int) *source {
-	return &source{versions: make([]uint64, keys), clock: firstVersion}
+func NewSource(keys int) *Source {
+	return &Source{versions: make([]uint64, keys), clock: FirstVersion}
 }
 
-func (s *source) keys() int { return len(s.versions) }
+func (s *Source) Keys() int { return len(s.versions) }
 
-func (s *source) write(index int) *object {
+func (s *Source) Write(index int) *Object {
 	if s.versions[index] == absent {
-		s.changes.added++
+		s.Changes.Added++
 	} else {
-		s.changes.updated++
+		s.Changes.Updated++
 	}
 	s.clock++
 	s.versions[index] = s.clock
-	return build(index, s.clock)
+	return Build(index, s.clock)
 }
 
-func (s *source) writeAny(int) *object {
-	return s.write(int(mix(s.clock) % uint64(s.keys())))
+func (s *Source) WriteAny(int) *Object {
+	return s.Write(int(mix(s.clock) % uint64(s.Keys())))
 }
 
-func (s *source) delete(index int) *object {
-	s.changes.deleted++
+func (s *Source) Delete(index int) *Object {
+	s.Changes.Deleted++
 	s.clock++
 	s.versions[index] = absent
-	return build(index, s.clock)
+	return Build(index, s.clock)
 }
 
-// list has 1% of the objects changed and 1% gone.
-func (s *source) list() []any {
-	list := make([]any, 0, s.keys())
+// List has 1% of the objects changed and 1% gone.
+func (s *Source) List() []any {
+	list := make([]any, 0, s.Keys())
 	for index, version := range s.versions {
 		switch index % 100 {
 		case 37:
-			list = append(list, s.write(index))
+			list = append(list, s.Write(index))
 		case 73:
-			s.delete(index)
+			s.Delete(index)
 		default:
-			list = append(list, build(index, version))
+			list = append(list, Build(index, version))
 		}
 	}
 	return list
 }
 
-// check panics unless contents are the current objects, and returns a digest of their fields.
-func (s *source) check(contents []any) (digest uint64) {
+// Check panics unless contents are the current objects, and returns a digest of their fields.
+func (s *Source) Check(contents []any) (digest uint64) {
 	unseen := slices.Clone(s.versions)
 	for _, item := range contents {
-		o := item.(*object)
-		index := must(strconv.Atoi(o.Name[len(o.Name)-indexDigits:]))
-		if must(strconv.ParseUint(o.ResourceVersion, 10, 64)) != unseen[index] {
+		o := item.(*Object)
+		index := Must(strconv.Atoi(o.Name[len(o.Name)-indexDigits:]))
+		if Must(strconv.ParseUint(o.ResourceVersion, 10, 64)) != unseen[index] {
 			log.Panicf("%s has version %s, not %d", o.Name, o.ResourceVersion, unseen[index])
 		}
 		unseen[index] = absent
@@ -92,9 +91,9 @@ func (s *source) check(contents []any) (digest uint64) {
 	return digest
 }
 
-// build allocates the object and its four strings and nothing else, so that the collector is not
+// Build allocates the object and its four strings and nothing else, so that the collector is not
 // left any garbage of the benchmark's making.
-func build(index int, version uint64) *object {
+func Build(index int, version uint64) *Object {
 	high, low := mix(uint64(index)), mix(^uint64(index))
 	namespace := []byte("team-000")
 	fill(namespace[5:], uint64(index%200), 10)
@@ -108,7 +107,7 @@ func build(index int, version uint64) *object {
 	fill(uid[19:23], low>>48, 16)
 	fill(uid[24:], low, 16)
 	var digits [20]byte
-	return &object{ObjectMeta: metav1.ObjectMeta{
+	return &Object{ObjectMeta: metav1.ObjectMeta{
 		Namespace:       string(namespace),
 		Name:            string(name),
 		UID:             types.UID(uid),

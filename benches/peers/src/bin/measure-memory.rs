@@ -8,7 +8,8 @@ use std::hint::black_box;
 
 use deltafifo::{Delivery, Mode, Ordered};
 use peak_alloc::PeakAlloc;
-use peers::subjects::{Floor, Reflector};
+use peers::snapshots::Viewed;
+use peers::subjects::{BareStore, Floor, Reflector};
 use peers::workloads::{Ours, PAGE, Relists, Size, Source, Subject, Tally, load, verify};
 
 #[global_allocator]
@@ -22,13 +23,15 @@ fn main() -> anyhow::Result<()> {
         Some(match (peer, workload) {
             ("History", "bytes") => bytes_per_key(&Ours::new(Mode::History), size),
             ("Ordered", "bytes") => bytes_per_key(&Ours::new(Ordered), size),
-            ("kube-runtime", "bytes") => bytes_per_key(&Reflector::default(), size),
-            ("floor", "bytes") => bytes_per_key(&Floor::<RandomState>::default(), size),
+            ("reflector", "bytes") => bytes_per_key(&Reflector::default(), size),
+            ("HashMap", "bytes") => bytes_per_key(&Floor::<RandomState>::default(), size),
             ("History", "peak") => relist_peak(&Ours::new(Mode::History), size),
             ("Ordered", "peak") => relist_peak(&Ours::new(Ordered), size),
-            ("kube-runtime", "peak") => relist_peak(&Reflector::default(), size),
+            ("reflector", "peak") => relist_peak(&Reflector::default(), size),
             ("History", "burst") => burst(&Ours::new(Mode::History), size),
             ("Ordered", "burst") => burst(&Ours::new(Ordered), size),
+            ("Store", "snapshot-held") => old_snapshot(size, |held, _| held),
+            ("Store", "snapshot-dropped") => old_snapshot(size, |_, dropped| dropped),
             _ => return None,
         })
     })
@@ -77,6 +80,20 @@ fn burst<M: Delivery>(ours: &Ours<M>, size: Size) -> (f64, u64) {
         ours.drain(&mut handler);
     }
     (100.0 * (live_bytes() - base) / peak, verify(ours, &source, handler))
+}
+
+/// Rewrites every key under a snapshot. `pick` chooses between the bytes per key that the snapshot
+/// then holds beyond its objects, and those that are left once it is dropped.
+fn old_snapshot(size: Size, pick: fn(f64, f64) -> f64) -> (f64, u64) {
+    let (store, mut source) = (BareStore::default(), Source::new(size.keys));
+    load(&store, &mut source, &mut Tally::default());
+    let (each, base) = (object_bytes(), live_bytes());
+    let growth = || (live_bytes() - base) / size.keys as f64;
+    let snapshot = store.snapshot();
+    load(&store, &mut source, &mut Tally::default());
+    let held = growth() - each;
+    drop(snapshot);
+    (pick(held, growth()), source.check(&store.contents()))
 }
 
 /// The size of one object with its strings.

@@ -5,10 +5,12 @@ use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use deltafifo::{Delivery, Mode, Ordered};
-use peers::subjects::{Floor, Reflector};
+use peers::growth;
+use peers::snapshots::{self, Listed, Viewed};
+use peers::subjects::{BareStore, Floor, Reflector};
 use peers::threaded::{latency, stall, stall_control, threads};
 use peers::work::work;
-use peers::workloads::{Ours, Relists, Size, Subject, Timed, add, churn, relist, update};
+use peers::workloads::{Ours, PAGE, Relists, Size, Subject, Timed, add, churn, relist, update};
 
 #[cfg(feature = "mimalloc")]
 #[global_allocator]
@@ -18,14 +20,18 @@ type Measured = Option<(f64, u64)>;
 
 fn main() -> anyhow::Result<()> {
     peers::request::serve(|peer, workload, size| match peer {
-        "History" => ours(&kept(Ours::new(Mode::History)), workload, size),
-        "Ordered" => ours(&kept(Ours::new(Ordered)), workload, size),
-        "kube-runtime" => listing(&*kept(Reflector::default()), workload, size),
-        "floor" => plain(&*kept(Floor::<RandomState>::default()), workload, size),
-        "floor-foldhash" => {
+        "History" => ours(Mode::History, workload, size),
+        "Ordered" => ours(Ordered, workload, size),
+        "Store" => viewed::<BareStore>(workload, size).or_else(|| scaling(workload, size)),
+        "reflector" => viewed::<Reflector>(workload, size)
+            .or_else(|| listing(&*kept(Reflector::default()), workload, size)),
+        "HashMap" => plain(&*kept(Floor::<RandomState>::default()), workload, size),
+        "HashMap-foldhash" => {
             plain(&*kept(Floor::<foldhash::fast::RandomState>::default()), workload, size)
         }
         "WorkQueue" if workload == "work" => per_event(work(size), size),
+        #[cfg(feature = "unreleased")]
+        "kube-controller" => controller::<peers::controllers::KubeRuntime>(workload, size),
         _ => None,
     })
 }
@@ -35,8 +41,13 @@ fn kept<S>(subject: S) -> ManuallyDrop<S> {
     ManuallyDrop::new(subject)
 }
 
-fn ours<M: Delivery>(ours: &Ours<M>, workload: &str, size: Size) -> Measured {
+fn ours<M: Delivery>(mode: M, workload: &str, size: Size) -> Measured {
+    let ours = &*kept(Ours::new(mode));
     match workload {
+        "longest-add" => microseconds(growth::longest_add(mode, size, PAGE)),
+        "longest-add-unread" => microseconds(growth::longest_add(mode, size, size.keys)),
+        "watch" => per_event(growth::watch(ours, size, None), size),
+        "watch-resyncs" => per_event(growth::watch(ours, size, Some(growth::RESYNC_PERIOD)), size),
         "threads-1" => per_event(threads(ours, size, 1), size),
         "threads-4" => per_event(threads(ours, size, 4), size),
         "latency" => microseconds(latency(ours, size, Duration::ZERO)),
@@ -44,6 +55,39 @@ fn ours<M: Delivery>(ours: &Ours<M>, workload: &str, size: Size) -> Measured {
         "stall" => microseconds(stall(ours, size)),
         "stall-control" => microseconds(stall_control(ours, size)),
         _ => listing(ours, workload, size),
+    }
+}
+
+fn viewed<S: Viewed>(workload: &str, size: Size) -> Measured {
+    match workload {
+        "listed-other" => per_event(snapshots::write_while::<S>(Listed::Other, size), size),
+        "listed-same" => per_event(snapshots::write_while::<S>(Listed::Same, size), size),
+        "snapshot" => microseconds(snapshots::snapshot::<S>(size)),
+        "snapshot-write" => per_event(snapshots::snapshot_and_write::<S>(size), size),
+        _ => None,
+    }
+}
+
+fn scaling(workload: &str, size: Size) -> Measured {
+    let run = match workload {
+        "followers" => growth::followers,
+        "waiters" => growth::waiters,
+        "forward" => growth::forward,
+        "failing" => growth::failing,
+        _ => return None,
+    };
+    per_event(run(size), size)
+}
+
+#[cfg(feature = "unreleased")]
+fn controller<C: peers::controllers::Runner>(workload: &str, size: Size) -> Measured {
+    use peers::controllers::{edit_wait, edits, first_list};
+    match workload {
+        "first-list-1" => per_event(first_list::<C>(size, 1), size),
+        "first-list-4" => per_event(first_list::<C>(size, 4), size),
+        "edits" => per_event(edits::<C>(size), size),
+        "edit-wait" => microseconds(edit_wait::<C>(size)),
+        _ => None,
     }
 }
 

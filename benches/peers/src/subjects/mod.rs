@@ -1,7 +1,9 @@
-//! The Rust peers.
+//! The Rust peers, and our store without a queue.
 
+mod bare_store;
 mod floor;
 mod reflector;
 
+pub use bare_store::BareStore;
 pub use floor::Floor;
 pub use reflector::Reflector;

@@ -7,6 +7,7 @@ use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::Event;
 
 use crate::Object;
+use crate::snapshots::Viewed;
 use crate::workloads::{Relists, Subject, Tally};
 
 /// The writer borrows each event and clones the object out of it. That clone and the drop of the
@@ -29,6 +30,17 @@ impl Subject for Reflector {
 
     fn contents(&self) -> Vec<Arc<Object>> {
         self.0.borrow().as_reader().state()
+    }
+}
+
+impl Viewed for Reflector {
+    fn lister(&self) -> impl Fn() -> Vec<Arc<Object>> + Sync {
+        let reader = self.0.borrow().as_reader();
+        move || reader.state()
+    }
+
+    fn snapshot(&self) -> impl Sized {
+        self.contents()
     }
 }
 

@@ -4,11 +4,10 @@
 package main
 
 import (
-	"fmt"
 	"log"
-	"os"
-	"strconv"
 	"time"
+
+	"peers/workload"
 )
 
 var workloads = map[string]func(r *run, events int) float64{
@@ -28,31 +27,19 @@ var workloads = map[string]func(r *run, events int) float64{
 }
 
 func main() {
-	if len(os.Args) != 5 {
-		log.Fatal("usage: bench PEER WORKLOAD KEYS EVENTS")
-	}
-	peer, name := os.Args[1], os.Args[2]
-	keys, events := must(strconv.Atoi(os.Args[3])), must(strconv.Atoi(os.Args[4]))
-	if name == "work" {
-		fmt.Println(work(keys, events))
-		return
-	}
-	workload, known := workloads[name]
-	if !known {
-		log.Fatalf("no workload is called %q", name)
-	}
-	r := newRun(peer, keys)
-	figure := workload(r, events)
-	fmt.Println(figure, r.verify())
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
+	workload.Serve(func(peer, name string, keys, events int) (float64, uint64) {
+		switch peer {
+		case "workqueue":
+			return work(keys, events)
+		case "Store":
+			return workload.OnStore(newStore, name, keys, events)
+		}
+		measure, known := workloads[name]
+		if !known {
+			log.Fatalf("no workload is called %q", name)
+		}
+		r := newRun(peer, keys)
+		figure := measure(r, events)
+		return figure, r.verify()
+	})
 }

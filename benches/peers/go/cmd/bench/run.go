@@ -8,11 +8,16 @@ import (
 	"time"
 
 	"peers/informer"
+	"peers/workload"
 )
+
+type object = workload.Object
+
+const pageSize = 1_000
 
 // A tally counts changes, and compares versions as most real handlers do first.
 type tally struct {
-	changes
+	workload.Changes
 	// calls includes the updates that changed nothing.
 	calls int
 	// after, if set, ends each call.
@@ -20,19 +25,19 @@ type tally struct {
 }
 
 func (t *tally) OnAdd(any, bool) {
-	t.added++
+	t.Added++
 	t.called()
 }
 
 func (t *tally) OnUpdate(old, current any) {
 	if old.(*object).ResourceVersion != current.(*object).ResourceVersion {
-		t.updated++
+		t.Updated++
 	}
 	t.called()
 }
 
 func (t *tally) OnDelete(any) {
-	t.deleted++
+	t.Deleted++
 	t.called()
 }
 
@@ -45,13 +50,13 @@ func (t *tally) called() {
 
 type run struct {
 	*informer.Informer
-	source  *source
+	source  *workload.Source
 	handler tally
 	pop     func() bool
 }
 
 func newRun(setup string, keys int) *run {
-	r := &run{Informer: must(informer.New(setup, informer.NewStore())), source: newSource(keys)}
+	r := &run{Informer: workload.Must(informer.New(setup, informer.NewStore())), source: workload.NewSource(keys)}
 	r.pop = r.Consumer(&r.handler)
 	return r
 }
@@ -64,9 +69,9 @@ func (r *run) drain(calls int) {
 }
 
 func (r *run) addAll() time.Duration {
-	return inPages(r.source.keys(), r.source.write, func(page []*object) {
+	return inPages(r.source.Keys(), r.source.Write, func(page []*object) {
 		for n := range page {
-			check(r.Queue.Add(take(page, n)))
+			workload.Check(r.Queue.Add(take(page, n)))
 		}
 	})
 }
@@ -74,7 +79,7 @@ func (r *run) addAll() time.Duration {
 // load fills the store and collects, so that what follows does not pay for this garbage.
 func (r *run) load() {
 	r.addAll()
-	r.drain(r.source.keys())
+	r.drain(r.source.Keys())
 	runtime.GC()
 }
 
@@ -84,10 +89,10 @@ func (r *run) verify() (digest uint64) {
 	if r.pop() {
 		log.Panic("the queue is not drained")
 	}
-	if r.handler.changes != r.source.changes {
-		log.Panicf("the handler counted %+v, not %+v", r.handler.changes, r.source.changes)
+	if r.handler.Changes != r.source.Changes {
+		log.Panicf("the handler counted %+v, not %+v", r.handler.Changes, r.source.Changes)
 	}
-	return r.source.check(r.Store.List())
+	return r.source.Check(r.Store.List())
 }
 
 // inPages builds a page with the clock stopped, applies it with the clock running, and so on.

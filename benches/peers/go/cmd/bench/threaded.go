@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/cache"
+
+	"peers/workload"
 )
 
 const (
@@ -32,12 +34,12 @@ func threads(r *run, events, each int) float64 {
 	defer stop()
 
 	var elapsed time.Duration
-	keys := r.source.keys()
+	keys := r.source.Keys()
 	buffer := make([]*object, keys/2)
 	for first := 0; first < events; first += len(buffer) {
 		wave := buffer[:min(len(buffer), events-first)]
 		for n := range wave {
-			wave[n] = r.source.write((first + n) * stride % keys)
+			wave[n] = r.source.Write((first + n) * stride % keys)
 		}
 		pending.Store(int64(len(wave)))
 		var producers sync.WaitGroup
@@ -45,7 +47,7 @@ func threads(r *run, events, each int) float64 {
 		for share := range slices.Chunk(wave, (len(wave)+each-1)/each) {
 			producers.Go(func() {
 				for n := range share {
-					check(r.Queue.Update(take(share, n)))
+					workload.Check(r.Queue.Update(take(share, n)))
 				}
 			})
 		}
@@ -53,7 +55,7 @@ func threads(r *run, events, each int) float64 {
 		<-handled
 		elapsed += time.Since(start)
 	}
-	return per(events, elapsed)
+	return workload.Per(events, elapsed)
 }
 
 // latency returns the 99th percentile of a write in microseconds, while each call of the handler
@@ -62,7 +64,7 @@ func latency(r *run, events int, delay time.Duration) float64 {
 	r.load()
 	writes := make([]*object, events)
 	for n := range writes {
-		writes[n] = r.source.writeAny(n)
+		writes[n] = r.source.WriteAny(n)
 	}
 	var over atomic.Bool
 	stop := r.consume(1, func() {
@@ -74,14 +76,14 @@ func latency(r *run, events int, delay time.Duration) float64 {
 
 	times := make([]time.Duration, events)
 	for n := range writes {
-		spin(writeGap)
+		workload.Spin(writeGap)
 		start := time.Now()
-		check(r.Queue.Update(take(writes, n)))
+		workload.Check(r.Queue.Update(take(writes, n)))
 		times[n] = time.Since(start)
 	}
 	over.Store(true)
 	slices.Sort(times)
-	return microseconds(times[(events-1)*99/100])
+	return workload.Microseconds(times[(events-1)*99/100])
 }
 
 // stall returns the longest read during a relist.
@@ -92,12 +94,12 @@ func stall(r *run, _ int) float64 {
 // stallControl returns the longest read while the other goroutine only spins.
 func stallControl(r *run, _ int) float64 {
 	r.load()
-	return r.longestRead(func() { spin(control) })
+	return r.longestRead(func() { workload.Spin(control) })
 }
 
 // longestRead reads one key without a pause while busy runs, and returns microseconds.
 func (r *run) longestRead(busy func()) float64 {
-	key := must(cache.MetaNamespaceKeyFunc(build(0, firstVersion)))
+	key := workload.Must(cache.MetaNamespaceKeyFunc(workload.Build(0, workload.FirstVersion)))
 	var longest time.Duration
 	var begun, over atomic.Bool
 	var reader sync.WaitGroup
@@ -113,17 +115,12 @@ func (r *run) longestRead(busy func()) float64 {
 			}
 		}
 	})
-	spin(settle)
+	workload.Spin(settle)
 	begun.Store(true)
 	busy()
 	over.Store(true)
 	reader.Wait()
-	return microseconds(longest)
-}
-
-func spin(d time.Duration) {
-	for start := time.Now(); time.Since(start) < d; {
-	}
+	return workload.Microseconds(longest)
 }
 
 // consume starts consumers. The function that it returns lets them finish and adds up their counts.
@@ -137,17 +134,13 @@ func (r *run) consume(count int, after func()) (stop func()) {
 			}
 			total.Lock()
 			defer total.Unlock()
-			r.handler.added += handler.added
-			r.handler.updated += handler.updated
-			r.handler.deleted += handler.deleted
+			r.handler.Added += handler.Added
+			r.handler.Updated += handler.Updated
+			r.handler.Deleted += handler.Deleted
 		})
 	}
 	return func() {
 		r.Queue.Close()
 		consumers.Wait()
 	}
-}
-
-func microseconds(d time.Duration) float64 {
-	return float64(d) / float64(time.Microsecond)
 }

@@ -9,20 +9,22 @@ import (
 
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+
+	"peers/workload"
 )
 
 func add(r *run, events int) float64 {
 	adding := r.addAll()
 	start := time.Now()
-	r.drain(r.source.keys())
-	return per(events, adding+time.Since(start))
+	r.drain(r.source.Keys())
+	return workload.Per(events, adding+time.Since(start))
 }
 
 func update(r *run, events int) float64 {
 	r.load()
-	return per(events, inPages(events, r.source.writeAny, func(page []*object) {
+	return workload.Per(events, inPages(events, r.source.WriteAny, func(page []*object) {
 		for n := range page {
-			check(r.Queue.Update(take(page, n)))
+			workload.Check(r.Queue.Update(take(page, n)))
 			r.pop()
 		}
 	}))
@@ -30,9 +32,9 @@ func update(r *run, events int) float64 {
 
 func churn(r *run, events int) float64 {
 	r.load()
-	return per(events, inPages(events, r.source.writeAny, func(page []*object) {
+	return workload.Per(events, inPages(events, r.source.WriteAny, func(page []*object) {
 		for n := range page {
-			check(r.Queue.Update(take(page, n)))
+			workload.Check(r.Queue.Update(take(page, n)))
 		}
 		r.drain(len(page))
 	}))
@@ -42,28 +44,28 @@ func relist(r *run, events int) float64 {
 	apply := r.prepareList()
 	start := time.Now()
 	apply()
-	return per(events, time.Since(start))
+	return workload.Per(events, time.Since(start))
 }
 
 // prepareList fills the store and builds a list. The function that it returns applies and drains it.
 func (r *run) prepareList() func() {
 	r.load()
-	list := r.source.list()
+	list := r.source.List()
 	// Ends any collection that building the list began.
 	runtime.GC()
 	return func() {
-		check(r.Queue.Replace(list, "1"))
+		workload.Check(r.Queue.Replace(list, "1"))
 		list = nil
-		r.drain(r.source.keys())
+		r.drain(r.source.Keys())
 	}
 }
 
 // work adds the keys of a page of objects, then takes and finishes each.
 func work(keys, events int) (figure float64, digest uint64) {
-	s := newSource(keys)
+	s := workload.NewSource(keys)
 	objects := make([]any, keys)
 	for index := range objects {
-		objects[index] = s.write(index)
+		objects[index] = s.Write(index)
 	}
 	queue := workqueue.NewTyped[string]()
 	runtime.GC()
@@ -73,7 +75,7 @@ func work(keys, events int) (figure float64, digest uint64) {
 	for first := 0; first < events; first += pageSize {
 		last := min(first+pageSize, events)
 		for n := first; n < last; n++ {
-			key := must(cache.MetaNamespaceKeyFunc(objects[n%keys]))
+			key := workload.Must(cache.MetaNamespaceKeyFunc(objects[n%keys]))
 			added += len(key)
 			queue.Add(key)
 		}
@@ -87,9 +89,5 @@ func work(keys, events int) (figure float64, digest uint64) {
 	if finished != added || queue.Len() != 0 {
 		log.Panic("the keys that were finished are not those that were added")
 	}
-	return per(events, elapsed), s.check(objects)
-}
-
-func per(events int, elapsed time.Duration) float64 {
-	return float64(elapsed.Nanoseconds()) / float64(events)
+	return workload.Per(events, elapsed), s.Check(objects)
 }

@@ -2,9 +2,11 @@
 
 mod options;
 mod programs;
+mod released;
 mod report;
 mod results;
 mod rows;
+mod sides;
 mod targets;
 
 use std::thread;
@@ -14,7 +16,8 @@ use anyhow::{Result, ensure};
 use crate::options::{Options, USAGE};
 use crate::programs::Programs;
 use crate::results::Results;
-use crate::rows::{Kind, ROWS, Row};
+use crate::rows::{Kind, Row};
+use crate::sides::Peer;
 
 fn main() -> Result<()> {
     let Some(options) = Options::parse(std::env::args().skip(1))? else {
@@ -22,21 +25,21 @@ fn main() -> Result<()> {
         return Ok(());
     };
     ensure!(!cfg!(debug_assertions), "timings need an optimised build: add --release");
-    let programs = Programs::build()?;
+    let plan = options.plan();
+    let programs = Programs::build(plan.iter().flat_map(|(_, peers)| peers).map(|p| p.side))?;
     if options.criterion {
         programs::criterion(options.smoke)?;
     }
 
-    let rows: Vec<_> = ROWS.iter().filter(|row| options.selects(row)).collect();
     let mut results = Results::default();
     for round in 0..options.rounds {
         // Live bytes do not depend on what else the machine is doing.
-        for row in rows.iter().filter(|row| row.kind == Kind::Time || round == 0) {
+        for (row, peers) in plan.iter().filter(|(row, _)| row.kind == Kind::Time || round == 0) {
             eprintln!("round {} of {}: {} {}", round + 1, options.rounds, row.id, row.title);
-            measure_row(&programs, row, round, options.smoke, &mut results)?;
+            measure_row(&programs, row, peers.clone(), round, options.smoke, &mut results)?;
         }
     }
-    print!("{}", report::render(&rows, &results, &options));
+    print!("{}", report::render(&results, &options));
     Ok(())
 }
 
@@ -45,11 +48,11 @@ fn main() -> Result<()> {
 fn measure_row(
     programs: &Programs,
     row: &Row,
+    mut peers: Vec<Peer>,
     round: usize,
     smoke: bool,
     results: &mut Results,
 ) -> Result<()> {
-    let mut peers: Vec<_> = row.sides.iter().flat_map(|side| side.peers(row)).collect();
     let first = round % peers.len();
     peers.rotate_left(first);
     let measure = |&peer| programs.measure(row, peer, row.size(smoke));
@@ -64,9 +67,8 @@ fn measure_row(
     for (&peer, &(figure, digest)) in peers.iter().zip(&measured) {
         ensure!(
             digest == measured[0].1,
-            "on row {}, {} ended with other objects than the peers before it",
-            row.id,
-            peer.name
+            "on row {}, {peer} ended with other objects than the peers before it",
+            row.id
         );
         results.record(row.id, peer, figure);
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::rows::{Peer, Side};
+use crate::sides::{Peer, Side};
 
 /// One value for each round. It displays as its median, then its range.
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl fmt::Display for Series {
 }
 
 pub fn rounded(value: f64) -> String {
-    let decimals = [100.0, 10.0, 0.1].into_iter().take_while(|&limit| value < limit).count();
+    let decimals = [100.0, 10.0, 0.1].into_iter().take_while(|&limit| value.abs() < limit).count();
     format!("{value:.decimals$}")
 }
 
@@ -71,6 +71,16 @@ impl Results {
     /// The best of one side over the best of another.
     pub fn ratio(&self, row: &str, above: Side, below: Side) -> Option<Series> {
         Some(self.best(row, above)?.1.over(&self.best(row, below)?.1))
+    }
+
+    /// For the set-up of ours that has lost the most, its figure over the released one's.
+    pub fn regression(&self, row: &str) -> Option<Series> {
+        self.row(row)
+            .filter(|(peer, _)| peer.side == Side::Ours)
+            .filter_map(|(peer, ours)| {
+                Some(ours.over(&self.of(row, Peer { side: Side::Released, ..peer })?))
+            })
+            .max_by(|a, b| a.median().total_cmp(&b.median()))
     }
 
     /// One row over another, for the side's set-up that is best on the first.

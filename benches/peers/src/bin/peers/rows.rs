@@ -2,50 +2,11 @@
 
 use peers::workloads::Size;
 
-use self::Side::{ClientGo, Floor, FoldFloor, Kube, Ours};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Ours,
-    ClientGo,
-    Kube,
-    Floor,
-    FoldFloor,
-}
-
-/// One set-up of a side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Peer {
-    pub side: Side,
-    pub name: &'static str,
-}
-
-impl Side {
-    pub const ALL: [Self; 5] = [Ours, ClientGo, Kube, Floor, FoldFloor];
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Ours => "deltafifo",
-            ClientGo => "client-go",
-            Kube => "kube-runtime",
-            Floor => "floor",
-            FoldFloor => "floor with foldhash",
-        }
-    }
-
-    pub fn peers(self, row: &Row) -> impl Iterator<Item = Peer> {
-        let names: &[&str] = match (self, row.workload) {
-            (Ours, "work") => &["WorkQueue"],
-            (ClientGo, "work") => &["workqueue"],
-            (Ours, _) => &["History", "Ordered"],
-            (ClientGo, _) => &["DeltaFIFO", "RealFIFO", "RealFIFO-atomic"],
-            (Kube, _) => &["kube-runtime"],
-            (Floor, _) => &["floor"],
-            (FoldFloor, _) => &["floor-foldhash"],
-        };
-        names.iter().map(move |&name| Peer { side: self, name })
-    }
-}
+use crate::sides::Part::{self, Controller, Queue, Store, WorkQueue};
+use crate::sides::Peer;
+use crate::sides::Side::{
+    self, ClientGo, ControllerRuntime, Floor, FoldFloor, Kube, Ours, Released, StateDb,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -59,197 +20,178 @@ pub struct Row {
     pub unit: &'static str,
     pub kind: Kind,
     pub workload: &'static str,
-    keys: usize,
-    events: usize,
-    pub sides: &'static [Side],
+    size: Size,
+    part: Part,
+    sides: &'static [Side],
 }
 
 impl Row {
+    const fn time(id: &'static str, title: &'static str, unit: &'static str) -> Self {
+        let size = Size { keys: 0, events: 0 };
+        Self { id, title, unit, kind: Kind::Time, workload: "", size, part: Queue, sides: &[] }
+    }
+
+    const fn memory(id: &'static str, title: &'static str, unit: &'static str) -> Self {
+        Self { kind: Kind::Memory, ..Self::time(id, title, unit) }
+    }
+
+    const fn runs(self, workload: &'static str, keys: usize, events: usize) -> Self {
+        Self { workload, size: Size { keys, events }, ..self }
+    }
+
+    const fn on(self, part: Part, sides: &'static [Side]) -> Self {
+        Self { part, sides, ..self }
+    }
+
     pub fn size(&self, smoke: bool) -> Size {
-        let scale = |count: usize| if smoke { (count / 100).max(100) } else { count };
-        Size { keys: scale(self.keys), events: scale(self.events) }
+        let scale = |count: usize| if smoke { (count / 100).max(100).min(count) } else { count };
+        Size { keys: scale(self.size.keys), events: scale(self.size.events) }
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.sides.iter().flat_map(|side| side.peers(self.part))
     }
 }
 
-pub const ROWS: &[Row] = &[
-    Row {
-        id: "A",
-        title: "add 100,000 keys, then drain",
-        unit: "ns/key",
-        kind: Kind::Time,
-        workload: "add",
-        keys: 100_000,
-        events: 100_000,
-        sides: &[Ours, ClientGo, Floor, FoldFloor],
-    },
-    Row {
-        id: "B",
-        title: "1,000,000 updates of 100,000 keys, each popped",
-        unit: "ns/update",
-        kind: Kind::Time,
-        workload: "update",
-        keys: 100_000,
-        events: 1_000_000,
-        sides: &[Ours, ClientGo, Kube, Floor, FoldFloor],
-    },
-    Row {
-        id: "C",
-        title: "1,000,000 updates of 100 keys, drained every 1,000",
-        unit: "ns/update",
-        kind: Kind::Time,
-        workload: "churn",
-        keys: 100,
-        events: 1_000_000,
-        sides: &[Ours, ClientGo, Floor, FoldFloor],
-    },
-    Row {
-        id: "D",
-        title: "relist of 170,000, 1% changed and 1% gone, then drain",
-        unit: "ns/key",
-        kind: Kind::Time,
-        workload: "relist",
-        keys: 170_000,
-        events: 170_000,
-        sides: &[Ours, ClientGo, Kube],
-    },
-    Row {
-        id: "E1",
-        title: "200,000 updates, 1 producer and 1 consumer",
-        unit: "ns/update",
-        kind: Kind::Time,
-        workload: "threads-1",
-        keys: 100_000,
-        events: 200_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "E4",
-        title: "200,000 updates, 4 producers and 4 consumers",
-        unit: "ns/update",
-        kind: Kind::Time,
-        workload: "threads-4",
-        keys: 100_000,
-        events: 200_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "F1",
-        title: "p99 of a write, handler returns at once",
-        unit: "µs",
-        kind: Kind::Time,
-        workload: "latency",
-        keys: 10_000,
-        events: 1_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "F2",
-        title: "p99 of a write, handler takes 1 ms",
-        unit: "µs",
-        kind: Kind::Time,
-        workload: "latency-slow",
-        keys: 10_000,
-        events: 1_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "F3",
-        title: "longest stall of a reader during D",
-        unit: "µs",
-        kind: Kind::Time,
-        workload: "stall",
-        keys: 170_000,
-        events: 170_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "F4",
-        title: "control for F3: longest read in 100 ms with no writer",
-        unit: "µs",
-        kind: Kind::Time,
-        workload: "stall-control",
-        keys: 1_000,
-        events: 1_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "G",
-        title: "work queue: add, take and finish 1,000,000 keys",
-        unit: "ns/key",
-        kind: Kind::Time,
-        workload: "work",
-        keys: 100_000,
-        events: 1_000_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "H1",
-        title: "memory beyond the objects, 170,000 keys",
-        unit: "bytes/key",
-        kind: Kind::Memory,
-        workload: "bytes",
-        keys: 170_000,
-        events: 170_000,
-        sides: &[Ours, ClientGo, Kube, Floor],
-    },
-    Row {
-        id: "H2",
-        title: "peak during D, objects included",
-        unit: "MB",
-        kind: Kind::Memory,
-        workload: "peak",
-        keys: 170_000,
-        events: 170_000,
-        sides: &[Ours, ClientGo, Kube],
-    },
-    Row {
-        id: "H3",
-        title: "kept after a burst of 1,000,000 keys",
-        unit: "% of peak",
-        kind: Kind::Memory,
-        workload: "burst",
-        keys: 1_000_000,
-        events: 1_000_000,
-        sides: &[Ours, ClientGo],
-    },
-    Row {
-        id: "S1",
-        title: "300,000 updates of 170,000 keys, each popped",
-        unit: "ns/update",
-        kind: Kind::Time,
-        workload: "update",
-        keys: 170_000,
-        events: 300_000,
-        sides: &[Ours, Floor],
-    },
-    Row {
-        id: "S2",
-        title: "300,000 updates of 1,700,000 keys, each popped",
-        unit: "ns/update",
-        kind: Kind::Time,
-        workload: "update",
-        keys: 1_700_000,
-        events: 300_000,
-        sides: &[Ours, Floor],
-    },
-    Row {
-        id: "S3",
-        title: "memory beyond the objects, 170,000 keys",
-        unit: "bytes/key",
-        kind: Kind::Memory,
-        workload: "bytes",
-        keys: 170_000,
-        events: 170_000,
-        sides: &[Ours, Floor],
-    },
-    Row {
-        id: "S4",
-        title: "memory beyond the objects, 1,700,000 keys",
-        unit: "bytes/key",
-        kind: Kind::Memory,
-        workload: "bytes",
-        keys: 1_700_000,
-        events: 1_700_000,
-        sides: &[Ours, Floor],
-    },
+/// The rows of one table of the report.
+pub struct Group {
+    pub title: &'static str,
+    pub rows: &'static [Row],
+}
+
+pub const GROUPS: &[Group] = &[
+    Group { title: "Queues", rows: QUEUES },
+    Group { title: "Snapshots", rows: SNAPSHOTS },
+    Group { title: "Costs that must not grow", rows: GROWTH },
+    Group { title: "Controllers", rows: CONTROLLERS },
+];
+
+pub fn all() -> impl Iterator<Item = &'static Row> {
+    GROUPS.iter().flat_map(|group| group.rows)
+}
+
+pub const QUEUES: &[Row] = &[
+    Row::time("A", "add 100,000 keys, then drain", "ns/key")
+        .runs("add", 100_000, 100_000)
+        .on(Queue, &[Ours, Released, ClientGo, Floor, FoldFloor]),
+    Row::time("B", "1,000,000 updates of 100,000 keys, each popped", "ns/update")
+        .runs("update", 100_000, 1_000_000)
+        .on(Queue, &[Ours, Released, ClientGo, Kube, Floor, FoldFloor]),
+    Row::time("C", "1,000,000 updates of 100 keys, drained every 1,000", "ns/update")
+        .runs("churn", 100, 1_000_000)
+        .on(Queue, &[Ours, Released, ClientGo, Floor, FoldFloor]),
+    Row::time("D", "relist of 170,000, 1% changed and 1% gone, then drain", "ns/key")
+        .runs("relist", 170_000, 170_000)
+        .on(Queue, &[Ours, Released, ClientGo, Kube]),
+    Row::time("E1", "200,000 updates, 1 producer and 1 consumer", "ns/update")
+        .runs("threads-1", 100_000, 200_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("E4", "200,000 updates, 4 producers and 4 consumers", "ns/update")
+        .runs("threads-4", 100_000, 200_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("F1", "p99 of a write, handler returns at once", "µs")
+        .runs("latency", 10_000, 1_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("F2", "p99 of a write, handler takes 1 ms", "µs")
+        .runs("latency-slow", 10_000, 1_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("F3", "longest stall of a reader during D", "µs")
+        .runs("stall", 170_000, 170_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("F4", "control for F3: longest read in 100 ms with no writer", "µs")
+        .runs("stall-control", 1_000, 1_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("G", "work queue: add, take and finish 1,000,000 keys", "ns/key")
+        .runs("work", 100_000, 1_000_000)
+        .on(WorkQueue, &[Ours, Released, ClientGo]),
+    Row::memory("H1", "memory beyond the objects, 170,000 keys", "bytes/key")
+        .runs("bytes", 170_000, 170_000)
+        .on(Queue, &[Ours, Released, ClientGo, Kube, Floor]),
+    Row::memory("H2", "peak during D, objects included", "MB")
+        .runs("peak", 170_000, 170_000)
+        .on(Queue, &[Ours, Released, ClientGo, Kube]),
+    Row::memory("H3", "kept after a burst of 1,000,000 keys", "% of peak")
+        .runs("burst", 1_000_000, 1_000_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("S1", "300,000 updates of 170,000 keys, each popped", "ns/update")
+        .runs("update", 170_000, 300_000)
+        .on(Queue, &[Ours, Released, Floor]),
+    Row::time("S2", "300,000 updates of 1,700,000 keys, each popped", "ns/update")
+        .runs("update", 1_700_000, 300_000)
+        .on(Queue, &[Ours, Released, Floor]),
+    Row::memory("S4", "memory beyond the objects, 1,700,000 keys", "bytes/key")
+        .runs("bytes", 1_700_000, 1_700_000)
+        .on(Queue, &[Ours, Released, Floor]),
+];
+
+const SNAPSHOTS: &[Row] = &[
+    Row::time("N1", "a write, while 4 threads list another store of 170,000", "ns/update")
+        .runs("listed-other", 170_000, 200_000)
+        .on(Store, &[Ours, Released, ClientGo, Kube, StateDb]),
+    Row::time("N2", "a write, while 4 threads list the same store", "ns/update")
+        .runs("listed-same", 170_000, 200_000)
+        .on(Store, &[Ours, Released, ClientGo, Kube, StateDb]),
+    Row::time("N3", "a snapshot, or else a list, of 1,700,000 keys", "µs")
+        .runs("snapshot", 1_700_000, 5)
+        .on(Store, &[Ours, Released, ClientGo, Kube, StateDb]),
+    Row::time("N4", "a snapshot of 170,000 keys and one write under it", "ns")
+        .runs("snapshot-write", 170_000, 20_000)
+        .on(Store, &[Ours, StateDb]),
+    Row::memory("N5", "held by a snapshot once all 170,000 keys have changed", "bytes/key")
+        .runs("snapshot-held", 170_000, 170_000)
+        .on(Store, &[Ours, Released, StateDb]),
+    Row::memory("N6", "left when that snapshot is dropped", "bytes/key")
+        .runs("snapshot-dropped", 170_000, 170_000)
+        .on(Store, &[Ours]),
+];
+
+const GROWTH: &[Row] = &[
+    Row::time("W1", "a write with 100 followers", "ns/update")
+        .runs("followers", 100, 100)
+        .on(Store, &[Ours, Released]),
+    Row::time("W2", "a write with 1,000 followers", "ns/update")
+        .runs("followers", 1_000, 10)
+        .on(Store, &[Ours, Released]),
+    Row::time("W3", "a write while 2 tasks wait to catch up", "ns/update")
+        .runs("waiters", 2, 1_000)
+        .on(Store, &[Ours, Released]),
+    Row::time("W4", "a write while 10,000 tasks wait to catch up", "ns/update")
+        .runs("waiters", 10_000, 1_000)
+        .on(Store, &[Ours, Released]),
+    Row::time("W5", "forward 2,500 Syncs into an unread Ordered queue", "ns/Sync")
+        .runs("forward", 2_500, 2_500)
+        .on(Store, &[Ours, Released]),
+    Row::time("W6", "forward 10,000 Syncs into an unread Ordered queue", "ns/Sync")
+        .runs("forward", 10_000, 10_000)
+        .on(Store, &[Ours, Released]),
+    Row::time("W7", "update, lease and fail one History key 10,000 times", "ns/round")
+        .runs("failing", 1, 10_000)
+        .on(Store, &[Ours, Released]),
+    Row::time("W8", "longest of 1,700,000 adds, with an index and a queue", "µs")
+        .runs("longest-add", 1_700_000, 1_700_000)
+        .on(Queue, &[Ours, Released]),
+    Row::time("W9", "the same, when nobody reads the queue", "µs")
+        .runs("longest-add-unread", 1_700_000, 1_700_000)
+        .on(Queue, &[Ours, Released]),
+    Row::time("R1", "a watch event through an informer of 170,000 keys", "ns/event")
+        .runs("watch", 170_000, 100_000)
+        .on(Queue, &[Ours, Released]),
+    Row::time("R2", "the same, with a resync due every millisecond", "ns/event")
+        .runs("watch-resyncs", 170_000, 100_000)
+        .on(Queue, &[Ours, Released]),
+];
+
+const CONTROLLERS: &[Row] = &[
+    Row::time("K1", "list 170,000 keys and run each, empty handler, 1 worker", "ns/run")
+        .runs("first-list-1", 170_000, 170_000)
+        .on(Controller, &[ControllerRuntime, Kube]),
+    Row::time("K2", "the same, with 4 workers", "ns/run")
+        .runs("first-list-4", 170_000, 170_000)
+        .on(Controller, &[ControllerRuntime, Kube]),
+    Row::time("K3", "100,000 edits from the watch, each run, 1 worker", "ns/run")
+        .runs("edits", 100_000, 100_000)
+        .on(Controller, &[ControllerRuntime, Kube]),
+    Row::time("K4", "wait of an edit behind a first list of 170,000, 10 µs a run", "µs")
+        .runs("edit-wait", 170_000, 9)
+        .on(Controller, &[ControllerRuntime, Kube]),
 ];

@@ -4,7 +4,8 @@ use std::fmt;
 
 use self::Bound::{AtLeast, AtMost, Over, Under};
 use crate::results::{Results, Series};
-use crate::rows::Side::{ClientGo, Floor, Kube, Ours};
+use crate::rows::QUEUES;
+use crate::sides::Side::{ClientGo, ControllerRuntime, Floor, Kube, Ours, Released, StateDb};
 
 #[derive(Clone, Copy)]
 pub enum Bound {
@@ -51,10 +52,11 @@ pub fn judge(results: &Results) -> Vec<Target> {
         targets.extend(measured.map(|measured| Target { row, what, bound, measured }));
     };
     let versus = |row, side| results.ratio(row, side, Ours);
+    let ours = |row| results.best(row, Ours).map(|(_, series)| series);
 
-    for row in ["A", "B", "C", "D", "E1", "E4", "G"] {
-        let factor = if row == "D" { 5.0 } else { 3.0 };
-        target(row, "our throughput ÷ client-go's", AtLeast(factor), versus(row, ClientGo));
+    // F4 measures the machine, not the subject.
+    for row in QUEUES.iter().filter(|row| row.id != "F4") {
+        target(row.id, "our cost ÷ the release's", AtMost(1.1), results.regression(row.id));
     }
     for row in ["B", "D"] {
         target(row, "our throughput ÷ kube-runtime's", AtLeast(1.0), versus(row, Kube));
@@ -68,37 +70,54 @@ pub fn judge(results: &Results) -> Vec<Target> {
     target("F3", "client-go's stall ÷ ours", Over(10.0), versus("F3", ClientGo));
     target("H1", "client-go's bytes per key ÷ ours", AtLeast(1.0), versus("H1", ClientGo));
     target("H2", "kube-runtime's peak ÷ ours", Over(1.0), versus("H2", Kube));
-    let kept = results.best("H3", Ours).map(|(_, kept)| kept);
-    target("H3", "% of our peak that is kept", Under(5.0), kept);
+    target("H1", "our bytes per key", Under(150.0), ours("H1"));
+    target("H3", "% of our peak that is kept", Under(5.0), ours("H3"));
 
     let growth = |side| results.growth(side, "S2", "S1");
     let relative = growth(Ours).zip(growth(Floor)).map(|(ours, floor)| ours.over(&floor));
     target("S2", "growth of our time per update ÷ the floor's", AtMost(1.0), relative);
     // Tables double, so bytes per key move a little with how full one happens to be.
-    target("S4", "growth of our bytes per key", AtMost(1.1), results.growth(Ours, "S4", "S3"));
+    target("S4", "growth of our bytes per key", AtMost(1.1), results.growth(Ours, "S4", "H1"));
+
+    let slowed = results.growth(Ours, "N2", "N1");
+    target("N2", "our write beside listers of its store ÷ of another", AtMost(2.0), slowed);
+    target("N2", "our rate ÷ client-go's", Over(1.0), versus("N2", ClientGo));
+    target("N2", "our rate ÷ kube-runtime's", Over(1.0), versus("N2", Kube));
+    target("N2", "our rate ÷ StateDB's", Over(1.0), versus("N2", StateDb));
+    target("N3", "the released list ÷ our snapshot", Over(1000.0), versus("N3", Released));
+    let copies = ours("N5").zip(ours("H1")).map(|(snapshot, table)| snapshot.over(&table));
+    target("N5", "an old snapshot ÷ the table", AtMost(1.0), copies);
+    target("N6", "bytes per key left by a dropped snapshot", Under(1.0), ours("N6"));
+
+    for row in ["K1", "K2", "K3"] {
+        target(row, "our rate ÷ kube-runtime's", AtLeast(2.0), versus(row, Kube));
+        let versus = versus(row, ControllerRuntime);
+        target(row, "our rate ÷ controller-runtime's", AtLeast(2.0), versus);
+    }
+    target("K4", "controller-runtime's wait ÷ ours", AtLeast(1.0), versus("K4", ControllerRuntime));
     targets
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rows::Peer;
+    use crate::sides::Peer;
 
     #[test]
-    fn the_best_set_up_of_each_side_is_compared_round_by_round() {
+    fn a_peer_is_compared_with_our_best_set_up_and_the_release_with_each() {
         let mut results = Results::default();
         for (side, name, figures) in [
             (Ours, "History", [90.0, 400.0, 400.0]),
             (Ours, "Ordered", [100.0, 200.0, 100.0]),
-            (ClientGo, "DeltaFIFO", [900.0, 900.0, 900.0]),
-            (ClientGo, "RealFIFO", [250.0, 580.0, 400.0]),
+            (Released, "History", [100.0, 200.0, 320.0]),
+            (Released, "Ordered", [100.0, 200.0, 100.0]),
             (Floor, "floor", [80.0, 160.0, 80.0]),
         ] {
             figures.into_iter().for_each(|figure| results.record("A", Peer { side, name }, figure));
         }
         let verdicts: Vec<_> =
             judge(&results).iter().map(|t| (t.measured.to_string(), t.is_met())).collect();
-        let expected = [("2.90 (2.50–4.00)", false), ("1.25 (1.25–1.25)", true)];
+        let expected = [("1.25 (0.90–2.00)", false), ("1.25 (1.25–1.25)", true)];
         assert_eq!(verdicts, expected.map(|(ratio, met)| (ratio.to_owned(), met)));
     }
 }
