@@ -31,7 +31,7 @@ impl Runner for KubeRuntime {
         };
         spawn(async move {
             let runs = controller.run(reconcile, |_, never, _| match *never {}, Arc::new(()));
-            runs.for_each(|run| ready(assert!(run.is_ok(), "a run found no object"))).await;
+            assert!(runs.all(|run| ready(run.is_ok())).await, "a run found no object");
         });
         Self(store)
     }
