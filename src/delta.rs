@@ -7,6 +7,7 @@ use std::{fmt, slice};
 use smallvec::SmallVec;
 
 use crate::error::Tombstone;
+use crate::util::unwind::discard;
 
 /// One change to one object.
 ///
@@ -46,6 +47,16 @@ impl<T> Delta<T> {
             Self::Deleted(gone) => gone.last_known(),
         }
     }
+
+    /// Drops its objects one by one, and contains the panic of each.
+    #[inline]
+    pub(crate) fn discard(self) {
+        match self {
+            Self::Added(object) | Self::Sync(object) => discard(object),
+            Self::Updated { old, new } => [old, new].into_iter().for_each(discard),
+            Self::Deleted(gone) => discard(gone),
+        }
+    }
 }
 
 impl<T> Clone for Delta<T> {
@@ -75,18 +86,38 @@ impl<T> Clone for Delta<T> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Deleted<T> {
     object: Arc<T>,
-    tombstone: bool,
+    kind: DeletionKind,
+}
+
+/// What is known of a deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DeletionKind {
+    FinalState,
+    Tombstone,
+    Unwatched,
 }
 
 impl<T> Deleted<T> {
+    pub(crate) fn new(object: Arc<T>, kind: DeletionKind) -> Self {
+        Self { object, kind }
+    }
+
+    pub(crate) fn into_last_known(self) -> Arc<T> {
+        self.object
+    }
+
+    pub(crate) fn kind(&self) -> DeletionKind {
+        self.kind
+    }
+
     /// A deletion with its final state, as for a handler's unit test.
     pub fn with_final_state(object: Arc<T>) -> Self {
-        Self { object, tombstone: false }
+        Self::new(object, DeletionKind::FinalState)
     }
 
     /// A deletion of which only an earlier state is known, as for a handler's unit test.
     pub fn tombstone(last_known: Arc<T>) -> Self {
-        Self { object: last_known, tombstone: true }
+        Self::new(last_known, DeletionKind::Tombstone)
     }
 
     /// The final state if it was seen, and else the last state that the store held.
@@ -100,18 +131,26 @@ impl<T> Deleted<T> {
     ///
     /// [`Tombstone`] if that state was never seen.
     pub fn final_state(&self) -> Result<&Arc<T>, Tombstone> {
-        if self.tombstone { Err(Tombstone) } else { Ok(&self.object) }
+        if self.is_tombstone() { Err(Tombstone) } else { Ok(&self.object) }
     }
 
     /// Whether the final state is unknown.
     pub fn is_tombstone(&self) -> bool {
-        self.tombstone
+        self.kind != DeletionKind::FinalState
+    }
+
+    /// Whether the object left the store only because its [partition](crate::Partitions) was
+    /// removed. It may well still exist, so forget it, but do not clean up after it.
+    ///
+    /// Such a deletion is also a tombstone.
+    pub fn is_unwatched(&self) -> bool {
+        self.kind == DeletionKind::Unwatched
     }
 }
 
 impl<T> Clone for Deleted<T> {
     fn clone(&self) -> Self {
-        Self { object: Arc::clone(&self.object), tombstone: self.tombstone }
+        Self { object: Arc::clone(&self.object), kind: self.kind }
     }
 }
 
@@ -119,12 +158,25 @@ impl<T> Clone for Deleted<T> {
 #[derive(PartialEq, Eq)]
 pub struct Changes<K, T> {
     key: K,
-    deltas: SmallVec<[Delta<T>; 1]>,
+    deltas: DeltaList<T>,
+}
+
+/// Drops its objects one by one, since a second panic during the first would abort the process.
+#[derive(PartialEq, Eq)]
+struct DeltaList<T>(SmallVec<[Delta<T>; 1]>);
+
+impl<T> Drop for DeltaList<T> {
+    #[inline]
+    fn drop(&mut self) {
+        while let Some(delta) = self.0.pop() {
+            delta.discard();
+        }
+    }
 }
 
 impl<K, T> Changes<K, T> {
     pub(crate) fn new(key: K, deltas: SmallVec<[Delta<T>; 1]>) -> Self {
-        Self { key, deltas }
+        Self { key, deltas: DeltaList(deltas) }
     }
 
     /// The key that the deltas are about.
@@ -134,24 +186,24 @@ impl<K, T> Changes<K, T> {
 
     /// The object as these deltas leave it, or `None` if they end with its deletion.
     pub fn current(&self) -> Option<&Arc<T>> {
-        self.deltas.last().filter(|delta| !matches!(delta, Delta::Deleted(_))).map(Delta::object)
+        self.last().filter(|delta| !matches!(delta, Delta::Deleted(_))).map(Delta::object)
     }
 
     /// Takes the key and the deltas apart.
-    pub fn into_parts(self) -> (K, Deltas<T>) {
-        (self.key, Deltas(self.deltas.into_iter()))
+    pub fn into_parts(mut self) -> (K, Deltas<T>) {
+        (self.key, Deltas(Remaining(std::mem::take(&mut self.deltas.0).into_iter())))
     }
 }
 
 impl<K: Clone, T> Clone for Changes<K, T> {
     fn clone(&self) -> Self {
-        Self { key: self.key.clone(), deltas: self.deltas.clone() }
+        Self::new(self.key.clone(), self.deltas.0.clone())
     }
 }
 
 impl<K: fmt::Debug, T: fmt::Debug> fmt::Debug for Changes<K, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Changes").field("key", &self.key).field("deltas", &self.deltas).finish()
+        f.debug_struct("Changes").field("key", &self.key).field("deltas", &self.deltas.0).finish()
     }
 }
 
@@ -159,7 +211,7 @@ impl<K, T> Deref for Changes<K, T> {
     type Target = [Delta<T>];
 
     fn deref(&self) -> &[Delta<T>] {
-        &self.deltas
+        &self.deltas.0
     }
 }
 
@@ -177,23 +229,34 @@ impl<'a, K, T> IntoIterator for &'a Changes<K, T> {
     type IntoIter = slice::Iter<'a, Delta<T>>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.deltas.iter()
+        self.deltas.0.iter()
     }
 }
 
 /// The deltas of a [`Changes`] by value, oldest first.
 #[derive(Debug)]
-pub struct Deltas<T>(smallvec::IntoIter<[Delta<T>; 1]>);
+pub struct Deltas<T>(Remaining<T>);
+
+/// Drops its objects as a [`DeltaList`] does.
+#[derive(Debug)]
+struct Remaining<T>(smallvec::IntoIter<[Delta<T>; 1]>);
+
+impl<T> Drop for Remaining<T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.by_ref().for_each(Delta::discard);
+    }
+}
 
 impl<T> Iterator for Deltas<T> {
     type Item = Delta<T>;
 
     fn next(&mut self) -> Option<Delta<T>> {
-        self.0.next()
+        self.0.0.next()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.0.size_hint()
+        self.0.0.size_hint()
     }
 }
 

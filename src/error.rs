@@ -102,6 +102,9 @@ pub enum WriteErrorKind {
     /// The store is closed.
     #[error("the store is closed")]
     Closed,
+    /// The object's key belongs to another [partition](crate::Partitions) than this handle's.
+    #[error("the object is outside this partition")]
+    OutsidePartition,
 }
 
 /// Why a delete was refused. A failing transform refuses none: it makes a tombstone.
@@ -117,6 +120,9 @@ pub enum DeleteErrorKind {
     /// The store is closed.
     #[error("{}", WriteErrorKind::Closed)]
     Closed,
+    /// The object's key belongs to another [partition](crate::Partitions) than this handle's.
+    #[error("{}", WriteErrorKind::OutsidePartition)]
+    OutsidePartition,
 }
 
 /// Why a relist cannot go on.
@@ -178,7 +184,8 @@ impl WaitError {
 #[derive(Debug, Error)]
 #[non_exhaustive]
 pub enum AttachError {
-    /// A second source's lists would delete the first one's objects. Use a store for each.
+    /// A second source's lists would delete the first one's objects. Use a store or a
+    /// [partition](crate::Partitions) for each.
     #[error("the store already has a source")]
     HasSource,
     /// The store is closed.

@@ -127,8 +127,11 @@ pub use fifo::{
 };
 pub use queue::lease::Lease;
 pub use queue::options::{Mode, Ordered, Priority, QueueOptions};
-pub use status::{Health, Lookup, Parked, Phase, Refusal, Stats, Written};
-pub use store::{Index, ListReport, Reader, Relist, Store, StoreBuilder, Sweep, Undecodable};
+pub use status::{Health, Lookup, Parked, PartitionStatus, Phase, Refusal, Stats, Written};
+pub use store::{
+    Index, IndexSnapshot, ListReport, Partitions, Reader, Relist, Snapshot, Store, StoreBuilder,
+    Sweep, Undecodable,
+};
 pub use token::Token;
 pub use util::hash::Key;
 pub use work_queue::{Follower, WorkQueue};

@@ -26,8 +26,8 @@ pub enum Lookup<T> {
     Found(Arc<T>),
     /// The source had no such object when the store last heard from it.
     Absent,
-    /// A miss that proves nothing: there was no complete list yet, the source is cut off, or an
-    /// object that could have this key was refused.
+    /// A miss that proves nothing: there was no complete list yet, the source is cut off, no source
+    /// covers the key, or an object that could have this key was refused.
     Unknown,
 }
 
@@ -116,6 +116,18 @@ impl fmt::Display for Health {
         })?;
         self.last_error.iter().try_for_each(|why| write!(f, " (failure {}: {why})", self.failures))
     }
+}
+
+/// How one of a store's [partitions](crate::Partitions) is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionStatus {
+    /// The name under which it was added.
+    pub name: String,
+    /// Whether it has had a complete list.
+    pub synced: bool,
+    /// How its source is doing.
+    pub health: Health,
 }
 
 /// What a store's source is doing.

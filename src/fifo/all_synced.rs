@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use super::DeltaFifo;
 use crate::error::{Closed, WaitError};
-use crate::store::state::StoreState;
+use crate::queue::storage::QueueTopic;
 use crate::store::{Reader, Store};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
-use crate::wait::topic::Signal;
 use crate::wait::{Poller, Progress, block, suspend};
 
 /// A [`Store`], a [`Reader`] or a [`DeltaFifo`] of any types, for [`wait_all_synced`].
@@ -27,31 +26,10 @@ mod sealed {
 /// Public only to appear in the sealed trait; it cannot be named from outside.
 #[expect(unnameable_types, missing_debug_implementations)]
 pub struct Member<'a> {
-    store: &'a dyn AnyStore,
     name: &'a str,
-    signal: Signal,
-}
-
-trait AnyStore: Sync {
-    fn clock(&self) -> &Clock;
-    fn poller(&self, signal: Signal) -> Box<dyn Poller<Result<(), Closed>> + Send + '_>;
-    /// Its source's last error, unless the signal has come.
-    fn behind(&self, signal: Signal) -> Option<Option<String>>;
-}
-
-impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
-    fn clock(&self) -> &Clock {
-        &self.monitor.clock
-    }
-
-    fn poller(&self, signal: Signal) -> Box<dyn Poller<Result<(), Closed>> + Send + '_> {
-        Box::new(self.monitor.signal(signal))
-    }
-
-    fn behind(&self, signal: Signal) -> Option<Option<String>> {
-        let last_error = |state: &StoreState<K, T>| state.source.health.last_error.clone();
-        (!self.monitor.has(signal)).then(|| self.monitor.read(last_error))
-    }
+    clock: &'a Clock,
+    synced: Box<dyn Poller<Result<(), Closed>> + Send + 'a>,
+    last_error: Box<dyn Fn() -> Option<String> + 'a>,
 }
 
 impl<K: Key, T: Send + Sync> Syncing for Reader<K, T> {}
@@ -60,7 +38,12 @@ impl<K: Key, T: Send + Sync, M: Sync> Syncing for DeltaFifo<K, T, M> {}
 
 impl<K: Key, T: Send + Sync> sealed::Syncing for Reader<K, T> {
     fn member(&self) -> Member<'_> {
-        Member { store: self, name: &self.name, signal: Signal::StoreSynced }
+        Member {
+            name: self.name(),
+            clock: self.clock(),
+            synced: Box::new(self.synced()),
+            last_error: Box::new(|| self.health().last_error),
+        }
     }
 }
 
@@ -72,11 +55,8 @@ impl<K: Key, T: Send + Sync> sealed::Syncing for Store<K, T> {
 
 impl<K: Key, T: Send + Sync, M: Sync> sealed::Syncing for DeltaFifo<K, T, M> {
     fn member(&self) -> Member<'_> {
-        Member {
-            store: &self.store,
-            name: &self.shared.name,
-            signal: Signal::QueueSynced(self.shared.id),
-        }
+        let synced = Box::new(self.shared.monitor().signal(QueueTopic::Synced));
+        Member { name: &self.shared.name, synced, ..self.store.member() }
     }
 }
 
@@ -129,7 +109,7 @@ impl fmt::Display for Behind {
 /// that are behind, each with its source's last error.
 pub fn wait_all_synced(all: &[&dyn Syncing], timeout: Duration) -> Result<(), SyncError> {
     let Some(first) = all.first() else { return Ok(()) };
-    explain(all, WaitError::flatten(block(first.member().store.clock(), timeout, poller(all))))
+    explain(all, WaitError::flatten(block(first.member().clock, timeout, poller(all))))
 }
 
 /// [`wait_all_synced`] for a task. Cancel-safe.
@@ -142,13 +122,12 @@ pub async fn wait_all_synced_async(
     timeout: Duration,
 ) -> Result<(), SyncError> {
     let Some(first) = all.first() else { return Ok(()) };
-    let clock = first.member().store.clock();
+    let clock = first.member().clock;
     explain(all, WaitError::flatten(suspend(clock, timeout, poller(all)).await))
 }
 
 fn poller(all: &[&dyn Syncing]) -> impl Poller<Result<(), Closed>> + Send {
-    let members = all.iter().map(|one| one.member());
-    let mut pending: Vec<_> = members.map(|member| member.store.poller(member.signal)).collect();
+    let mut pending: Vec<_> = all.iter().map(|one| one.member().synced).collect();
     move |waker: Option<&Waker>| {
         let mut result = Ok(());
         pending.retain_mut(|poller| match poller(waker) {
@@ -169,8 +148,9 @@ fn poller(all: &[&dyn Syncing]) -> impl Poller<Result<(), Closed>> + Send {
 fn explain(all: &[&dyn Syncing], result: Result<(), WaitError>) -> Result<(), SyncError> {
     let Err(kind) = result else { return Ok(()) };
     let behind = |one: &&dyn Syncing| {
-        let Member { store, name, signal } = one.member();
-        store.behind(signal).map(|last_error| Behind { name: name.to_owned(), last_error })
+        let Member { name, mut synced, last_error, .. } = one.member();
+        let has_synced = matches!(synced(None), Progress::Done(Ok(())));
+        (!has_synced).then(|| Behind { name: name.to_owned(), last_error: last_error() })
     };
     let behind: Vec<Behind> = all.iter().filter_map(behind).collect();
     // The last one may have synced just after the time-out.

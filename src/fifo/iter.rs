@@ -11,6 +11,7 @@ use super::{Delivery, DeltaFifo};
 use crate::delta::Changes;
 use crate::queue::options::Mode;
 use crate::util::hash::Key;
+use crate::wait::WaiterKind;
 
 impl<K: Key, T: Send + Sync + 'static, M: Delivery> DeltaFifo<K, T, M> {
     /// [Pops](Self::pop) until the queue is closed and drained.
@@ -24,10 +25,11 @@ impl<K: Key, T: Send + Sync + 'static, M: Delivery> DeltaFifo<K, T, M> {
     }
 
     /// [Pops](Self::pop_async) as a `Stream`, until the queue is closed and drained. Waiting for
-    /// its next item is cancel-safe.
+    /// its next item is cancel-safe, and a stream that is no longer polled holds up no other consumer.
     pub fn into_stream(self) -> PopStream<K, T> {
-        let pops =
-            stream::unfold(self, |fifo| async { Some((fifo.pop_async().await.ok()?, fifo)) });
+        let pops = stream::unfold(self, |fifo| async {
+            Some((fifo.pop_as(WaiterKind::Stream).await.ok()?, fifo))
+        });
         PopStream(pops.boxed().fuse())
     }
 }

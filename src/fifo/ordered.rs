@@ -1,98 +1,158 @@
 //! The pending deltas of an `Ordered` queue, in the order of writes.
 
-use std::borrow::Cow;
-use std::collections::VecDeque;
-
-use crate::error::Closed;
-use crate::fifo::pending::PendingDelta;
-use crate::fifo::pending::PendingDeltas;
-use crate::queue::options::Rate;
+use super::pending::PendingDeltas;
+use crate::queue::storage::QueueTopic;
 use crate::status::Stats;
 use crate::time::Time;
-use crate::time::rate_limiter::RateLimiter;
+use crate::time::rate_limiter::{Rate, RateLimiter};
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::{OrderedMap, is_oversized};
-use crate::wait::topic::WakePolicy;
-use crate::wait::topic::outcome;
+use crate::util::map::{ChunkedArray, OrderedMap};
+use crate::wait::topic::{Readiness, Waitable, WakePolicy};
+
+struct Entry<K, T> {
+    key: Hashed<K>,
+    delta: PendingDeltas<T>,
+    since: Time,
+}
 
 pub(crate) struct OrderedQueue<K, T> {
-    entries: VecDeque<(Hashed<K>, PendingDelta<T>, Time)>,
-    pub(crate) limiter: RateLimiter,
-    pub(crate) closed: bool,
-    /// How many more pops until the queue has synced; `None` until the store has.
-    initial: Option<usize>,
+    /// Each entry stands at the low bits of its number. They are numbered `popped..enqueued`.
+    entries: ChunkedArray<Entry<K, T>>,
+    popped: u64,
     enqueued: u64,
+    /// The number of each key's last entry, among those before `indexed`. Only a resync asks for
+    /// it, so other writes do not keep it up to date.
+    last_entries: OrderedMap<K, u64>,
+    indexed: u64,
+    /// The queue has synced after this many pops. `None` until the store has.
+    synced_at: Option<u64>,
+    limiter: RateLimiter,
+    closed: bool,
 }
 
 impl<K, T> OrderedQueue<K, T> {
-    pub(crate) fn new(rate: Rate) -> Self {
+    pub(super) fn new(rate: Rate) -> Self {
         Self {
-            entries: VecDeque::new(),
+            entries: ChunkedArray::default(),
+            popped: 0,
+            enqueued: 0,
+            last_entries: OrderedMap::default(),
+            indexed: 0,
+            synced_at: None,
             limiter: RateLimiter::new(rate),
             closed: false,
-            initial: None,
-            enqueued: 0,
         }
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
+    pub(super) fn is_timed(&self) -> bool {
+        self.limiter.is_limited()
+    }
+
+    #[inline]
+    pub(super) fn advance(&mut self, now: Time) {
+        self.limiter.advance(now);
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
         if self.is_idle() || !self.limiter.take_token() {
             return None;
         }
-        let (key, step, _) = self.entries.pop_front()?;
-        self.initial = self.initial.map(|left| left.saturating_sub(1));
-        if is_oversized(self.entries.len(), self.entries.capacity()) {
-            self.entries.shrink_to_fit();
+        let number = self.popped;
+        let Entry { key, delta, .. } = self.entries.take(number as u32)?;
+        self.popped += 1;
+        self.entries.trim(self.popped as u32, self.enqueued as u32);
+        if number < self.indexed {
+            self.last_entries.remove_where(key.hash, |&last| last == number);
         }
-        Some((key.key, PendingDeltas::one(step)))
+        Some((key.key, delta))
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
-        self.entries.is_empty()
+    pub(super) fn close(&mut self) {
+        self.closed = true;
     }
 
-    pub(crate) fn end_initial_list(&mut self) {
-        self.initial.get_or_insert(self.entries.len());
+    #[inline]
+    pub(super) fn end_initial_list(&mut self) {
+        self.synced_at.get_or_insert(self.enqueued);
     }
 
-    pub(crate) fn synced(&self) -> Option<Result<(), Closed>> {
-        outcome(self.initial == Some(0), self.initial.is_none() && self.closed)
-    }
-
-    pub(crate) fn due(&self) -> WakePolicy {
-        match (self.is_idle(), self.closed) {
-            (false, _) => self.limiter.due(),
-            (true, true) => WakePolicy::All,
-            (true, false) => WakePolicy::NEVER,
+    pub(super) fn stats(&self) -> Stats {
+        let front = self.entries.get(self.popped as u32);
+        Stats {
+            depth: (self.enqueued - self.popped) as usize,
+            oldest_age: front.map(|entry| self.limiter.now() - entry.since),
+            enqueued: self.enqueued,
+            ..Stats::default()
         }
     }
 
-    pub(crate) fn stats(&self) -> Stats {
-        let oldest_age = self.entries.front().map(|&(_, _, since)| self.limiter.now - since);
-        Stats { depth: self.entries.len(), oldest_age, enqueued: self.enqueued, ..Stats::default() }
+    #[inline]
+    fn is_idle(&self) -> bool {
+        self.popped == self.enqueued
+    }
+
+    #[inline]
+    fn push(&mut self, key: Hashed<K>, delta: PendingDeltas<T>) {
+        self.entries.put(self.enqueued as u32, Entry { key, delta, since: self.limiter.now() });
+        self.enqueued += 1;
     }
 }
 
 impl<K: Eq + Clone, T> OrderedQueue<K, T> {
+    /// Adds the deltas of one commit, of which there are two at most.
     #[inline]
-    pub(crate) fn add(&mut self, key: Cow<'_, Hashed<K>>, steps: PendingDeltas<T>) {
-        let steps = steps.into_steps();
-        let keys = std::iter::repeat_n(key.into_owned(), steps.len());
-        for (key, step) in keys.zip(steps) {
-            self.enqueued += 1;
-            self.entries.push_back((key, step, self.limiter.now));
+    pub(super) fn add(&mut self, key: Hashed<K>, mut deltas: PendingDeltas<T>) {
+        if let Some(last) = deltas.split_last() {
+            self.push(key.clone(), std::mem::replace(&mut deltas, last));
+        }
+        self.push(key, deltas);
+    }
+
+    /// O(1), plus O(1) for each entry that was added since the last call.
+    pub(super) fn has_pending(&mut self, key: Hashed<&K>) -> bool {
+        self.index_entries(usize::MAX);
+        self.last_entries.get(key).is_some()
+    }
+
+    /// Does some of `has_pending`'s work ahead of time. Returns how many entries it covered.
+    pub(super) fn index_entries(&mut self, limit: usize) -> usize {
+        let numbers = (self.indexed.max(self.popped)..self.enqueued).take(limit);
+        let entries = numbers.filter_map(|number| Some((number, self.entries.get(number as u32)?)));
+        let mut covered = 0;
+        for (number, Entry { key, .. }) in entries {
+            match self.last_entries.get_mut(key.as_ref()) {
+                Some(last) => *last = number,
+                None => self.last_entries.push(key.clone(), number),
+            }
+            (self.indexed, covered) = (number + 1, covered + 1);
+        }
+        covered
+    }
+}
+
+impl<K, T> Waitable for OrderedQueue<K, T> {
+    type Topic = QueueTopic;
+
+    #[inline]
+    fn readiness(&self, topic: QueueTopic) -> Readiness {
+        match topic {
+            QueueTopic::Work => Readiness::Pending.or_closed_when(self.closed && self.is_idle()),
+            QueueTopic::Synced => match self.synced_at {
+                Some(pops) => Readiness::when(self.popped >= pops),
+                None => Readiness::Pending.or_closed_when(self.closed),
+            },
+            QueueTopic::Idle => Readiness::when(self.is_idle()),
+            QueueTopic::Closed => Readiness::when(self.closed),
         }
     }
 
-    /// O(n). Only a resync asks, so writes keep no such set.
-    pub(crate) fn pending_keys(&self) -> OrderedMap<K, ()> {
-        let mut keys = OrderedMap::default();
-        for (key, ..) in &self.entries {
-            if keys.get(key.as_ref()).is_none() {
-                keys.push(key.clone(), ());
-            }
+    fn wake_policy(&self, topic: QueueTopic) -> WakePolicy {
+        if topic == QueueTopic::Work && !self.is_idle() {
+            self.limiter.next_token().map_or(WakePolicy::One, WakePolicy::At)
+        } else {
+            self.readiness(topic).wake_policy()
         }
-        keys
     }
 }

@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::delta::{Changes, Deleted, Delta};
+use crate::delta::{Changes, Deleted, DeletionKind, Delta};
 use crate::queue::scheduler::counters::Payload;
+use crate::store::commit::{Change, Stored};
 use crate::token::Token;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::unwind::discard;
 
-/// How a step leaves its key.
+/// How a delta leaves its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum After {
+enum After {
     Changed,
     Same,
-    Gone,
-    Tombstone,
+    Deleted(DeletionKind),
 }
 
-/// A pair of states of one object. Two steps in a row are the first's before and the second's after.
-pub(crate) struct PendingDelta<T> {
+/// A pair of states of one object. Two in a row are the first's before and the second's after.
+struct PendingDelta<T> {
     before: Option<Arc<T>>,
     /// The identity of `before`.
     was: Token,
@@ -33,31 +33,39 @@ pub(crate) struct PendingDelta<T> {
 }
 
 impl<T> PendingDelta<T> {
-    pub(crate) fn new(
-        before: Option<Arc<T>>,
-        after: After,
-        object: Arc<T>,
-        identity: Token,
-    ) -> Self {
-        Self { before, was: identity, after, object, identity, lent: false }
+    #[inline]
+    fn new(before: Option<Stored<T>>, after: After, new: Stored<T>) -> Self {
+        let Stored { object, identity, .. } = new;
+        let was = before.as_ref().map_or(identity, |before| before.identity);
+        Self { before: before.map(|it| it.object), was, after, object, identity, lent: false }
     }
 
-    /// For an update, in which an object can gain or lose its identity.
-    pub(crate) fn was(self, was: Token) -> Self {
-        Self { was, ..self }
-    }
-
-    pub(crate) fn is_tombstone(&self) -> bool {
-        self.after == After::Tombstone
+    fn deletion(old: Stored<T>, gone: Deleted<T>) -> Self {
+        let (after, identity) = (After::Deleted(gone.kind()), old.identity);
+        let object = gone.into_last_known();
+        Self { before: Some(old.object), was: identity, after, object, identity, lent: false }
     }
 
     fn is_deletion(&self) -> bool {
-        matches!(self.after, After::Gone | After::Tombstone)
+        matches!(self.after, After::Deleted(_))
+    }
+
+    /// Takes on the state that `newer` leads to.
+    fn extend(&mut self, newer: Self, drops: &mut DeferredDrops<T>) {
+        newer.before.into_iter().for_each(|between| drops.put(between));
+        drops.put(std::mem::replace(&mut self.object, newer.object));
+        (self.after, self.identity) = (newer.after, newer.identity);
     }
 
     fn defer_drop(self, drops: &mut DeferredDrops<T>) {
         self.before.into_iter().for_each(|before| drops.put(before));
         drops.put(self.object);
+    }
+
+    #[inline]
+    fn discard(self) {
+        discard(self.before);
+        discard(self.object);
     }
 
     #[inline]
@@ -69,8 +77,7 @@ impl<T> PendingDelta<T> {
                 None => Delta::Added(object),
             },
             After::Same => Delta::Sync(object),
-            After::Gone => Delta::Deleted(Deleted::with_final_state(object)),
-            After::Tombstone => Delta::Deleted(Deleted::tombstone(object)),
+            After::Deleted(kind) => Delta::Deleted(Deleted::new(object, kind)),
         };
         discard(before);
         delta
@@ -83,118 +90,219 @@ impl<T> Clone for PendingDelta<T> {
     }
 }
 
-/// Oldest first.
-pub(crate) struct PendingDeltas<T>(SmallVec<[PendingDelta<T>; 1]>);
+/// Several deltas. Their objects are dropped one by one, so that two panics cannot meet.
+struct History<T>(Vec<PendingDelta<T>>);
+
+impl<T> Clone for History<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Drop for History<T> {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(PendingDelta::discard);
+    }
+}
+
+enum List<T> {
+    Empty,
+    One(PendingDelta<T>),
+    /// Shared with a lease while that copies it, so that the lock is not held for the copy.
+    Many(triomphe::Arc<History<T>>),
+}
+
+/// The deltas of one key, oldest first.
+pub(crate) struct PendingDeltas<T>(List<T>);
 
 impl<T> PendingDeltas<T> {
-    pub(crate) fn one(step: PendingDelta<T>) -> Self {
-        Self(SmallVec::from_buf([step]))
+    /// The deltas that a commit means to a consumer.
+    #[inline]
+    pub(super) fn new(change: Change<T>) -> Self {
+        let one = |delta: PendingDelta<T>| Self(List::One(delta));
+        match change {
+            Change::Added(new) => one(PendingDelta::new(None, After::Changed, new)),
+            Change::Updated { old, new } => one(PendingDelta::new(Some(old), After::Changed, new)),
+            Change::Replaced { old, new } => {
+                let gone = Deleted::tombstone(Arc::clone(&old.object));
+                let mut deltas = one(PendingDelta::deletion(old, gone));
+                deltas.push(PendingDelta::new(None, After::Changed, new));
+                deltas
+            }
+            Change::Deleted { old, gone } => one(PendingDelta::deletion(old, gone)),
+            Change::Synced(same) => one(PendingDelta::new(Some(same.clone()), After::Same, same)),
+            Change::Unchanged => Self(List::Empty),
+        }
     }
 
-    pub(crate) fn two(first: PendingDelta<T>, second: PendingDelta<T>) -> Self {
-        Self(SmallVec::from_vec(vec![first, second]))
-    }
-
-    pub(crate) fn tombstones(&self) -> u64 {
-        self.0.iter().filter(|step| step.is_tombstone()).count() as u64
-    }
-
-    pub(crate) fn into_steps(self) -> impl ExactSizeIterator<Item = PendingDelta<T>> {
-        self.0.into_iter()
+    /// Splits off the newest delta, if there are several.
+    #[inline]
+    pub(super) fn split_last(&mut self) -> Option<Self> {
+        (self.len() > 1).then(|| self.pop()).flatten().map(|last| Self(List::One(last)))
     }
 
     /// May drop objects, so it is for after unlocking.
     #[inline]
-    pub(crate) fn into_changes<K>(self, key: K) -> Changes<K, T> {
-        let deltas = match self.0.into_inner() {
-            Ok([only]) => SmallVec::from_buf([only.into_delta()]),
+    pub(crate) fn into_changes<K>(mut self, key: K) -> Changes<K, T> {
+        let deltas = match self.take() {
+            List::Empty => SmallVec::new(),
+            List::One(only) => SmallVec::from_buf([only.into_delta()]),
             // A `Vec` is converted in place.
-            Err(steps) => steps
-                .into_vec()
-                .into_iter()
-                .map(PendingDelta::into_delta)
-                .collect::<Vec<_>>()
-                .into(),
+            List::Many(history) => {
+                let deltas = into_vec(history).into_iter().map(PendingDelta::into_delta);
+                deltas.collect::<Vec<_>>().into()
+            }
         };
+        debug_assert!(!deltas.is_empty(), "a key whose deltas cancel out leaves the queue");
         Changes::new(key, deltas)
     }
 
-    /// Appends `step` to steps that are already coalesced, and keeps them so.
-    fn absorb(&mut self, step: PendingDelta<T>, drops: &mut DeferredDrops<T>) {
-        let Some(last) = self.0.last_mut() else { return self.0.push(step) };
-        if step.after == After::Same && last.after != After::Same {
-            return step.defer_drop(drops);
+    #[inline]
+    fn take(&mut self) -> List<T> {
+        std::mem::replace(&mut self.0, List::Empty)
+    }
+
+    #[inline]
+    fn drain(&mut self, mut each: impl FnMut(PendingDelta<T>)) {
+        match self.take() {
+            List::Empty => {}
+            List::One(only) => each(only),
+            List::Many(history) => into_vec(history).into_iter().for_each(each),
         }
-        let is_same = |identity: Token| identity.matches(step.identity);
+    }
+
+    #[inline]
+    fn as_mut_slice(&mut self) -> &mut [PendingDelta<T>] {
+        match &mut self.0 {
+            List::Empty => &mut [],
+            List::One(only) => std::slice::from_mut(only),
+            List::Many(history) => &mut triomphe::Arc::make_mut(history).0,
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, delta: PendingDelta<T>) {
+        if let List::Many(history) = &mut self.0 {
+            return triomphe::Arc::make_mut(history).0.push(delta);
+        }
+        self.0 = match self.take() {
+            List::One(first) => {
+                let mut deltas = Vec::with_capacity(4);
+                deltas.extend([first, delta]);
+                List::Many(triomphe::Arc::new(History(deltas)))
+            }
+            _ => List::One(delta),
+        };
+    }
+
+    fn pop(&mut self) -> Option<PendingDelta<T>> {
+        if let List::Many(history) = &mut self.0 {
+            return triomphe::Arc::make_mut(history).0.pop();
+        }
+        if let List::One(only) = self.take() { Some(only) } else { None }
+    }
+
+    /// Appends `delta` to deltas that are already coalesced, and keeps them so.
+    fn absorb(&mut self, delta: PendingDelta<T>, drops: &mut DeferredDrops<T>) {
+        let Some(last) = self.as_mut_slice().last_mut() else { return self.push(delta) };
+        if delta.after == After::Same && last.after != After::Same {
+            return delta.defer_drop(drops);
+        }
+        let is_same = |identity: Token| identity.matches(delta.identity);
         if last.is_deletion() && (last.lent || !is_same(last.was) || !is_same(last.identity)) {
-            return self.0.push(step);
+            return self.push(delta);
         }
-        step.before.into_iter().for_each(|between| drops.put(between));
-        drops.put(std::mem::replace(&mut last.object, step.object));
-        last.after = step.after;
-        last.identity = step.identity;
+        let lent = delta.lent;
+        last.extend(delta, drops);
 
         if last.is_deletion() {
-            let never_seen = last.before.is_none() && !last.lent;
-            if never_seen && let Some(last) = self.0.pop() {
-                last.defer_drop(drops);
+            if last.before.is_none() {
+                self.cancel_last(drops);
             }
         } else if let Some(old) = last.before.take_if(|_| !last.was.matches(last.identity)) {
             // A state without an identity has led from one object to another.
-            let gone = PendingDelta::new(Some(Arc::clone(&old)), After::Tombstone, old, last.was);
-            let added = std::mem::replace(last, PendingDelta { lent: last.lent, ..gone });
-            self.0.push(PendingDelta { lent: step.lent, ..added });
+            let (was, after) = (last.was, After::Deleted(DeletionKind::Tombstone));
+            let (before, object) = (Some(Arc::clone(&old)), old);
+            let gone = PendingDelta { before, was, after, object, identity: was, lent: last.lent };
+            let added = std::mem::replace(last, gone);
+            self.push(PendingDelta { lent, ..added });
         } else if last.before.is_none()
-            && let Some(added) = self.0.pop()
+            && let Some(added) = self.pop()
         {
             // With its new identity it may match the deletion before it.
             self.absorb(added, drops);
         }
     }
+
+    /// The last delta is about an object that came and went. The consumer needs its deletion only
+    /// if a lease held it. Of such deletions of one identity in a row, the first and the last stay.
+    fn cancel_last(&mut self, drops: &mut DeferredDrops<T>) {
+        let Some(last) = self.pop() else { return };
+        match self.as_mut_slice() {
+            _ if !last.lent => last.defer_drop(drops),
+            [.., first, second] if [first.identity, second.identity] == [last.identity; 2] => {
+                second.extend(last, drops);
+            }
+            _ => self.push(last),
+        }
+    }
+}
+
+fn into_vec<T>(history: triomphe::Arc<History<T>>) -> Vec<PendingDelta<T>> {
+    std::mem::take(&mut triomphe::Arc::unwrap_or_clone(history).0)
 }
 
 impl<T> Clone for PendingDeltas<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(match &self.0 {
+            List::Empty => List::Empty,
+            List::One(only) => List::One(only.clone()),
+            List::Many(history) => List::Many(triomphe::Arc::clone(history)),
+        })
+    }
+}
+
+impl<T> Drop for PendingDeltas<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let List::One(only) = self.take() {
+            only.discard();
+        }
     }
 }
 
 impl<T> Payload for PendingDeltas<T> {
     type DeferredDrops = DeferredDrops<T>;
 
+    #[inline]
     fn len(&self) -> usize {
-        self.0.len()
+        match &self.0 {
+            List::Empty => 0,
+            List::One(_) => 1,
+            List::Many(history) => history.0.len(),
+        }
     }
 
     #[inline]
-    fn append(&mut self, newer: Self) {
-        match newer.0.into_inner() {
-            Ok([step]) => self.0.push(step),
-            Err(steps) => self.0.extend(steps),
-        }
+    fn append(&mut self, mut newer: Self) {
+        newer.drain(|delta| self.push(delta));
     }
 
     fn coalesce(&mut self, drops: &mut DeferredDrops<T>) {
-        for step in std::mem::take(&mut self.0) {
-            self.absorb(step, drops);
-        }
+        Self(self.take()).drain(|delta| self.absorb(delta, drops));
     }
 
-    fn merge(&mut self, newer: Self, drops: &mut DeferredDrops<T>) {
+    fn merge(&mut self, mut newer: Self, drops: &mut DeferredDrops<T>) {
         if self.len() != 1 {
             self.coalesce(drops);
         }
-        for step in newer.0 {
-            self.absorb(step, drops);
-        }
+        newer.drain(|delta| self.absorb(delta, drops));
     }
 
+    /// O(1) but for the deltas that no lease has held yet, which are always the newest.
     fn lend(&mut self) -> Self {
-        self.0.iter_mut().for_each(|step| step.lent = true);
+        let fresh = self.as_mut_slice().iter_mut().rev().take_while(|delta| !delta.lent);
+        fresh.for_each(|delta| delta.lent = true);
         self.clone()
-    }
-
-    fn defer_drop(self, drops: &mut DeferredDrops<T>) {
-        self.0.into_iter().for_each(|step| step.defer_drop(drops));
     }
 }

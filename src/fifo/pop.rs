@@ -4,12 +4,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::DeltaFifo;
+use super::state::FifoState;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
-use crate::fifo::state::FifoState;
+use crate::queue::storage::QueueTopic;
 use crate::util::hash::Key;
-use crate::wait::topic::Topic;
-use crate::wait::{Poller, block, suspend, try_once, untimed};
+use crate::wait::topic::{Readiness, Waitable};
+use crate::wait::{Poller, WaiterKind, block, suspend, try_once, untimed};
 
 impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Waits for the next key and hands its deltas over for good.
@@ -20,7 +21,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// Once the queue is closed and drained.
     pub fn pop(&self) -> Result<Changes<K, T>, Closed> {
-        untimed(block(&self.shared.monitor.clock, Duration::MAX, self.one()))
+        untimed(block(&self.shared.clock, Duration::MAX, self.one(WaiterKind::Thread)))
     }
 
     /// [`pop`](Self::pop) without waiting.
@@ -29,7 +30,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// If nothing can be handed out now, or ever again.
     pub fn try_pop(&self) -> Result<Changes<K, T>, TryError> {
-        try_once(self.one())
+        try_once(self.one(WaiterKind::Thread))
     }
 
     /// [`pop`](Self::pop) with a time-out.
@@ -38,7 +39,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// If the time-out ends first, or as for `pop`.
     pub fn pop_timeout(&self, timeout: Duration) -> Result<Changes<K, T>, WaitError> {
-        WaitError::flatten(block(&self.shared.monitor.clock, timeout, self.one()))
+        WaitError::flatten(block(&self.shared.clock, timeout, self.one(WaiterKind::Thread)))
     }
 
     /// [`pop`](Self::pop) for a task on any runtime. Cancel-safe: a future that is dropped has
@@ -48,7 +49,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// As for `pop`.
     pub async fn pop_async(&self) -> Result<Changes<K, T>, Closed> {
-        untimed(suspend(&self.shared.monitor.clock, Duration::MAX, self.one()).await)
+        self.pop_as(WaiterKind::Task).await
     }
 
     /// Waits as [`pop`](Self::pop) does, then takes what is ready in one step: at least one key
@@ -58,7 +59,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// As for `pop`.
     pub fn pop_batch(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        untimed(block(&self.shared.monitor.clock, Duration::MAX, self.batch(max)))
+        untimed(block(&self.shared.clock, Duration::MAX, self.batch(WaiterKind::Thread, max)))
     }
 
     /// [`pop_batch`](Self::pop_batch) for a task. Cancel-safe, as [`pop_async`](Self::pop_async) is.
@@ -67,21 +68,29 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// As for `pop`.
     pub async fn pop_batch_async(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        untimed(suspend(&self.shared.monitor.clock, Duration::MAX, self.batch(max)).await)
+        untimed(suspend(&self.shared.clock, Duration::MAX, self.batch(WaiterKind::Task, max)).await)
+    }
+
+    pub(super) async fn pop_as(&self, kind: WaiterKind) -> Result<Changes<K, T>, Closed> {
+        untimed(suspend(&self.shared.clock, Duration::MAX, self.one(kind)).await)
     }
 
     #[inline]
-    fn one(&self) -> impl Poller<Result<Changes<K, T>, Closed>> {
-        self.take(FifoState::pop, |(key, steps)| steps.into_changes(key))
+    fn one(&self, kind: WaiterKind) -> impl Poller<Result<Changes<K, T>, Closed>> {
+        self.take(kind, FifoState::pop, |(key, deltas)| deltas.into_changes(key))
     }
 
-    fn batch(&self, max: usize) -> impl Poller<Result<Vec<Changes<K, T>>, Closed>> {
+    fn batch(
+        &self,
+        kind: WaiterKind,
+        max: usize,
+    ) -> impl Poller<Result<Vec<Changes<K, T>>, Closed>> {
         let take = move |queue: &mut FifoState<K, T>| {
             let batch: Vec<_> = std::iter::from_fn(|| queue.pop()).take(max.max(1)).collect();
             (!batch.is_empty()).then_some(batch)
         };
-        self.take(take, |batch| {
-            batch.into_iter().map(|(key, steps)| steps.into_changes(key)).collect()
+        self.take(kind, take, |batch| {
+            batch.into_iter().map(|(key, deltas)| deltas.into_changes(key)).collect()
         })
     }
 
@@ -89,16 +98,17 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     #[inline]
     fn take<A, B>(
         &self,
+        kind: WaiterKind,
         take: impl Fn(&mut FifoState<K, T>) -> Option<A>,
         present: impl Fn(A) -> B,
     ) -> impl Poller<Result<B, Closed>> {
-        let (monitor, id) = (&*self.shared.monitor, self.shared.id);
-        let mut taken = monitor.poller(Topic::Work(id), move |state| {
-            let Some(queue) = state.queue_mut(id) else { return Some(Err(Closed)) };
+        let mut taken = self.shared.monitor().poller(QueueTopic::Work, kind, move |queue| {
             if queue.is_timed() {
-                queue.advance(monitor.clock.now());
+                queue.advance(self.shared.clock.now());
             }
-            take(queue).map(Ok).or_else(|| queue.is_finished().then_some(Err(Closed)))
+            take(queue).map(Ok).or_else(|| {
+                (queue.readiness(QueueTopic::Work) == Readiness::Closed).then_some(Err(Closed))
+            })
         });
         move |waker: Option<&Waker>| taken(waker).map(|taken| taken.map(&present))
     }

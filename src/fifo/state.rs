@@ -1,28 +1,33 @@
-//! One consumer's queue, in whichever mode.
+//! The state behind one delta queue's lock, in whichever mode, and how it takes a store's commits.
 
 use std::borrow::Cow;
 
-use crate::error::Closed;
-use crate::fifo::ordered::OrderedQueue;
-use crate::fifo::pending::PendingDeltas;
+use super::ordered::OrderedQueue;
+use super::pending::PendingDeltas;
+use crate::delta::Changes;
 use crate::queue::options::{Mode, Policy, Priority};
-use crate::queue::scheduler::Scheduler;
+use crate::queue::scheduler::{Scheduler, Trigger};
+use crate::queue::storage::{QueueStorage, QueueTopic};
 use crate::status::Stats;
+use crate::store::STEP;
+use crate::store::commit::{Change, CommitRef};
+use crate::store::subscribers::{AfterUnlock, Batch, Subscriber};
 use crate::time::Time;
 use crate::util::deferred_drops::DeferredDrops;
-use crate::util::hash::Hashed;
-use crate::wait::topic::WakePolicy;
+use crate::util::hash::Key;
+use crate::wait::topic::{Readiness, Waitable, WakePolicy};
+use crate::wait::{Monitor, Unlock};
 
 pub(crate) enum FifoState<K, T> {
     Keyed(Box<Scheduler<K, PendingDeltas<T>>>),
-    Ordered(OrderedQueue<K, T>),
+    Ordered(Box<OrderedQueue<K, T>>),
 }
 
 impl<K, T> FifoState<K, T> {
     /// Without a mode, it is ordered.
-    pub(crate) fn new(mode: Option<Mode>, policy: Policy) -> Self {
+    pub(super) fn new(mode: Option<Mode>, policy: Policy) -> Self {
         let limit = match mode {
-            None => return Self::Ordered(OrderedQueue::new(policy.rate)),
+            None => return Self::Ordered(Box::new(OrderedQueue::new(policy.rate))),
             Some(Mode::History) => usize::MAX,
             Some(Mode::BoundedHistory(limit)) => limit,
             Some(Mode::Coalesce) => 0,
@@ -30,125 +35,161 @@ impl<K, T> FifoState<K, T> {
         Self::Keyed(Box::new(Scheduler::new(limit, policy)))
     }
 
-    pub(crate) fn scheduler(&mut self) -> Option<&mut Scheduler<K, PendingDeltas<T>>> {
+    #[inline]
+    pub(super) fn is_timed(&self) -> bool {
+        match self {
+            Self::Keyed(scheduler) => scheduler.is_timed(),
+            Self::Ordered(queue) => queue.is_timed(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn advance(&mut self, now: Time) {
+        match self {
+            Self::Keyed(scheduler) => scheduler.advance(now),
+            Self::Ordered(queue) => queue.advance(now),
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
+        match self {
+            Self::Keyed(scheduler) => scheduler.pop(),
+            Self::Ordered(queue) => queue.pop(),
+        }
+    }
+
+    #[inline]
+    fn end_initial_list(&mut self) {
+        match self {
+            Self::Keyed(scheduler) => scheduler.end_initial_list(),
+            Self::Ordered(queue) => queue.end_initial_list(),
+        }
+    }
+
+    #[inline]
+    fn is_closed(&self) -> bool {
+        self.readiness(QueueTopic::Closed) == Readiness::Ready
+    }
+}
+
+impl<K: Key, T> FifoState<K, T> {
+    #[inline]
+    fn add(&mut self, commit: CommitRef<'_, K, T>, drops: &mut DeferredDrops<T>) {
+        let (key, change) = match commit {
+            CommitRef::Borrowed(commit) => (Cow::Borrowed(&commit.key), commit.change.clone()),
+            CommitRef::Owned(commit) => (Cow::Owned(commit.key), commit.change),
+        };
+        let is_sync = matches!(change, Change::Synced(_));
+        // A `Sync` that is left out drops no object, since the store holds it too.
+        match self {
+            Self::Keyed(scheduler) if !(is_sync && scheduler.has_pending((*key).as_ref())) => {
+                let trigger = if is_sync { Trigger::Resync } else { Trigger::Change };
+                scheduler.add(key, PendingDeltas::new(change), trigger, Priority::Normal, drops);
+            }
+            Self::Keyed(_) => {}
+            Self::Ordered(queue) => {
+                if !(is_sync && queue.has_pending((*key).as_ref())) {
+                    queue.add(key.into_owned(), PendingDeltas::new(change));
+                }
+            }
+        }
+    }
+}
+
+impl<K: Key, T: Send + Sync> Subscriber<K, T> for Monitor<FifoState<K, T>> {
+    #[inline]
+    fn receive(&self, batch: Batch<'_, K, T>, after: &mut AfterUnlock<T>) {
+        let Batch { commits, now, status } = batch;
+        self.write_deferred(Unlock::Fast, &mut after.woken, |queue| {
+            if queue.is_closed() {
+                return;
+            }
+            queue.advance(now);
+            commits.for_each(|commit| queue.add(commit, &mut after.drops));
+            if status.synced {
+                queue.end_initial_list();
+            }
+            if status.closed {
+                queue.close(now);
+            }
+        });
+    }
+
+    fn stats(&self, now: Time) -> Stats {
+        self.write(|queue| queue.stats(now))
+    }
+
+    fn prepare_resync(&self) -> usize {
+        self.write(|queue| match queue {
+            FifoState::Keyed(_) => 0,
+            FifoState::Ordered(queue) => queue.index_entries(STEP),
+        })
+    }
+
+    fn retry_parked(&self, limit: usize, now: Time) {
+        self.write(|queue| {
+            if let Some(scheduler) = queue.scheduler().filter(|it| !it.is_closed()) {
+                scheduler.advance(now);
+                let _ = (0..limit).all(|_| scheduler.retry_oldest_parked());
+            }
+        });
+    }
+}
+
+impl<K, T> Waitable for FifoState<K, T> {
+    type Topic = QueueTopic;
+
+    #[inline]
+    fn readiness(&self, topic: QueueTopic) -> Readiness {
+        match self {
+            Self::Keyed(scheduler) => scheduler.readiness(topic),
+            Self::Ordered(queue) => queue.readiness(topic),
+        }
+    }
+
+    fn wake_policy(&self, topic: QueueTopic) -> WakePolicy {
+        match self {
+            Self::Keyed(scheduler) => scheduler.wake_policy(topic),
+            Self::Ordered(queue) => queue.wake_policy(topic),
+        }
+    }
+}
+
+impl<K, T> QueueStorage for FifoState<K, T> {
+    type Key = K;
+    type Payload = PendingDeltas<T>;
+    type Work = Changes<K, T>;
+
+    #[inline]
+    fn work(key: K, deltas: PendingDeltas<T>) -> Changes<K, T> {
+        deltas.into_changes(key)
+    }
+
+    fn key(changes: &Changes<K, T>) -> &K {
+        changes.key()
+    }
+
+    #[inline]
+    fn scheduler(&mut self) -> Option<&mut Scheduler<K, PendingDeltas<T>>> {
         match self {
             Self::Keyed(scheduler) => Some(scheduler),
             Self::Ordered(_) => None,
         }
     }
 
-    pub(crate) fn is_timed(&self) -> bool {
-        match self {
-            Self::Keyed(scheduler) => scheduler.is_timed(),
-            Self::Ordered(log) => log.limiter.is_limited(),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn advance(&mut self, now: Time) {
-        match self {
-            Self::Keyed(scheduler) => scheduler.advance(now),
-            Self::Ordered(log) => log.limiter.advance(now),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
-        match self {
-            Self::Keyed(scheduler) => scheduler.pop(),
-            Self::Ordered(log) => log.pop(),
-        }
-    }
-
-    pub(crate) fn close(&mut self, now: Time) {
+    fn close(&mut self, now: Time) {
         match self {
             Self::Keyed(scheduler) => scheduler.close(now),
-            Self::Ordered(log) => log.closed = true,
+            Self::Ordered(queue) => queue.close(),
         }
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
-        match self {
-            Self::Keyed(scheduler) => scheduler.is_closed(),
-            Self::Ordered(log) => log.closed,
-        }
-    }
-
-    pub(crate) fn is_finished(&self) -> bool {
-        self.is_closed() && self.is_idle()
-    }
-
-    pub(crate) fn is_idle(&self) -> bool {
-        match self {
-            Self::Keyed(scheduler) => scheduler.is_idle(),
-            Self::Ordered(log) => log.is_idle(),
-        }
-    }
-
-    pub(crate) fn end_initial_list(&mut self) {
-        match self {
-            Self::Keyed(scheduler) => scheduler.end_initial_list(),
-            Self::Ordered(log) => log.end_initial_list(),
-        }
-    }
-
-    pub(crate) fn synced(&self) -> Option<Result<(), Closed>> {
-        match self {
-            Self::Keyed(scheduler) => scheduler.synced(),
-            Self::Ordered(log) => log.synced(),
-        }
-    }
-
-    pub(crate) fn due(&self) -> WakePolicy {
-        match self {
-            Self::Keyed(scheduler) => scheduler.due(),
-            Self::Ordered(log) => log.due(),
-        }
-    }
-
-    pub(crate) fn stats(&self) -> Stats {
+    fn stats(&mut self, now: Time) -> Stats {
+        self.advance(now);
         match self {
             Self::Keyed(scheduler) => scheduler.stats(),
-            Self::Ordered(log) => log.stats(),
-        }
-    }
-}
-
-impl<K: Eq + Clone, T> FifoState<K, T> {
-    #[inline]
-    pub(crate) fn add(
-        &mut self,
-        key: Cow<'_, Hashed<K>>,
-        steps: PendingDeltas<T>,
-        drops: &mut DeferredDrops<T>,
-    ) {
-        match self {
-            Self::Keyed(scheduler) => {
-                scheduler.add(key, steps, Time::START, Priority::Normal, drops)
-            }
-            Self::Ordered(log) => log.add(key, steps),
-        }
-    }
-
-    /// Adds those of `syncs` whose keys have nothing pending.
-    pub(crate) fn resync<'a>(
-        &mut self,
-        syncs: impl Iterator<Item = (&'a Hashed<K>, PendingDeltas<T>)>,
-        drops: &mut DeferredDrops<T>,
-    ) where
-        K: 'a,
-    {
-        let logged = match self {
-            Self::Keyed(_) => None,
-            Self::Ordered(log) => Some(log.pending_keys()),
-        };
-        for (key, sync) in syncs {
-            let pending = logged.as_ref().is_some_and(|keys| keys.get(key.as_ref()).is_some())
-                || self.scheduler().is_some_and(|scheduler| scheduler.has_pending(key.as_ref()));
-            // Dropping a `Sync` drops no object, since the store holds it too.
-            if !pending {
-                self.add(Cow::Borrowed(key), sync, drops);
-            }
+            Self::Ordered(queue) => queue.stats(),
         }
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
     stop: &Receiver<()>,
 ) {
     let (source, store) = (Arc::new(source), session.reader());
-    let clock = &store.monitor.clock;
+    let clock = store.clock();
     let (waker, wake_ups) = channel_waker();
     let mut active = ActiveCall::dead();
     let mut next = Some(Input::Tick);

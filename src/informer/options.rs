@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::queue::options::Backoff;
+use crate::time::backoff::Backoff;
 
 /// No wait or period is shorter, so that no choice of options makes a source spin.
 const SHORTEST: Duration = Duration::from_millis(1);

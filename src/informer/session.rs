@@ -5,21 +5,15 @@ use super::protocol::{Page, SourceError};
 use super::state::{Call, ListWatchState};
 use crate::error::{AttachError, Closed};
 use crate::status::Phase;
-use crate::store::{Reader, Relist, Store, Undecodable};
+use crate::store::resync::ResyncProgress;
+pub(crate) use crate::store::source::Event;
+use crate::store::source::{Attachment, Demand};
+use crate::store::{Freshness, Reader, Relist, SourceTraits, Store};
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::{contain, discard};
+use crate::util::unwind::discard;
 use crate::wait::Poller;
-use crate::wait::topic::Signal;
-
-pub(crate) enum Event<K, T> {
-    Update(T),
-    Delete(T),
-    DeleteKey(K),
-    Refuse(Undecodable<K>),
-    Bookmark,
-}
 
 pub(crate) enum Input<K, T> {
     /// The deadline has come, or the store may want something.
@@ -41,8 +35,8 @@ pub(crate) enum Command {
 }
 
 /// A store's one source. Dropping it lets another attach.
-pub(crate) struct Session<K, T> {
-    store: Store<K, T>,
+pub(crate) struct Session<K: Key, T> {
+    source: Attachment<K, T>,
     state: ListWatchState,
     relist: Option<Relist<K, T>>,
     /// The latest request for a list that the session has noticed.
@@ -56,16 +50,13 @@ impl<K: Key, T> Session<K, T> {
         store: Store<K, T>,
         options: InformerOptions,
     ) -> Result<Self, AttachError> {
-        store.monitor.write(|state| match state.is_closed() {
-            true => Err(AttachError::Closed),
-            false => state.source.attach().then_some(()).ok_or(AttachError::HasSource),
-        })?;
-        let state = ListWatchState::new(options, store.monitor.clock.now());
-        Ok(Self { store, state, relist: None, noticed: 0, serving: 0 })
+        let source = Attachment::new(store, SourceTraits::default())?;
+        let state = ListWatchState::new(options, source.reader().clock().now());
+        Ok(Self { source, state, relist: None, noticed: 0, serving: 0 })
     }
 
     pub(crate) fn reader(&self) -> Reader<K, T> {
-        self.store.reader()
+        self.source.reader().clone()
     }
 
     /// When a `Tick` is due.
@@ -84,20 +75,20 @@ impl<K: Key, T> Session<K, T> {
         &self,
         store: &'a Reader<K, T>,
     ) -> impl Poller<Result<(), Closed>> + use<'a, K, T> {
-        store.monitor.signal(Signal::ListWanted { after: self.noticed })
+        self.source.list_wanted(store, self.noticed)
     }
 
     /// `None` means that the call that is out, or the rest, goes on.
     pub(crate) fn handle(&mut self, input: Input<K, T>) -> Option<Command> {
         let failure = self.apply(input).err().or_else(|| self.state.overdue(self.now()));
         let failures = self.state.failures;
-        let (closed, requested) = self.store.monitor.write(|state| {
-            state.source.health.failures = failures;
-            (state.is_closed(), state.source.requested)
-        });
-        self.noticed = requested;
-        if closed || (self.state.resync_is_due(self.now()) && self.store.resync().is_err()) {
+        let Demand::Open { requested } = self.source.update(|it| it.set_failures(failures)) else {
             return Some(Command::Stop);
+        };
+        self.noticed = requested;
+        if self.state.resync_is_due(self.now()) {
+            let mut resync = self.source.begin_resync();
+            while resync.step() == Ok(ResyncProgress::Unfinished) {}
         }
         if let Some(error) = failure {
             self.fail(error);
@@ -109,7 +100,7 @@ impl<K: Key, T> Session<K, T> {
     }
 
     fn now(&self) -> Time {
-        self.store.monitor.clock.now()
+        self.source.reader().clock().now()
     }
 
     fn apply(&mut self, input: Input<K, T>) -> Result<(), SourceError> {
@@ -118,14 +109,7 @@ impl<K: Key, T> Session<K, T> {
             Input::Page(page) => self.apply_page(page)?,
             Input::Connected => self.heard(None),
             Input::Event(event, version) => {
-                // The store remembers a refusal, and `handle` sees if it is closed.
-                contain(|| match event {
-                    Event::Update(object) => drop(self.store.update(object)),
-                    Event::Delete(object) => drop(self.store.delete(object)),
-                    Event::DeleteKey(key) => drop(self.store.delete_key(&key)),
-                    Event::Refuse(object) => self.store.refuse(object),
-                    Event::Bookmark => {}
-                });
+                self.source.apply(event, &version);
                 self.heard(Some(version));
             }
             Input::Ended => self.state.watch_ended(self.now())?,
@@ -150,7 +134,8 @@ impl<K: Key, T> Session<K, T> {
             })?;
             if let Some(relist) = self.relist.take_if(|_| next.is_none()) {
                 // The store remembers the refusals, so the report can go.
-                discard(relist.commit()?);
+                relist.commit()?.refused.into_iter().for_each(discard);
+                self.source.update(|source| source.reached(&version));
             }
             Ok(())
         });
@@ -160,22 +145,27 @@ impl<K: Key, T> Session<K, T> {
 
     fn heard(&mut self, version: Option<String>) {
         if self.state.heard(self.now(), version) {
-            self.store.monitor.write(|state| state.source.connected(self.serving));
+            self.source.update(|source| source.connected(self.serving));
         }
     }
 
     fn begin(&mut self, call: &Call) {
-        if matches!(call, Call::List(request) if request.continue_token.is_none()) {
+        if let Call::List(request) = call
+            && request.continue_token.is_none()
+        {
             self.serving = self.noticed;
-            discard(self.relist.replace(self.store.relist()));
+            let freshness = match request.not_older_than {
+                None => Freshness::Newest,
+                Some(_) => Freshness::NotOlderThanSeen,
+            };
+            discard(self.relist.replace(self.source.relist(freshness)));
         }
-        self.store.monitor.write(|state| {
-            let phase = &mut state.source.health.phase;
-            *phase = match (call, *phase) {
+        self.source.update(|source| {
+            source.set_phase(match (call, source.health().phase) {
                 (Call::List(_), _) => Phase::Listing,
                 (Call::Watch(_), Phase::Watching) => Phase::Watching,
                 (Call::Watch(_), _) => Phase::Connecting,
-            };
+            });
         });
     }
 
@@ -184,15 +174,14 @@ impl<K: Key, T> Session<K, T> {
             discard(self.relist.take());
         }
         let failures = self.state.failures;
-        log!(WARN, self.store.name, "the source failed ({failures} in a row): {error}");
-        self.store.monitor.write(|state| state.source.failed(failures, error.message));
+        log!(WARN, self.source.reader().name(), "the source failed ({failures} in a row): {error}");
+        self.source.update(|source| source.failed(failures, error.message));
     }
 }
 
-impl<K, T> Drop for Session<K, T> {
+impl<K: Key, T> Drop for Session<K, T> {
     fn drop(&mut self) {
         discard(self.relist.take());
-        self.store.monitor.write(|state| state.source.detach());
     }
 }
 

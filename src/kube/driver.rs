@@ -104,7 +104,7 @@ where
     T: Resource + DeserializeOwned + Send + Sync + 'static,
 {
     let store = session.reader();
-    let clock = &store.monitor.clock;
+    let clock = store.clock();
     let mut active: ActiveCall<T> = stream::pending().boxed();
     let mut watched = false;
     let mut answered = false;

@@ -13,7 +13,8 @@ use kube::runtime::reflector::ObjectRef;
 /// It displays as `namespace/name`, or as `name`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
-    namespace: Option<Box<str>>,
+    /// Empty if there is none. It comes first, since look-ups find it through `leading_text`.
+    namespace: Box<str>,
     name: Box<str>,
 }
 
@@ -21,7 +22,7 @@ impl ObjectKey {
     /// The key of a namespaced object. An empty namespace is none, as it is to Kubernetes.
     #[must_use]
     pub fn namespaced(namespace: &str, name: &str) -> Self {
-        Self { namespace: (!namespace.is_empty()).then(|| namespace.into()), name: name.into() }
+        Self { namespace: namespace.into(), name: name.into() }
     }
 
     /// The key of a cluster-scoped object.
@@ -47,7 +48,7 @@ impl ObjectKey {
             Scope::Cluster => Some(Self::cluster(&owner.name)),
             Scope::Namespaced => {
                 Self::from_parts(child.meta().namespace.as_deref(), Some(&owner.name))
-                    .filter(|key| key.namespace.is_some())
+                    .filter(|key| key.namespace().is_some())
             }
         }
     }
@@ -85,7 +86,7 @@ impl ObjectKey {
     /// Its namespace, unless it is cluster-scoped.
     #[must_use]
     pub fn namespace(&self) -> Option<&str> {
-        self.namespace.as_deref()
+        Some(&*self.namespace).filter(|namespace| !namespace.is_empty())
     }
 
     /// Its name.
@@ -109,7 +110,7 @@ impl ObjectKey {
 
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
+        match self.namespace() {
             Some(namespace) => f.pad(&format!("{namespace}/{}", self.name)),
             None => f.pad(&self.name),
         }

@@ -34,7 +34,7 @@ use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
 
 use crate::fifo::{Delivery, DeltaFifo};
-use crate::store::{Store, StoreBuilder};
+use crate::store::{Partitions, Store, StoreBuilder};
 use crate::token::Token;
 
 impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
@@ -44,6 +44,14 @@ impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
         Self::builder(|object| ObjectKey::of(object).ok_or("it has no metadata.name"))
             .identity(|object| Token::from(&object.meta().uid))
             .version(|object| Token::from(&object.meta().resource_version))
+    }
+}
+
+impl<T: Send + Sync + 'static> StoreBuilder<ObjectKey, T> {
+    /// Makes a store with one [partition](Partitions) for each namespace that is added to it.
+    #[must_use]
+    pub fn build_by_namespace(self) -> Partitions<ObjectKey, T> {
+        self.build_by_leading_text(|key| key.namespace().unwrap_or_default())
     }
 }
 

@@ -1,9 +1,10 @@
-//! Work that is lent, and comes back unless its success is said.
+//! Work that is lent, and comes back unless it is marked as done.
 
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::scheduler::Retry;
 use crate::time::Time;
 use crate::util::unwind::describe;
 
@@ -14,16 +15,21 @@ pub(crate) struct LeaseInfo {
     pub(crate) since: Time,
 }
 
+pub(crate) enum Outcome {
+    Done,
+    Failed { error: String, retry: Retry },
+}
+
+/// The queue that a lease goes back to.
 pub(crate) trait LeaseOwner<W>: Send + Sync {
-    /// Without an error, it succeeded.
-    fn end(&self, work: &W, info: LeaseInfo, error: Option<String>);
+    fn end(&self, work: &W, info: LeaseInfo, outcome: Outcome);
 }
 
 /// One key's work, lent to one worker. It dereferences to that work: [`Changes`](crate::Changes)
 /// from a [`DeltaFifo`](crate::DeltaFifo), or the key from a [`WorkQueue`](crate::WorkQueue).
 ///
-/// No other worker gets the key until the lease ends. Success must be said with
-/// [`done`](Self::done). A lease that is failed, dropped or unwound puts its work back ahead of
+/// No other worker gets the key until the lease ends. Call [`done`](Self::done) on success.
+/// A lease that is failed, dropped or unwound puts its work back ahead of
 /// what is newer, after a backoff that any new change ends. So delivery is **at least once**, and
 /// handlers should be idempotent.
 ///
@@ -63,12 +69,12 @@ impl<W> Lease<W> {
 
     /// The work succeeded.
     pub fn done(mut self) {
-        self.end(None);
+        self.end(Outcome::Done);
     }
 
     /// The work failed, and is retried or parked. If it is parked, `error` is listed with it.
     pub fn fail(mut self, error: impl fmt::Display) {
-        self.end(Some(describe(error)));
+        self.end(Outcome::Failed { error: describe(error), retry: Retry::AFTER_BACKOFF });
     }
 
     /// [`done`](Self::done) or [`fail`](Self::fail), as `result` says.
@@ -79,9 +85,9 @@ impl<W> Lease<W> {
         }
     }
 
-    fn end(&mut self, error: Option<String>) {
+    pub(crate) fn end(&mut self, outcome: Outcome) {
         if let Some(owner) = self.owner.take() {
-            owner.end(&self.work, self.info, error);
+            owner.end(&self.work, self.info, outcome);
         }
     }
 }
@@ -102,7 +108,7 @@ impl<W> Drop for Lease<W> {
             } else {
                 "the lease was dropped"
             };
-            self.end(Some(why.to_owned()));
+            self.end(Outcome::Failed { error: why.to_owned(), retry: Retry::AFTER_BACKOFF });
         }
     }
 }

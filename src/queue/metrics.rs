@@ -1,43 +1,99 @@
 //! Publishes a named queue's figures to the `metrics` crate, or does nothing without that feature.
 
 #[cfg(not(feature = "metrics"))]
-pub(crate) use off::Metrics;
+pub(super) use off::Metrics;
 #[cfg(feature = "metrics")]
-pub(crate) use on::Metrics;
+pub(super) use on::Metrics;
 
 #[cfg(feature = "metrics")]
 mod on {
     use std::sync::{Arc, Weak};
-    use std::task::Waker;
+    use std::task::{Wake, Waker};
     use std::time::Duration;
 
     use metrics::{counter, gauge, histogram};
 
-    use crate::queue::shared::QueueShared;
-    use crate::queue::storage::QueueStorage;
+    use crate::queue::shared::QueueName;
+    use crate::queue::storage::{QueueStorage, Totals};
     use crate::status::Stats;
     use crate::time::Time;
-    use crate::time::clock::Clock;
+    use crate::time::clock::{Alarm, Clock};
+    use crate::util::sync::OsMutex;
     use crate::util::unwind::contain;
-    use crate::wait::{Progress, Task, suspend};
+    use crate::wait::Monitor;
 
     /// Gauges are sampled and not set on each change: that costs a write nothing, and a worker
     /// that is stuck still shows.
     const PERIOD: Duration = Duration::from_millis(500);
 
-    pub(crate) struct Metrics(Option<(Arc<str>, Task)>);
+    pub(crate) struct Metrics(Option<Arc<Sampler>>);
+
+    /// A queue's figures and the ages of its leases, unless its lock is busy.
+    type Sample = Box<dyn Fn(Time) -> Option<(Stats, Vec<Duration>)> + Send + Sync>;
+
+    struct Sampler {
+        name: Arc<str>,
+        clock: Clock,
+        sample: Sample,
+        next: OsMutex<Option<Alarm>>,
+    }
+
+    /// The alarm for one sample. It holds the sampler weakly, since the sampler owns the alarm.
+    struct Tick(Weak<Sampler>, Time);
+
+    impl Wake for Tick {
+        fn wake(self: Arc<Self>) {
+            // A timer that has no thread wakes at once. Sampling then stops instead of spinning.
+            let Some(sampler) = self.0.upgrade().filter(|it| it.clock.has_reached(self.1)) else {
+                return;
+            };
+            if let Some((stats, leases)) = (sampler.sample)(sampler.clock.now()) {
+                publish(&sampler.name, stats, &leases);
+            }
+            sampler.schedule();
+        }
+    }
+
+    impl Sampler {
+        fn schedule(self: &Arc<Self>) {
+            let due = self.clock.after(PERIOD);
+            let waker = Waker::from(Arc::new(Tick(Arc::downgrade(self), due)));
+            let alarm = self.clock.alarm(due, &waker);
+            // If the clock has passed `due` meanwhile, the alarm has rung and set the next one.
+            let mut next = self.next.lock();
+            if next.as_ref().is_none_or(|next| next.deadline() < due) {
+                *next = alarm;
+            }
+        }
+    }
 
     impl Metrics {
-        pub(crate) fn start<H: QueueStorage + Send + 'static>(
-            name: Option<Arc<str>>,
+        pub(crate) fn start<S: QueueStorage + Send + 'static>(
+            name: &QueueName,
             clock: &Clock,
-            shared: &Weak<QueueShared<H>>,
+            monitor: &Arc<Monitor<S>>,
+            totals: Option<&Arc<Totals>>,
         ) -> Self {
-            // A model cannot be entered from the timer thread.
-            let name = name.filter(|_| !cfg!(deltafifo_loom));
-            Self(name.map(|name| (name, Task::spawn(sample(clock.clone(), Weak::clone(shared))))))
+            // A loom model cannot be entered from the timer thread.
+            let (QueueName::Own(name), false) = (name, cfg!(deltafifo_loom)) else {
+                return Self(None);
+            };
+            let (monitor, totals) = (Arc::clone(monitor), totals.cloned());
+            let sample = Box::new(move |now: Time| {
+                monitor.try_write(|storage| {
+                    let stats = storage.stats(now);
+                    let leases = storage.scheduler().map(|it| it.lease_ages().collect());
+                    let stats = totals.as_ref().map_or(stats, |totals| totals.fill(stats));
+                    (stats, leases.unwrap_or_default())
+                })
+            });
+            let (name, clock) = (Arc::clone(name), clock.clone());
+            let sampler = Arc::new(Sampler { name, clock, sample, next: OsMutex::new(None) });
+            sampler.schedule();
+            Self(Some(sampler))
         }
 
+        #[inline]
         pub(crate) fn is_on(&self) -> bool {
             self.0.is_some()
         }
@@ -52,7 +108,7 @@ mod on {
 
         /// Leaves the final totals, and no gauge that claims work.
         pub(crate) fn stop(&self, stats: impl FnOnce() -> Stats) {
-            if let Some((name, _)) = &self.0 {
+            if let Some(sampler) = &self.0 {
                 let last = Stats {
                     depth: 0,
                     in_flight: 0,
@@ -61,25 +117,13 @@ mod on {
                     oldest_age: None,
                     ..stats()
                 };
-                publish(name, last, &[]);
+                publish(&sampler.name, last, &[]);
             }
         }
 
         fn record(&self, metric: &'static str, span: impl FnOnce() -> Duration) {
-            if let Some((name, _)) = &self.0 {
-                contain(|| histogram!(metric, "name" => Arc::clone(name)).record(span()));
-            }
-        }
-    }
-
-    async fn sample<H: QueueStorage>(clock: Clock, shared: Weak<QueueShared<H>>) {
-        loop {
-            let _ = suspend(&clock, PERIOD, |_: Option<&Waker>| Progress::<()>::Until(Time::NEVER))
-                .await;
-            if let Some(shared) = shared.upgrade() {
-                let leases: Vec<Duration> =
-                    shared.schedule(|scheduler| scheduler.lease_ages().collect());
-                publish(&shared.name, shared.stats(), &leases);
+            if let Some(sampler) = &self.0 {
+                contain(|| histogram!(metric, "name" => Arc::clone(&sampler.name)).record(span()));
             }
         }
     }
@@ -116,9 +160,11 @@ mod on {
 
 #[cfg(not(feature = "metrics"))]
 mod off {
-    use std::sync::{Arc, Weak};
+    use std::sync::Arc;
     use std::time::Duration;
 
+    use crate::queue::shared::QueueName;
+    use crate::queue::storage::Totals;
     use crate::status::Stats;
     use crate::time::Time;
     use crate::time::clock::Clock;
@@ -126,15 +172,18 @@ mod off {
     pub(crate) struct Metrics;
 
     impl Metrics {
-        pub(crate) fn start<D>(_: Option<Arc<str>>, _: &Clock, _: &Weak<D>) -> Self {
+        pub(crate) fn start<M>(_: &QueueName, _: &Clock, _: &M, _: Option<&Arc<Totals>>) -> Self {
             Self
         }
 
+        #[inline]
         pub(crate) fn is_on(&self) -> bool {
             false
         }
 
+        #[inline]
         pub(crate) fn waited(&self, _: Duration) {}
+        #[inline]
         pub(crate) fn worked(&self, _: Time, _: &Clock) {}
         pub(crate) fn stop(&self, _: impl FnOnce() -> Stats) {}
     }

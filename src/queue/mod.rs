@@ -1,7 +1,6 @@
 //! What `DeltaFifo` and `WorkQueue` share: the scheduler, leases, worker loops and metrics.
 
 pub(crate) mod lease;
-pub(crate) mod methods;
 mod metrics;
 pub(crate) mod options;
 pub(crate) mod scheduler;

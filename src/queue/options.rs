@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use crate::time::backoff::Backoff;
 use crate::time::clock::Clock;
+use crate::time::rate_limiter::Rate;
 
 /// How a queue that hands out whole keys treats several changes to one key.
 ///
@@ -47,17 +49,11 @@ pub enum Priority {
     High,
 }
 
-/// A delay that doubles with each failure in a row.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Backoff {
-    pub(crate) first: Duration,
-    pub(crate) cap: Duration,
-}
-
+/// How long a changed key waits for further changes, and how long it waits at most.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rate {
-    pub(crate) interval: Duration,
-    pub(crate) burst: u32,
+pub(crate) struct Debounce {
+    pub(crate) quiet: Duration,
+    pub(crate) limit: Duration,
 }
 
 /// The part of the options that the scheduler works by.
@@ -66,6 +62,9 @@ pub(crate) struct Policy {
     pub(crate) backoff: Backoff,
     pub(crate) max_attempts: Option<u32>,
     pub(crate) rate: Rate,
+    pub(crate) backoff_floor: Duration,
+    pub(crate) debounce: Debounce,
+    pub(crate) aging: Option<Duration>,
 }
 
 /// Options for a [`DeltaFifo`](crate::DeltaFifo) or a [`WorkQueue`](crate::WorkQueue).
@@ -95,7 +94,14 @@ impl QueueOptions {
     /// No name, no rate limit, and retries without end after 5 ms, doubling up to 1,000 s.
     pub fn new() -> Self {
         let backoff = Backoff { first: Duration::from_millis(5), cap: Duration::from_secs(1000) };
-        let policy = Policy { backoff, max_attempts: None, rate: Rate::default() };
+        let policy = Policy {
+            backoff,
+            max_attempts: None,
+            rate: Rate::default(),
+            backoff_floor: Duration::ZERO,
+            debounce: Debounce::default(),
+            aging: None,
+        };
         Self { name: None, policy, skip_existing: false, clock: Clock::Real }
     }
 
@@ -113,7 +119,36 @@ impl QueueOptions {
         self
     }
 
+    /// A change shortens a failing key's backoff to no less than `floor` after the failure. The
+    /// default is zero, so that a change ends the backoff.
+    ///
+    /// Set it if a handler that fails also changes what it watches, such as a status. Otherwise
+    /// each failure ends its own backoff.
+    pub fn backoff_floor(mut self, floor: Duration) -> Self {
+        self.policy.backoff_floor = floor;
+        self
+    }
+
+    /// A changed key waits until it has not changed for `quiet`, so that a burst is handed out
+    /// once. A key that keeps changing is still handed out `limit` after its first change.
+    ///
+    /// It has no effect on an [`Ordered`] queue, on a resync or on a delayed add.
+    pub fn debounce(mut self, quiet: Duration, limit: Duration) -> Self {
+        self.policy.debounce = Debounce { quiet: quiet.min(limit), limit };
+        self
+    }
+
+    /// Once a key has been ready for `age`, it takes turns with the keys of a higher [`Priority`],
+    /// so that it cannot starve. By default it waits until none of those is ready.
+    pub fn priority_aging(mut self, age: Duration) -> Self {
+        self.policy.aging = Some(age);
+        self
+    }
+
     /// Parks a key once this many leases in a row have failed. Zero counts as one.
+    ///
+    /// A change that arrived during the last attempt earns one more. An add whose delay has not
+    /// ended does not, and is dropped when the key is parked.
     ///
     /// A history of several deltas first gets one more attempt as its net change, since the state
     /// that failed may have been corrected since.

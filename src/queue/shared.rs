@@ -1,92 +1,170 @@
-//! Hands out one queue's leases and takes them back, for delta queues and work queues alike.
+//! One queue as its handles and leases share it, for delta queues and work queues alike.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
-use crate::error::Closed;
-use crate::queue::lease::{Lease, LeaseInfo, LeaseOwner};
-use crate::queue::metrics::Metrics;
-use crate::queue::scheduler::Scheduler;
-use crate::queue::storage::QueueStorage;
+use super::lease::{Lease, LeaseInfo, LeaseOwner, Outcome};
+use super::metrics::Metrics;
+use super::scheduler::Scheduler;
+use super::storage::{QueueStorage, QueueTopic, Upstream};
+use crate::error::{Closed, TimedOut, TryError, WaitError};
 use crate::status::{Parked, Stats};
-use crate::util::hash::{Hashed, Key};
+use crate::time::clock::Clock;
+use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::log::log;
-use crate::util::unwind::discard;
-use crate::wait::topic::{QueueId, Signal, Topic};
-use crate::wait::{Monitor, Poller};
+use crate::wait::{Monitor, Poller, WaiterKind, block, suspend, try_once, untimed};
 
-/// What the handles and the leases of one queue share. The queue goes when this does.
-pub(crate) struct QueueShared<H: QueueStorage> {
-    pub(crate) monitor: Arc<Monitor<H>>,
-    pub(crate) id: QueueId,
-    pub(crate) name: Arc<str>,
-    metrics: Metrics,
+/// A queue's name in logs. Only a queue that was given one of its own publishes metrics.
+pub(crate) enum QueueName {
+    Own(Arc<str>),
+    Fallback(Arc<str>),
 }
 
-impl<H: QueueStorage> QueueShared<H> {
+impl QueueName {
+    pub(crate) fn new(own: Option<String>, fallback: &str) -> Self {
+        own.map_or_else(|| Self::Fallback(fallback.into()), |own| Self::Own(own.into()))
+    }
+}
+
+/// The queue goes when its last handle and lease do.
+pub(crate) struct QueueShared<S: QueueStorage> {
+    monitor: Arc<Monitor<S>>,
+    pub(crate) clock: Clock,
+    pub(crate) hasher: Hasher,
+    pub(crate) name: Arc<str>,
+    metrics: Metrics,
+    upstream: Option<Box<dyn Upstream>>,
+}
+
+type SchedulerOf<S> = Scheduler<<S as QueueStorage>::Key, <S as QueueStorage>::Payload>;
+type ParkedOf<S> = Parked<(<S as QueueStorage>::Key, <S as QueueStorage>::Payload)>;
+
+impl<S: QueueStorage> QueueShared<S> {
+    /// The queue's lock. Whoever saw a write in another of the store's queues sees it here too.
+    #[inline]
+    pub(crate) fn monitor(&self) -> &Monitor<S> {
+        if let Some(upstream) = &self.upstream {
+            upstream.finish_write();
+        }
+        &self.monitor
+    }
+
     pub(crate) fn close(&self) {
-        let now = self.monitor.clock.now();
-        self.monitor.write(|storage| storage.close(self.id, now));
+        let now = self.clock.now();
+        self.monitor().write(|storage| storage.close(now));
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.monitor.read(|storage| storage.is_closed(self.id))
+        self.monitor().is_ready(QueueTopic::Closed)
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let now = self.monitor.clock.now();
-        self.monitor.write(|storage| storage.stats(self.id, now))
+        let now = self.clock.now();
+        let stats = self.monitor().write(|storage| storage.stats(now));
+        self.upstream.as_ref().map_or(stats, |upstream| upstream.totals().fill(stats))
+    }
+
+    pub(crate) fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
+        block(&self.clock, timeout, self.idle()).map(drop)
+    }
+
+    pub(crate) async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
+        suspend(&self.clock, timeout, self.idle()).await.map(drop)
     }
 
     pub(crate) fn idle(&self) -> impl Poller<Result<(), Closed>> {
         // A delay may have run out since the scheduler last heard the time.
         self.schedule(|_| ());
-        self.monitor.signal(Signal::Idle(self.id))
+        self.monitor.signal(QueueTopic::Idle)
     }
 
     /// Runs `step` on the scheduler, once that knows the time.
-    pub(crate) fn schedule<R: Default>(
-        &self,
-        step: impl FnOnce(&mut Scheduler<H::Key, H::Payload>) -> R,
-    ) -> R {
-        let now = self.monitor.clock.now();
-        let step = |scheduler: &mut Scheduler<H::Key, H::Payload>| {
+    #[inline]
+    pub(crate) fn schedule<R>(&self, step: impl FnOnce(&mut SchedulerOf<S>) -> R) -> Option<R> {
+        let now = self.clock.now();
+        self.monitor().write(|storage| {
+            let scheduler = storage.scheduler()?;
             scheduler.advance(now);
-            step(scheduler)
-        };
-        self.monitor.write(|storage| storage.scheduler(self.id).map(step)).unwrap_or_default()
+            Some(step(scheduler))
+        })
     }
 
     /// Reads the clock only if it matters, since that costs as much as the rest of a lease.
     #[inline]
-    fn keep_time(&self, scheduler: &mut Scheduler<H::Key, H::Payload>) {
+    fn keep_time(&self, scheduler: &mut SchedulerOf<S>) {
         if scheduler.is_timed() || self.metrics.is_on() {
-            scheduler.advance(self.monitor.clock.now());
+            scheduler.advance(self.clock.now());
         }
     }
 }
 
-impl<H: QueueStorage<Key: Key> + Send + 'static> QueueShared<H> {
-    /// A queue with a name of its own is metered. Any other is logged as `fallback`.
-    pub(crate) fn open(
-        monitor: Arc<Monitor<H>>,
-        id: QueueId,
-        name: Option<String>,
-        fallback: Arc<str>,
+impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
+    pub(crate) fn new(
+        monitor: Arc<Monitor<S>>,
+        clock: Clock,
+        hasher: Hasher,
+        name: QueueName,
+        upstream: Option<Box<dyn Upstream>>,
     ) -> Arc<Self> {
-        let name: Option<Arc<str>> = name.map(Into::into);
-        Arc::new_cyclic(|shared| {
-            let metrics = Metrics::start(name.clone(), &monitor.clock, shared);
-            Self { monitor, id, name: name.unwrap_or(fallback), metrics }
-        })
+        let totals = upstream.as_ref().map(|upstream| upstream.totals());
+        let metrics = Metrics::start(&name, &clock, &monitor, totals);
+        let (QueueName::Own(name) | QueueName::Fallback(name)) = name;
+        Arc::new(Self { monitor, clock, hasher, name, metrics, upstream })
     }
 
     #[inline]
-    pub(crate) fn leases(self: &Arc<Self>) -> impl Poller<Result<Lease<H::Work>, Closed>> {
-        let mut grants = self.monitor.poller(Topic::Work(self.id), |storage| {
-            let Some(scheduler) = storage.scheduler(self.id) else { return Some(Err(Closed)) };
+    pub(crate) fn lease(self: &Arc<Self>) -> Result<Lease<S::Work>, Closed> {
+        untimed(block(&self.clock, Duration::MAX, self.leases(WaiterKind::Thread)))
+    }
+
+    #[inline]
+    pub(crate) fn try_lease(self: &Arc<Self>) -> Result<Lease<S::Work>, TryError> {
+        try_once(self.leases(WaiterKind::Thread))
+    }
+
+    pub(crate) fn lease_timeout(
+        self: &Arc<Self>,
+        timeout: Duration,
+    ) -> Result<Lease<S::Work>, WaitError> {
+        WaitError::flatten(block(&self.clock, timeout, self.leases(WaiterKind::Thread)))
+    }
+
+    pub(crate) async fn lease_async(self: &Arc<Self>) -> Result<Lease<S::Work>, Closed> {
+        untimed(suspend(&self.clock, Duration::MAX, self.leases(WaiterKind::Task)).await)
+    }
+
+    pub(crate) fn parked(&self) -> Vec<Parked<S::Work>> {
+        Self::present(self.schedule(|scheduler| scheduler.parked()).unwrap_or_default())
+    }
+
+    pub(crate) fn take_parked(&self) -> Vec<Parked<S::Work>> {
+        Self::present(self.schedule(Scheduler::take_parked).unwrap_or_default())
+    }
+
+    pub(crate) fn retry_parked<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
+    where
+        S::Key: Borrow<Q>,
+    {
+        let key = self.hasher.hash(key);
+        self.schedule(|scheduler| scheduler.retry_parked(key)) == Some(true)
+    }
+
+    fn present(parked: Vec<ParkedOf<S>>) -> Vec<Parked<S::Work>> {
+        let present = |Parked { work: (key, payload), attempts, error }| Parked {
+            work: S::work(key, payload),
+            attempts,
+            error,
+        };
+        parked.into_iter().map(present).collect()
+    }
+
+    #[inline]
+    fn leases(self: &Arc<Self>, kind: WaiterKind) -> impl Poller<Result<Lease<S::Work>, Closed>> {
+        let mut grants = self.monitor().poller(QueueTopic::Work, kind, |storage| {
+            let Some(scheduler) = storage.scheduler() else { return Some(Err(Closed)) };
             self.keep_time(scheduler);
             scheduler.lend().map(Ok).or_else(|| scheduler.is_finished().then_some(Err(Closed)))
         });
@@ -96,45 +174,27 @@ impl<H: QueueStorage<Key: Key> + Send + 'static> QueueShared<H> {
                 self.metrics.waited(grant.waited);
                 let info =
                     LeaseInfo { hash: grant.key.hash, attempt: grant.attempt, since: grant.since };
-                Ok(Lease::new(H::work(grant.key.key, grant.payload), info, Arc::clone(self) as _))
+                Ok(Lease::new(S::work(grant.key.key, grant.payload), info, Arc::clone(self) as _))
             })
         }
     }
-
-    pub(crate) fn parked(&self, take: bool) -> Vec<Parked<H::Work>> {
-        let parked = self
-            .schedule(|scheduler| if take { scheduler.take_parked() } else { scheduler.parked() });
-        let present = |Parked { work: (key, payload), attempts, error }| Parked {
-            work: H::work(key, payload),
-            attempts,
-            error,
-        };
-        parked.into_iter().map(present).collect()
-    }
-
-    pub(crate) fn retry_parked<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
-    where
-        H::Key: Borrow<Q>,
-    {
-        let key = self.monitor.hasher.hash(key);
-        self.schedule(|scheduler| scheduler.retry_parked(key))
-    }
 }
 
-impl<H: QueueStorage<Key: Key> + Send> LeaseOwner<H::Work> for QueueShared<H> {
-    fn end(&self, work: &H::Work, info: LeaseInfo, error: Option<String>) {
-        let key = Hashed { hash: info.hash, key: H::key(work) };
-        let mut drops = Default::default();
-        self.metrics.worked(info.since, &self.monitor.clock);
-        let Some(error) = error else {
-            return self.monitor.write(|storage| {
-                let Some(scheduler) = storage.scheduler(self.id) else { return };
+impl<S: QueueStorage<Key: Key> + Send> LeaseOwner<S::Work> for QueueShared<S> {
+    fn end(&self, work: &S::Work, info: LeaseInfo, outcome: Outcome) {
+        let key = Hashed { hash: info.hash, key: S::key(work) };
+        self.metrics.worked(info.since, &self.clock);
+        let Outcome::Failed { error, retry } = outcome else {
+            // The payload is dropped after unlocking.
+            let _finished = self.monitor.write(|storage| {
+                let scheduler = storage.scheduler()?;
                 self.keep_time(scheduler);
-                scheduler.succeed(key, || self.monitor.clock.now(), &mut drops);
+                scheduler.succeed(key, || self.clock.now())
             });
+            return;
         };
-        let (name, attempt) = (key.key, info.attempt);
-        if self.schedule(|scheduler| scheduler.fail(key, &error, &mut drops)) {
+        let (name, attempt, mut drops) = (key.key, info.attempt, Default::default());
+        if self.schedule(|scheduler| scheduler.fail(key, &error, retry, &mut drops)) == Some(true) {
             log!(ERROR, self.name, "parked {name:?} after attempt {attempt}: {error}");
         } else {
             log!(WARN, self.name, "attempt {attempt} at {name:?} failed: {error}");
@@ -142,9 +202,8 @@ impl<H: QueueStorage<Key: Key> + Send> LeaseOwner<H::Work> for QueueShared<H> {
     }
 }
 
-impl<H: QueueStorage> Drop for QueueShared<H> {
+impl<S: QueueStorage> Drop for QueueShared<S> {
     fn drop(&mut self) {
         self.metrics.stop(|| self.stats());
-        discard(self.monitor.write(|storage| storage.leave(self.id)));
     }
 }

@@ -1,69 +1,81 @@
-//! What a desk needs of the state in which its queue lives, and a store's answer to that.
+//! What a queue's handles need of the state behind its lock, and of the store that feeds it.
 
-use crate::delta::Changes;
-use crate::fifo::pending::PendingDeltas;
-use crate::fifo::state::FifoState;
-use crate::queue::scheduler::Scheduler;
-use crate::queue::scheduler::counters::Payload;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::scheduler::Scheduler;
+use super::scheduler::counters::Payload;
 use crate::status::Stats;
-use crate::store::state::StoreState;
 use crate::time::Time;
-use crate::wait::topic::{QueueId, Waitable};
+use crate::wait::topic::Waitable;
 
-/// The state behind a lock in which a queue lives.
-pub(crate) trait QueueStorage: Waitable {
+/// What can be waited for on a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum QueueTopic {
+    /// Work to pop or lease, which goes to one waiter.
+    Work,
+    Synced,
+    Idle,
+    Closed,
+}
+
+/// The state behind a queue's lock.
+pub(crate) trait QueueStorage: Waitable<Topic = QueueTopic> {
     type Key;
     type Payload: Payload;
-    /// A key and its load as the user sees them.
+    /// A key and its payload as the user sees them.
     type Work;
-    /// What is left of a queue that has gone.
-    type Remains;
 
     fn work(key: Self::Key, payload: Self::Payload) -> Self::Work;
     fn key(work: &Self::Work) -> &Self::Key;
 
     /// `None` for a queue without leases.
-    fn scheduler(&mut self, id: QueueId) -> Option<&mut Scheduler<Self::Key, Self::Payload>>;
-    fn close(&mut self, id: QueueId, now: Time);
-    fn is_closed(&self, id: QueueId) -> bool;
-    fn stats(&mut self, id: QueueId, now: Time) -> Stats;
-    /// Removes the queue, and returns what is to be dropped after unlocking.
-    fn leave(&mut self, id: QueueId) -> Self::Remains;
+    fn scheduler(&mut self) -> Option<&mut Scheduler<Self::Key, Self::Payload>>;
+    fn close(&mut self, now: Time);
+    fn stats(&mut self, now: Time) -> Stats;
 }
 
-impl<K, T> QueueStorage for StoreState<K, T> {
-    type Key = K;
-    type Payload = PendingDeltas<T>;
-    type Work = Changes<K, T>;
-    type Remains = Option<FifoState<K, T>>;
+/// A queue's tie to the store that feeds it. Dropping it unsubscribes the queue.
+pub(crate) trait Upstream: Send + Sync {
+    fn totals(&self) -> &Arc<Totals>;
 
-    fn work(key: K, steps: PendingDeltas<T>) -> Changes<K, T> {
-        steps.into_changes(key)
+    /// Waits for a write that has reached only some of the store's queues, if there is one.
+    fn finish_write(&self);
+}
+
+/// A store's running totals. They can be read without its lock, so that sampling never waits.
+#[derive(Default)]
+pub(crate) struct Totals {
+    pub(crate) writes: Total,
+    pub(crate) refusals: Total,
+    pub(crate) tombstones: Total,
+}
+
+#[derive(Default)]
+pub(crate) struct Total(AtomicU64);
+
+impl Total {
+    /// Only the holder of the store's lock counts, so this need not be one atomic step.
+    #[inline]
+    pub(crate) fn increment(&self) {
+        self.0.store(self.get() + 1, Ordering::Relaxed);
     }
 
-    fn key(changes: &Changes<K, T>) -> &K {
-        changes.key()
+    #[inline]
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
     }
+}
 
-    fn scheduler(&mut self, id: QueueId) -> Option<&mut Scheduler<K, PendingDeltas<T>>> {
-        self.queue_mut(id)?.scheduler()
-    }
-
-    fn close(&mut self, id: QueueId, now: Time) {
-        if let Some(queue) = self.queue_mut(id) {
-            queue.close(now);
+impl Totals {
+    /// A queue's figures, with its store's totals filled in.
+    pub(crate) fn fill(&self, queue: Stats) -> Stats {
+        let Self { writes, refusals, tombstones } = self;
+        Stats {
+            writes: writes.get(),
+            refusals: refusals.get(),
+            tombstones: tombstones.get(),
+            ..queue
         }
-    }
-
-    fn is_closed(&self, id: QueueId) -> bool {
-        self.queue(id).is_none_or(FifoState::is_closed)
-    }
-
-    fn stats(&mut self, id: QueueId, now: Time) -> Stats {
-        self.stats(Some(id), now)
-    }
-
-    fn leave(&mut self, id: QueueId) -> Self::Remains {
-        self.unsubscribe(id)
     }
 }

@@ -61,7 +61,7 @@ pub(crate) async fn run_futures<W: Clone, E: Display, L, F>(
 }
 
 /// Ending a lease may drop the last reference to an object, whose `Drop` must not end the worker.
-pub(crate) fn settle<W>(lease: Lease<W>, outcome: Result<Result<(), impl Display>, Panic>) {
+fn settle<W>(lease: Lease<W>, outcome: Result<Result<(), impl Display>, Panic>) {
     contain(|| match outcome {
         Ok(result) => lease.finish(result),
         Err(panic) => lease.fail(panic),

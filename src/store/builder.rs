@@ -3,16 +3,23 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use super::pipeline::Pipeline;
-use super::{Index, Reader, Store, Writer};
-use crate::store::state::StoreState;
-use crate::store::state::indexes::IndexTable;
+use super::late_index::LateIndexes;
+use super::partitions::Partitioner;
+use super::pipeline::{Pipeline, index_fn};
+use super::shared::{Locked, StoreShared};
+use super::state::{
+    AnyIndexTable, IndexId, IndexTable, Indexes, Layout, Locator, PartitionId, StoreState,
+};
+use super::subscribers::Subscribers;
+use super::{Index, Partitions, Reader, Store, Writer};
 use crate::time::clock::Clock;
 use crate::token::Token;
 use crate::util::hash::{Hasher, Key};
-use crate::wait::Monitor;
+use crate::wait::{Monitor, Unlock};
 
 /// Declares a [`Store`]. It comes from [`Store::builder`] or [`Store::keyed_by`].
 ///
@@ -21,12 +28,13 @@ use crate::wait::Monitor;
 #[must_use = "call `build` to get the store"]
 pub struct StoreBuilder<K, T> {
     pipeline: Pipeline<K, T>,
-    state: StoreState<K, T>,
+    tables: Vec<(IndexId, Box<dyn AnyIndexTable<K>>)>,
     /// How the indexes that were handed out find the store.
     built: Arc<OnceLock<Reader<K, T>>>,
-    name: Arc<str>,
+    name: Box<str>,
     ignore_unkeyable: bool,
     pub(crate) clock: Clock,
+    key: PhantomData<K>,
 }
 
 impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
@@ -51,11 +59,12 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
                 transform: None,
                 indexes: Vec::new(),
             },
-            state: StoreState::new(),
+            tables: Vec::new(),
             built: Arc::default(),
             name: std::any::type_name::<T>().into(),
             ignore_unkeyable: false,
             clock: Clock::Real,
+            key: PhantomData,
         }
     }
 
@@ -117,7 +126,7 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         self
     }
 
-    /// Treats an object without a key as none of the store's business.
+    /// Lets a relist delete missing objects even when the key function fails on some items.
     ///
     /// By default it could be any stored object, so a list that holds one deletes nothing and
     /// misses are [`Unknown`](crate::Lookup::Unknown). Either way the writer gets it back.
@@ -147,23 +156,60 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         I: IntoIterator<Item: Key>,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
-        let index = Index::new(Arc::clone(&self.built), self.pipeline.indexes.len());
-        self.state.add_index(IndexTable::<K, I::Item>::new(Hasher::new()));
-        self.pipeline.indexes.push(Box::new(move |object| {
-            let values: Vec<I::Item> = values(object).map_err(Into::into)?.into_iter().collect();
-            Ok(Box::new(values))
-        }));
-        index
+        let id = IndexId::new();
+        self.tables.push((id, IndexTable::<K, I::Item>::boxed()));
+        self.pipeline.indexes.push((id, index_fn(values)));
+        Index::new(Arc::clone(&self.built), id, None)
     }
 
     /// Makes the store: empty, open, and not yet synced.
     #[must_use]
     pub fn build(self) -> Store<K, T> {
-        let Self { pipeline, state, built, name, ignore_unkeyable, clock } = self;
-        let reader = built
-            .get_or_init(|| Reader { monitor: Arc::new(Monitor::new(state, clock)), name })
-            .clone();
-        Store { writer: Arc::new(Writer { reader, pipeline, ignore_unkeyable }) }
+        Store {
+            writer: self.into_writer(None),
+            partition: PartitionId::FIRST,
+            partition_name: None,
+        }
+    }
+
+    /// Makes a store that is split into [`Partitions`], each with a source of its own. `partition`
+    /// gives the name of the one that a key belongs to.
+    #[must_use]
+    pub fn build_partitioned(
+        self,
+        partition: impl Fn(&K) -> &str + Send + Sync + 'static,
+    ) -> Partitions<K, T> {
+        let partitioner = Partitioner { name_of: Box::new(partition), borrowed: Locator::Nowhere };
+        Partitions { writer: self.into_writer(Some(partitioner)) }
+    }
+
+    /// [`build_partitioned`](Self::build_partitioned) for a function that returns the key's
+    /// [`leading_text`](crate::util::hash::leading_text).
+    #[cfg(feature = "kube")]
+    pub(crate) fn build_by_leading_text(self, partition: fn(&K) -> &str) -> Partitions<K, T> {
+        let partitioner =
+            Partitioner { name_of: Box::new(partition), borrowed: Locator::LeadingText };
+        Partitions { writer: self.into_writer(Some(partitioner)) }
+    }
+
+    fn into_writer(self, partitioner: Option<Partitioner<K>>) -> Arc<Writer<K, T>> {
+        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, .. } = self;
+        let layout = if partitioner.is_some() { Layout::Partitioned } else { Layout::Whole };
+        let totals = Arc::default();
+        let state = StoreState::new(layout, Indexes::new(tables), Arc::clone(&totals));
+        let shared = StoreShared {
+            monitor: Monitor::new(Locked { state, subscribers: Subscribers::new() }),
+            clock,
+            hasher: Hasher::new(),
+            name,
+            totals,
+            late_indexes: LateIndexes::new(),
+            partitioner,
+            publishing: AtomicBool::new(false),
+        };
+        let reader = built.get_or_init(|| Reader::new(shared)).clone();
+        let close = |shared: &StoreShared<K, T>| shared.write(Unlock::Fast, StoreState::close);
+        Arc::new(Writer { reader, pipeline, ignore_unkeyable, close })
     }
 }
 

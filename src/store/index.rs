@@ -6,12 +6,16 @@ use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
-use super::Reader;
-use crate::store::state::StoreState;
-use crate::store::state::indexes::IndexTable;
+use super::state::IndexId;
+use super::{IndexSnapshot, Reader};
+use crate::status::Refusal;
 use crate::util::hash::Key;
 
 /// Finds a store's objects by values of type `V`. It is cheap to clone and keeps nothing open.
+///
+/// It comes from [`StoreBuilder::index`](crate::StoreBuilder::index), or from
+/// [`Reader::add_index`] once the store runs. No query holds up a writer while it collects its
+/// result. To ask several questions of one moment, use a [`Snapshot`](crate::Snapshot).
 ///
 /// ```
 /// use deltafifo::Store;
@@ -29,13 +33,23 @@ use crate::util::hash::Key;
 /// ```
 pub struct Index<K, T, V> {
     store: Arc<OnceLock<Reader<K, T>>>,
-    position: usize,
+    id: IndexId,
+    /// Keeps a late index in its store.
+    registration: Option<Arc<dyn Send + Sync>>,
     value: PhantomData<fn() -> V>,
 }
 
 impl<K: Key, T, V: Key> Index<K, T, V> {
-    pub(super) fn new(store: Arc<OnceLock<Reader<K, T>>>, position: usize) -> Self {
-        Self { store, position, value: PhantomData }
+    pub(super) fn new(
+        store: Arc<OnceLock<Reader<K, T>>>,
+        id: IndexId,
+        registration: Option<Arc<dyn Send + Sync>>,
+    ) -> Self {
+        Self { store, id, registration, value: PhantomData }
+    }
+
+    pub(crate) fn id(&self) -> IndexId {
+        self.id
     }
 
     /// The objects that have `value`, in the order in which their keys gained it. O(matches).
@@ -44,10 +58,7 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     where
         V: Borrow<Q>,
     {
-        self.read(|state, table| {
-            let stored = table.keys(value).filter_map(|key| state.objects.get(key.as_ref()));
-            stored.map(|stored| Arc::clone(&stored.object)).collect()
-        })
+        self.read(|index| index.get(value).map(|(_, object)| Arc::clone(object)).collect())
     }
 
     /// The keys of the objects that [`get`](Self::get) finds.
@@ -56,26 +67,36 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     where
         V: Borrow<Q>,
     {
-        self.read(|_, table| table.keys(value).map(|key| key.key.clone()).collect())
+        self.read(|index| index.keys(value).cloned().collect())
     }
 
     /// Every value that some object has. O(values).
     #[must_use]
     pub fn values(&self) -> Vec<V> {
-        self.read(|_, table| table.values().cloned().collect())
+        self.read(|index| index.values().cloned().collect())
+    }
+
+    /// The stored objects that a [late index](Reader::add_index) leaves out, because its function
+    /// failed on them. An index that was declared beforehand has none, since it refuses the write.
+    #[must_use]
+    pub fn refusals(&self) -> Vec<Refusal<K>> {
+        let failures =
+            |store: &Reader<K, T>| store.shared().read(|it| it.indexes().failures(self.id));
+        self.store.get().map(failures).unwrap_or_default()
     }
 
     /// A store that is not built yet holds nothing.
-    fn read<R>(&self, read: impl FnOnce(&StoreState<K, T>, &IndexTable<K, V>) -> Vec<R>) -> Vec<R> {
-        let read =
-            |state: &StoreState<K, T>| state.index(self.position).map(|table| read(state, table));
-        self.store.get().and_then(|store| store.monitor.read(read)).unwrap_or_default()
+    fn read<R>(&self, read: impl FnOnce(IndexSnapshot<'_, K, T, V>) -> Vec<R>) -> Vec<R> {
+        let Some(store) = self.store.get() else { return Vec::new() };
+        let (objects, table) =
+            store.shared().read(|it| (it.share_objects(), it.indexes().share(self.id)));
+        table.as_ref().and_then(|it| IndexSnapshot::new(&objects, it)).map(read).unwrap_or_default()
     }
 }
 
 impl<K, T, V> Clone for Index<K, T, V> {
     fn clone(&self) -> Self {
-        Self { store: Arc::clone(&self.store), ..*self }
+        Self { store: Arc::clone(&self.store), registration: self.registration.clone(), ..*self }
     }
 }
 

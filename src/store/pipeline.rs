@@ -1,17 +1,17 @@
 //! Runs the user's functions on an object, each once, before any lock is taken.
 
+use std::error::Error;
 use std::sync::Arc;
 
+use super::commit::Stored;
+use super::state::{Incoming, IndexId, IndexValues, Rejection, Values};
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
-use crate::store::state::Incoming;
-use crate::store::state::indexes::Values;
-use crate::store::state::objects::Stored;
-use crate::store::state::refusals::Rejection;
 use crate::token::Token;
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::unwind::{catch, describe_chain};
 
 type Reading<T, R> = Box<dyn Fn(&T) -> Result<R, Cause> + Send + Sync>;
+pub(super) type IndexFn<T> = Reading<T, Values>;
 type TokenFn<T> = Box<dyn Fn(&T) -> Token + Send + Sync>;
 type Transform<T> = Box<dyn Fn(&mut T) -> Result<(), Cause> + Send + Sync>;
 
@@ -20,7 +20,7 @@ pub(super) struct Pipeline<K, T> {
     pub(super) identity: Option<TokenFn<T>>,
     pub(super) version: Option<TokenFn<T>>,
     pub(super) transform: Option<Transform<T>>,
-    pub(super) indexes: Vec<Reading<T, Values>>,
+    pub(super) indexes: Vec<(IndexId, IndexFn<T>)>,
 }
 
 /// Which function failed, and what was known by then.
@@ -34,7 +34,7 @@ pub(super) struct Fault<K> {
 impl<K: Clone> Fault<K> {
     /// Boxed, to keep it out of the way of the writes that succeed.
     #[cold]
-    fn new(
+    pub(super) fn new(
         kind: WriteErrorKind,
         key: Option<&Hashed<K>>,
         identity: Token,
@@ -73,6 +73,24 @@ fn run<R>(function: impl FnOnce() -> Result<R, Cause>) -> Result<R, Cause> {
     catch(function).unwrap_or_else(|panic| Err(panic.into()))
 }
 
+pub(super) fn index_fn<T, I, E>(
+    values: impl Fn(&T) -> Result<I, E> + Send + Sync + 'static,
+) -> IndexFn<T>
+where
+    I: IntoIterator<Item: Key>,
+    E: Into<Box<dyn Error + Send + Sync>>,
+{
+    Box::new(move |object| {
+        let values: Vec<I::Item> = values(object).map_err(Into::into)?.into_iter().collect();
+        Ok(Box::new(values))
+    })
+}
+
+#[inline]
+pub(super) fn run_index<T>(function: &IndexFn<T>, object: &T) -> Result<Values, Cause> {
+    run(|| function(object))
+}
+
 #[inline]
 fn token<T>(function: Option<&TokenFn<T>>, object: &T) -> Result<Token, Cause> {
     let Some(function) = function else { return Ok(Token::NONE) };
@@ -82,9 +100,13 @@ fn token<T>(function: Option<&TokenFn<T>>, object: &T) -> Result<Token, Cause> {
 impl<K: Key, T> Pipeline<K, T> {
     /// Key, identity and version are read before the transform, which may strip what they read.
     #[inline]
-    pub(super) fn prepare(&self, hasher: &Hasher, mut object: T) -> Prepared<K, T> {
-        let mut examine = || {
-            let key = self.key(hasher, &object)?;
+    pub(super) fn prepare(
+        &self,
+        key: Result<Hashed<K>, Box<Fault<K>>>,
+        mut object: T,
+    ) -> Prepared<K, T> {
+        let examine = || {
+            let key = key?;
             let identity = self.identity(&key, &object)?;
             let version = self.version(&key, identity, &object)?;
             self.transform(&mut object).map_err(|cause| {
@@ -96,7 +118,7 @@ impl<K: Key, T> Pipeline<K, T> {
         match examine() {
             Ok((key, identity, version, values)) => Ok(Incoming {
                 key,
-                state: Stored { object: Arc::new(object), identity, version },
+                stored: Stored { object: Arc::new(object), identity, version },
                 values,
             }),
             Err(fault) => Err(Box::new((*fault, object))),
@@ -114,7 +136,7 @@ impl<K: Key, T> Pipeline<K, T> {
         let values = self.values(&key, identity, object)?;
         Ok(Incoming {
             key,
-            state: Stored { object: Arc::clone(object), identity, version },
+            stored: Stored { object: Arc::clone(object), identity, version },
             values,
         })
     }
@@ -154,11 +176,12 @@ impl<K: Key, T> Pipeline<K, T> {
         key: &Hashed<K>,
         identity: Token,
         object: &T,
-    ) -> Result<Vec<Values>, Box<Fault<K>>> {
+    ) -> Result<Vec<IndexValues>, Box<Fault<K>>> {
         let mut values = Vec::new();
-        for index in &self.indexes {
+        for (index, function) in &self.indexes {
             let fault = |cause| Fault::new(WriteErrorKind::Index, Some(key), identity, cause);
-            values.push(run(|| index(object)).map_err(fault)?);
+            let found = run_index(function, object).map_err(fault)?;
+            values.push(IndexValues { index: *index, values: Ok(found) });
         }
         Ok(values)
     }

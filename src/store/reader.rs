@@ -3,23 +3,56 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::shared::StoreShared;
+use super::state::{Locator, StoreState, StoreTopic};
 use crate::error::{Closed, WaitError};
-use crate::status::{Health, Lookup, Refusal, Stats};
-use crate::store::state::StoreState;
-use crate::util::hash::Key;
-use crate::wait::topic::{QueueId, Signal};
-use crate::wait::{Monitor, Poller, block, suspend};
+use crate::status::{Health, Lookup, PartitionStatus, Refusal, Stats};
+use crate::time::clock::Clock;
+use crate::util::hash::{Hasher, Key};
+use crate::wait::{Poller, Unlock, block, suspend};
 
 /// Reads a [`Store`](crate::Store) and subscribes to it. It is cheap to clone and keeps nothing
 /// open, so it is the handle to give to handlers.
 ///
 /// The store is never behind its queues: it may already hold a newer state than the delta in hand.
 pub struct Reader<K, T> {
-    pub(crate) monitor: Arc<Monitor<StoreState<K, T>>>,
-    pub(crate) name: Arc<str>,
+    /// Snapshots share keys between threads, so the store's type needs `K: Sync` to be `Send`. Every
+    /// `Key` is, but the handles promise to be `Send` without that bound. So the type is erased
+    /// here, and the marker states the bounds that are promised.
+    shared: Arc<dyn AsRef<StoreShared<K, T>> + Send + Sync>,
+    auto_traits: PhantomData<Arc<Mutex<(K, Arc<T>)>>>,
+}
+
+impl<K, T> Reader<K, T> {
+    pub(super) fn new(shared: StoreShared<K, T>) -> Self
+    where
+        K: Key,
+        T: Send + Sync + 'static,
+    {
+        Self { shared: Arc::new(shared), auto_traits: PhantomData }
+    }
+
+    #[inline]
+    pub(super) fn shared(&self) -> &StoreShared<K, T> {
+        (*self.shared).as_ref()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.shared().name
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.shared().clock
+    }
+
+    #[inline]
+    pub(crate) fn hasher(&self) -> &Hasher {
+        &self.shared().hasher
+    }
 }
 
 impl<K: Key, T> Reader<K, T> {
@@ -29,40 +62,57 @@ impl<K: Key, T> Reader<K, T> {
     where
         K: Borrow<Q>,
     {
-        let key = self.monitor.hasher.hash(key);
-        self.monitor.read(|state| state.objects.get(key).map(|stored| Arc::clone(&stored.object)))
+        let key = self.hasher().hash(key);
+        self.shared().read(|state| state.get(key).map(|stored| Arc::clone(&stored.object)))
     }
 
     /// The object under `key`, or whether the miss means anything. O(1).
     ///
     /// Any cache can lag its source, so confirm [`Absent`](Lookup::Absent) there before you
     /// destroy something because of it.
+    ///
+    /// A store from [`build_partitioned`](crate::StoreBuilder::build_partitioned) cannot run your
+    /// function on a borrowed form of a key, so here its misses are all `Unknown`. Use
+    /// [`lookup_key`](Self::lookup_key) on such a store.
     pub fn lookup<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Lookup<T>
     where
         K: Borrow<Q>,
     {
-        let key = self.monitor.hasher.hash(key);
-        self.monitor.read(|state| state.lookup(key))
+        let key = self.hasher().hash(key);
+        let locator = self.shared().partitioner.as_ref().map_or(Locator::Whole, |it| it.borrowed);
+        self.shared().read(|state| state.lookup(key, locator))
     }
 
-    /// Every object, in the order in which their keys were first stored. O(n), under the lock.
+    /// [`lookup`](Self::lookup) for a store with [partitions](crate::Partitions), in which a miss is
+    /// `Absent` if the key's own partition can tell. For any other store the two are the same.
+    pub fn lookup_key(&self, key: &K) -> Lookup<T> {
+        let (locator, key) = (self.locate(key), self.hasher().hash(key));
+        self.shared().read(|state| state.lookup(key, locator))
+    }
+
+    /// Every object, in the order in which their keys were first stored. O(n), without holding up
+    /// writers. To look at them without collecting them, use [`snapshot`](Self::snapshot).
     #[must_use]
     pub fn list(&self) -> Vec<Arc<T>> {
-        self.monitor.read(|state| {
-            state.objects.iter().map(|(_, stored)| Arc::clone(&stored.object)).collect()
-        })
+        let objects = self.shared().read(StoreState::share_objects);
+        let mut list = Vec::with_capacity(objects.len());
+        objects.values().for_each(|stored| list.push(Arc::clone(&stored.object)));
+        list
     }
 
-    /// Every key, in the order of [`list`](Self::list). O(n), under the lock.
+    /// Every key, in the order of [`list`](Self::list). O(n), without holding up writers.
     #[must_use]
     pub fn keys(&self) -> Vec<K> {
-        self.monitor.read(|state| state.objects.iter().map(|(key, _)| key.key.clone()).collect())
+        let objects = self.shared().read(StoreState::share_objects);
+        let mut keys = Vec::with_capacity(objects.len());
+        objects.keys().for_each(|key| keys.push(key.key.clone()));
+        keys
     }
 
     /// How many objects the store holds.
     #[must_use]
     pub fn len(&self) -> usize {
-        self.monitor.read(|state| state.objects.len())
+        self.shared().read(|state| state.len())
     }
 
     /// Whether it holds none.
@@ -74,37 +124,56 @@ impl<K: Key, T> Reader<K, T> {
     /// Whether it refuses writes.
     #[must_use]
     pub fn is_closed(&self) -> bool {
-        self.monitor.read(StoreState::is_closed)
+        self.shared().read(|state| state.status().closed)
     }
 
     /// The refusals that no good write, delete or complete list has settled yet.
     #[must_use]
     pub fn refusals(&self) -> Vec<Refusal<K>> {
-        self.monitor.read(|state| state.objects.refusals())
+        self.shared().read(StoreState::refusals)
     }
 
-    /// How its source is doing.
+    /// How its source is doing. With partitions it is the worst of them, and the error names each
+    /// one that is failing.
     #[must_use]
     pub fn health(&self) -> Health {
-        self.monitor.read(|state| state.source.health.clone())
+        self.shared().read(StoreState::health)
+    }
+
+    /// How each of its [partitions](crate::Partitions) is doing, in the order of their names. A
+    /// store that is not split has none.
+    #[must_use]
+    pub fn partitions(&self) -> Vec<PartitionStatus> {
+        self.shared().read(StoreState::partition_statuses)
     }
 
     /// The store's totals, and the sum of its present queues. O(queues).
     #[must_use]
     pub fn stats(&self) -> Stats {
-        let now = self.monitor.clock.now();
-        self.monitor.write(|state| state.stats(None, now))
+        let now = self.clock().now();
+        let queues = self.subscribers().into_iter().map(|queue| queue.stats(now));
+        self.shared().totals.fill(queues.fold(Stats::default(), |sum, queue| Stats {
+            depth: sum.depth + queue.depth,
+            in_flight: sum.in_flight + queue.in_flight,
+            waiting: sum.waiting + queue.waiting,
+            parked: sum.parked + queue.parked,
+            oldest_age: sum.oldest_age.max(queue.oldest_age),
+            enqueued: sum.enqueued + queue.enqueued,
+            retries: sum.retries + queue.retries,
+            coalesced: sum.coalesced + queue.coalesced,
+            ..sum
+        }))
     }
 
-    /// Asks the source, if there is one, to list again. Requests that overlap share one list.
+    /// Asks each of its sources to list again. Requests that overlap share one list.
     pub fn request_relist(&self) {
-        self.monitor.write(|state| state.source.request_list());
+        self.shared().write(Unlock::Fast, |state, _| state.request_list(None));
     }
 
     /// Whether a first list was committed. Once true, it stays true.
     #[must_use]
     pub fn has_synced(&self) -> bool {
-        self.monitor.has(Signal::StoreSynced)
+        self.shared().read(|state| state.status().synced)
     }
 
     /// Waits until the store [has synced](Self::has_synced). `Duration::MAX` waits without end.
@@ -113,11 +182,7 @@ impl<K: Key, T> Reader<K, T> {
     ///
     /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if the store was closed first.
     pub fn wait_synced(&self, timeout: Duration) -> Result<(), WaitError> {
-        WaitError::flatten(block(
-            &self.monitor.clock,
-            timeout,
-            self.monitor.signal(Signal::StoreSynced),
-        ))
+        WaitError::flatten(block(self.clock(), timeout, self.synced()))
     }
 
     /// [`wait_synced`](Self::wait_synced) for a task. Cancel-safe.
@@ -126,9 +191,7 @@ impl<K: Key, T> Reader<K, T> {
     ///
     /// As for `wait_synced`.
     pub async fn wait_synced_async(&self, timeout: Duration) -> Result<(), WaitError> {
-        WaitError::flatten(
-            suspend(&self.monitor.clock, timeout, self.monitor.signal(Signal::StoreSynced)).await,
-        )
+        WaitError::flatten(suspend(self.clock(), timeout, self.synced()).await)
     }
 
     /// Waits until the store holds all that its source held at this call, and is connected to it.
@@ -141,7 +204,7 @@ impl<K: Key, T> Reader<K, T> {
     ///
     /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if the store is closed.
     pub fn wait_caught_up(&self, timeout: Duration) -> Result<(), WaitError> {
-        WaitError::flatten(block(&self.monitor.clock, timeout, self.caught_up(None)))
+        WaitError::flatten(block(self.clock(), timeout, self.caught_up()))
     }
 
     /// [`wait_caught_up`](Self::wait_caught_up) for a task. Cancel-safe; the list still happens.
@@ -150,23 +213,27 @@ impl<K: Key, T> Reader<K, T> {
     ///
     /// As for `wait_caught_up`.
     pub async fn wait_caught_up_async(&self, timeout: Duration) -> Result<(), WaitError> {
-        WaitError::flatten(suspend(&self.monitor.clock, timeout, self.caught_up(None)).await)
+        WaitError::flatten(suspend(self.clock(), timeout, self.caught_up()).await)
     }
 
-    pub(crate) fn caught_up(&self, queue: Option<QueueId>) -> impl Poller<Result<(), Closed>> {
-        let request = self.monitor.write(|state| state.source.request_list());
-        self.monitor.signal(Signal::CaughtUp { request, queue })
+    pub(crate) fn synced(&self) -> impl Poller<Result<(), Closed>> {
+        self.shared().monitor.signal(StoreTopic::Synced)
+    }
+
+    pub(crate) fn caught_up(&self) -> impl Poller<Result<(), Closed>> {
+        let request = self.shared().write(Unlock::Fast, |state, _| state.request_list(None));
+        self.shared().monitor.signal(StoreTopic::CaughtUp { request })
     }
 }
 
 impl<K, T> Clone for Reader<K, T> {
     fn clone(&self) -> Self {
-        Self { monitor: Arc::clone(&self.monitor), name: Arc::clone(&self.name) }
+        Self { shared: Arc::clone(&self.shared), auto_traits: PhantomData }
     }
 }
 
 impl<K, T> fmt::Debug for Reader<K, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Reader").field("name", &self.name()).finish_non_exhaustive()
     }
 }

@@ -3,18 +3,15 @@
 use std::fmt;
 
 use super::pipeline::{Fault, reclaim};
-use super::{ListReport, Store, Sweep, Undecodable};
+use super::state::{
+    Freshness, Incoming, ListId, Origin, Outbox, PartitionId, Rejection, StoreState,
+};
+use super::{ListReport, STEP, Store, Sweep, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
-use crate::store::state::StoreState;
-use crate::store::state::objects::{ListId, Origin};
-use crate::store::state::refusals::Rejection;
-use crate::time::Time;
-use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
 use crate::util::log::log;
-
-/// How many stored keys a streamed commit looks at before it lets others have the lock.
-const SWEEP_STEP: usize = 256;
+use crate::util::unwind::discard;
+use crate::wait::Unlock;
 
 /// A list that is applied item by item, so that no second copy of it is held.
 ///
@@ -39,7 +36,8 @@ const SWEEP_STEP: usize = 256;
 #[must_use = "a relist deletes nothing and syncs nothing until it is committed"]
 pub struct Relist<K, T> {
     store: Store<K, T>,
-    id: ListId,
+    /// `None` if the partition had been removed.
+    id: Option<ListId>,
     refused: Vec<WriteError<K, T>>,
     unkeyable: usize,
 }
@@ -48,7 +46,13 @@ impl<K: Key, T> Store<K, T> {
     /// Begins a streamed list. It overtakes any that is still open, and keeps the store open as a
     /// clone does.
     pub fn relist(&self) -> Relist<K, T> {
-        let id = self.monitor.write(|state| state.objects.begin_list());
+        self.begin_relist(Freshness::Newest)
+    }
+
+    pub(super) fn begin_relist(&self, freshness: Freshness) -> Relist<K, T> {
+        let id = self
+            .shared()
+            .write(Unlock::Fast, |state, _| state.begin_list(self.partition, freshness));
         Relist { store: self.clone(), id, refused: Vec::new(), unkeyable: 0 }
     }
 
@@ -66,29 +70,33 @@ impl<K: Key, T> Store<K, T> {
         list: impl IntoIterator<Item = T>,
     ) -> Result<ListReport<K, T>, ReplaceError<K, T>> {
         let prepare = |object: T| {
-            let prepared = self.writer.pipeline.prepare(&self.monitor.hasher, object);
+            let prepared = self.prepare(object);
             prepared.map_err(|refused| (self.report(refused.0.rejection()), refused))
         };
         let items: Vec<_> = list.into_iter().map(prepare).collect();
 
-        let applied = self.write(items, |state, items, now, drops| {
-            state.objects.begin_list();
+        let index = |items: &mut Vec<Result<Incoming<K, T>, _>>, late: &_| {
+            items.iter_mut().flatten().for_each(|incoming| incoming.add_values(late));
+        };
+        let applied = self.write_objects(items, index, |state, items, out| {
+            let partition = self.partition;
+            state.begin_list(partition, Freshness::Newest);
             let (mut refused, mut unkeyable, mut tombstones) = (Vec::new(), 0, 0);
             for item in items {
                 match item {
-                    Ok(incoming) => _ = state.put(incoming, Origin::List, || now, drops),
+                    Ok(incoming) => _ = state.put(partition, incoming, Origin::List, out),
                     Err((rejection, item)) => {
-                        unkeyable += reject_item(state, rejection);
+                        unkeyable += reject_item(state, partition, rejection);
                         refused.push(item.0.into_write_error(item.1));
                     }
                 }
             }
-            let sweep = sweep_step(state, usize::MAX, unkeyable, &mut tombstones, now, drops);
+            let sweep = sweep_step(state, partition, usize::MAX, unkeyable, &mut tombstones, out);
             ListReport { refused, sweep: sweep.unwrap_or(Sweep::Done { tombstones }) }
         });
         let report = applied.map_err(|items| {
             let objects = items.into_iter().map(|item| match item {
-                Ok(incoming) => reclaim(incoming.state.object),
+                Ok(incoming) => reclaim(incoming.stored.object),
                 Err((_, item)) => item.1,
             });
             Refused::new(Closed, None, None, objects.collect())
@@ -98,7 +106,7 @@ impl<K: Key, T> Store<K, T> {
 
     fn logged(&self, report: ListReport<K, T>) -> ListReport<K, T> {
         let sweep = report.sweep;
-        log!(DEBUG, self.name, "a list is complete: {sweep}");
+        log!(DEBUG, self.name(), "a list is complete: {sweep}");
         report
     }
 }
@@ -114,24 +122,20 @@ impl<K: Key, T> Relist<K, T> {
     /// If a newer list has begun, or the store is closed.
     #[inline]
     pub fn push(&mut self, object: T) -> Result<(), PushError<K, T>> {
-        let monitor = &self.store.monitor;
-        let incoming = match self.store.writer.pipeline.prepare(&monitor.hasher, object) {
+        let incoming = match self.store.prepare(object) {
             Ok(incoming) => incoming,
             Err(refused) => return self.push_refused(refused.0, refused.1),
         };
-        let mut drops = DeferredDrops::default();
-        monitor.write(|state| match state.check_list(self.id) {
-            Ok(()) => {
-                // Most items change nothing, and so need not pay for the time.
-                state.put(incoming, Origin::List, || monitor.clock.now(), &mut drops);
-                Ok(())
-            }
-            Err(error) => Err(Refused::new(
-                error,
-                Some(incoming.key.key),
-                None,
-                reclaim(incoming.state.object),
-            )),
+        let pushed =
+            self.store.write_objects(incoming, Incoming::add_values, |state, incoming, out| {
+                match self.check(state) {
+                    Ok(()) => Ok(state.put(self.store.partition, incoming, Origin::List, out)),
+                    Err(error) => Err((error, incoming)),
+                }
+            });
+        let pushed = pushed.unwrap_or_else(|incoming| Err((ListError::Closed, incoming)));
+        pushed.map(drop).map_err(|(error, Incoming { key, stored, .. })| {
+            Refused::new(error, Some(key.key), None, reclaim(stored.object))
         })
     }
 
@@ -141,7 +145,7 @@ impl<K: Key, T> Relist<K, T> {
     ///
     /// As for [`push`](Self::push).
     pub fn refuse(&mut self, item: Undecodable<K>) -> Result<(), ListError> {
-        self.reject(item.rejection(&self.store.monitor.hasher))
+        self.reject(item.rejection(self.store.hasher()))
     }
 
     /// The pushed objects that were refused so far.
@@ -158,14 +162,11 @@ impl<K: Key, T> Relist<K, T> {
     /// If a newer list has begun, or the store is closed. If that happens during the sweep, the
     /// tombstones made so far stand.
     pub fn commit(mut self) -> Result<ListReport<K, T>, ListError> {
-        let monitor = &self.store.monitor;
-        let mut tombstones = 0;
+        let (partition, mut tombstones) = (self.store.partition, 0);
         loop {
-            let now = monitor.clock.now();
-            let mut drops = DeferredDrops::default();
-            let sweep = monitor.write_in_turn(|state| {
-                state.check_list(self.id)?;
-                Ok(sweep_step(state, SWEEP_STEP, self.unkeyable, &mut tombstones, now, &mut drops))
+            let sweep = self.store.shared().write(Unlock::Fair, |state, out| {
+                self.check(state)?;
+                Ok(sweep_step(state, partition, STEP, self.unkeyable, &mut tombstones, out))
             })?;
             if let Some(sweep) = sweep {
                 let refused = std::mem::take(&mut self.refused);
@@ -185,43 +186,54 @@ impl<K: Key, T> Relist<K, T> {
 
     fn reject(&mut self, rejection: Rejection<K>) -> Result<(), ListError> {
         let rejection = self.store.report(rejection);
-        let reject = |state: &mut StoreState<K, T>| {
-            state.check_list(self.id).map(|()| reject_item(state, rejection))
-        };
-        self.unkeyable += self.store.monitor.write(reject)?;
+        self.unkeyable += self.store.shared().write(Unlock::Fast, |state, _| {
+            self.check(state).map(|()| reject_item(state, self.store.partition, rejection))
+        })?;
         Ok(())
+    }
+
+    #[inline]
+    fn check(&self, state: &StoreState<K, T>) -> Result<(), ListError> {
+        state.check_list(self.id.ok_or(ListError::Closed)?)
     }
 }
 
 /// Returns 1 if the item stands in the way of the sweep.
-fn reject_item<K: Key, T>(state: &mut StoreState<K, T>, rejection: Option<Rejection<K>>) -> usize {
+fn reject_item<K: Key, T>(
+    state: &mut StoreState<K, T>,
+    partition: PartitionId,
+    rejection: Option<Rejection<K>>,
+) -> usize {
     let unkeyable = rejection.as_ref().is_some_and(|rejection| rejection.key.is_none());
-    state.reject(rejection, Origin::List);
+    state.reject(partition, rejection, Origin::List);
     usize::from(unkeyable)
 }
 
 /// Sweeps some more, and completes the list if that was the last of it.
 fn sweep_step<K: Key, T>(
     state: &mut StoreState<K, T>,
-    slots: usize,
+    partition: PartitionId,
+    positions: usize,
     unkeyable: usize,
     tombstones: &mut usize,
-    now: Time,
-    drops: &mut DeferredDrops<T>,
+    out: &mut Outbox<'_, K, T>,
 ) -> Option<Sweep> {
     let sweep = match unkeyable {
         0 => state
-            .sweep(slots, tombstones, now, drops)
+            .sweep(partition, positions, tombstones, out)
             .then_some(Sweep::Done { tombstones: *tombstones })?,
         _ => Sweep::Withheld { unkeyable },
     };
-    state.complete_list();
+    state.complete_list(partition, out);
     Some(sweep)
 }
 
 impl<K, T> Drop for Relist<K, T> {
     fn drop(&mut self) {
-        self.store.monitor.write(|state| state.objects.abandon_list(self.id));
+        if let Some(id) = self.id {
+            self.store.shared().monitor.write(|locked| locked.state.abandon_list(id));
+        }
+        self.refused.drain(..).for_each(discard);
     }
 }
 

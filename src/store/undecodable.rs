@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::store::state::refusals::Rejection;
+use super::state::Rejection;
 use crate::token::Token;
 use crate::util::hash::{Hasher, Key};
 use crate::util::unwind::describe;

@@ -71,6 +71,13 @@ pub(crate) struct Alarm {
     id: AlarmId,
 }
 
+impl Alarm {
+    #[cfg(feature = "metrics")]
+    pub(crate) fn deadline(&self) -> Time {
+        self.id.0
+    }
+}
+
 impl Drop for Alarm {
     fn drop(&mut self) {
         let waker = match &self.clock {

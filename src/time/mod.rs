@@ -1,5 +1,6 @@
 //! A moment as a plain value, which is all that the state machines know of time.
 
+pub(crate) mod backoff;
 pub(crate) mod clock;
 #[cfg(feature = "testing")]
 pub(crate) mod manual;

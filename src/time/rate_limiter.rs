@@ -1,62 +1,60 @@
-//! The arithmetic of backoff and rate limits.
+//! A token bucket.
 
 use std::time::Duration;
 
-use crate::queue::options::{Backoff, Rate};
-use crate::time::Time;
-use crate::wait::topic::WakePolicy;
+use super::Time;
 
-impl Backoff {
-    /// The wait after this many failures in a row.
-    pub(crate) fn delay(self, failures: u32) -> Duration {
-        // One nanosecond doubled this often is more than any `Duration`.
-        let doublings = failures.saturating_sub(1).min(96);
-        (0..doublings).fold(self.first, |delay, _| delay.saturating_mul(2)).min(self.cap)
-    }
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rate {
+    pub(crate) interval: Duration,
+    pub(crate) burst: u32,
 }
 
-/// A queue's idea of the time, and its token bucket.
+/// A queue's token bucket, and the latest time that the queue was told.
 pub(crate) struct RateLimiter {
-    /// The latest time that the queue was told.
-    pub(crate) now: Time,
-    rate: Rate,
-    /// When the bucket will be full again.
-    full_at: Time,
+    now: Time,
+    /// What a token costs, in nanoseconds. Zero means no limit.
+    interval: u128,
+    capacity: u128,
+    /// The time that the bucket has saved up. It is wide enough for a burst of any interval.
+    credit: u128,
 }
 
 impl RateLimiter {
     pub(crate) fn new(rate: Rate) -> Self {
-        Self { now: Time::START, rate, full_at: Time::START }
+        let interval = rate.interval.as_nanos();
+        let capacity = interval * u128::from(rate.burst.max(1));
+        Self { now: Time::START, interval, capacity, credit: capacity }
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        self.now
     }
 
     #[inline]
     pub(crate) fn is_limited(&self) -> bool {
-        !self.rate.interval.is_zero()
+        self.interval != 0
     }
 
     /// Threads read the clock before they lock, so times can arrive out of order.
     #[inline]
     pub(crate) fn advance(&mut self, now: Time) {
+        if self.is_limited() {
+            self.credit = self.capacity.min(self.credit + (now - self.now).as_nanos());
+        }
         self.now = self.now.max(now);
     }
 
-    /// When ready work can be handed out.
+    /// When the next token comes, or `None` if there is one now.
     #[inline]
-    pub(crate) fn due(&self) -> WakePolicy {
-        if !self.is_limited() {
-            return WakePolicy::One;
-        }
-        let slack = self.rate.interval.saturating_mul(self.rate.burst.saturating_sub(1));
-        let token_at = self.full_at.earlier_by(slack);
-        if token_at <= self.now { WakePolicy::One } else { WakePolicy::At(token_at) }
+    pub(crate) fn next_token(&self) -> Option<Time> {
+        let missing = self.interval.checked_sub(self.credit).filter(|&missing| missing > 0)?;
+        Some(self.now + Duration::from_nanos(u64::try_from(missing).unwrap_or(u64::MAX)))
     }
 
     #[inline]
     pub(crate) fn take_token(&mut self) -> bool {
-        let granted = self.due() == WakePolicy::One;
-        if granted && self.is_limited() {
-            self.full_at = self.full_at.max(self.now) + self.rate.interval;
-        }
-        granted
+        self.credit.checked_sub(self.interval).map(|left| self.credit = left).is_some()
     }
 }

@@ -13,6 +13,14 @@ impl<T> DeferredDrops<T> {
     pub(crate) fn put(&mut self, object: Arc<T>) {
         self.0.push(object);
     }
+
+    /// Drops the objects one by one, and contains the panic of each.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        while let Some(object) = self.0.pop() {
+            discard(object);
+        }
+    }
 }
 
 impl<T> Default for DeferredDrops<T> {
@@ -22,9 +30,8 @@ impl<T> Default for DeferredDrops<T> {
 }
 
 impl<T> Drop for DeferredDrops<T> {
+    #[inline]
     fn drop(&mut self) {
-        while let Some(object) = self.0.pop() {
-            discard(object);
-        }
+        self.clear();
     }
 }

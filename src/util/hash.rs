@@ -24,6 +24,21 @@ impl<K> Hashed<K> {
     pub(crate) fn as_ref(&self) -> Hashed<&K> {
         Hashed { hash: self.hash, key: &self.key }
     }
+
+    /// Compares the hashes first, which is cheaper.
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool
+    where
+        K: Eq,
+    {
+        self.hash == other.hash && self.key == other.key
+    }
+}
+
+impl<K: Clone> Hashed<&K> {
+    pub(crate) fn cloned(self) -> Hashed<K> {
+        Hashed { hash: self.hash, key: self.key.clone() }
+    }
 }
 
 /// Seeded from the operating system, since tenants choose the names.
@@ -40,4 +55,25 @@ impl Hasher {
     pub(crate) fn hash<K: Hash>(&self, key: K) -> Hashed<K> {
         Hashed { hash: self.0.hash_one(&key), key }
     }
+}
+
+/// The first string that a key feeds to a hasher. For an `ObjectKey`, that is its namespace.
+///
+/// A look-up is given any borrowed form of a key, and hashing is the only way to see inside that.
+pub(crate) fn leading_text<Q: Hash + ?Sized>(key: &Q) -> Option<String> {
+    struct FirstWrite(Option<Vec<u8>>);
+
+    impl std::hash::Hasher for FirstWrite {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.get_or_insert_with(|| bytes.to_vec());
+        }
+
+        fn finish(&self) -> u64 {
+            0
+        }
+    }
+
+    let mut first = FirstWrite(None);
+    key.hash(&mut first);
+    String::from_utf8(first.0?).ok()
 }

@@ -3,6 +3,6 @@
 pub(crate) mod deferred_drops;
 pub(crate) mod hash;
 pub(crate) mod log;
-pub(crate) mod ordered_map;
+pub(crate) mod map;
 pub(crate) mod sync;
 pub(crate) mod unwind;

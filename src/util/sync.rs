@@ -3,7 +3,9 @@
 /// For the timer thread and other code that needs real threads, which loom does not model.
 pub(crate) use parking_lot::{Condvar as OsCondvar, Mutex as OsMutex};
 
-pub(crate) use imp::{Mutex, Parker, unlock_fair};
+#[cfg(feature = "metrics")]
+pub(crate) use imp::lock_briefly;
+pub(crate) use imp::{Mutex, Parker, thread_local, unlock_fair};
 
 /// How often a thread gives way and looks again before it sleeps. A model has no use for that.
 pub(crate) const YIELDS: u32 = if cfg!(deltafifo_loom) { 0 } else { 8 };
@@ -15,6 +17,13 @@ mod imp {
     use std::time::Duration;
 
     pub(crate) use parking_lot::Mutex;
+    pub(crate) use std::thread_local;
+
+    /// Waits for the lock for as long as ordinary writes can hold it, and no longer.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<parking_lot::MutexGuard<'_, T>> {
+        mutex.try_lock_for(Duration::from_millis(2))
+    }
 
     /// Hands the lock to a waiting thread, so that a loop of short steps cannot starve it.
     pub(crate) fn unlock_fair<T>(guard: parking_lot::MutexGuard<'_, T>) {
@@ -57,6 +66,13 @@ mod imp {
     use std::time::Duration;
 
     use loom::sync::{Condvar, MutexGuard};
+
+    pub(crate) use loom::thread_local;
+
+    #[cfg(feature = "metrics")]
+    pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+        mutex.0.try_lock().ok()
+    }
 
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 

@@ -4,7 +4,6 @@
 //! [`suspend`] runs one as a future, so no operation has a wait loop of its own.
 
 mod monitor;
-mod task;
 pub(crate) mod topic;
 mod waiters;
 
@@ -13,8 +12,8 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-pub(crate) use monitor::Monitor;
-pub(crate) use task::Task;
+pub(crate) use monitor::{Monitor, Unlock};
+pub(crate) use waiters::{WaiterKind, Wakers};
 
 use crate::error::{Closed, TimedOut, TryError};
 use crate::time::Time;

@@ -2,90 +2,123 @@
 
 use std::task::Waker;
 
-use super::waiters::WaitList;
+use super::topic::{Readiness, Waitable, WakePolicy};
+use super::waiters::{Ticket, WaitList, WaiterKind, Wakers};
 use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
-use crate::time::clock::Clock;
-use crate::util::hash::Hasher;
 use crate::util::sync::{Mutex, unlock_fair};
 use crate::util::unwind::{discard, wake_all};
-use crate::wait::topic::{Signal, Topic, Waitable, WakePolicy};
 
-pub(crate) struct Monitor<S> {
-    guarded: Mutex<Guarded<S>>,
-    pub(crate) clock: Clock,
-    pub(crate) hasher: Hasher,
+pub(crate) struct Monitor<S: Waitable>(Mutex<Guarded<S>>);
+
+struct Guarded<S: Waitable> {
+    state: S,
+    waiters: WaitList<S::Topic>,
 }
 
-struct Guarded<S> {
-    state: S,
-    waiters: WaitList,
+/// How a write gives up the lock.
+#[derive(Clone, Copy)]
+pub(crate) enum Unlock {
+    Fast,
+    /// For one of many steps in a row: whoever waits for the lock gets it before the next step.
+    Fair,
+}
+
+impl<S: Waitable> Guarded<S> {
+    #[inline]
+    fn take_due(&mut self, woken: &mut Wakers) {
+        if !self.waiters.is_empty() && self.state.take_changed() {
+            self.waiters.take_due(&self.state, woken);
+        }
+    }
 }
 
 impl<S: Waitable> Monitor<S> {
-    pub(crate) fn new(state: S, clock: Clock) -> Self {
-        let guarded = Mutex::new(Guarded { state, waiters: WaitList::default() });
-        Self { guarded, clock, hasher: Hasher::new() }
+    pub(crate) fn new(state: S) -> Self {
+        Self(Mutex::new(Guarded { state, waiters: WaitList::new() }))
     }
 
     #[inline]
     pub(crate) fn read<R>(&self, read: impl FnOnce(&S) -> R) -> R {
-        read(&self.guarded.lock().state)
+        read(&self.0.lock().state)
     }
 
     #[inline]
     pub(crate) fn write<R>(&self, write: impl FnOnce(&mut S) -> R) -> R {
-        self.change(false, |guarded| write(&mut guarded.state))
+        self.change(|guarded| write(&mut guarded.state))
     }
 
-    /// One of many writes in a row: whoever waits for the lock gets it before the next.
-    pub(crate) fn write_in_turn<R>(&self, write: impl FnOnce(&mut S) -> R) -> R {
-        self.change(true, |guarded| write(&mut guarded.state))
+    /// A write whose caller does the waking, for example because it holds another lock.
+    #[inline]
+    pub(crate) fn write_deferred<R>(
+        &self,
+        unlock: Unlock,
+        woken: &mut Wakers,
+        write: impl FnOnce(&mut S) -> R,
+    ) -> R {
+        let mut guard = self.0.lock();
+        let result = write(&mut guard.state);
+        guard.take_due(woken);
+        match unlock {
+            Unlock::Fast => drop(guard),
+            Unlock::Fair => unlock_fair(guard),
+        }
+        result
+    }
+
+    /// A write for the timer thread, which gives up if the lock is not free within a moment.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn try_write<R>(&self, write: impl FnOnce(&mut S) -> R) -> Option<R> {
+        let (mut guard, mut woken) = (crate::util::sync::lock_briefly(&self.0)?, Wakers::new());
+        let result = write(&mut guard.state);
+        guard.take_due(&mut woken);
+        drop(guard);
+        wake_all(woken);
+        Some(result)
     }
 
     /// Waits for `attempt` to succeed, which it must when the state says that `topic` is due.
     #[inline]
     pub(crate) fn poller<R>(
         &self,
-        topic: Topic,
+        topic: S::Topic,
+        kind: WaiterKind,
         mut attempt: impl FnMut(&mut S) -> Option<R>,
     ) -> impl Poller<R> {
-        let mut waiter = Waiter { monitor: self, topic, ticket: None };
+        let mut waiter = Waiter { monitor: self, topic, kind, ticket: None };
         move |waker: Option<&Waker>| waiter.poll(waker, &mut attempt)
     }
 
-    pub(crate) fn signal(&self, signal: Signal) -> impl Poller<Result<(), Closed>> {
-        self.poller(Topic::Signal(signal), move |state| state.signal(signal))
+    /// Waits for a condition.
+    pub(crate) fn signal(&self, topic: S::Topic) -> impl Poller<Result<(), Closed>> {
+        // All of a condition's waiters are woken, so their kind makes no difference.
+        self.poller(topic, WaiterKind::Task, move |state| state.readiness(topic).finished())
     }
 
-    pub(crate) fn has(&self, signal: Signal) -> bool {
-        self.read(|state| state.signal(signal)) == Some(Ok(()))
+    pub(crate) fn is_ready(&self, topic: S::Topic) -> bool {
+        self.read(|state| state.readiness(topic)) == Readiness::Ready
     }
 
     #[inline]
-    fn change<R>(&self, fair: bool, change: impl FnOnce(&mut Guarded<S>) -> R) -> R {
-        let mut guard = self.guarded.lock();
+    fn change<R>(&self, change: impl FnOnce(&mut Guarded<S>) -> R) -> R {
+        let (mut guard, mut woken) = (self.0.lock(), Wakers::new());
         let result = change(&mut guard);
-        let Guarded { state, waiters } = &mut *guard;
-        let woken = (!waiters.is_empty()).then(|| waiters.settle(state));
-        if fair {
-            unlock_fair(guard)
-        } else {
-            drop(guard)
-        }
-        if let Some(woken) = woken {
+        guard.take_due(&mut woken);
+        drop(guard);
+        if !woken.is_empty() {
             wake_all(woken);
         }
         result
     }
 }
 
-/// One waiter's place among the sleepers.
+/// One wait for a topic. Dropping it leaves the wait list.
 struct Waiter<'a, S: Waitable> {
     monitor: &'a Monitor<S>,
-    topic: Topic,
-    ticket: Option<u64>,
+    topic: S::Topic,
+    kind: WaiterKind,
+    ticket: Option<Ticket>,
 }
 
 impl<S: Waitable> Waiter<'_, S> {
@@ -98,16 +131,18 @@ impl<S: Waitable> Waiter<'_, S> {
         // Cloning and dropping a waker is user code, so both happen outside the lock.
         let mut fresh = waker.cloned();
         let mut stale = None;
-        let progress = self.monitor.change(false, |Guarded { state, waiters }| {
+        let progress = self.monitor.change(|Guarded { state, waiters }| {
             stale = self.ticket.take().and_then(|ticket| waiters.remove(self.topic, ticket));
             if let Some(result) = attempt(state) {
                 return Progress::Done(result);
             }
-            let until = match state.due(self.topic) {
-                WakePolicy::At(time) => time,
-                WakePolicy::One | WakePolicy::All => Time::START,
+            let WakePolicy::At(until) = state.wake_policy(self.topic) else {
+                debug_assert!(false, "an attempt at a topic that is due succeeds");
+                return Progress::Until(Time::START);
             };
-            self.ticket = fresh.take().map(|waker| waiters.add(self.topic, until, waker));
+            let Some(waker) = fresh.take() else { return Progress::Until(until) };
+            let (ticket, until) = waiters.add(self.topic, self.kind, until, waker);
+            self.ticket = Some(ticket);
             Progress::Until(until)
         });
         discard(fresh);
@@ -120,9 +155,7 @@ impl<S: Waitable> Drop for Waiter<'_, S> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            discard(
-                self.monitor.change(false, |guarded| guarded.waiters.remove(self.topic, ticket)),
-            );
+            discard(self.monitor.change(|guarded| guarded.waiters.remove(self.topic, ticket)));
         }
     }
 }

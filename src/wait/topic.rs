@@ -3,38 +3,12 @@
 use crate::error::Closed;
 use crate::time::Time;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct QueueId(pub(crate) u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Topic {
-    /// Work to pop or lease, which goes to one waiter.
-    Work(QueueId),
-    /// A condition, which all of its waiters learn of.
-    Signal(Signal),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Signal {
-    StoreSynced,
-    QueueSynced(QueueId),
-    Idle(QueueId),
-    /// The source has served this request for a list and is connected; the queue, if any, is idle.
-    CaughtUp {
-        request: u64,
-        queue: Option<QueueId>,
-    },
-    /// A list was asked for after this request. The source waits for it.
-    ListWanted {
-        after: u64,
-    },
-}
-
+/// Which of a topic's waiters should look at the state again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WakePolicy {
     One,
     All,
-    /// Nobody, if one of them will look again by this time.
+    /// None of them, provided that one will look by this time.
     At(Time),
 }
 
@@ -42,23 +16,51 @@ impl WakePolicy {
     pub(crate) const NEVER: Self = Self::At(Time::NEVER);
 }
 
-pub(crate) trait Waitable {
-    fn work_due(&self, queue: QueueId) -> WakePolicy;
+/// The state of a condition that can be waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Readiness {
+    Pending,
+    Ready,
+    /// It can no longer come about.
+    Closed,
+}
 
-    /// `None` while the signal may yet come.
-    fn signal(&self, signal: Signal) -> Option<Result<(), Closed>>;
+impl Readiness {
+    pub(crate) fn when(ready: bool) -> Self {
+        if ready { Self::Ready } else { Self::Pending }
+    }
 
-    fn due(&self, topic: Topic) -> WakePolicy {
-        match topic {
-            Topic::Work(queue) => self.work_due(queue),
-            Topic::Signal(signal) => {
-                self.signal(signal).map_or(WakePolicy::NEVER, |_| WakePolicy::All)
-            }
+    /// Gives up on a condition that is still pending, if `closed` is true.
+    pub(crate) fn or_closed_when(self, closed: bool) -> Self {
+        if closed && self == Self::Pending { Self::Closed } else { self }
+    }
+
+    pub(crate) fn wake_policy(self) -> WakePolicy {
+        if self == Self::Pending { WakePolicy::NEVER } else { WakePolicy::All }
+    }
+
+    pub(crate) fn finished(self) -> Option<Result<(), Closed>> {
+        match self {
+            Self::Pending => None,
+            Self::Ready => Some(Ok(())),
+            Self::Closed => Some(Err(Closed)),
         }
     }
 }
 
-/// A signal's state, from whether it has come and whether it no longer can.
-pub(crate) fn outcome(come: bool, hopeless: bool) -> Option<Result<(), Closed>> {
-    if come { Some(Ok(())) } else { hopeless.then_some(Err(Closed)) }
+/// A state that threads and tasks can wait on.
+pub(crate) trait Waitable {
+    type Topic: Copy + Ord + Send;
+
+    fn readiness(&self, topic: Self::Topic) -> Readiness;
+
+    /// A condition wakes all of its waiters. A topic that only one can have overrides this.
+    fn wake_policy(&self, topic: Self::Topic) -> WakePolicy {
+        self.readiness(topic).wake_policy()
+    }
+
+    /// Whether any topic may have changed since the last call.
+    fn take_changed(&mut self) -> bool {
+        true
+    }
 }

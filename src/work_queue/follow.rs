@@ -1,29 +1,34 @@
 //! Maps the changes of a store into a work queue's keys.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::{WorkQueue, add};
+use super::{WorkQueue, WorkQueueShared};
 use crate::delta::{Changes, Delta};
-use crate::error::{Closed, TimedOut};
+use crate::error::{TimedOut, TryError};
 use crate::fifo::DeltaFifo;
 use crate::queue::options::{Mode, Priority, QueueOptions};
-use crate::queue::workers::settle;
+use crate::queue::scheduler::Trigger;
 use crate::status::Parked;
 use crate::store::Reader;
+use crate::store::consumers::{Consumer, run_consumers};
 use crate::util::hash::Key;
-use crate::util::unwind::{catch, discard};
-use crate::wait::Task;
+use crate::util::sync::Mutex;
+use crate::util::unwind::{Panic, catch, discard};
 
 impl<K: Key> WorkQueue<K> {
     /// Adds the keys that `keys` gives for each object in `store`, and from then on for each change:
     /// for its old state, its new one, and that of a deletion. No state is skipped, since a worker
     /// may have seen it in the store.
     ///
-    /// It needs no thread. `keys` runs as an index function does, on a writer's thread with no lock
-    /// held, so keep it quick. If it panics, the other objects are still mapped. It ends when the
-    /// store or the work queue is closed, or the work queue is dropped.
+    /// It needs no thread. `keys` runs on a writer's thread, after the store is unlocked and its
+    /// waiters are woken, and a write returns once its change is mapped. Writers take turns at it,
+    /// so keep it quick, and do not let it wait for another thread's write to the same store. It
+    /// may write to any store itself. If it panics, the other objects are still mapped.
+    ///
+    /// A resync of the store adds the keys too, but does not shorten a backoff. Following ends when
+    /// the store or the work queue is closed, or the work queue is dropped.
     ///
     /// ```
     /// use deltafifo::{Store, WorkQueue};
@@ -49,48 +54,124 @@ impl<K: Key> WorkQueue<K> {
         I: IntoIterator<Item = K>,
     {
         let options = QueueOptions::new().backoff(Duration::ZERO, Duration::ZERO).max_attempts(1);
-        let changes = store.subscribe_with(Mode::History, options);
-        let (feed, monitor) = (Feed(changes.clone()), Arc::clone(&self.shared.monitor));
-        let task = Task::spawn(async move {
-            while let Ok(lease) = feed.0.lease_async().await {
-                let map = |object: &Arc<T>| {
-                    let mut keys = keys(lease.key(), object).into_iter();
-                    keys.try_for_each(|key| add(&monitor, key, Duration::ZERO, Priority::Normal))
-                };
-                // One object's panic must not keep the others from being mapped.
-                let outcomes = objects(&lease).map(|object| catch(|| map(object)));
-                let outcome = outcomes
-                    .reduce(|first, next| if matches!(first, Ok(Ok(()))) { next } else { first });
-                if let Some(Ok(Err(Closed))) = outcome {
-                    return lease.done();
-                }
-                settle(lease, outcome.unwrap_or(Ok(Ok(()))));
-            }
+        let mapper = Arc::new_cyclic(|mapper: &Weak<Mapper<J, T, K, _>>| Mapper {
+            changes: store.subscribe_consumer(Mode::History, options, Some(mapper.clone())),
+            work: Arc::clone(&self.shared),
+            keys: Mutex::new(Some(keys)),
         });
-        let mut followers = self.followers.lock();
-        followers.retain(|task| !task.has_ended());
-        followers.push(task);
+        let changes = mapper.changes.clone();
+        self.followers.add(Arc::clone(&mapper) as _);
+        if self.is_closed() {
+            self.followers.end_all();
+        }
+        run_consumers([mapper as _]);
         Follower { changes }
     }
 }
 
-fn objects<K, T>(changes: &Changes<K, T>) -> impl Iterator<Item = &Arc<T>> {
-    changes.iter().flat_map(|delta| {
-        let old = match delta {
-            Delta::Updated { old, .. } => Some(old),
-            _ => None,
+/// Keeps a work queue's mappers alive. Their stores hold them only weakly.
+pub(super) struct Followers(Mutex<Vec<Arc<dyn AnyMapper>>>);
+
+impl Followers {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    fn add(&self, mapper: Arc<dyn AnyMapper>) {
+        let mut mappers = self.0.lock();
+        // Sweeping only before the list grows keeps adding O(1), amortised.
+        let is_full = mappers.len() == mappers.capacity();
+        let ended: Vec<_> = match is_full {
+            true => mappers.extract_if(.., |mapper| mapper.has_ended()).collect(),
+            false => Vec::new(),
         };
-        old.into_iter().chain([delta.object()])
-    })
+        mappers.push(mapper);
+        drop(mappers);
+        ended.into_iter().for_each(discard);
+    }
+
+    pub(super) fn end_all(&self) {
+        let mappers = std::mem::take(&mut *self.0.lock());
+        for mapper in mappers {
+            mapper.end();
+            discard(mapper);
+        }
+    }
 }
 
-/// Ends the subscription along with its consumer, even if a [`Follower`] is still held.
-struct Feed<K: Key, T: Send + Sync + 'static>(DeltaFifo<K, T>);
-
-impl<K: Key, T: Send + Sync + 'static> Drop for Feed<K, T> {
+impl Drop for Followers {
     fn drop(&mut self) {
-        self.0.close();
-        self.0.try_iter().for_each(discard);
+        self.end_all();
+    }
+}
+
+trait AnyMapper: Send + Sync {
+    /// Stops it, even if a [`Follower`] still holds its queue.
+    fn end(&self);
+    fn has_ended(&self) -> bool;
+}
+
+/// Takes the changes of one store through the user's function into a work queue.
+struct Mapper<J, T, K, F> {
+    changes: DeltaFifo<J, T>,
+    work: Arc<WorkQueueShared<K>>,
+    /// Writers take turns at it, since it need not be `Sync`. `None` once it has ended.
+    keys: Mutex<Option<F>>,
+}
+
+impl<J: Key, T: Send + Sync + 'static, K: Key, F: Send> AnyMapper for Mapper<J, T, K, F> {
+    fn end(&self) {
+        self.changes.close();
+        self.changes.try_iter().for_each(drop);
+    }
+
+    fn has_ended(&self) -> bool {
+        self.changes.is_finished()
+    }
+}
+
+impl<J, T, K, F, I> Consumer for Mapper<J, T, K, F>
+where
+    J: Key,
+    T: Send + Sync + 'static,
+    K: Key,
+    F: Fn(&J, &T) -> I + Send,
+    I: IntoIterator<Item = K>,
+{
+    fn catch_up(&self) {
+        let mut turn = self.keys.lock();
+        while let Some(keys) = &*turn {
+            match self.changes.try_lease() {
+                Ok(lease) => {
+                    let outcome = self.map(keys, &lease);
+                    lease.finish(outcome);
+                }
+                Err(TryError::Empty) => break,
+                Err(TryError::Closed) => discard(turn.take()),
+            }
+        }
+    }
+}
+
+impl<J, T, K: Key, F: Fn(&J, &T) -> I, I: IntoIterator<Item = K>> Mapper<J, T, K, F> {
+    /// Maps every object, even after one has panicked, and returns the first panic.
+    fn map(&self, keys: &F, changes: &Changes<J, T>) -> Result<(), Panic> {
+        let mut outcome = Ok(());
+        for delta in changes {
+            let (old, trigger) = match delta {
+                Delta::Updated { old, .. } => (Some(old), Trigger::Change),
+                Delta::Sync(_) => (None, Trigger::Resync),
+                Delta::Added(_) | Delta::Deleted(_) => (None, Trigger::Change),
+            };
+            for object in old.into_iter().chain([delta.object()]) {
+                outcome = outcome.and(catch(|| {
+                    let mut keys = keys(changes.key(), object).into_iter();
+                    // A work queue that is closed has already ended its mappers.
+                    let _ = keys.try_for_each(|key| self.work.add(key, trigger, Priority::Normal));
+                }));
+            }
+        }
+        outcome
     }
 }
 
@@ -146,10 +227,10 @@ mod tests {
     fn nothing_piles_up_for_stores_that_are_gone() {
         let (work, kept) = (WorkQueue::new(), Store::keyed_by(|n: &u8| *n).build());
         work.follow(&kept, |&n, _| [n]);
-        for _ in 0..10 {
+        for _ in 0..100 {
             work.follow(&Store::keyed_by(|n: &u8| *n).build(), |&n, _| [n]);
         }
-        assert_eq!(work.followers.lock().len(), 2);
+        assert!(work.followers.0.lock().len() <= 4);
         kept.update(7).unwrap();
         assert_eq!(*work.try_lease().unwrap(), 7);
     }

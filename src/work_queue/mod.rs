@@ -1,6 +1,7 @@
 //! A queue of keys, on the same scheduler as the queues of deltas.
 
 mod follow;
+mod leases;
 
 use std::borrow::{Borrow, Cow};
 use std::fmt;
@@ -9,19 +10,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use follow::Follower;
+use follow::Followers;
 
-use crate::error::Closed;
-use crate::queue::methods::{lease_methods, queue_methods};
+use crate::error::{Closed, TimedOut};
 use crate::queue::options::{Priority, QueueOptions};
-use crate::queue::scheduler::Scheduler;
-use crate::queue::shared::QueueShared;
+use crate::queue::scheduler::{Scheduler, Trigger};
+use crate::queue::shared::{QueueName, QueueShared};
 use crate::queue::storage::QueueStorage;
 use crate::status::Stats;
 use crate::time::Time;
-use crate::util::hash::Key;
-use crate::util::sync::Mutex;
-use crate::wait::topic::QueueId;
-use crate::wait::{Monitor, Task};
+use crate::util::hash::{Hasher, Key};
+use crate::wait::Monitor;
+
+pub(crate) type WorkQueueShared<K> = QueueShared<Scheduler<K, ()>>;
 
 /// Keys that need work, each at most once, and lent to one worker at a time.
 ///
@@ -45,8 +46,8 @@ use crate::wait::{Monitor, Task};
 /// # Ok::<(), deltafifo::Closed>(())
 /// ```
 pub struct WorkQueue<K> {
-    shared: Arc<QueueShared<Scheduler<K, ()>>>,
-    followers: Arc<Mutex<Vec<Task>>>,
+    pub(crate) shared: Arc<WorkQueueShared<K>>,
+    followers: Arc<Followers>,
 }
 
 impl<K: Key> WorkQueue<K> {
@@ -61,10 +62,10 @@ impl<K: Key> WorkQueue<K> {
     pub fn with_options(options: QueueOptions) -> Self {
         let mut scheduler = Scheduler::new(0, options.policy);
         scheduler.end_initial_list();
-        let monitor = Arc::new(Monitor::new(scheduler, options.clock));
-        let shared =
-            QueueShared::open(monitor, QueueId::default(), options.name, "work queue".into());
-        Self { shared, followers: Arc::new(Mutex::new(Vec::new())) }
+        let monitor = Arc::new(Monitor::new(scheduler));
+        let name = QueueName::new(options.name, "work queue");
+        let shared = QueueShared::new(monitor, options.clock, Hasher::new(), name, None);
+        Self { shared, followers: Arc::new(Followers::new()) }
     }
 
     /// Queues `key`. If it is delayed, backing off or parked, it is ready at once.
@@ -93,7 +94,8 @@ impl<K: Key> WorkQueue<K> {
     /// If the queue is closed.
     #[inline]
     pub fn add_with(&self, key: K, delay: Duration, priority: Priority) -> Result<(), Closed> {
-        add(&self.shared.monitor, key, delay, priority)
+        let trigger = if delay.is_zero() { Trigger::Change } else { Trigger::After(delay) };
+        self.shared.add(key, trigger, priority)
     }
 
     /// Forgets `key` if it is queued, delayed or parked, and says whether it was. A lease of it
@@ -102,38 +104,89 @@ impl<K: Key> WorkQueue<K> {
     where
         K: Borrow<Q>,
     {
-        let key = self.shared.monitor.hasher.hash(key);
-        self.shared.schedule(|scheduler| scheduler.cancel(key))
+        let key = self.shared.hasher.hash(key);
+        self.shared.schedule(|scheduler| scheduler.cancel(key)) == Some(true)
     }
 
-    lease_methods!(K);
-    queue_methods!();
+    /// Takes no new work and wakes every waiter. What is queued still drains, with backoff and
+    /// delays waived, and a lease that fails from now on is parked.
+    pub fn close(&self) {
+        self.shared.close();
+        self.followers.end_all();
+    }
+
+    /// Whether it takes no new work.
+    #[must_use]
+    pub fn is_closed(&self) -> bool {
+        self.shared.is_closed()
+    }
+
+    /// A snapshot of its depth and totals. O(1).
+    #[must_use]
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+
+    /// Waits until nothing is ready, lent or waiting for a retry. Keys that are parked, or
+    /// merely delayed, do not count. `Duration::MAX` waits without end.
+    ///
+    /// # Errors
+    ///
+    /// If the time-out ends first.
+    pub fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
+        self.shared.wait_idle(timeout)
+    }
+
+    /// [`wait_idle`](Self::wait_idle) for a task. Cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// If the time-out ends first.
+    pub async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
+        self.shared.wait_idle_async(timeout).await
+    }
+
+    /// Closes the queue and waits until its consumers have finished what it holds.
+    ///
+    /// # Errors
+    ///
+    /// If the time-out ends first. The queue stays closed.
+    pub fn drain(&self, timeout: Duration) -> Result<(), TimedOut> {
+        self.close();
+        self.wait_idle(timeout)
+    }
+
+    /// [`drain`](Self::drain) for a task. Once it has been polled the queue is closed, even if
+    /// it is then cancelled.
+    ///
+    /// # Errors
+    ///
+    /// If the time-out ends first.
+    pub async fn drain_async(&self, timeout: Duration) -> Result<(), TimedOut> {
+        self.close();
+        self.wait_idle_async(timeout).await
+    }
 }
 
-#[inline]
-fn add<K: Key>(
-    monitor: &Monitor<Scheduler<K, ()>>,
-    key: K,
-    delay: Duration,
-    priority: Priority,
-) -> Result<(), Closed> {
-    let key = monitor.hasher.hash(key);
-    let now = monitor.clock.now();
-    monitor.write(|scheduler| {
-        if scheduler.is_closed() {
-            return Err(Closed);
-        }
-        scheduler.advance(now);
-        scheduler.add(Cow::Owned(key), (), now + delay, priority, &mut ());
-        Ok(())
-    })
+impl<K: Key> WorkQueueShared<K> {
+    #[inline]
+    pub(crate) fn add(&self, key: K, trigger: Trigger, priority: Priority) -> Result<(), Closed> {
+        let (key, now) = (self.hasher.hash(key), self.clock.now());
+        self.monitor().write(|scheduler| {
+            if scheduler.is_closed() {
+                return Err(Closed);
+            }
+            scheduler.advance(now);
+            scheduler.add(Cow::Owned(key), (), trigger, priority, &mut ());
+            Ok(())
+        })
+    }
 }
 
 impl<K> QueueStorage for Scheduler<K, ()> {
     type Key = K;
     type Payload = ();
     type Work = K;
-    type Remains = ();
 
     fn work(key: K, (): ()) -> K {
         key
@@ -143,24 +196,18 @@ impl<K> QueueStorage for Scheduler<K, ()> {
         key
     }
 
-    fn scheduler(&mut self, _: QueueId) -> Option<&mut Self> {
+    fn scheduler(&mut self) -> Option<&mut Self> {
         Some(self)
     }
 
-    fn close(&mut self, _: QueueId, now: Time) {
+    fn close(&mut self, now: Time) {
         Scheduler::close(self, now);
     }
 
-    fn is_closed(&self, _: QueueId) -> bool {
-        Scheduler::is_closed(self)
-    }
-
-    fn stats(&mut self, _: QueueId, now: Time) -> Stats {
+    fn stats(&mut self, now: Time) -> Stats {
         self.advance(now);
         Scheduler::stats(self)
     }
-
-    fn leave(&mut self, _: QueueId) {}
 }
 
 impl<K: Key> Default for WorkQueue<K> {

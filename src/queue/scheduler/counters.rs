@@ -17,7 +17,6 @@ pub(crate) trait Payload: Clone {
     fn merge(&mut self, newer: Self, drops: &mut Self::DeferredDrops);
     /// A copy for a handler, which from now on may have acted on it.
     fn lend(&mut self) -> Self;
-    fn defer_drop(self, drops: &mut Self::DeferredDrops);
 }
 
 impl Payload for () {
@@ -31,56 +30,71 @@ impl Payload for () {
     fn coalesce(&mut self, (): &mut ()) {}
     fn merge(&mut self, (): (), (): &mut ()) {}
     fn lend(&mut self) {}
-    fn defer_drop(self, (): &mut ()) {}
 }
 
-pub(crate) struct Item<L> {
-    pub(crate) payload: L,
-    /// When it became ready, or was lent.
-    pub(crate) since: Time,
+pub(super) struct Item<P> {
+    pub(super) payload: P,
+    /// When it became ready or was lent. After a failure, how soon a change can have it retried.
+    pub(super) since: Time,
     /// Leases that failed in a row.
-    pub(crate) failures: u32,
-    pub(crate) priority: Priority,
+    pub(super) failures: u32,
+    pub(super) priority: Priority,
     /// The queue has not synced until this has had its turn.
     initial: bool,
 }
 
-impl<L: Payload> Item<L> {
-    pub(crate) fn is_empty(&self) -> bool {
+impl<P: Payload> Item<P> {
+    pub(super) fn is_empty(&self) -> bool {
         self.payload.len() == 0
     }
 }
 
-pub(crate) struct Counters {
+pub(super) struct Counters {
     /// Past this many deltas, merging coalesces.
     limit: usize,
     deltas: usize,
     /// Until the store has synced, all that arrives is initial.
-    pub(crate) in_initial_list: bool,
-    pub(crate) initial: usize,
-    pub(crate) coalesced: u64,
+    in_initial_list: bool,
+    initial: usize,
+    coalesced: u64,
 }
 
 impl Counters {
-    pub(crate) fn new(limit: usize) -> Self {
+    pub(super) fn new(limit: usize) -> Self {
         Self { limit, deltas: 0, in_initial_list: true, initial: 0, coalesced: 0 }
     }
 
-    pub(crate) fn is_over_limit(&self) -> bool {
+    pub(super) fn end_initial_list(&mut self) {
+        self.in_initial_list = false;
+    }
+
+    pub(super) fn is_in_initial_list(&self) -> bool {
+        self.in_initial_list
+    }
+
+    pub(super) fn has_synced(&self) -> bool {
+        !self.in_initial_list && self.initial == 0
+    }
+
+    pub(super) fn coalesced(&self) -> u64 {
+        self.coalesced
+    }
+
+    pub(super) fn is_over_limit(&self) -> bool {
         self.deltas > self.limit
     }
 
-    pub(crate) fn enter<L: Payload>(&mut self, payload: L, priority: Priority) -> Item<L> {
+    pub(super) fn enter<P: Payload>(&mut self, payload: P, priority: Priority) -> Item<P> {
         self.deltas += payload.len();
         self.initial += usize::from(self.in_initial_list);
         Item { payload, since: Time::START, failures: 0, priority, initial: self.in_initial_list }
     }
 
-    pub(crate) fn merge<L: Payload>(
+    pub(super) fn merge<P: Payload>(
         &mut self,
-        item: &mut Item<L>,
-        mut newer: Item<L>,
-        drops: &mut L::DeferredDrops,
+        item: &mut Item<P>,
+        mut newer: Item<P>,
+        drops: &mut P::DeferredDrops,
     ) {
         if item.initial {
             self.clear_initial(&mut newer);
@@ -97,10 +111,10 @@ impl Counters {
     }
 
     /// Whether that changed anything.
-    pub(crate) fn coalesce<L: Payload>(
+    pub(super) fn coalesce<P: Payload>(
         &mut self,
-        item: &mut Item<L>,
-        drops: &mut L::DeferredDrops,
+        item: &mut Item<P>,
+        drops: &mut P::DeferredDrops,
     ) -> bool {
         let before = item.payload.len();
         item.payload.coalesce(drops);
@@ -108,11 +122,11 @@ impl Counters {
         item.payload.len() != before
     }
 
-    pub(crate) fn clear_initial<L>(&mut self, item: &mut Item<L>) {
+    pub(super) fn clear_initial<P>(&mut self, item: &mut Item<P>) {
         self.initial -= usize::from(std::mem::take(&mut item.initial));
     }
 
-    pub(crate) fn release<L: Payload>(&mut self, mut item: Item<L>) -> L {
+    pub(super) fn release<P: Payload>(&mut self, mut item: Item<P>) -> P {
         self.clear_initial(&mut item);
         self.deltas -= item.payload.len();
         item.payload

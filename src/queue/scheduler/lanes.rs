@@ -1,39 +1,53 @@
-//! Where a key that is not lent or parked waits: ready in a lane, or delayed until a deadline.
+//! Where a key waits for a worker: ready in the lane of its priority, or delayed until a deadline.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use super::counters::Item;
+use super::schedule::Schedule;
 use crate::queue::options::Priority;
-use crate::queue::scheduler::counters::Item;
 use crate::time::Time;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::OrderedMap;
+use crate::util::map::OrderedMap;
 
-type Entry<K, L> = (Hashed<K>, Item<L>);
+pub(super) struct Ready<K, P> {
+    /// A FIFO for each priority, the highest first.
+    lanes: [OrderedMap<K, Item<P>>; 3],
+    /// After this long, a key takes turns with those of a higher priority.
+    aging: Option<Duration>,
+    /// The last key went ahead of one that had aged, so now it is that one's turn.
+    passed_over: bool,
+}
 
-/// A FIFO for each priority, the highest first.
-pub(crate) struct Ready<K, L>([OrderedMap<K, Item<L>>; 3]);
-
-impl<K, L> Ready<K, L> {
-    pub(crate) fn new() -> Self {
-        Self(Default::default())
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.iter().map(OrderedMap::len).sum()
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    pub(crate) fn oldest(&self) -> Option<Time> {
-        self.0.iter().filter_map(OrderedMap::front).map(|item| item.since).min()
+impl<K, P> Ready<K, P> {
+    pub(super) fn new(aging: Option<Duration>) -> Self {
+        Self { lanes: Default::default(), aging, passed_over: false }
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, key: Hashed<K>, item: Item<L>) {
-        let [high, normal, low] = &mut self.0;
+    pub(super) fn len(&self) -> usize {
+        self.lanes.iter().map(OrderedMap::len).sum()
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the next key depends on the time.
+    #[inline]
+    pub(super) fn is_timed(&self) -> bool {
+        self.aging.is_some() && self.lanes.iter().filter(|lane| !lane.is_empty()).count() > 1
+    }
+
+    pub(super) fn oldest(&self) -> Option<Time> {
+        self.lanes.iter().filter_map(OrderedMap::front).map(|item| item.since).min()
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, key: Hashed<K>, item: Item<P>) {
+        let [high, normal, low] = &mut self.lanes;
         let lane = match item.priority {
             Priority::High => high,
             Priority::Normal => normal,
@@ -43,96 +57,140 @@ impl<K, L> Ready<K, L> {
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<Entry<K, L>> {
-        self.0.iter_mut().find(|lane| !lane.is_empty())?.pop_front()
+    pub(super) fn pop(&mut self, now: Time) -> Option<(Hashed<K>, Item<P>)> {
+        let mut lanes = self.lanes.iter_mut().filter(|lane| !lane.is_empty());
+        let highest = lanes.next()?;
+        let Some(aging) = self.aging else { return highest.pop_front() };
+        let since = |lane: &OrderedMap<K, Item<P>>| lane.front().map_or(now, |item| item.since);
+        let aged = lanes.min_by_key(|lane| since(lane)).filter(|lane| now - since(lane) >= aging);
+        self.passed_over = aged.is_some() && !self.passed_over;
+        aged.filter(|_| !self.passed_over).unwrap_or(highest).pop_front()
     }
 
-    pub(crate) fn get_mut(&mut self, key: Hashed<&K>) -> Option<&mut Item<L>>
+    pub(super) fn contains(&self, key: Hashed<&K>) -> bool
     where
         K: Eq,
     {
-        self.0.iter_mut().find_map(|lane| lane.get_mut(key))
+        self.lanes.iter().any(|lane| lane.get(key).is_some())
     }
 
-    pub(crate) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<Entry<K, L>>
+    #[inline]
+    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<&mut Item<P>>
+    where
+        K: Eq,
+    {
+        self.lanes.iter_mut().find_map(|lane| lane.get_mut(key))
+    }
+
+    pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<(Hashed<K>, Item<P>)>
     where
         K: Borrow<Q>,
     {
-        self.0.iter_mut().find_map(|lane| lane.remove(key))
+        self.lanes.iter_mut().find_map(|lane| lane.remove(key))
     }
 }
 
-/// A deadline, and a serial number that orders equal ones.
-type Timer = (Time, u64);
+struct DelayedEntry<P> {
+    item: Item<P>,
+    schedule: Schedule,
+    /// Orders equal deadlines.
+    serial: u64,
+}
+
+impl<P> DelayedEntry<P> {
+    /// Whether it is work that has to be finished, and not a plan for later.
+    fn is_unfinished(&self) -> bool {
+        self.item.failures > 0 || self.schedule.debounced
+    }
+}
+
+type Removed<K, P> = (Hashed<K>, Item<P>, Schedule);
 
 /// Keys that wait for a time. Each operation is O(log n).
-pub(crate) struct Delayed<K, L> {
-    items: OrderedMap<K, (Item<L>, Timer)>,
-    /// The hash of each timer's key.
-    timers: BTreeMap<Timer, u64>,
+pub(super) struct Delayed<K, P> {
+    entries: OrderedMap<K, DelayedEntry<P>>,
+    /// The hash of each entry's key, by deadline and serial number.
+    timers: BTreeMap<(Time, u64), u64>,
     issued: u64,
-    /// How many of them have failed, and so are unfinished work and not a plan.
-    pub(crate) retrying: usize,
+    unfinished: usize,
 }
 
-impl<K, L> Delayed<K, L> {
-    pub(crate) fn new() -> Self {
-        Self { items: OrderedMap::default(), timers: BTreeMap::new(), issued: 0, retrying: 0 }
+impl<K, P> Delayed<K, P> {
+    pub(super) fn new() -> Self {
+        Self { entries: OrderedMap::default(), timers: BTreeMap::new(), issued: 0, unfinished: 0 }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.items.len()
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.items.is_empty()
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
-    pub(crate) fn contains(&self, key: Hashed<&K>) -> bool
+    pub(super) fn has_unfinished(&self) -> bool {
+        self.unfinished > 0
+    }
+
+    pub(super) fn contains(&self, key: Hashed<&K>) -> bool
     where
         K: Eq,
     {
-        self.items.get(key).is_some()
+        self.entries.get(key).is_some()
     }
 
-    /// The key's work, if its deadline is no later than `by`.
-    pub(crate) fn due_by(&mut self, key: Hashed<&K>, by: Time) -> Option<&mut Item<L>>
+    #[inline]
+    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<(&mut Item<P>, Schedule)>
     where
         K: Eq,
     {
-        let (item, (deadline, _)) = self.items.get_mut(key)?;
-        (*deadline <= by).then_some(item)
+        self.entries.get_mut(key).map(|entry| (&mut entry.item, entry.schedule))
     }
 
-    pub(crate) fn next_deadline(&self) -> Time {
+    /// Gives a key another schedule with the same deadline.
+    pub(super) fn update(&mut self, key: Hashed<&K>, schedule: Schedule)
+    where
+        K: Eq,
+    {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        debug_assert_eq!(entry.schedule.at, schedule.at);
+        self.unfinished -= usize::from(entry.is_unfinished());
+        entry.schedule = schedule;
+        self.unfinished += usize::from(entry.is_unfinished());
+    }
+
+    pub(super) fn next_deadline(&self) -> Time {
         self.timers.keys().next().map_or(Time::NEVER, |&(deadline, _)| deadline)
     }
 
-    pub(crate) fn push(&mut self, key: Hashed<K>, item: Item<L>, deadline: Time) {
+    pub(super) fn push(&mut self, key: Hashed<K>, item: Item<P>, schedule: Schedule) {
         self.issued += 1;
-        self.retrying += usize::from(item.failures > 0);
-        self.timers.insert((deadline, self.issued), key.hash);
-        self.items.push(key, (item, (deadline, self.issued)));
+        let entry = DelayedEntry { item, schedule, serial: self.issued };
+        self.unfinished += usize::from(entry.is_unfinished());
+        self.timers.insert((schedule.at, entry.serial), key.hash);
+        self.entries.push(key, entry);
     }
 
     /// The key with the earliest deadline, if that is no later than `by`.
-    pub(crate) fn pop_due(&mut self, by: Time) -> Option<(Entry<K, L>, Time)> {
-        let (&timer, &hash) = self.timers.first_key_value().filter(|(timer, _)| timer.0 <= by)?;
-        let found = self.items.remove_where(hash, |(_, other)| *other == timer)?;
-        Some((self.forget(found), timer.0))
+    pub(super) fn pop_due(&mut self, by: Time) -> Option<Removed<K, P>> {
+        let (&(_, serial), &hash) = self.timers.first_key_value().filter(|(it, _)| it.0 <= by)?;
+        let found = self.entries.remove_where(hash, |entry| entry.serial == serial);
+        debug_assert!(found.is_some(), "each timer has its entry");
+        Some(self.forget(found?))
     }
 
-    pub(crate) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<Entry<K, L>>
+    pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<Removed<K, P>>
     where
         K: Borrow<Q>,
     {
-        let found = self.items.remove(key)?;
+        let found = self.entries.remove(key)?;
         Some(self.forget(found))
     }
 
-    fn forget(&mut self, (key, (item, timer)): (Hashed<K>, (Item<L>, Timer))) -> Entry<K, L> {
-        self.timers.remove(&timer);
-        self.retrying -= usize::from(item.failures > 0);
-        (key, item)
+    fn forget(&mut self, (key, entry): (Hashed<K>, DelayedEntry<P>)) -> Removed<K, P> {
+        self.timers.remove(&(entry.schedule.at, entry.serial));
+        self.unfinished -= usize::from(entry.is_unfinished());
+        (key, entry.item, entry.schedule)
     }
 }

@@ -3,98 +3,104 @@
 use std::borrow::Borrow;
 use std::time::Duration;
 
-use crate::queue::scheduler::Scheduler;
-use crate::queue::scheduler::counters::Payload;
-use crate::queue::scheduler::counters::{Counters, Item};
+use super::Scheduler;
+use super::counters::{Counters, Item, Payload};
+use super::schedule::Schedule;
 use crate::status::Parked;
 use crate::time::Time;
 use crate::util::hash::Hashed;
 
-pub(crate) struct InFlight<L> {
-    item: Item<L>,
-    /// What arrived since, and the time before which it is not wanted.
-    newer: Option<(Item<L>, Time)>,
+pub(super) struct InFlight<P> {
+    item: Item<P>,
+    /// What arrived since the lease began.
+    newer: Option<(Item<P>, Schedule)>,
     cancelled: bool,
 }
 
-impl<L: Payload> InFlight<L> {
-    pub(crate) fn has_newer(&self) -> bool {
+impl<P: Payload> InFlight<P> {
+    pub(super) fn has_newer(&self) -> bool {
         self.newer.is_some()
     }
 
-    pub(crate) fn queue_behind(
+    pub(super) fn queue_behind(
         &mut self,
-        newer: Item<L>,
-        not_before: Time,
+        newer: Item<P>,
+        schedule: Schedule,
         counters: &mut Counters,
-        drops: &mut L::DeferredDrops,
+        drops: &mut P::DeferredDrops,
     ) {
         self.newer = match self.newer.take() {
-            None => Some((newer, not_before)),
-            Some((mut item, time)) => {
+            None => Some((newer, schedule)),
+            Some((mut item, earlier)) => {
                 counters.merge(&mut item, newer, drops);
                 if item.is_empty() {
                     counters.release(item);
                     None
                 } else {
-                    Some((item, time.min(not_before)))
+                    Some((item, earlier.merge(schedule)))
                 }
             }
         };
     }
 
-    pub(crate) fn cancel(&mut self) -> Option<Item<L>> {
+    pub(super) fn cancel(&mut self) -> Option<Item<P>> {
         self.cancelled = true;
         self.newer.take().map(|(item, _)| item)
     }
 }
 
-pub(crate) struct ParkedEntry<L> {
-    pub(crate) item: Item<L>,
+pub(super) struct ParkedEntry<P> {
+    pub(super) item: Item<P>,
     error: String,
 }
 
-/// A worker's copy of what it was lent.
-pub(crate) struct Grant<K, L> {
+/// What a worker is given with a lease.
+pub(crate) struct Grant<K, P> {
     pub(crate) key: Hashed<K>,
-    pub(crate) payload: L,
+    pub(crate) payload: P,
     pub(crate) attempt: u32,
     /// How long it was ready.
     pub(crate) waited: Duration,
     pub(crate) since: Time,
 }
 
-impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
+/// When a failed lease is tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    /// After its backoff, and whatever changes, no sooner than this.
+    NoSoonerThan(Duration),
+    /// Only when there is new work for its key.
+    #[allow(dead_code)]
+    OnChange,
+}
+
+impl Retry {
+    pub(crate) const AFTER_BACKOFF: Self = Self::NoSoonerThan(Duration::ZERO);
+}
+
+impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     #[inline]
-    pub(crate) fn lend(&mut self) -> Option<Grant<K, L>> {
+    pub(crate) fn lend(&mut self) -> Option<Grant<K, P>> {
         let (key, mut item) = self.next()?;
-        let waited = self.limiter.now - std::mem::replace(&mut item.since, self.limiter.now);
+        let since = self.now();
+        let waited = since - std::mem::replace(&mut item.since, since);
         let attempt = item.failures.saturating_add(1);
-        let grant = Grant {
-            key: key.clone(),
-            payload: item.payload.lend(),
-            attempt,
-            waited,
-            since: item.since,
-        };
-        self.lent.push(key, InFlight { item, newer: None, cancelled: false });
+        let grant =
+            Grant { key: key.clone(), payload: item.payload.lend(), attempt, waited, since };
+        self.in_flight.push(key, InFlight { item, newer: None, cancelled: false });
         Some(grant)
     }
 
-    /// `now` is asked for only if newer work was waiting behind the lease.
+    /// Returns the finished payload. `now` is asked for only if newer work was waiting behind it.
     #[inline]
-    pub(crate) fn succeed(
-        &mut self,
-        key: Hashed<&K>,
-        now: impl FnOnce() -> Time,
-        drops: &mut L::DeferredDrops,
-    ) {
-        let Some((key, lent)) = self.lent.remove(key) else { return };
-        self.counters.release(lent.item).defer_drop(drops);
-        if let Some((newer, not_before)) = lent.newer {
+    pub(crate) fn succeed(&mut self, key: Hashed<&K>, now: impl FnOnce() -> Time) -> Option<P> {
+        let (key, InFlight { item, newer, .. }) = self.end_lease(key)?;
+        let finished = self.counters.release(item);
+        if let Some((newer, schedule)) = newer {
             self.advance(now());
-            self.place(key, newer, not_before);
+            self.place(key, newer, schedule);
         }
+        Some(finished)
     }
 
     /// Puts the work back ahead of what is newer, or parks it. Says whether it parked.
@@ -102,46 +108,55 @@ impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
         &mut self,
         key: Hashed<&K>,
         error: &str,
-        drops: &mut L::DeferredDrops,
+        retry: Retry,
+        drops: &mut P::DeferredDrops,
     ) -> bool {
-        if self.lent.get(key).is_some_and(|lent| lent.cancelled) {
-            let now = self.limiter.now;
-            self.succeed(key, || now, drops);
+        let now = self.now();
+        if self.in_flight.get(key).is_some_and(|in_flight| in_flight.cancelled) {
+            // Only a work queue cancels, and its payload holds nothing to drop.
+            self.succeed(key, || now);
             return false;
         }
-        let Some((key, InFlight { mut item, newer, .. })) = self.lent.remove(key) else {
+        let Some((key, InFlight { mut item, newer, .. })) = self.end_lease(key) else {
             return false;
         };
         self.counters.clear_initial(&mut item);
         item.failures = item.failures.saturating_add(1);
 
-        let mut retry_at = self.limiter.now + self.policy.backoff.delay(item.failures);
+        let used_up = self.policy.max_attempts.is_some_and(|max| item.failures >= max);
+        let (least, used_up) = match retry {
+            Retry::NoSoonerThan(least) => (least, used_up),
+            Retry::OnChange => (Duration::ZERO, true),
+        };
+        item.since = now + least.max(self.policy.backoff_floor);
+        let mut retry_at = now + least.max(self.policy.backoff.delay(item.failures));
         let mut untried = false;
-        if let Some((newer, not_before)) = newer {
+        if let Some((newer, schedule)) = newer {
             self.counters.merge(&mut item, newer, drops);
-            retry_at = retry_at.min(not_before);
-            untried = true;
+            untried = schedule.retry_at <= now;
+            // Work that is past its attempts runs only for the change, which has to wait.
+            let backoff = if used_up && untried { Time::NEVER } else { retry_at };
+            retry_at = backoff.min(schedule.retry_at.max(item.since));
         }
-        let spent = self.policy.max_attempts.is_some_and(|max| item.failures >= max);
-        if spent || self.closed || self.counters.is_over_limit() {
+        if used_up || self.closed || self.counters.is_over_limit() {
             // The net change leaves out the states in between, so it may succeed where they failed.
             untried |= self.counters.coalesce(&mut item, drops);
         }
 
-        let parks = self.closed || (spent && !untried);
+        let parks = self.closed || (used_up && !untried);
         if parks {
             self.counters.clear_initial(&mut item);
             self.parked.push(key, ParkedEntry { item, error: error.to_owned() });
         } else {
             self.retries += 1;
-            self.place(key, item, retry_at);
+            self.place(key, item, Schedule::at(retry_at));
         }
         parks
     }
 
     /// O(n) in the parked keys.
-    pub(crate) fn parked(&self) -> Vec<Parked<(K, L)>> {
-        let copy = |(key, parked): (&Hashed<K>, &ParkedEntry<L>)| Parked {
+    pub(crate) fn parked(&self) -> Vec<Parked<(K, P)>> {
+        let copy = |(key, parked): (&Hashed<K>, &ParkedEntry<P>)| Parked {
             work: (key.key.clone(), parked.item.payload.clone()),
             attempts: parked.item.failures,
             error: parked.error.clone(),
@@ -149,7 +164,7 @@ impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
         self.parked.iter().map(copy).collect()
     }
 
-    pub(crate) fn take_parked(&mut self) -> Vec<Parked<(K, L)>> {
+    pub(crate) fn take_parked(&mut self) -> Vec<Parked<(K, P)>> {
         std::iter::from_fn(|| self.parked.pop_front())
             .map(|(key, ParkedEntry { item, error })| Parked {
                 attempts: item.failures,
@@ -159,10 +174,12 @@ impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
             .collect()
     }
 
-    pub(crate) fn retry_all_parked(&mut self) {
-        while let Some((key, parked)) = self.parked.pop_front() {
-            self.place(key, parked.item, Time::START);
-        }
+    /// Gives the key that has been parked longest another attempt, and says whether there was one.
+    pub(crate) fn retry_oldest_parked(&mut self) -> bool {
+        let parked = self.parked.pop_front();
+        parked
+            .map(|(key, parked)| self.place(key, parked.item, Schedule::at(Time::START)))
+            .is_some()
     }
 
     pub(crate) fn retry_parked<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> bool
@@ -170,14 +187,23 @@ impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
         K: Borrow<Q>,
     {
         let parked = self.parked.remove(key);
-        parked.map(|(key, parked)| self.place(key, parked.item, Time::START)).is_some()
+        parked
+            .map(|(key, parked)| self.place(key, parked.item, Schedule::at(Time::START)))
+            .is_some()
+    }
+
+    #[inline]
+    fn end_lease(&mut self, key: Hashed<&K>) -> Option<(Hashed<K>, InFlight<P>)> {
+        let ended = self.in_flight.remove(key);
+        debug_assert!(ended.is_some(), "a key is in flight until its lease ends");
+        ended
     }
 }
 
 #[cfg(feature = "metrics")]
-impl<K, L> Scheduler<K, L> {
+impl<K, P> Scheduler<K, P> {
     /// How long each lease has been out.
     pub(crate) fn lease_ages(&self) -> impl Iterator<Item = Duration> {
-        self.lent.iter().map(|(_, lent)| self.limiter.now - lent.item.since)
+        self.in_flight.iter().map(|(_, in_flight)| self.limiter.now() - in_flight.item.since)
     }
 }

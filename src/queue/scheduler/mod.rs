@@ -1,31 +1,35 @@
-//! Decides which key is handed out next. A key is in one place: ready, delayed, lent or parked.
+//! Decides which key is handed out next. A key is in one place: ready, delayed, in flight or parked.
+//!
+//! It holds no lock, reads no clock and calls no user code. Time comes in through `advance`.
 
 pub(crate) mod counters;
 mod lanes;
 mod leases;
+mod schedule;
 
 use std::borrow::{Borrow, Cow};
 
+use counters::{Counters, Item, Payload};
 use lanes::{Delayed, Ready};
+pub(crate) use leases::Retry;
 use leases::{InFlight, ParkedEntry};
+use schedule::Schedule;
+pub(crate) use schedule::Trigger;
 
-use crate::error::Closed;
-use crate::queue::options::{Policy, Priority};
-use crate::queue::scheduler::counters::Payload;
-use crate::queue::scheduler::counters::{Counters, Item};
+use super::options::{Policy, Priority};
+use super::storage::QueueTopic;
 use crate::status::Stats;
 use crate::time::Time;
 use crate::time::rate_limiter::RateLimiter;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::OrderedMap;
-use crate::wait::topic::outcome;
-use crate::wait::topic::{QueueId, Signal, Waitable, WakePolicy};
+use crate::util::map::OrderedMap;
+use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
-pub(crate) struct Scheduler<K, L> {
-    ready: Ready<K, L>,
-    delayed: Delayed<K, L>,
-    lent: OrderedMap<K, InFlight<L>>,
-    parked: OrderedMap<K, ParkedEntry<L>>,
+pub(crate) struct Scheduler<K, P> {
+    ready: Ready<K, P>,
+    delayed: Delayed<K, P>,
+    in_flight: OrderedMap<K, InFlight<P>>,
+    parked: OrderedMap<K, ParkedEntry<P>>,
     counters: Counters,
     limiter: RateLimiter,
     policy: Policy,
@@ -35,13 +39,13 @@ pub(crate) struct Scheduler<K, L> {
     retries: u64,
 }
 
-impl<K, L: Payload> Scheduler<K, L> {
+impl<K, P: Payload> Scheduler<K, P> {
     /// Past `limit` deltas in all, a key's deltas coalesce as more arrive.
     pub(crate) fn new(limit: usize, policy: Policy) -> Self {
         Self {
-            ready: Ready::new(),
+            ready: Ready::new(policy.aging),
             delayed: Delayed::new(),
-            lent: OrderedMap::default(),
+            in_flight: OrderedMap::default(),
             parked: OrderedMap::default(),
             counters: Counters::new(limit),
             limiter: RateLimiter::new(policy.rate),
@@ -54,21 +58,22 @@ impl<K, L: Payload> Scheduler<K, L> {
     }
 
     /// Whether what is handed out next depends on the time. If not, callers can spare the clock.
+    #[inline]
     pub(crate) fn is_timed(&self) -> bool {
-        self.limiter.is_limited() || !self.delayed.is_empty()
+        self.limiter.is_limited() || !self.delayed.is_empty() || self.ready.is_timed()
     }
 
     #[inline]
     pub(crate) fn advance(&mut self, now: Time) {
         self.limiter.advance(now);
         if !self.delayed.is_empty() {
-            self.promote(self.limiter.now);
+            self.promote(self.now());
         }
     }
 
     /// Hands the next key over for good.
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<(K, L)> {
+    pub(crate) fn pop(&mut self) -> Option<(K, P)> {
         let (key, item) = self.next()?;
         Some((key.key, self.counters.release(item)))
     }
@@ -80,67 +85,63 @@ impl<K, L: Payload> Scheduler<K, L> {
         self.promote(Time::NEVER);
     }
 
+    #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.closed
     }
 
     /// Closed, with nothing queued and no lease that could put something back.
+    #[inline]
     pub(crate) fn is_finished(&self) -> bool {
         self.closed && self.is_idle()
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
-        self.ready.is_empty() && self.lent.is_empty() && self.delayed.retrying == 0
+    fn is_idle(&self) -> bool {
+        self.ready.is_empty() && self.in_flight.is_empty() && !self.delayed.has_unfinished()
     }
 
     /// The store has synced: what is here now is all that the queue's own sync waits for.
+    #[inline]
     pub(crate) fn end_initial_list(&mut self) {
-        self.counters.in_initial_list = false;
-    }
-
-    pub(crate) fn synced(&self) -> Option<Result<(), Closed>> {
-        let Counters { in_initial_list, initial, .. } = self.counters;
-        outcome(!in_initial_list && initial == 0, in_initial_list && self.closed)
-    }
-
-    pub(crate) fn due(&self) -> WakePolicy {
-        if !self.ready.is_empty() {
-            self.limiter.due()
-        } else if self.is_finished() {
-            WakePolicy::All
-        } else {
-            WakePolicy::At(self.delayed.next_deadline())
-        }
+        self.counters.end_initial_list();
     }
 
     pub(crate) fn stats(&self) -> Stats {
         Stats {
             depth: self.ready.len(),
-            in_flight: self.lent.len(),
+            in_flight: self.in_flight.len(),
             waiting: self.delayed.len(),
             parked: self.parked.len(),
-            oldest_age: self.ready.oldest().map(|since| self.limiter.now - since),
+            oldest_age: self.ready.oldest().map(|since| self.now() - since),
             writes: self.adds,
             enqueued: self.enqueued,
             retries: self.retries,
-            coalesced: self.counters.coalesced,
+            coalesced: self.counters.coalesced(),
             ..Stats::default()
         }
     }
 
     #[inline]
-    fn next(&mut self) -> Option<(Hashed<K>, Item<L>)> {
-        if self.ready.is_empty() || !self.limiter.take_token() { None } else { self.ready.pop() }
+    fn now(&self) -> Time {
+        self.limiter.now()
+    }
+
+    #[inline]
+    fn next(&mut self) -> Option<(Hashed<K>, Item<P>)> {
+        if self.ready.is_empty() || !self.limiter.take_token() {
+            return None;
+        }
+        self.ready.pop(self.limiter.now())
     }
 
     fn promote(&mut self, by: Time) {
-        while let Some(((key, item), deadline)) = self.delayed.pop_due(by) {
-            self.enqueue(key, item, deadline.min(self.limiter.now));
+        while let Some((key, item, schedule)) = self.delayed.pop_due(by) {
+            self.enqueue(key, item, schedule.at.min(self.now()));
         }
     }
 
     #[inline]
-    fn enqueue(&mut self, key: Hashed<K>, mut item: Item<L>, since: Time) {
+    fn enqueue(&mut self, key: Hashed<K>, mut item: Item<P>, since: Time) {
         item.since = since;
         self.enqueued += 1;
         self.ready.push(key, item);
@@ -148,31 +149,33 @@ impl<K, L: Payload> Scheduler<K, L> {
 
     /// Finds a place for a key that has none.
     #[inline]
-    fn place(&mut self, key: Hashed<K>, item: Item<L>, not_before: Time) {
+    fn place(&mut self, key: Hashed<K>, item: Item<P>, schedule: Schedule) {
         if item.is_empty() {
             self.counters.release(item);
-        } else if not_before <= self.limiter.now || self.closed {
-            self.enqueue(key, item, self.limiter.now);
+        } else if schedule.at <= self.now() || self.closed {
+            self.enqueue(key, item, self.now());
         } else {
-            self.delayed.push(key, item, not_before);
+            self.delayed.push(key, item, schedule);
         }
     }
 }
 
-impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
+impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     /// Adds work to an open queue. A key that has some already keeps the earlier of the two times
     /// and the higher priority.
     #[inline]
     pub(crate) fn add(
         &mut self,
         key: Cow<'_, Hashed<K>>,
-        payload: L,
-        not_before: Time,
+        payload: P,
+        trigger: Trigger,
         priority: Priority,
-        drops: &mut L::DeferredDrops,
+        drops: &mut P::DeferredDrops,
     ) {
+        debug_assert!(!self.closed);
         self.adds += 1;
         let newer = self.counters.enter(payload, priority);
+        let schedule = Schedule::new(trigger, self.policy.debounce, self.now());
         let wanted = Hashed::as_ref(&key);
 
         if let Some(item) = self.ready.get_mut(wanted) {
@@ -184,59 +187,80 @@ impl<K: Eq + Clone, L: Payload> Scheduler<K, L> {
                 if item.is_empty() {
                     self.counters.release(item);
                 } else {
-                    item.since = self.limiter.now;
+                    item.since = self.now();
                     self.ready.push(key, item);
                 }
             }
-        } else if let Some(lent) = self.lent.get_mut(wanted) {
-            lent.queue_behind(newer, not_before, &mut self.counters, drops);
-        } else if let Some(item) = self.delayed.due_by(wanted, not_before) {
+        } else if let Some(in_flight) = self.in_flight.get_mut(wanted) {
+            in_flight.queue_behind(newer, schedule, &mut self.counters, drops);
+        } else if let Some((item, old)) = self.delayed.get_mut(wanted) {
             self.counters.merge(item, newer, drops);
-        } else if let Some((key, mut item)) = self.delayed.remove(wanted) {
-            self.counters.merge(&mut item, newer, drops);
-            self.place(key, item, not_before);
+            let merged = match item.failures {
+                0 => old.merge(schedule),
+                _ => Schedule::at(old.at.min(schedule.retry_at.max(item.since))),
+            };
+            // A key whose time stays keeps its turn among those with the same time.
+            let stays = merged.at == old.at && !item.is_empty();
+            if stays {
+                self.delayed.update(wanted, merged);
+            } else if let Some((key, item, _)) = self.delayed.remove(wanted) {
+                self.place(key, item, merged);
+            }
         } else if let Some((key, ParkedEntry { mut item, .. })) = self.parked.remove(wanted) {
             // The state that kept failing must not stand in the way of the one that replaces it.
             self.counters.merge(&mut item, newer, drops);
             self.counters.coalesce(&mut item, drops);
-            self.place(key, item, not_before);
+            let schedule = Schedule::at(schedule.at.max(item.since));
+            self.place(key, item, schedule);
         } else {
-            self.place(key.into_owned(), newer, not_before);
+            self.place(key.into_owned(), newer, schedule);
         }
     }
 
     /// Whether the key will be handed out again without anyone asking.
-    pub(crate) fn has_pending(&mut self, key: Hashed<&K>) -> bool {
-        self.ready.get_mut(key).is_some()
+    pub(crate) fn has_pending(&self, key: Hashed<&K>) -> bool {
+        self.ready.contains(key)
             || self.delayed.contains(key)
-            || self.lent.get(key).is_some_and(InFlight::has_newer)
+            || self.in_flight.get(key).is_some_and(InFlight::has_newer)
     }
 }
 
-/// A work queue's state is its scheduler alone.
 impl<K> Scheduler<K, ()> {
     /// Forgets the key's work, and says whether it had any. A lease goes on, but is not retried.
     pub(crate) fn cancel<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> bool
     where
         K: Borrow<Q>,
     {
-        let item = match self.lent.get_mut(key) {
-            Some(lent) => lent.cancel(),
+        let item = match self.in_flight.get_mut(key) {
+            Some(in_flight) => in_flight.cancel(),
             None => (self.ready.remove(key).map(|(_, item)| item))
-                .or_else(|| self.delayed.remove(key).map(|(_, item)| item))
+                .or_else(|| self.delayed.remove(key).map(|(_, item, _)| item))
                 .or_else(|| self.parked.remove(key).map(|(_, parked)| parked.item)),
         };
         item.map(|item| self.counters.release(item)).is_some()
     }
 }
 
-impl<K> Waitable for Scheduler<K, ()> {
-    fn work_due(&self, _: QueueId) -> WakePolicy {
-        self.due()
+impl<K, P: Payload> Waitable for Scheduler<K, P> {
+    type Topic = QueueTopic;
+
+    fn readiness(&self, topic: QueueTopic) -> Readiness {
+        match topic {
+            QueueTopic::Work => Readiness::Pending.or_closed_when(self.is_finished()),
+            QueueTopic::Synced => Readiness::when(self.counters.has_synced())
+                .or_closed_when(self.closed && self.counters.is_in_initial_list()),
+            QueueTopic::Idle => Readiness::when(self.is_idle()),
+            QueueTopic::Closed => Readiness::when(self.closed),
+        }
     }
 
-    /// Idleness is the only signal that a work queue offers.
-    fn signal(&self, _: Signal) -> Option<Result<(), Closed>> {
-        outcome(self.is_idle(), false)
+    fn wake_policy(&self, topic: QueueTopic) -> WakePolicy {
+        if topic != QueueTopic::Work || self.is_finished() {
+            self.readiness(topic).wake_policy()
+        } else if self.ready.is_empty() {
+            WakePolicy::At(self.delayed.next_deadline())
+        } else {
+            self.limiter.next_token().map_or(WakePolicy::One, WakePolicy::At)
+        }
     }
 }

@@ -2,90 +2,263 @@
 
 use std::any::Any;
 use std::borrow::Borrow;
+use std::collections::HashSet;
 use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::status::Refusal;
+use crate::store::commit::{Change, Commit};
 use crate::util::hash::{Hashed, Hasher, Key};
-use crate::util::ordered_map::OrderedMap;
+use crate::util::map::{OrderedMap, SharedMap};
+
+/// Unique in the process, so that no store takes another's index for its own. Later ones are higher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct IndexId(pub(crate) u64);
+
+impl IndexId {
+    pub(crate) fn new() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(ISSUED.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+}
 
 /// What one index function made of one object: a `Vec` of that index's values.
 pub(crate) type Values = Box<dyn Any + Send>;
 
-/// A [`Table`] of any value type.
-pub(crate) trait AnyIndexTable<K>: Any + Send {
+/// One object's values for one index, or why a late index has none.
+pub(crate) struct IndexValues {
+    pub(crate) index: IndexId,
+    pub(crate) values: Result<Values, String>,
+}
+
+/// The keys that have one value, in the order in which they gained it.
+#[derive(Clone)]
+enum KeySet<K> {
+    /// Most values have few keys, and a map for each would cost far more than they do.
+    Few(Vec<Hashed<K>>),
+    Many(Box<SharedMap<K, ()>>),
+}
+
+impl<K: Key> KeySet<K> {
+    const FEW: usize = 16;
+
+    fn iter(&self) -> impl Iterator<Item = &Hashed<K>> {
+        let (few, many) = match self {
+            Self::Few(keys) => (keys.as_slice(), None),
+            Self::Many(keys) => ([].as_slice(), Some(keys.keys())),
+        };
+        few.iter().chain(many.into_iter().flatten())
+    }
+
+    fn insert(&mut self, key: &Hashed<K>) {
+        match self {
+            Self::Few(keys) if keys.iter().any(|other| other.is(key)) => {}
+            Self::Few(keys) if keys.len() < Self::FEW => keys.push(key.clone()),
+            Self::Few(keys) => {
+                let mut many = SharedMap::default();
+                keys.drain(..).chain([key.clone()]).for_each(|key| many.push(key, ()));
+                *self = Self::Many(Box::new(many));
+            }
+            Self::Many(keys) if keys.get(key.as_ref()).is_some() => {}
+            Self::Many(keys) => keys.push(key.clone(), ()),
+        }
+    }
+
+    fn remove(&mut self, key: &Hashed<K>) {
+        match self {
+            Self::Few(keys) => keys.retain(|other| !other.is(key)),
+            Self::Many(keys) => {
+                keys.remove(key.as_ref());
+                if keys.len() <= Self::FEW / 2 {
+                    *self = Self::Few(keys.keys().cloned().collect());
+                }
+            }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        matches!(self, Self::Few(keys) if keys.is_empty())
+    }
+}
+
+/// The part of an index that a snapshot shares. Cloning it is O(1).
+#[derive(Clone)]
+pub(crate) struct SharedIndex<K, V> {
+    hasher: Hasher,
+    keys_of: SharedMap<V, KeySet<K>>,
+}
+
+impl<K: Key, V: Key> SharedIndex<K, V> {
+    pub(crate) fn keys<'a, Q: Hash + Eq + ?Sized>(
+        &'a self,
+        value: &Q,
+    ) -> impl Iterator<Item = &'a Hashed<K>> + use<'a, K, V, Q>
+    where
+        V: Borrow<Q>,
+    {
+        self.keys_of.get(self.hasher.hash(value)).into_iter().flat_map(KeySet::iter)
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.keys_of.keys().map(|value| &value.key)
+    }
+
+    fn insert(&mut self, key: &Hashed<K>, value: &V) {
+        let value = self.hasher.hash(value);
+        match self.keys_of.get_mut(value) {
+            Some(keys) => keys.insert(key),
+            None => self.keys_of.push(value.cloned(), KeySet::Few(vec![key.clone()])),
+        }
+    }
+
+    fn remove(&mut self, key: &Hashed<K>, value: &V) {
+        let value = self.hasher.hash(value);
+        // It is gone already if the object had the value twice.
+        let Some(keys) = self.keys_of.get_mut(value) else { return };
+        keys.remove(key);
+        if keys.is_empty() {
+            self.keys_of.remove(value);
+        }
+    }
+}
+
+/// A [`SharedIndex`] of any value type.
+pub(crate) type AnySharedIndex = Arc<dyn Any + Send + Sync>;
+
+/// An [`IndexTable`] of any value type.
+pub(crate) trait AnyIndexTable<K>: Send {
     /// Gives the key these values. `None` removes it.
     fn set(&mut self, key: &Hashed<K>, values: Option<Values>);
+    fn share(&self) -> AnySharedIndex;
 }
 
 pub(crate) struct IndexTable<K, V> {
-    hasher: Hasher,
-    /// Keys are in the order in which they gained the value.
-    keys_of: OrderedMap<V, OrderedMap<K, ()>>,
+    shared: SharedIndex<K, V>,
     /// Kept because an index function runs only once for an object.
     values_of: OrderedMap<K, Vec<V>>,
 }
 
 impl<K: Key, V: Key> IndexTable<K, V> {
-    pub(crate) fn new(hasher: Hasher) -> Self {
-        Self { hasher, keys_of: OrderedMap::default(), values_of: OrderedMap::default() }
-    }
-
-    pub(crate) fn keys<Q: Hash + Eq + ?Sized>(&self, value: &Q) -> impl Iterator<Item = &Hashed<K>>
-    where
-        V: Borrow<Q>,
-    {
-        self.keys_of
-            .get(self.hasher.hash(value))
-            .into_iter()
-            .flat_map(OrderedMap::iter)
-            .map(|(key, ())| key)
-    }
-
-    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
-        self.keys_of.iter().map(|(value, _)| &value.key)
-    }
-
-    fn link(&mut self, key: &Hashed<K>, value: &V) {
-        let value = self.hasher.hash(value);
-        if self.keys_of.get(value).is_none() {
-            self.keys_of
-                .push(Hashed { hash: value.hash, key: value.key.clone() }, OrderedMap::default());
-        }
-        if let Some(keys) = self.keys_of.get_mut(value)
-            && keys.get(key.as_ref()).is_none()
-        {
-            keys.push(key.clone(), ());
-        }
-    }
-
-    fn unlink(&mut self, key: &Hashed<K>, value: &V) {
-        let value = self.hasher.hash(value);
-        if let Some(keys) = self.keys_of.get_mut(value) {
-            keys.remove(key.as_ref());
-            if keys.is_empty() {
-                self.keys_of.remove(value);
-            }
-        }
+    pub(crate) fn boxed() -> Box<dyn AnyIndexTable<K>> {
+        let shared = SharedIndex { hasher: Hasher::new(), keys_of: SharedMap::default() };
+        Box::new(Self { shared, values_of: OrderedMap::default() })
     }
 }
 
 impl<K: Key, V: Key> AnyIndexTable<K> for IndexTable<K, V> {
     fn set(&mut self, key: &Hashed<K>, values: Option<Values>) {
+        debug_assert!(values.as_ref().is_none_or(|values| values.is::<Vec<V>>()));
         let new: Vec<V> =
             values.and_then(|values| values.downcast().ok()).map_or_else(Vec::new, |new| *new);
         if self.values_of.get(key.as_ref()) == Some(&new) {
             return;
         }
         for value in &new {
-            self.link(key, value);
+            self.shared.insert(key, value);
         }
         if let Some((_, old)) = self.values_of.remove(key.as_ref()) {
-            let kept: std::collections::HashSet<&V> = new.iter().collect();
+            let kept: HashSet<&V> = new.iter().collect();
             for value in old.iter().filter(|value| !kept.contains(value)) {
-                self.unlink(key, value);
+                self.shared.remove(key, value);
             }
         }
         if !new.is_empty() {
             self.values_of.push(key.clone(), new);
+        }
+    }
+
+    fn share(&self) -> AnySharedIndex {
+        Arc::new(self.shared.clone())
+    }
+}
+
+pub(crate) struct IndexEntry<K> {
+    id: IndexId,
+    table: Box<dyn AnyIndexTable<K>>,
+    /// The stored objects that a late index's function failed on, with the reason.
+    failures: OrderedMap<K, String>,
+    /// A late index is in no snapshot until it is filled.
+    filled: bool,
+}
+
+impl<K: Key> IndexEntry<K> {
+    fn set(&mut self, key: &Hashed<K>, values: Result<Values, String>) {
+        self.failures.remove(key.as_ref());
+        let values = values.map_err(|reason| self.failures.push(key.clone(), reason));
+        self.table.set(key, values.ok());
+    }
+}
+
+/// A store's indexes.
+pub(crate) struct Indexes<K> {
+    entries: Vec<IndexEntry<K>>,
+    /// A writer must have run the late indexes up to this one.
+    newest_late: IndexId,
+}
+
+impl<K: Key> Indexes<K> {
+    pub(crate) fn new(declared: Vec<(IndexId, Box<dyn AnyIndexTable<K>>)>) -> Self {
+        let entry =
+            |(id, table)| IndexEntry { id, table, failures: OrderedMap::default(), filled: true };
+        Self { entries: declared.into_iter().map(entry).collect(), newest_late: IndexId::default() }
+    }
+
+    pub(crate) fn add_late(&mut self, id: IndexId, table: Box<dyn AnyIndexTable<K>>) {
+        self.newest_late = self.newest_late.max(id);
+        self.entries.push(IndexEntry { id, table, failures: OrderedMap::default(), filled: false });
+    }
+
+    pub(crate) fn mark_filled(&mut self, id: IndexId) {
+        self.entries.iter_mut().filter(|entry| entry.id == id).for_each(|it| it.filled = true);
+    }
+
+    /// The caller drops the entry after unlocking.
+    pub(crate) fn remove(&mut self, id: IndexId) -> Option<IndexEntry<K>> {
+        self.entries.extract_if(.., |entry| entry.id == id).next()
+    }
+
+    #[inline]
+    pub(crate) fn newest_late(&self) -> IndexId {
+        self.newest_late
+    }
+
+    pub(crate) fn share(&self, id: IndexId) -> Option<AnySharedIndex> {
+        self.entries.iter().find(|entry| entry.id == id).map(|entry| entry.table.share())
+    }
+
+    pub(crate) fn share_all(&self) -> Vec<(IndexId, AnySharedIndex)> {
+        let filled = self.entries.iter().filter(|entry| entry.filled);
+        filled.map(|entry| (entry.id, entry.table.share())).collect()
+    }
+
+    pub(crate) fn failures(&self, id: IndexId) -> Vec<Refusal<K>> {
+        let failures =
+            self.entries.iter().filter(|it| it.id == id).flat_map(|it| it.failures.iter());
+        failures
+            .map(|(key, why)| Refusal { key: Some(key.key.clone()), reason: why.clone() })
+            .collect()
+    }
+
+    /// Values for an index that is gone, or not there yet, are left out.
+    #[inline]
+    pub(super) fn set(&mut self, key: &Hashed<K>, all: impl IntoIterator<Item = IndexValues>) {
+        for IndexValues { index, values } in all {
+            if let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == index) {
+                entry.set(key, values);
+            }
+        }
+    }
+
+    /// `values` are those of the object that was written, if there is one.
+    #[inline]
+    pub(super) fn apply<T>(&mut self, commit: &Commit<K, T>, values: Vec<IndexValues>) {
+        if !matches!(commit.change, Change::Deleted { .. }) {
+            return self.set(&commit.key, values);
+        }
+        for entry in &mut self.entries {
+            entry.failures.remove(commit.key.as_ref());
+            entry.table.set(&commit.key, None);
         }
     }
 }

@@ -1,274 +1,177 @@
-//! The stored objects, and what a write, a delete or a list does to them.
+//! The stored objects, and what a write, a delete or a sweep does to them.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use crate::fifo::pending::PendingDeltas;
-use crate::fifo::pending::{After, PendingDelta};
-use crate::status::{Refusal, Written};
-use crate::store::state::refusals::{Refusals, Rejection};
+use super::partition::{Mark, Origin, Partition, PartitionId};
+use super::refusals::Rejection;
+use crate::delta::{Deleted, DeletionKind};
+use crate::store::commit::{Change, Stored};
 use crate::token::Token;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::OrderedMap;
+use crate::util::map::{MarkedMap, SharedMap};
 
-/// Lists are numbered as they begin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ListId(u64);
+/// The objects as they were at one moment.
+pub(crate) type SharedObjects<K, T> = SharedMap<K, Stored<T>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    List,
-    Live,
+/// What a scan found at one position.
+pub(super) enum Scanned<K, T> {
+    Kept,
+    Removed(Hashed<K>, Stored<T>, Mark),
+    End,
 }
 
-/// When and how a key was last heard of. Since a list began, its own items rank above all that
-/// came before, and live writes rank above them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Epoch(u64);
-
-/// One state of one object.
-pub(crate) struct Stored<T> {
-    pub(crate) object: Arc<T>,
-    pub(crate) identity: Token,
-    pub(crate) version: Token,
-}
-
-impl<T> Stored<T> {
-    fn step(&self, before: Option<Arc<T>>, after: After) -> PendingDelta<T> {
-        PendingDelta::new(before, after, Arc::clone(&self.object), self.identity)
-    }
-
-    pub(crate) fn added(&self) -> PendingDeltas<T> {
-        PendingDeltas::one(self.step(None, After::Changed))
-    }
-
-    pub(crate) fn sync(&self) -> PendingDeltas<T> {
-        PendingDeltas::one(self.step(Some(Arc::clone(&self.object)), After::Same))
-    }
-
-    fn tombstone(self) -> PendingDelta<T> {
-        PendingDelta::new(
-            Some(Arc::clone(&self.object)),
-            After::Tombstone,
-            self.object,
-            self.identity,
-        )
-    }
-}
-
-struct Entry<T> {
-    current: Stored<T>,
-    epoch: Epoch,
-}
-
-pub(crate) struct Objects<K, T> {
-    /// In the order in which the keys were first stored, which is the order of every walk.
-    entries: OrderedMap<K, Entry<T>>,
-    refusals: Refusals<K>,
-    latest_list: ListId,
-    /// While that list is open: the identities that were deleted since it began.
-    deleted: Option<OrderedMap<K, SmallVec<[Token; 1]>>>,
-}
+/// In the order in which the keys were first stored, which is the order of every walk.
+pub(super) struct Objects<K, T>(MarkedMap<K, Stored<T>, Mark>);
 
 impl<K, T> Objects<K, T> {
-    pub(crate) fn new() -> Self {
-        Self {
-            entries: OrderedMap::default(),
-            refusals: Refusals::new(),
-            latest_list: ListId(0),
-            deleted: None,
-        }
+    pub(super) fn new() -> Self {
+        Self(MarkedMap::default())
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Hashed<K>, &Stored<T>)> {
-        self.entries.iter().map(|(key, entry)| (key, &entry.current))
+    pub(super) fn share(&self) -> SharedObjects<K, T> {
+        self.0.share()
     }
 
-    pub(crate) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&Stored<T>>
+    #[inline]
+    pub(super) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&Stored<T>>
     where
         K: Borrow<Q>,
     {
-        self.entries.get(key).map(|entry| &entry.current)
+        self.0.value(self.0.position(key)?)
     }
 
-    pub(crate) fn may_be_refused<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> bool
-    where
-        K: Borrow<Q>,
-    {
-        self.refusals.cover(key)
-    }
-
-    /// Overtakes any list that is open.
-    pub(crate) fn begin_list(&mut self) -> ListId {
-        self.latest_list.0 += 1;
-        self.deleted = Some(OrderedMap::default());
-        self.entries.rewind();
-        self.latest_list
-    }
-
-    pub(crate) fn is_open(&self, list: ListId) -> bool {
-        list == self.latest_list && self.deleted.is_some()
-    }
-
-    pub(crate) fn abandon_list(&mut self, list: ListId) {
-        if self.is_open(list) {
-            self.deleted = None;
-        }
-    }
-
-    pub(crate) fn complete_list(&mut self) {
-        self.deleted = None;
-        self.refusals.settle_before(self.epoch(Origin::List));
-    }
-
-    /// One step of the open list's sweep: `None` at the end, else the tombstone that it made, if any.
-    pub(crate) fn sweep(&mut self) -> Option<Option<(Hashed<K>, PendingDeltas<T>)>> {
-        let listed = self.epoch(Origin::List);
-        let unseen = self.entries.scan(|entry| entry.epoch < listed)?;
-        Some(unseen.map(|(key, entry)| (key, PendingDeltas::one(entry.current.tombstone()))))
-    }
-
-    fn epoch(&self, origin: Origin) -> Epoch {
-        Epoch(2 * self.latest_list.0 + u64::from(origin == Origin::Live))
+    /// Makes the partition's next scan start from the front.
+    pub(super) fn end_scan(&mut self, partition: PartitionId) {
+        self.0.end_scan(partition.get());
     }
 }
 
 impl<K: Eq + Clone, T> Objects<K, T> {
     /// Stores an object. `None` if it is a list's item, and a live write has made it out of date.
     #[inline]
-    pub(crate) fn put(
+    pub(super) fn put(
         &mut self,
+        partition: &mut Partition<K>,
         key: &Hashed<K>,
         new: Stored<T>,
         origin: Origin,
         drops: &mut DeferredDrops<T>,
-    ) -> Option<(Written, Option<PendingDeltas<T>>)> {
-        let epoch = self.epoch(origin);
-        let deleted = origin == Origin::List && self.was_deleted(key.as_ref(), new.identity);
-        let entry = match origin {
-            Origin::List => self.entries.get_mut_in_sequence(key.as_ref()),
-            Origin::Live => self.entries.get_mut(key.as_ref()),
+    ) -> Option<Change<T>> {
+        let position = match origin {
+            Origin::List => self.0.position_in_sequence(key.as_ref()),
+            Origin::Live => self.0.position(key.as_ref()),
         };
-        if deleted || entry.as_ref().is_some_and(|entry| entry.epoch > epoch) {
+        let mark = position.and_then(|position| self.0.mark_mut(position));
+        if origin == Origin::List
+            && (partition.was_deleted(key.as_ref(), new.identity)
+                || mark.as_ref().is_some_and(|it| partition.heard_of(**it) == Some(Origin::Live)))
+        {
             drops.put(new.object);
             return None;
         }
-        self.refusals.written(key.as_ref(), epoch);
+        partition.refusals.written(key.as_ref(), partition.epoch(origin));
 
-        let Some(entry) = entry else {
-            let added = new.added();
-            self.entries.push(key.clone(), Entry { current: new, epoch });
-            return Some((Written::Added, Some(added)));
+        let Some((position, mark)) = position.zip(mark) else {
+            self.0.push(key.clone(), (new.clone(), partition.enter(origin)));
+            return Some(Change::Added(new));
         };
-        entry.epoch = epoch;
-        let old = std::mem::replace(&mut entry.current, new);
-        let new = &entry.current;
-        let same_version =
-            new.version.is_some() && (old.identity, old.version) == (new.identity, new.version);
-        Some(if same_version || Arc::ptr_eq(&old.object, &new.object) {
+        partition.renew(mark, origin);
+        let stored = self.0.value_mut(position)?;
+        let old = std::mem::replace(stored, new);
+        let is_same_version = old.version.is_some()
+            && (old.identity, old.version) == (stored.identity, stored.version);
+        Some(if is_same_version || Arc::ptr_eq(&old.object, &stored.object) {
             drops.put(old.object);
-            (Written::Unchanged, None)
-        } else if old.identity.matches(new.identity) {
-            let updated = new.step(Some(old.object), After::Changed).was(old.identity);
-            (Written::Updated, Some(PendingDeltas::one(updated)))
+            Change::Unchanged
+        } else if old.identity.matches(stored.identity) {
+            Change::Updated { old, new: stored.clone() }
         } else {
-            (
-                Written::Replaced,
-                Some(PendingDeltas::two(old.tombstone(), new.step(None, After::Changed))),
-            )
+            Change::Replaced { old, new: stored.clone() }
         })
     }
 
-    /// Deletes the object with this identity. Without its final state, that makes a tombstone.
-    pub(crate) fn delete(
+    /// Deletes the object with this identity, if the store holds it.
+    pub(super) fn delete(
         &mut self,
+        partition: &mut Partition<K>,
         key: &Hashed<K>,
         identity: Token,
-        mut final_state: Option<Arc<T>>,
-        drops: &mut DeferredDrops<T>,
-    ) -> Option<PendingDeltas<T>> {
+        deletion: Deletion<'_, T>,
+    ) -> Option<Change<T>> {
         // If a refused object took the key over, the stored one went before it did.
-        let was_successor = self.refusals.deleted(key.as_ref(), identity);
-        let is_stored =
-            self.get(key.as_ref()).is_some_and(|stored| stored.identity.matches(identity));
-        if !is_stored && let Some(other) = final_state.take() {
-            drops.put(other);
-        }
-        self.note_deleted(key, identity);
-        if !is_stored && !was_successor {
-            return None;
-        }
+        let was_successor = partition.refusals.deleted(key.as_ref(), identity);
+        let position = self.0.position(key.as_ref());
+        let stored = position.and_then(|position| self.0.value(position));
+        let is_stored = stored.is_some_and(|stored| stored.identity.matches(identity));
+        partition.note_deleted(key, identity);
 
-        let (_, Entry { current, epoch }) = self.entries.remove(key.as_ref())?;
-        if epoch == self.epoch(Origin::Live) {
+        let (_, (old, mark)) =
+            self.0.remove_at(position.filter(|_| is_stored || was_successor)?)?;
+        partition.leave(mark);
+        if partition.heard_of(mark) == Some(Origin::Live) {
             // The entry is what kept the list's item out.
-            self.note_deleted(key, Token::NONE);
+            partition.note_deleted(key, Token::NONE);
         } else if !is_stored {
-            self.note_deleted(key, current.identity);
+            partition.note_deleted(key, old.identity);
         }
-        Some(PendingDeltas::one(match final_state {
-            Some(object) => {
-                PendingDelta::new(Some(current.object), After::Gone, object, current.identity)
+        let last_known = |kind| Deleted::new(Arc::clone(&old.object), kind);
+        let gone = match deletion {
+            Deletion::FinalState(object) if is_stored => {
+                Deleted::with_final_state(Arc::clone(object))
             }
-            None => current.tombstone(),
-        }))
+            Deletion::FinalState(_) | Deletion::Tombstone => last_known(DeletionKind::Tombstone),
+            Deletion::Unwatched => last_known(DeletionKind::Unwatched),
+        };
+        Some(Change::Deleted { old, gone })
     }
 
     /// Remembers a refusal. The object exists, so the open list must not sweep its last good state.
-    pub(crate) fn reject(&mut self, rejection: Rejection<K>, origin: Origin) {
-        let (epoch, listed) = (self.epoch(origin), self.epoch(Origin::List));
+    pub(super) fn reject(
+        &mut self,
+        partition: &mut Partition<K>,
+        rejection: Rejection<K>,
+        origin: Origin,
+    ) {
         if let Some(key) = &rejection.key {
-            if origin == Origin::List && self.was_deleted(key.as_ref(), rejection.identity) {
+            if origin == Origin::List && partition.was_deleted(key.as_ref(), rejection.identity) {
                 return;
             }
-            if let Some(entry) = self.entries.get_mut(key.as_ref()) {
-                if entry.epoch > epoch {
-                    return;
+            let mark = self.0.position(key.as_ref()).and_then(|it| self.0.mark_mut(it));
+            if let Some(mark) = mark.filter(|mark| mark.partition == partition.id) {
+                match partition.heard_of(*mark) {
+                    Some(Origin::Live) if origin == Origin::List => return,
+                    Some(_) => {}
+                    None => partition.renew(mark, Origin::List),
                 }
-                entry.epoch = entry.epoch.max(listed);
             }
         }
-        self.refusals.raise(rejection, epoch);
+        partition.refusals.insert(rejection, partition.epoch(origin));
     }
 
-    pub(crate) fn refusals(&self) -> Vec<Refusal<K>> {
-        self.refusals.refusals()
-    }
-
-    #[inline]
-    fn was_deleted(&self, key: Hashed<&K>, identity: Token) -> bool {
-        let identities = self.deleted.as_ref().and_then(|deleted| deleted.get(key));
-        identities.is_some_and(|identities| identities.iter().any(|gone| gone.matches(identity)))
-    }
-
-    fn note_deleted(&mut self, key: &Hashed<K>, identity: Token) {
-        let Some(deleted) = &mut self.deleted else { return };
-        match deleted.get_mut(key.as_ref()) {
-            Some(identities) if identities.contains(&identity) => {}
-            Some(identities) => identities.push(identity),
-            None => deleted.push(key.clone(), SmallVec::from_buf([identity])),
-        }
+    /// Looks at the next position of a partition's scan, and removes the object there if it is the
+    /// partition's and `should_remove` says so.
+    pub(super) fn scan(
+        &mut self,
+        partition: PartitionId,
+        should_remove: impl FnOnce(Mark) -> bool,
+    ) -> Scanned<K, T> {
+        let Some(position) = self.0.scan(partition.get()) else { return Scanned::End };
+        let mark = self.0.mark_mut(position).copied();
+        mark.filter(|&mark| mark.partition == partition && should_remove(mark))
+            .and_then(|_| self.0.remove_at(position))
+            .map_or(Scanned::Kept, |(key, (stored, mark))| Scanned::Removed(key, stored, mark))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_delete_that_is_repeated_during_a_list_is_remembered_once() {
-        let (mut objects, key) = (Objects::<u8, ()>::new(), Hashed { hash: 0, key: 0 });
-        objects.begin_list();
-        for identity in [1, 2, 1, 2] {
-            objects.delete(&key, identity.into(), None, &mut DeferredDrops::default());
-        }
-        assert_eq!(objects.deleted.unwrap().get(key.as_ref()).unwrap().len(), 2);
-    }
+/// What a writer knows of a deletion.
+pub(crate) enum Deletion<'a, T> {
+    FinalState(&'a Arc<T>),
+    Tombstone,
+    Unwatched,
 }

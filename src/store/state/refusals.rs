@@ -2,11 +2,11 @@
 
 use std::borrow::Borrow;
 
+use super::partition::Epoch;
 use crate::status::Refusal;
-use crate::store::state::objects::Epoch;
 use crate::token::Token;
 use crate::util::hash::Hashed;
-use crate::util::ordered_map::OrderedMap;
+use crate::util::map::OrderedMap;
 
 /// What is known of an object that did not get into the store.
 pub(crate) struct Rejection<K> {
@@ -21,34 +21,33 @@ struct RefusedEntry {
     reason: String,
 }
 
-pub(crate) struct Refusals<K> {
+pub(super) struct Refusals<K> {
     keyed: OrderedMap<K, RefusedEntry>,
     /// It could be about any key.
     unkeyable: Option<RefusedEntry>,
 }
 
 impl<K> Refusals<K> {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { keyed: OrderedMap::default(), unkeyable: None }
     }
 
-    pub(crate) fn cover<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> bool
+    pub(super) fn cover<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> bool
     where
         K: Borrow<Q>,
     {
         self.unkeyable.is_some() || self.keyed.get(key).is_some()
     }
 
-    /// A complete list settles every doubt from before it began.
-    pub(crate) fn settle_before(&mut self, listed: Epoch) {
+    /// A complete list settles every refusal from before it began.
+    pub(super) fn settle_before(&mut self, listed: Epoch) {
         self.unkeyable.take_if(|refusal| refusal.epoch < listed);
-        self.keyed.rewind();
-        while self.keyed.scan(|refusal| refusal.epoch < listed).is_some() {}
+        self.keyed.retain(|refusal| refusal.epoch >= listed);
     }
 }
 
 impl<K: Eq + Clone> Refusals<K> {
-    pub(crate) fn raise(
+    pub(super) fn insert(
         &mut self,
         Rejection { key, identity, reason }: Rejection<K>,
         epoch: Epoch,
@@ -65,26 +64,27 @@ impl<K: Eq + Clone> Refusals<K> {
         }
     }
 
-    /// A good write settles a doubt, unless it is a list's and the doubt is about a newer state.
+    /// A good write settles a refusal, unless it is a list's and the refusal is about a newer state.
     #[inline]
-    pub(crate) fn written(&mut self, key: Hashed<&K>, epoch: Epoch) {
+    pub(super) fn written(&mut self, key: Hashed<&K>, epoch: Epoch) {
         if self.keyed.get(key).is_some_and(|refusal| refusal.epoch <= epoch) {
             self.keyed.remove(key);
         }
     }
 
-    /// A delete settles a doubt about its object. Says whether there was one.
-    pub(crate) fn deleted(&mut self, key: Hashed<&K>, identity: Token) -> bool {
+    /// A delete settles a refusal about its object. Says whether there was one.
+    pub(super) fn deleted(&mut self, key: Hashed<&K>, identity: Token) -> bool {
         self.keyed.get(key).is_some_and(|refusal| refusal.identity.matches(identity))
             && self.keyed.remove(key).is_some()
     }
 
-    pub(crate) fn refusals(&self) -> Vec<Refusal<K>> {
+    pub(super) fn contains(&self, key: Hashed<&K>) -> bool {
+        self.keyed.get(key).is_some()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Refusal<K>> {
         let keyed = self.keyed.iter().map(|(key, refusal)| (Some(key.key.clone()), refusal));
         let unkeyable = self.unkeyable.iter().map(|refusal| (None, refusal));
-        keyed
-            .chain(unkeyable)
-            .map(|(key, refusal)| Refusal { key, reason: refusal.reason.clone() })
-            .collect()
+        keyed.chain(unkeyable).map(|(key, refusal)| Refusal { key, reason: refusal.reason.clone() })
     }
 }

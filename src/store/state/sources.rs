@@ -1,36 +1,65 @@
-//! What a store knows about its source: whether it is connected, and which lists it owes.
+//! What a store knows about one source: whether it is connected, how far it has come, and which
+//! lists it owes.
+
+use std::cmp::Ordering;
+use std::time::Duration;
 
 use crate::status::{Health, Phase};
 
-#[derive(Default)]
-pub(crate) struct SourceState {
-    pub(crate) health: Health,
-    /// The source failed or stopped, so the store may be missing changes.
-    pub(crate) cut_off: bool,
-    /// Requests for a list are numbered.
-    pub(crate) requested: u64,
-    /// The latest request that was followed by a complete list and then a watch.
-    served: u64,
+/// Compares two decimal versions, by length and then by bytes. `None` if either is not a positive
+/// number without leading zeros: Kubernetes gives `"0"` another meaning, and promises no order for
+/// other text.
+pub(crate) fn compare_versions(left: &str, right: &str) -> Option<Ordering> {
+    (is_decimal(left) && is_decimal(right)).then(|| (left.len(), left).cmp(&(right.len(), right)))
 }
 
+fn is_decimal(version: &str) -> bool {
+    !version.is_empty()
+        && !version.starts_with('0')
+        && version.bytes().all(|it| it.is_ascii_digit())
+}
+
+/// What a source says about itself when it is attached.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceTraits {
+    /// Its decimal versions rise with each change.
+    pub(crate) ordered_versions: bool,
+    /// It lists only the keys whose [leading text](crate::util::hash::leading_text) is this.
+    pub(crate) namespace: Option<Box<str>>,
+    /// How long a wait for a write lets the watch bring nothing, before it asks for a list.
+    pub(crate) write_patience: Duration,
+}
+
+impl Default for SourceTraits {
+    fn default() -> Self {
+        Self { ordered_versions: false, namespace: None, write_patience: Duration::from_secs(5) }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct SourceState {
+    health: Health,
+    traits: SourceTraits,
+    /// The source failed or stopped, so the store may be missing changes.
+    cut_off: bool,
+    /// The number of the latest request for a list.
+    requested: u64,
+    /// The latest request that was followed by a complete list and then a watch.
+    served: u64,
+    /// The version that the store has reached. It is empty if that is not known.
+    high_water: String,
+    /// How often that has moved.
+    progress: u64,
+}
+
+/// What the source's driver reports.
 impl SourceState {
-    /// Whether the store was free.
-    pub(crate) fn attach(&mut self) -> bool {
-        let free = matches!(self.health.phase, Phase::NoSource | Phase::Stopped);
-        if free {
-            self.health = Health { phase: Phase::Listing, ..Health::default() };
-        }
-        free
+    pub(crate) fn set_phase(&mut self, phase: Phase) {
+        self.health.phase = phase;
     }
 
-    pub(crate) fn detach(&mut self) {
-        self.health.phase = Phase::Stopped;
-        self.cut_off = true;
-    }
-
-    pub(crate) fn request_list(&mut self) -> u64 {
-        self.requested += 1;
-        self.requested
+    pub(crate) fn set_failures(&mut self, failures: u32) {
+        self.health.failures = failures;
     }
 
     /// A watch is open, after a list that began after request `served`.
@@ -46,8 +75,90 @@ impl SourceState {
         self.cut_off = true;
     }
 
+    /// The store has all changes up to `version`, from an event, a bookmark or a complete list.
+    #[inline]
+    pub(crate) fn reached(&mut self, version: &str) {
+        let is_behind = self.traits.ordered_versions
+            && compare_versions(version, &self.high_water) == Some(Ordering::Less);
+        if !version.is_empty() && !is_behind && version != self.high_water {
+            version.clone_into(&mut self.high_water);
+            self.progress += 1;
+        }
+    }
+
+    pub(crate) fn health(&self) -> &Health {
+        &self.health
+    }
+
+    pub(crate) fn requested(&self) -> u64 {
+        self.requested
+    }
+}
+
+impl SourceState {
+    /// Says whether the place was free.
+    pub(super) fn attach(&mut self, traits: SourceTraits) -> bool {
+        let is_free = matches!(self.health.phase, Phase::NoSource | Phase::Stopped);
+        if is_free {
+            self.health = Health { phase: Phase::Listing, ..Health::default() };
+            self.traits = traits;
+            self.high_water.clear();
+        }
+        is_free
+    }
+
+    pub(super) fn detach(&mut self) {
+        self.health.phase = Phase::Stopped;
+        self.cut_off = true;
+    }
+
+    pub(super) fn request_list(&mut self, request: u64) {
+        self.requested = request;
+    }
+
+    /// The list may be from a history that was rewound, so the old high-water mark no longer holds.
+    pub(super) fn list_completed(&mut self) {
+        // A stopped source stays cut off: nothing will follow this list.
+        self.cut_off = self.health.phase == Phase::Stopped;
+        self.high_water.clear();
+    }
+
+    pub(super) fn traits(&self) -> &SourceTraits {
+        &self.traits
+    }
+
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.cut_off
+    }
+
     /// Without a source, the store's own writers are the truth.
-    pub(crate) fn has_served(&self, request: u64) -> bool {
-        self.health.phase == Phase::NoSource || (self.served >= request && !self.cut_off)
+    pub(super) fn is_absent(&self) -> bool {
+        self.health.phase == Phase::NoSource
+    }
+
+    pub(super) fn has_served(&self, request: u64) -> bool {
+        self.is_absent() || (self.served >= request.min(self.requested) && !self.cut_off)
+    }
+
+    /// The version that the store has reached. A source that is cut off may come back with another
+    /// history, so until then there is none.
+    pub(super) fn high_water(&self) -> Option<&str> {
+        Some(self.high_water.as_str()).filter(|version| !version.is_empty() && !self.cut_off)
+    }
+
+    pub(super) fn has_reached(&self, version: &str) -> bool {
+        self.high_water().is_some_and(|reached| {
+            let order = compare_versions(reached, version);
+            reached == version || (self.traits.ordered_versions && order == Some(Ordering::Greater))
+        })
+    }
+
+    /// Whether the watch will bring `version`, or a later one that proves it, if it keeps moving.
+    pub(super) fn will_reach(&self, version: &str) -> bool {
+        self.traits.ordered_versions && is_decimal(version)
+    }
+
+    pub(super) fn progress(&self) -> u64 {
+        self.progress
     }
 }

@@ -1,0 +1,62 @@
+//! Why work arrives, and when it is therefore wanted.
+
+use std::time::Duration;
+
+use crate::queue::options::Debounce;
+use crate::time::Time;
+
+/// Why work is added for a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trigger {
+    /// Something changed. It is debounced, and shortens a backoff.
+    Change,
+    /// The work is wanted after a delay, and shortens a backoff that would end later.
+    After(Duration),
+    /// Nothing changed, so it never shortens a backoff.
+    Resync,
+}
+
+/// When a key's work is wanted.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Schedule {
+    pub(super) at: Time,
+    /// How far further changes can postpone it.
+    limit: Time,
+    /// From when it is a reason to retry a failing key.
+    pub(super) retry_at: Time,
+    /// It waits for a burst to end, and so is unfinished work and not a plan.
+    pub(super) debounced: bool,
+}
+
+impl Schedule {
+    #[inline]
+    pub(super) fn at(at: Time) -> Self {
+        Self { at, limit: at, retry_at: at, debounced: false }
+    }
+
+    #[inline]
+    pub(super) fn new(trigger: Trigger, debounce: Debounce, now: Time) -> Self {
+        match trigger {
+            Trigger::Change if debounce.quiet.is_zero() => Self::at(now),
+            Trigger::Change => Self {
+                at: now + debounce.quiet,
+                limit: now + debounce.limit,
+                retry_at: now,
+                debounced: true,
+            },
+            Trigger::After(delay) => Self::at(now + delay),
+            Trigger::Resync => Self { retry_at: Time::NEVER, ..Self::at(now) },
+        }
+    }
+
+    /// The earlier time holds, except that a debounced change postpones the one before it.
+    pub(super) fn merge(self, newer: Self) -> Self {
+        let limit = self.limit.min(newer.limit);
+        Self {
+            at: limit.min(if newer.debounced { newer.at } else { self.at }),
+            limit,
+            retry_at: self.retry_at.min(newer.retry_at),
+            debounced: self.debounced || newer.debounced,
+        }
+    }
+}

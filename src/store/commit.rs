@@ -1,0 +1,109 @@
+//! The record of one write, which indexes, queues, followers and controllers all consume.
+
+use std::sync::Arc;
+
+use crate::delta::Deleted;
+use crate::token::Token;
+use crate::util::deferred_drops::DeferredDrops;
+use crate::util::hash::Hashed;
+
+/// One state of one object.
+pub(crate) struct Stored<T> {
+    pub(crate) object: Arc<T>,
+    pub(crate) identity: Token,
+    pub(crate) version: Token,
+}
+
+impl<T> Clone for Stored<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { object: Arc::clone(&self.object), ..*self }
+    }
+}
+
+/// What one write did to one key.
+pub(crate) struct Commit<K, T> {
+    /// The store's revision after the write.
+    #[allow(dead_code)]
+    pub(crate) revision: u64,
+    pub(crate) key: Hashed<K>,
+    pub(crate) change: Change<T>,
+}
+
+/// The old and the new state of a key, and how they are related.
+pub(crate) enum Change<T> {
+    Added(Stored<T>),
+    /// The same object in another version.
+    Updated {
+        old: Stored<T>,
+        new: Stored<T>,
+    },
+    /// Another object took the key over.
+    Replaced {
+        old: Stored<T>,
+        new: Stored<T>,
+    },
+    Deleted {
+        old: Stored<T>,
+        gone: Deleted<T>,
+    },
+    /// Nothing was written; a resync asks for another look.
+    Synced(Stored<T>),
+    /// The store took another copy of the same version. Only its indexes are told.
+    Unchanged,
+}
+
+impl<T> Change<T> {
+    /// The state that the change leaves under its key, if it names one.
+    pub(crate) fn new_state(&self) -> Option<&Stored<T>> {
+        match self {
+            Self::Added(new) | Self::Synced(new) => Some(new),
+            Self::Updated { new, .. } | Self::Replaced { new, .. } => Some(new),
+            Self::Deleted { .. } | Self::Unchanged => None,
+        }
+    }
+
+    /// Hands over its objects, so that none is dropped under a lock.
+    pub(crate) fn defer_drop(self, drops: &mut DeferredDrops<T>) {
+        match self {
+            Self::Added(only) | Self::Synced(only) => drops.put(only.object),
+            Self::Updated { old, new } | Self::Replaced { old, new } => {
+                drops.put(old.object);
+                drops.put(new.object);
+            }
+            Self::Deleted { old, gone } => {
+                drops.put(old.object);
+                drops.put(gone.into_last_known());
+            }
+            Self::Unchanged => {}
+        }
+    }
+}
+
+impl<T> Clone for Change<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Added(new) => Self::Added(new.clone()),
+            Self::Updated { old, new } => Self::Updated { old: old.clone(), new: new.clone() },
+            Self::Replaced { old, new } => Self::Replaced { old: old.clone(), new: new.clone() },
+            Self::Deleted { old, gone } => Self::Deleted { old: old.clone(), gone: gone.clone() },
+            Self::Synced(same) => Self::Synced(same.clone()),
+            Self::Unchanged => Self::Unchanged,
+        }
+    }
+}
+
+/// A commit as a subscriber gets it: the last one may take it apart, and the others copy from it.
+pub(crate) enum CommitRef<'a, K, T> {
+    Borrowed(&'a Commit<K, T>),
+    Owned(Commit<K, T>),
+}
+
+impl<K: Clone, T> CommitRef<'_, K, T> {
+    pub(crate) fn into_owned(self) -> Commit<K, T> {
+        match self {
+            Self::Borrowed(it) => Commit { key: it.key.clone(), change: it.change.clone(), ..*it },
+            Self::Owned(commit) => commit,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Indexes that are added to a store while it runs.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::pipeline::{IndexFn, index_fn, run_index};
+use super::state::{IndexId, IndexTable, IndexValues};
+use super::{Index, Reader, STEP};
+use crate::util::hash::Key;
+use crate::util::sync::OsMutex;
+use crate::util::unwind::{describe_chain, discard};
+use crate::wait::Unlock;
+
+pub(super) struct LateIndex<T> {
+    id: IndexId,
+    function: IndexFn<T>,
+}
+
+impl<T> LateIndex<T> {
+    pub(super) fn run(&self, object: &T) -> IndexValues {
+        let values = run_index(&self.function, object);
+        IndexValues { index: self.id, values: values.map_err(|cause| describe_chain(&*cause)) }
+    }
+}
+
+/// The functions of a store's late indexes, which each writer runs before it takes the lock.
+pub(super) struct LateIndexes<T> {
+    /// The id of the newest. It spares the other lock to a store that never had one.
+    newest: AtomicU64,
+    functions: OsMutex<Vec<Arc<LateIndex<T>>>>,
+}
+
+impl<T> LateIndexes<T> {
+    pub(super) fn new() -> Self {
+        Self { newest: AtomicU64::new(0), functions: OsMutex::new(Vec::new()) }
+    }
+
+    /// Calls `each` for the indexes that are newer than `known`, and moves that past them.
+    #[inline]
+    pub(super) fn for_each_after(&self, known: &mut IndexId, mut each: impl FnMut(&LateIndex<T>)) {
+        if self.newest.load(Ordering::Acquire) <= known.0 {
+            return;
+        }
+        let functions = self.functions.lock();
+        let newer: Vec<_> = functions.iter().filter(|index| index.id > *known).cloned().collect();
+        *known = IndexId(self.newest.load(Ordering::Acquire));
+        drop(functions);
+        for index in newer {
+            each(&index);
+            discard(index);
+        }
+    }
+
+    fn add(&self, function: IndexFn<T>) -> Arc<LateIndex<T>> {
+        let mut functions = self.functions.lock();
+        let index = Arc::new(LateIndex { id: IndexId::new(), function });
+        functions.push(Arc::clone(&index));
+        self.newest.store(index.id.0, Ordering::Release);
+        index
+    }
+}
+
+/// What the handles of a late index share. Dropping it removes the index.
+struct Registration<K: Key, T> {
+    store: Reader<K, T>,
+    id: IndexId,
+}
+
+impl<K: Key, T> Drop for Registration<K, T> {
+    fn drop(&mut self) {
+        let shared = self.store.shared();
+        // The table goes first, so that no write can leave it out while it is still there.
+        drop(shared.write(Unlock::Fast, |state, _| state.indexes_mut().remove(self.id)));
+        let mut functions = shared.late_indexes.functions.lock();
+        let function = functions.extract_if(.., |index| index.id == self.id).next();
+        drop(functions);
+        discard(function);
+    }
+}
+
+impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
+    /// Adds an index to the running store, and returns once it has every object. O(n), without
+    /// holding up writers. The index goes when its last handle does.
+    ///
+    /// From then on it changes in the same step as the store, as one
+    /// [declared beforehand](crate::StoreBuilder::index) does. Unlike that, it cannot refuse an
+    /// object: if `values` panics, the object stays in the store, is missing from this index, and
+    /// is listed in [`Index::refusals`].
+    ///
+    /// ```
+    /// let ports = deltafifo::Store::keyed_by(|port: &u16| *port).build();
+    /// ports.update(80)?;
+    /// let by_privilege = ports.add_index(|&port| [port < 1024]);
+    /// ports.update(443)?;
+    /// assert_eq!(by_privilege.keys(&true), [80, 443]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use = "the index goes when its last handle does"]
+    pub fn add_index<I>(
+        &self,
+        values: impl Fn(&T) -> I + Send + Sync + 'static,
+    ) -> Index<K, T, I::Item>
+    where
+        I: IntoIterator<Item: Key>,
+    {
+        self.try_add_index(move |object| Ok::<I, Infallible>(values(object)))
+    }
+
+    /// [`add_index`](Self::add_index) with a function that can fail. An error counts as a panic does.
+    #[must_use = "the index goes when its last handle does"]
+    pub fn try_add_index<I, E>(
+        &self,
+        values: impl Fn(&T) -> Result<I, E> + Send + Sync + 'static,
+    ) -> Index<K, T, I::Item>
+    where
+        I: IntoIterator<Item: Key>,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        let shared = self.shared();
+        // Writers get the function before the table exists, so every write after the snapshot below
+        // brings its own values.
+        let index = shared.late_indexes.add(index_fn(values));
+        let (id, table) = (index.id, IndexTable::<K, I::Item>::boxed());
+        let existing = shared.write(Unlock::Fast, |state, _| {
+            state.indexes_mut().add_late(id, table);
+            state.share_objects()
+        });
+        let mut objects = existing.iter().map(|(key, it)| (key, &it.object, index.run(&it.object)));
+        loop {
+            let batch: Vec<_> = objects.by_ref().take(STEP).collect();
+            let is_last = batch.len() < STEP;
+            shared.write(Unlock::Fair, |state, _| {
+                batch.into_iter().for_each(|(key, it, values)| state.fill_index(key, it, values));
+                if is_last {
+                    state.indexes_mut().mark_filled(id);
+                }
+            });
+            if is_last {
+                let registration = Arc::new(Registration { store: self.clone(), id });
+                return Index::new(Arc::new(OnceLock::from(self.clone())), id, Some(registration));
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Queues a `Sync` for every stored key, in short steps.
+
+use std::sync::Arc;
+
+use super::state::SharedObjects;
+use super::subscribers::Subscriber;
+use super::{Reader, STEP, Store};
+use crate::error::Closed;
+use crate::util::hash::Key;
+use crate::util::map::Position;
+use crate::wait::Unlock;
+
+/// A resync under way.
+pub(crate) struct Resync<K, T> {
+    store: Reader<K, T>,
+    stage: Stage<K, T>,
+}
+
+enum Stage<K, T> {
+    /// These subscribers have yet to get ready.
+    Preparing(Vec<Arc<dyn Subscriber<K, T>>>),
+    Syncing(SharedObjects<K, T>, Position),
+    /// What is still parked ends in a deletion, for which there is no `Sync`. Each subscriber comes
+    /// with the number of its keys that are left to retry.
+    Retrying(Vec<(Arc<dyn Subscriber<K, T>>, usize)>),
+}
+
+/// Whether a resync needs more steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ResyncProgress {
+    Unfinished,
+    Finished,
+}
+
+impl<K: Key, T> Store<K, T> {
+    /// Queues `Sync`, with the current object, for each stored key that has nothing pending, and
+    /// gives parked keys another try. A key that is backing off keeps waiting.
+    ///
+    /// O(n) for each queue, in short steps between which readers and writers go on.
+    ///
+    /// # Errors
+    ///
+    /// If the store is closed.
+    pub fn resync(&self) -> Result<(), Closed> {
+        let mut resync = self.begin_resync();
+        while resync.step()? == ResyncProgress::Unfinished {}
+        Ok(())
+    }
+
+    pub(crate) fn begin_resync(&self) -> Resync<K, T> {
+        Resync { store: self.reader(), stage: Stage::Preparing(self.subscribers()) }
+    }
+}
+
+impl<K: Key, T> Resync<K, T> {
+    /// Does a bounded amount of work.
+    pub(crate) fn step(&mut self) -> Result<ResyncProgress, Closed> {
+        let shared = self.store.shared();
+        match &mut self.stage {
+            Stage::Preparing(subscribers) => {
+                subscribers.pop_if(|subscriber| subscriber.prepare_resync() < STEP);
+                if subscribers.is_empty() {
+                    let objects = shared.read(|state| state.share_objects());
+                    self.stage = Stage::Syncing(objects, Position::default());
+                }
+            }
+            Stage::Syncing(objects, next) => {
+                let keys = std::iter::from_fn(|| objects.next_from(next)).map(|(key, _)| key);
+                let count =
+                    shared.write(Unlock::Fair, |state, out| match state.status().closed {
+                        true => Err(Closed),
+                        false => Ok(keys.take(STEP).inspect(|key| state.resync(key, out)).count()),
+                    })?;
+                if count < STEP {
+                    let now = shared.clock.now();
+                    let parked =
+                        |it: Arc<dyn Subscriber<K, T>>| (Arc::clone(&it), it.stats(now).parked);
+                    let all = self.store.subscribers().into_iter().map(parked);
+                    self.stage = Stage::Retrying(all.filter(|&(_, parked)| parked > 0).collect());
+                }
+            }
+            Stage::Retrying(subscribers) => {
+                let Some((subscriber, left)) = subscribers.last_mut() else {
+                    return Ok(ResyncProgress::Finished);
+                };
+                subscriber.retry_parked(STEP.min(*left), shared.clock.now());
+                *left = left.saturating_sub(STEP);
+                subscribers.pop_if(|(_, left)| *left == 0);
+                // A follower maps what was retried now, and not only after the next write.
+                self.store.run_consumers();
+            }
+        }
+        Ok(ResyncProgress::Unfinished)
+    }
+}

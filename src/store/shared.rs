@@ -1,0 +1,86 @@
+//! What all handles of one store share, and the one way in which it is written to.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::late_index::LateIndexes;
+use super::partitions::Partitioner;
+use super::state::{Commits, Outbox, StoreState, StoreTopic};
+use super::subscribers::{AfterUnlock, Subscribers};
+use crate::queue::storage::Totals;
+use crate::time::clock::Clock;
+use crate::util::hash::Hasher;
+use crate::util::unwind::wake_all;
+use crate::wait::topic::{Readiness, Waitable};
+use crate::wait::{Monitor, Unlock, Wakers};
+
+pub(super) struct StoreShared<K, T> {
+    pub(super) monitor: Monitor<Locked<K, T>>,
+    pub(super) clock: Clock,
+    pub(super) hasher: Hasher,
+    pub(super) name: Box<str>,
+    pub(super) totals: Arc<Totals>,
+    pub(super) late_indexes: LateIndexes<T>,
+    /// `None` for a store that is not split.
+    pub(super) partitioner: Option<Partitioner<K>>,
+    /// A write has reached some of the subscribers, but not yet all.
+    pub(super) publishing: AtomicBool,
+}
+
+/// Everything behind the store's lock.
+pub(super) struct Locked<K, T> {
+    pub(super) state: StoreState<K, T>,
+    pub(super) subscribers: Subscribers<K, T>,
+}
+
+impl<K, T> StoreShared<K, T> {
+    #[inline]
+    pub(super) fn read<R>(&self, read: impl FnOnce(&StoreState<K, T>) -> R) -> R {
+        self.monitor.read(|locked| read(&locked.state))
+    }
+}
+
+impl<K: Clone, T> StoreShared<K, T> {
+    /// Runs `step` and publishes its commits in one critical section, then all user code after it.
+    #[inline]
+    pub(super) fn write<R>(
+        &self,
+        unlock: Unlock,
+        step: impl FnOnce(&mut StoreState<K, T>, &mut Outbox<'_, K, T>) -> R,
+    ) -> R {
+        let (mut commits, mut after, mut woken) =
+            (Commits::new(), AfterUnlock::new(), Wakers::new());
+        let result = self.monitor.write_deferred(unlock, &mut woken, |locked| {
+            let AfterUnlock { drops, woken, .. } = &mut after;
+            let result =
+                step(&mut locked.state, &mut Outbox { commits: &mut commits, drops, woken });
+            let store = (&self.clock, &self.publishing);
+            locked.subscribers.publish(&mut commits, locked.state.status(), store, &mut after);
+            result
+        });
+        if !woken.is_empty() {
+            wake_all(woken);
+        }
+        after.run();
+        result
+    }
+}
+
+impl<K, T> AsRef<Self> for StoreShared<K, T> {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl<K, T> Waitable for Locked<K, T> {
+    type Topic = StoreTopic;
+
+    fn readiness(&self, topic: StoreTopic) -> Readiness {
+        self.state.readiness(topic)
+    }
+
+    #[inline]
+    fn take_changed(&mut self) -> bool {
+        self.state.take_changed()
+    }
+}

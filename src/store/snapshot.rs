@@ -1,0 +1,162 @@
+//! An unchanging view of a store.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::state::{AnySharedIndex, IndexId, SharedIndex, SharedObjects};
+use super::{Index, Reader};
+use crate::util::hash::{Hasher, Key};
+
+/// A store's objects and indexes as they were at one moment, from [`Reader::snapshot`].
+///
+/// Taking and cloning one costs the same for any number of objects, and reading it takes no lock,
+/// so it never holds up a writer. It shares its memory with the store. Each part is copied when the
+/// store first changes it, so a snapshot costs at most one more copy of the store's table, and
+/// keeps its own objects alive until it is dropped.
+///
+/// ```
+/// use deltafifo::Store;
+///
+/// struct Pod { name: &'static str, node: &'static str }
+///
+/// let mut builder = Store::keyed_by(|pod: &Pod| pod.name);
+/// let by_node = builder.index(|pod| [pod.node]);
+/// let pods = builder.build();
+///
+/// pods.update(Pod { name: "web", node: "n1" })?;
+/// let before = pods.snapshot();
+/// pods.update(Pod { name: "web", node: "n2" })?;
+///
+/// assert_eq!(before.get("web").map(|pod| pod.node), Some("n1"));
+/// assert_eq!(before.index(&by_node).map(|index| index.get("n1").count()), Some(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Snapshot<K, T>(Arc<Contents<K, T>>);
+
+struct Contents<K, T> {
+    revision: u64,
+    hasher: Hasher,
+    objects: SharedObjects<K, T>,
+    indexes: Vec<(IndexId, AnySharedIndex)>,
+}
+
+impl<K: Key, T> Reader<K, T> {
+    /// The objects and indexes as they are now. O(indexes).
+    ///
+    /// One that is taken during a [`relist`](crate::Store::relist) has the items applied so far.
+    #[must_use]
+    pub fn snapshot(&self) -> Snapshot<K, T> {
+        let hasher = self.hasher().clone();
+        Snapshot(Arc::new(self.shared().read(|state| Contents {
+            revision: state.revision(),
+            hasher,
+            objects: state.share_objects(),
+            indexes: state.indexes().share_all(),
+        })))
+    }
+}
+
+impl<K: Key, T> Snapshot<K, T> {
+    /// How many times the store had changed. Two snapshots of one store that have the same revision
+    /// hold the same objects.
+    #[must_use]
+    pub fn revision(&self) -> u64 {
+        self.0.revision
+    }
+
+    /// The object under `key`. O(1).
+    #[must_use]
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&Arc<T>>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.objects.get(self.0.hasher.hash(key)).map(|stored| &stored.object)
+    }
+
+    /// Every key with its object, in the order in which the keys were first stored.
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &Arc<T>)> {
+        self.0.objects.iter().map(|(key, stored)| (&key.key, &stored.object))
+    }
+
+    /// How many objects it holds.
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.0.objects.len()
+    }
+
+    /// Whether it holds none.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.0.objects.is_empty()
+    }
+
+    /// One of the store's indexes, as it was at the same moment.
+    ///
+    /// Returns `None` if the index is another store's, or was added after the snapshot was taken.
+    #[must_use]
+    pub fn index<V: Key>(&self, index: &Index<K, T, V>) -> Option<IndexSnapshot<'_, K, T, V>> {
+        let (_, table) = self.0.indexes.iter().find(|(id, _)| *id == index.id())?;
+        IndexSnapshot::new(&self.0.objects, table)
+    }
+}
+
+impl<K, T> Clone for Snapshot<K, T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K, T> fmt::Debug for Snapshot<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Contents { revision, objects, .. } = &*self.0;
+        f.debug_struct("Snapshot").field("revision", revision).field("len", &objects.len()).finish()
+    }
+}
+
+/// One index of a [`Snapshot`].
+pub struct IndexSnapshot<'a, K, T, V> {
+    objects: &'a SharedObjects<K, T>,
+    table: &'a SharedIndex<K, V>,
+}
+
+impl<'a, K: Key, T, V: Key> IndexSnapshot<'a, K, T, V> {
+    pub(super) fn new(objects: &'a SharedObjects<K, T>, table: &'a AnySharedIndex) -> Option<Self> {
+        Some(Self { objects, table: table.downcast_ref()? })
+    }
+
+    /// The keys and objects that have `value`, in the order in which the keys gained it.
+    pub fn get<Q: Hash + Eq + ?Sized>(
+        &self,
+        value: &Q,
+    ) -> impl Iterator<Item = (&'a K, &'a Arc<T>)> + use<'a, K, T, V, Q>
+    where
+        V: Borrow<Q>,
+    {
+        let objects = self.objects;
+        self.table.keys(value).filter_map(move |key| {
+            let stored = objects.get(key.as_ref());
+            debug_assert!(stored.is_some(), "an index holds only stored keys");
+            Some((&key.key, &stored?.object))
+        })
+    }
+
+    pub(super) fn keys<Q: Hash + Eq + ?Sized>(&self, value: &Q) -> impl Iterator<Item = &K>
+    where
+        V: Borrow<Q>,
+    {
+        self.table.keys(value).map(|key| &key.key)
+    }
+
+    /// Every value that some object has.
+    pub fn values(&self) -> impl Iterator<Item = &'a V> + use<'a, K, T, V> {
+        self.table.values()
+    }
+}
+
+impl<K, T, V> fmt::Debug for IndexSnapshot<'_, K, T, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IndexSnapshot").finish_non_exhaustive()
+    }
+}

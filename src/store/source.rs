@@ -1,0 +1,102 @@
+//! The handle through which a source writes to a store, or to one partition of it.
+
+use super::resync::Resync;
+use super::state::{Freshness, Outbox, SourceState, SourceTraits, StoreState, StoreTopic};
+use super::{Reader, Relist, Store, Undecodable};
+use crate::error::{AttachError, Closed};
+use crate::util::hash::Key;
+use crate::util::unwind::contain;
+use crate::wait::{Poller, Unlock};
+
+/// One event of a watch.
+pub(crate) enum Event<K, T> {
+    Update(T),
+    Delete(T),
+    DeleteKey(K),
+    Refuse(Undecodable<K>),
+    Bookmark,
+}
+
+/// What the store wants of its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Demand {
+    /// To go on. The latest request for a list has this number.
+    Open { requested: u64 },
+    /// To stop, since the store is closed or the partition was removed.
+    Closed,
+}
+
+/// The one source of a store or partition. Dropping it lets another attach.
+pub(crate) struct Attachment<K: Key, T> {
+    store: Store<K, T>,
+}
+
+impl<K: Key, T> Attachment<K, T> {
+    pub(crate) fn new(store: Store<K, T>, traits: SourceTraits) -> Result<Self, AttachError> {
+        store.shared().write(Unlock::Fast, |state, _| state.attach(store.partition, traits))?;
+        Ok(Self { store })
+    }
+
+    pub(crate) fn reader(&self) -> &Reader<K, T> {
+        &self.store
+    }
+
+    /// Applies an event and moves the high-water mark to `version`, under one lock. An object that
+    /// is refused is remembered as that by the store.
+    pub(crate) fn apply(&self, event: Event<K, T>, version: &str) -> Demand {
+        let (store, mut demand) = (&self.store, Demand::Closed);
+        let mut then = |state: &mut StoreState<K, T>, out: &mut Outbox<'_, K, T>| {
+            state.source_reached(store.partition, version, out);
+            demand = self.demand(state);
+        };
+        // Dropping an error drops its object.
+        contain(|| match event {
+            Event::Update(object) => drop(store.update_then(object, &mut then)),
+            Event::Delete(object) => drop(store.delete_then(object, &mut then)),
+            Event::DeleteKey(key) => drop(store.delete_key_then(key, &mut then)),
+            Event::Refuse(object) => store.reject(object.rejection(store.hasher()), &mut then),
+            Event::Bookmark => store.shared().write(Unlock::Fast, &mut then),
+        });
+        demand
+    }
+
+    /// Changes what the store knows about the source, under one lock.
+    pub(crate) fn update(&self, update: impl FnOnce(&mut SourceState)) -> Demand {
+        self.store.shared().write(Unlock::Fast, |state, out| {
+            state.update_source(self.store.partition, out, update);
+            self.demand(state)
+        })
+    }
+
+    /// After the commit, report the list's version with [`SourceState::reached`].
+    pub(crate) fn relist(&self, freshness: Freshness) -> Relist<K, T> {
+        self.store.begin_relist(freshness)
+    }
+
+    pub(crate) fn begin_resync(&self) -> Resync<K, T> {
+        self.store.begin_resync()
+    }
+
+    /// Done once a list has been asked for after request `after`, or the source is to stop. `store`
+    /// is this source's own, so that the wait can outlast a borrow of the attachment.
+    pub(crate) fn list_wanted<'a>(
+        &self,
+        store: &'a Reader<K, T>,
+        after: u64,
+    ) -> impl Poller<Result<(), Closed>> + use<'a, K, T> {
+        let partition = self.store.partition;
+        store.shared().monitor.signal(StoreTopic::ListWanted { partition, after })
+    }
+
+    fn demand(&self, state: &StoreState<K, T>) -> Demand {
+        let source = state.source(self.store.partition).filter(|_| !state.status().closed);
+        source.map_or(Demand::Closed, |source| Demand::Open { requested: source.requested() })
+    }
+}
+
+impl<K: Key, T> Drop for Attachment<K, T> {
+    fn drop(&mut self) {
+        let partition = self.store.partition;
+        self.store.shared().write(Unlock::Fast, |state, out| state.detach(partition, out));
+    }
+}

@@ -1,0 +1,212 @@
+//! A store's partitions: adding, finding and removing them, and their sources' comings and goings.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::partition::{Partition, PartitionId};
+use super::sources::{SourceState, SourceTraits};
+use super::{Layout, Outbox, StoreState};
+use crate::error::AttachError;
+use crate::status::{Health, PartitionStatus, Phase};
+use crate::util::hash::leading_text;
+
+/// How to find the partition of a key.
+#[derive(Clone, Copy)]
+pub(crate) enum Locator<'a> {
+    /// The store is not split.
+    Whole,
+    Named(&'a str),
+    /// Its name is the key's [`leading_text`].
+    LeadingText,
+    /// There is no telling.
+    Nowhere,
+}
+
+pub(super) struct PartitionSet<K> {
+    layout: Layout,
+    /// In order of id.
+    all: Vec<Partition<K>>,
+    by_name: BTreeMap<Arc<str>, PartitionId>,
+    next_id: PartitionId,
+}
+
+impl<K> PartitionSet<K> {
+    pub(super) fn new(layout: Layout) -> Self {
+        let (all, by_name) = (Vec::new(), BTreeMap::new());
+        let mut set = Self { layout, all, by_name, next_id: PartitionId::FIRST };
+        if layout == Layout::Whole {
+            set.add(&Arc::default());
+        }
+        set
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Partition<K>> + Clone {
+        self.all.iter()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Partition<K>> {
+        self.all.iter_mut()
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: PartitionId) -> Option<&Partition<K>> {
+        self.all.get(self.position(id)?)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, id: PartitionId) -> Option<&mut Partition<K>> {
+        let position = self.position(id)?;
+        self.all.get_mut(position)
+    }
+
+    /// The partition whose source would list this key, if there is one.
+    pub(super) fn covering<Q: Hash + ?Sized>(
+        &self,
+        key: &Q,
+        locator: Locator<'_>,
+    ) -> Option<&Partition<K>> {
+        let partition = match locator {
+            Locator::Whole => self.all.first(),
+            Locator::Named(name) => self.get(*self.by_name.get(name)?),
+            Locator::LeadingText => self.get(*self.by_name.get(leading_text(key)?.as_str())?),
+            Locator::Nowhere => None,
+        }?;
+        let namespace = partition.source.traits().namespace.as_deref();
+        namespace.is_none_or(|it| leading_text(key).as_deref() == Some(it)).then_some(partition)
+    }
+
+    pub(super) fn have_all_synced(&self) -> bool {
+        !self.all.is_empty() && self.all.iter().all(Partition::has_synced)
+    }
+
+    fn add(&mut self, name: &Arc<str>) -> PartitionId {
+        *self.by_name.entry(Arc::clone(name)).or_insert_with(|| {
+            let id = self.next_id;
+            self.next_id = id.next();
+            self.all.push(Partition::new(id, Arc::clone(name)));
+            id
+        })
+    }
+
+    #[inline]
+    fn position(&self, id: PartitionId) -> Option<usize> {
+        self.all.binary_search_by_key(&id, |partition| partition.id).ok()
+    }
+}
+
+impl<K, T> StoreState<K, T> {
+    /// The partition of that name, which is added if there is none.
+    pub(crate) fn add_partition(&mut self, name: &Arc<str>) -> PartitionId {
+        self.partitions.add(name)
+    }
+
+    pub(crate) fn partition_id(&self, name: &str) -> Option<PartitionId> {
+        self.partitions.by_name.get(name).copied()
+    }
+
+    /// Ends writes to a partition, and says whether it was there. Its objects stay until they are
+    /// [evicted](Self::evict).
+    pub(crate) fn remove_partition(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) -> bool {
+        let Some(position) = self.partitions.position(id) else { return false };
+        let mut partition = self.partitions.all.remove(position);
+        self.partitions.by_name.remove(&partition.name);
+        partition.expectations.wake_all(out.woken);
+        self.objects.end_scan(id);
+        self.partitions_changed();
+        true
+    }
+
+    /// Whether the partition takes writes.
+    #[inline]
+    pub(crate) fn is_open(&self, partition: PartitionId) -> bool {
+        !self.status.closed && self.partitions.get(partition).is_some()
+    }
+
+    pub(crate) fn attach(
+        &mut self,
+        id: PartitionId,
+        traits: SourceTraits,
+    ) -> Result<(), AttachError> {
+        self.topics_changed = true;
+        let partition = self.partitions.get_mut(id).filter(|_| !self.status.closed);
+        let source = &mut partition.ok_or(AttachError::Closed)?.source;
+        source.attach(traits).then_some(()).ok_or(AttachError::HasSource)
+    }
+
+    pub(crate) fn detach(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
+        self.update_source(id, out, SourceState::detach);
+    }
+
+    pub(crate) fn source(&self, id: PartitionId) -> Option<&SourceState> {
+        self.partitions.get(id).map(|partition| &partition.source)
+    }
+
+    /// Changes a source's state, and draws the conclusions. `None` if its partition is gone.
+    pub(crate) fn update_source<R>(
+        &mut self,
+        id: PartitionId,
+        out: &mut Outbox<'_, K, T>,
+        update: impl FnOnce(&mut SourceState) -> R,
+    ) -> Option<R> {
+        let partition = self.partitions.get_mut(id)?;
+        let was_current = partition.is_current();
+        let result = update(&mut partition.source);
+        partition.expectations.source_moved(&partition.source, out.woken);
+        self.status.knowledge += u64::from(partition.is_current() && !was_current);
+        self.topics_changed = true;
+        Some(result)
+    }
+
+    /// Moves a source's high-water mark. It costs the same however many wait for other things.
+    #[inline]
+    pub(crate) fn source_reached(
+        &mut self,
+        id: PartitionId,
+        version: &str,
+        out: &mut Outbox<'_, K, T>,
+    ) {
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        partition.source.reached(version);
+        if !partition.expectations.is_empty() {
+            partition.expectations.source_moved(&partition.source, out.woken);
+        }
+    }
+
+    /// In the order of their names. A store that is not split has none to show.
+    pub(crate) fn partition_statuses(&self) -> Vec<PartitionStatus> {
+        let set = &self.partitions;
+        let ids = set.by_name.values().filter(|_| set.layout == Layout::Partitioned);
+        let status = |partition: &Partition<K>| PartitionStatus {
+            name: partition.name.to_string(),
+            synced: partition.has_synced(),
+            health: partition.source.health().clone(),
+        };
+        ids.filter_map(|&id| set.get(id)).map(status).collect()
+    }
+
+    /// The health of the one source, or else the worst of all, with each failing partition named.
+    pub(crate) fn health(&self) -> Health {
+        let healths = self.partitions.iter().map(|partition| partition.source.health());
+        let rank =
+            |health: &&Health| (health.last_error.is_some(), health.phase != Phase::Watching);
+        let mut worst = healths.clone().max_by_key(rank).cloned().unwrap_or_default();
+        if self.partitions.layout == Layout::Partitioned {
+            let name =
+                |it: PartitionStatus| Some(format!("{}: {}", it.name, it.health.last_error?));
+            let errors: Vec<String> =
+                self.partition_statuses().into_iter().filter_map(name).collect();
+            worst.last_error = (!errors.is_empty()).then(|| errors.join("; "));
+            worst.failures = healths.map(|health| health.failures).max().unwrap_or_default();
+        }
+        worst
+    }
+
+    /// A partition has synced or gone.
+    pub(super) fn partitions_changed(&mut self) {
+        self.status.synced =
+            self.status.synced || (!self.status.closed && self.partitions.have_all_synced());
+        self.status.knowledge += 1;
+        self.topics_changed = true;
+    }
+}

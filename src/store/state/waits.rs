@@ -1,0 +1,147 @@
+//! What can be waited for on a store: its sync, a list, and writes that were made at its source.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use super::expectations::Expected;
+use super::partition::PartitionId;
+use super::{Locator, StoreState};
+use crate::util::hash::{Hashed, Key};
+use crate::wait::topic::Readiness;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StoreTopic {
+    Synced,
+    PartitionSynced(PartitionId),
+    /// Every source has served this request for a list, and is connected.
+    CaughtUp {
+        request: u64,
+    },
+    /// A list was asked for after this request. The partition's source waits for it.
+    ListWanted {
+        partition: PartitionId,
+        after: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ExpectationId {
+    pub(crate) partition: PartitionId,
+    number: u64,
+}
+
+/// How a wait for a write stands.
+pub(crate) enum ExpectationState {
+    Met,
+    /// The store is closed, or no partition covers the key.
+    Closed,
+    Pending {
+        /// How long to wait before asking for a list.
+        patience: Duration,
+        /// A count that rises while the watch is on its way to the write, if it can be.
+        progress: Option<u64>,
+        /// The source is failing, so that a list would be of no use yet.
+        cut_off: bool,
+    },
+}
+
+impl<K, T> StoreState<K, T> {
+    pub(crate) fn readiness(&self, topic: StoreTopic) -> Readiness {
+        let (ready, open) = match topic {
+            StoreTopic::Synced => (self.status.synced, !self.status.closed),
+            StoreTopic::PartitionSynced(id) => {
+                (self.partitions.get(id).is_some_and(|it| it.has_synced()), self.is_open(id))
+            }
+            StoreTopic::CaughtUp { request } => {
+                let served = self.partitions.iter().all(|it| it.source.has_served(request));
+                let open = !self.status.closed;
+                (open && served && self.partitions.have_all_synced(), open)
+            }
+            StoreTopic::ListWanted { partition, after } => {
+                let requested = self.source(partition).is_some_and(|it| it.requested() > after);
+                (requested, self.is_open(partition))
+            }
+        };
+        Readiness::when(ready).or_closed_when(!open)
+    }
+
+    #[inline]
+    pub(crate) fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.topics_changed)
+    }
+
+    /// Asks one source, or all, for a list. Requests share a number until some list begins.
+    pub(crate) fn request_list(&mut self, only: Option<PartitionId>) -> u64 {
+        let (number, list_begun) = &mut self.list_requests;
+        *number += u64::from(std::mem::take(list_begun));
+        match only {
+            Some(id) => self
+                .partitions
+                .get_mut(id)
+                .into_iter()
+                .for_each(|it| it.source.request_list(*number)),
+            None => self.partitions.iter_mut().for_each(|it| it.source.request_list(*number)),
+        }
+        self.topics_changed = true;
+        *number
+    }
+
+    /// Swaps `waker` with the one that the expectation holds, if it is pending.
+    pub(crate) fn poll_expectation(
+        &mut self,
+        id: ExpectationId,
+        waker: &mut Option<Waker>,
+    ) -> ExpectationState {
+        let Some(partition) = self.partitions.get_mut(id.partition) else {
+            return ExpectationState::Closed;
+        };
+        let Some((expected, held)) = partition.expectations.get_mut(id.number) else {
+            return ExpectationState::Met;
+        };
+        if self.status.closed {
+            return ExpectationState::Closed;
+        }
+        std::mem::swap(held, waker);
+        let source = &partition.source;
+        let on_its_way = matches!(expected, Expected::Version(it) if source.will_reach(it));
+        ExpectationState::Pending {
+            patience: source.traits().write_patience,
+            progress: on_its_way.then(|| source.progress()),
+            cut_off: source.is_cut_off(),
+        }
+    }
+
+    /// Returns the waker that it held, to be dropped after unlocking.
+    pub(crate) fn cancel_expectation(&mut self, id: ExpectationId) -> Option<Waker> {
+        self.partitions.get_mut(id.partition)?.expectations.remove(id.number)
+    }
+}
+
+impl<K: Key, T> StoreState<K, T> {
+    /// Starts to wait for a write that has been made. `None` if no partition covers its key.
+    pub(crate) fn expect(
+        &mut self,
+        key: Hashed<K>,
+        locator: Locator<'_>,
+        expected: Expected,
+    ) -> Option<ExpectationId> {
+        let partition = self.partitions.covering(&key.key, locator)?;
+        let is_met = match &expected {
+            Expected::Version(version) if partition.source.has_reached(version) => true,
+            // Before the first list, a miss says nothing about a deletion.
+            Expected::Deletion(_) if !partition.has_synced() => false,
+            Expected::List => partition.source.is_absent(),
+            _ => expected.is_shown_by(self.objects.get(key.as_ref())),
+        };
+        self.expectations += 1;
+        let id = ExpectationId { partition: partition.id, number: self.expectations };
+        if !is_met {
+            if expected == Expected::List {
+                self.request_list(Some(id.partition));
+            }
+            let partition = self.partitions.get_mut(id.partition)?;
+            partition.expectations.insert(id.number, key, expected, partition.lists());
+        }
+        Some(id)
+    }
+}

@@ -1,0 +1,221 @@
+//! Writes, lists and sweeps, each of which ends in one commit for each key that it changes.
+
+use std::sync::Arc;
+
+use super::indexes::IndexValues;
+use super::objects::{Deletion, Scanned};
+use super::partition::{Freshness, ListId, Origin, PartitionId};
+use super::refusals::Rejection;
+use super::{Outbox, StoreState};
+use crate::delta::{Deleted, DeletionKind};
+use crate::error::ListError;
+use crate::status::Written;
+use crate::store::commit::{Change, Commit, Stored};
+use crate::token::Token;
+use crate::util::hash::{Hashed, Key};
+
+/// An object with all that user code had to say about it.
+pub(crate) struct Incoming<K, T> {
+    pub(crate) key: Hashed<K>,
+    pub(crate) stored: Stored<T>,
+    pub(crate) values: Vec<IndexValues>,
+}
+
+impl<K, T> StoreState<K, T> {
+    /// Overtakes the partition's open list, if it has one. `None` if the partition is gone.
+    pub(crate) fn begin_list(
+        &mut self,
+        partition: PartitionId,
+        freshness: Freshness,
+    ) -> Option<ListId> {
+        let list = self.partitions.get_mut(partition)?.begin_list(freshness);
+        self.list_requests.1 = true;
+        self.objects.end_scan(partition);
+        Some(list)
+    }
+
+    #[inline]
+    pub(crate) fn check_list(&self, list: ListId) -> Result<(), ListError> {
+        let partition = self.partitions.get(list.partition).filter(|_| !self.status.closed);
+        partition.ok_or(ListError::Closed)?.is_open(list).then_some(()).ok_or(ListError::Overtaken)
+    }
+
+    pub(crate) fn abandon_list(&mut self, list: ListId) {
+        if let Some(partition) =
+            self.partitions.get_mut(list.partition).filter(|it| it.is_open(list))
+        {
+            partition.abandon_list();
+            self.objects.end_scan(list.partition);
+        }
+    }
+
+    pub(crate) fn complete_list(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
+        self.partitions.get_mut(id).into_iter().for_each(|it| it.complete_list(out.woken));
+        self.objects.end_scan(id);
+        self.partitions_changed();
+    }
+}
+
+/// Each of these is for a partition that [is open](StoreState::is_open), unless it says otherwise.
+impl<K: Key, T> StoreState<K, T> {
+    #[inline]
+    pub(crate) fn put(
+        &mut self,
+        id: PartitionId,
+        Incoming { key, stored, values }: Incoming<K, T>,
+        origin: Origin,
+        out: &mut Outbox<'_, K, T>,
+    ) -> Written {
+        debug_assert!(self.is_open(id));
+        self.totals.writes.increment();
+        let partition = self.partitions.get_mut(id);
+        let change = partition.and_then(|it| self.objects.put(it, &key, stored, origin, out.drops));
+        let Some(change) = change else { return Written::Unchanged };
+        let written = match change {
+            Change::Added(_) => Written::Added,
+            Change::Updated { .. } => Written::Updated,
+            Change::Replaced { .. } => Written::Replaced,
+            _ => Written::Unchanged,
+        };
+        self.commit(id, key, change, values, out);
+        written
+    }
+
+    /// Says whether the store held the object.
+    pub(crate) fn delete(
+        &mut self,
+        id: PartitionId,
+        key: Hashed<K>,
+        identity: Token,
+        deletion: Deletion<'_, T>,
+        out: &mut Outbox<'_, K, T>,
+    ) -> bool {
+        debug_assert!(self.is_open(id));
+        self.totals.writes.increment();
+        let Some(partition) = self.partitions.get_mut(id) else { return false };
+        self.status.knowledge += u64::from(partition.refusals.contains(key.as_ref()));
+        let change = self.objects.delete(partition, &key, identity, deletion);
+        change.map(|change| self.commit(id, key, change, Vec::new(), out)).is_some()
+    }
+
+    /// Counts a refusal, and remembers it unless it is to be ignored.
+    pub(crate) fn reject(
+        &mut self,
+        id: PartitionId,
+        rejection: Option<Rejection<K>>,
+        origin: Origin,
+    ) {
+        self.totals.refusals.increment();
+        if let Some((partition, rejection)) = self.partitions.get_mut(id).zip(rejection) {
+            self.objects.reject(partition, rejection, origin);
+        }
+    }
+
+    /// Sweeps up to `positions` further for the open list, adding to `tombstones`. Says whether it
+    /// is done, which it is as soon as the list has accounted for each of the partition's objects.
+    pub(crate) fn sweep(
+        &mut self,
+        id: PartitionId,
+        positions: usize,
+        tombstones: &mut usize,
+        out: &mut Outbox<'_, K, T>,
+    ) -> bool {
+        for _ in 0..positions {
+            let Some(partition) = self.partitions.get_mut(id).filter(|it| it.has_unseen()) else {
+                return true;
+            };
+            match self.objects.scan(id, |mark| partition.heard_of(mark).is_none()) {
+                Scanned::Kept => {}
+                Scanned::Removed(key, old, mark) => {
+                    partition.leave(mark);
+                    *tombstones += 1;
+                    self.commit_removal(id, key, old, DeletionKind::Tombstone, out);
+                }
+                Scanned::End => {
+                    debug_assert!(false, "a sweep finds every object that was not seen");
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Looks at up to `positions` more for objects of a removed partition. Says whether it is done.
+    pub(crate) fn evict(
+        &mut self,
+        id: PartitionId,
+        positions: usize,
+        out: &mut Outbox<'_, K, T>,
+    ) -> bool {
+        for _ in 0..if self.status.closed { 0 } else { positions } {
+            match self.objects.scan(id, |_| true) {
+                Scanned::Kept => {}
+                Scanned::Removed(key, old, _) => {
+                    self.commit_removal(id, key, old, DeletionKind::Unwatched, out);
+                }
+                Scanned::End => {
+                    self.objects.end_scan(id);
+                    return true;
+                }
+            }
+        }
+        self.status.closed
+    }
+
+    /// Asks subscribers for another look at a key, if it is stored.
+    pub(crate) fn resync(&self, key: &Hashed<K>, out: &mut Outbox<'_, K, T>) {
+        out.commits.extend(self.objects.get(key.as_ref()).map(|stored| Commit {
+            revision: self.revision,
+            key: key.clone(),
+            change: Change::Synced(stored.clone()),
+        }));
+    }
+
+    /// Gives a late index the values of an object, unless a write has since brought its own.
+    pub(crate) fn fill_index(&mut self, key: &Hashed<K>, object: &Arc<T>, values: IndexValues) {
+        if self.objects.get(key.as_ref()).is_some_and(|it| Arc::ptr_eq(&it.object, object)) {
+            self.indexes.set(key, [values]);
+        }
+    }
+
+    fn commit_removal(
+        &mut self,
+        id: PartitionId,
+        key: Hashed<K>,
+        old: Stored<T>,
+        kind: DeletionKind,
+        out: &mut Outbox<'_, K, T>,
+    ) {
+        let gone = Deleted::new(Arc::clone(&old.object), kind);
+        self.commit(id, key, Change::Deleted { old, gone }, Vec::new(), out);
+    }
+
+    /// The one place where a change to the objects reaches everything else.
+    #[inline]
+    fn commit(
+        &mut self,
+        id: PartitionId,
+        key: Hashed<K>,
+        change: Change<T>,
+        values: Vec<IndexValues>,
+        out: &mut Outbox<'_, K, T>,
+    ) {
+        self.revision += 1;
+        let commit = Commit { revision: self.revision, key, change };
+        self.indexes.apply(&commit, values);
+        match &commit.change {
+            Change::Unchanged => return,
+            Change::Replaced { .. } => self.totals.tombstones.increment(),
+            Change::Deleted { gone, .. } if gone.kind() == DeletionKind::Tombstone => {
+                self.totals.tombstones.increment();
+            }
+            _ => {}
+        }
+        if let Some(partition) =
+            self.partitions.get_mut(id).filter(|it| !it.expectations.is_empty())
+        {
+            partition.expectations.key_changed(&commit.key, commit.change.new_state(), out.woken);
+        }
+        out.commits.push(commit);
+    }
+}

@@ -1,0 +1,267 @@
+//! The three ways in which a map stores its entries, and what each adds to the map's methods.
+
+use std::borrow::Borrow;
+
+use super::chunked::ChunkedArray;
+use super::cow::CowArray;
+use super::{Map, Position};
+use crate::util::hash::Hashed;
+
+/// Entries by position.
+pub(crate) trait Slots {
+    type Key;
+
+    fn key(&self, position: u32) -> Option<&Hashed<Self::Key>>;
+}
+
+/// Slots that can be written to.
+pub(crate) trait SlotsMut: Slots {
+    type Value;
+
+    /// Whether the first position moves up as entries leave the front, or always stays zero.
+    const SLIDES: bool;
+
+    fn put(&mut self, position: u32, key: Hashed<Self::Key>, value: Self::Value);
+    fn take(&mut self, position: u32) -> Option<(Hashed<Self::Key>, Self::Value)>;
+    /// Frees what lies outside `start..=end`.
+    fn trim(&mut self, start: u32, end: u32);
+}
+
+/// A map with one owner, which can serve as a queue.
+pub(crate) type OrderedMap<K, V> = Map<ChunkedArray<(Hashed<K>, V)>>;
+
+impl<K, V> Slots for ChunkedArray<(Hashed<K>, V)> {
+    type Key = K;
+
+    #[inline]
+    fn key(&self, position: u32) -> Option<&Hashed<K>> {
+        self.get(position).map(|(key, _)| key)
+    }
+}
+
+impl<K, V> SlotsMut for ChunkedArray<(Hashed<K>, V)> {
+    type Value = V;
+    const SLIDES: bool = true;
+
+    #[inline]
+    fn put(&mut self, position: u32, key: Hashed<K>, value: V) {
+        self.put(position, (key, value));
+    }
+
+    #[inline]
+    fn take(&mut self, position: u32) -> Option<(Hashed<K>, V)> {
+        self.take(position)
+    }
+
+    #[inline]
+    fn trim(&mut self, start: u32, end: u32) {
+        self.trim(start, end);
+    }
+}
+
+impl<K, V> OrderedMap<K, V> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Hashed<K>, &V)> {
+        let positions = (0..self.span()).map(|offset| self.start.wrapping_add(offset));
+        positions.filter_map(|position| self.slots.get(position)).map(|(key, value)| (key, value))
+    }
+
+    #[inline]
+    pub(crate) fn front(&self) -> Option<&V> {
+        self.slots.get(self.start).map(|(_, value)| value)
+    }
+
+    #[inline]
+    pub(crate) fn pop_front(&mut self) -> Option<(Hashed<K>, V)> {
+        self.remove_at(Position(self.start))
+    }
+
+    #[inline]
+    pub(crate) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.slots.get(self.position(key)?.0).map(|(_, value)| value)
+    }
+
+    #[inline]
+    pub(crate) fn get_mut<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
+        self.slots.get_mut(self.position(key)?.0).map(|(_, value)| value)
+    }
+
+    /// Removes an entry by its key's hash and its value, for callers that keep no copy of the key.
+    pub(crate) fn remove_where(
+        &mut self,
+        hash: u64,
+        is_match: impl Fn(&V) -> bool,
+    ) -> Option<(Hashed<K>, V)> {
+        let is_match = |position| self.slots.get(position).is_some_and(|(_, it)| is_match(it));
+        self.remove_at(Position(self.table.find(hash, is_match)?))
+    }
+
+    /// Keeps the entries that `keep` accepts, in their order. O(n).
+    pub(crate) fn retain(&mut self, keep: impl Fn(&V) -> bool) {
+        let mut all = std::mem::take(self);
+        let kept = std::iter::from_fn(|| all.pop_front()).filter(|(_, value)| keep(value));
+        kept.for_each(|(key, value)| self.push(key, value));
+    }
+}
+
+/// A map that is cloned in O(1), because clones share what neither has changed.
+pub(crate) type SharedMap<K, V> = Map<SharedSlots<K, V>>;
+
+/// Keys and values are apart, so that overwriting a value never has to clone a key.
+pub(crate) struct SharedSlots<K, V> {
+    keys: CowArray<Hashed<K>, 16>,
+    values: CowArray<V, 8>,
+}
+
+impl<K, V> Default for SharedSlots<K, V> {
+    fn default() -> Self {
+        Self { keys: CowArray::default(), values: CowArray::default() }
+    }
+}
+
+impl<K, V> Clone for SharedSlots<K, V> {
+    fn clone(&self) -> Self {
+        Self { keys: self.keys.clone(), values: self.values.clone() }
+    }
+}
+
+impl<K, V> Slots for SharedSlots<K, V> {
+    type Key = K;
+
+    #[inline]
+    fn key(&self, position: u32) -> Option<&Hashed<K>> {
+        self.keys.get(position)
+    }
+}
+
+impl<K: Clone, V: Clone> SlotsMut for SharedSlots<K, V> {
+    type Value = V;
+    const SLIDES: bool = false;
+
+    #[inline]
+    fn put(&mut self, position: u32, key: Hashed<K>, value: V) {
+        self.keys.put(position, key);
+        self.values.put(position, value);
+    }
+
+    fn take(&mut self, position: u32) -> Option<(Hashed<K>, V)> {
+        self.keys.take(position).zip(self.values.take(position))
+    }
+
+    fn trim(&mut self, _: u32, end: u32) {
+        self.keys.trim(end);
+        self.values.trim(end);
+    }
+}
+
+impl<K, V> SharedMap<K, V> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Hashed<K>> {
+        self.slots.keys.iter(self.end)
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.slots.values.iter(self.end)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Hashed<K>, &V)> {
+        self.keys().zip(self.values())
+    }
+
+    /// The first entry at or after `from`, which is moved past it. For a map that does not change.
+    pub(crate) fn next_from(&self, from: &mut Position) -> Option<(&Hashed<K>, &V)> {
+        (from.0..self.end).find_map(|position| {
+            from.0 = position + 1;
+            self.slots.key(position).zip(self.slots.values.get(position))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.slots.values.get(self.position(key)?.0)
+    }
+
+    pub(crate) fn get_mut<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+        V: Clone,
+    {
+        self.slots.values.get_mut(self.position(key)?.0)
+    }
+}
+
+/// A [`SharedMap`] with a mark on each entry. Marks are not shared, so setting one copies nothing.
+pub(crate) type MarkedMap<K, V, M> = Map<MarkedSlots<K, V, M>>;
+
+pub(crate) struct MarkedSlots<K, V, M> {
+    shared: SharedSlots<K, V>,
+    marks: ChunkedArray<M>,
+}
+
+impl<K, V, M> Default for MarkedSlots<K, V, M> {
+    fn default() -> Self {
+        Self { shared: SharedSlots::default(), marks: ChunkedArray::default() }
+    }
+}
+
+impl<K, V, M> Slots for MarkedSlots<K, V, M> {
+    type Key = K;
+
+    #[inline]
+    fn key(&self, position: u32) -> Option<&Hashed<K>> {
+        self.shared.key(position)
+    }
+}
+
+impl<K: Clone, V: Clone, M> SlotsMut for MarkedSlots<K, V, M> {
+    type Value = (V, M);
+    const SLIDES: bool = false;
+
+    #[inline]
+    fn put(&mut self, position: u32, key: Hashed<K>, (value, mark): (V, M)) {
+        self.shared.put(position, key, value);
+        self.marks.put(position, mark);
+    }
+
+    fn take(&mut self, position: u32) -> Option<(Hashed<K>, (V, M))> {
+        let ((key, value), mark) = self.shared.take(position).zip(self.marks.take(position))?;
+        Some((key, (value, mark)))
+    }
+
+    fn trim(&mut self, start: u32, end: u32) {
+        self.shared.trim(start, end);
+        self.marks.trim(start, end);
+    }
+}
+
+impl<K, V, M> MarkedMap<K, V, M> {
+    /// The entries as they are now, without their marks. O(1).
+    pub(crate) fn share(&self) -> SharedMap<K, V> {
+        self.with_slots(self.slots.shared.clone())
+    }
+
+    #[inline]
+    pub(crate) fn value(&self, position: Position) -> Option<&V> {
+        self.slots.shared.values.get(position.0)
+    }
+
+    #[inline]
+    pub(crate) fn value_mut(&mut self, position: Position) -> Option<&mut V>
+    where
+        V: Clone,
+    {
+        self.slots.shared.values.get_mut(position.0)
+    }
+
+    #[inline]
+    pub(crate) fn mark_mut(&mut self, position: Position) -> Option<&mut M> {
+        self.slots.marks.get_mut(position.0)
+    }
+}
