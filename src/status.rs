@@ -98,10 +98,12 @@ pub struct Stats {
 pub struct Health {
     /// What it is doing now.
     pub phase: Phase,
-    /// Failures since it last made real progress. The backoff doubles with each.
+    /// Failures since it last made real progress: a watch brought a new version, or stayed open.
     pub failures: u32,
     /// The latest failure, until a watch is open again.
     pub last_error: Option<String>,
+    /// Whether that failure was the source saying that it is too busy.
+    pub throttled: bool,
 }
 
 impl fmt::Display for Health {
@@ -114,6 +116,9 @@ impl fmt::Display for Health {
             Phase::BackingOff => "backing off",
             Phase::Stopped => "stopped",
         })?;
+        if self.throttled {
+            f.write_str(", throttled")?;
+        }
         self.last_error.iter().try_for_each(|why| write!(f, " (failure {}: {why})", self.failures))
     }
 }

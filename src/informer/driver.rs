@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::thread;
 
-use crossbeam_channel::{Receiver, Sender, after, bounded, never, select_biased};
+use crossbeam_channel::{Receiver, RecvError, Sender, after, bounded, never, select_biased};
 
 use super::session::{Command, Input, Session};
 use super::state::Call;
@@ -12,7 +12,6 @@ use super::{ListWatch, Sink, SourceError};
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::util::unwind::{catch, discard};
-use crate::wait::Progress;
 
 /// How many events a watch may be ahead of the store.
 const BACKLOG: usize = 256;
@@ -69,37 +68,46 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
     source: impl ListWatch<K, T>,
     stop: &Receiver<()>,
 ) {
-    let (source, store) = (Arc::new(source), session.reader());
-    let clock = store.clock();
+    let (source, store, clock) = (Arc::new(source), session.reader(), session.clock().clone());
     let (waker, wake_ups) = channel_waker();
     let mut active = ActiveCall::dead();
-    let mut next = Some(Input::Tick);
-
-    while let Some(input) = next {
-        if let Some(order) = session.handle(input) {
+    let mut _recall = None;
+    let mut input = Input::Tick;
+    loop {
+        let is_tick = matches!(input, Input::Tick);
+        if let Some(command) = session.handle(input) {
             discard(std::mem::replace(&mut active, ActiveCall::dead()));
-            match order {
+            match command {
                 Command::Call(call) => {
-                    active = ActiveCall::open(Arc::clone(&source), call, clock.clone())
+                    active = ActiveCall::open(Arc::clone(&source), call, clock.clone());
                 }
                 Command::Rest => {}
                 Command::Stop => break,
             }
         }
-        let mut recall = session.recall(&store);
-        if let Progress::Done(_) = recall(Some(&waker)) {
-            waker.wake_by_ref();
+        if is_tick {
+            _recall = Some(session.recall(&store, &waker));
         }
-        next = clock.block_until(session.deadline(), &waker, |timeout| {
-            select_biased! {
-                recv(stop) -> _ => None,
-                recv(active.inputs) -> input => {
-                    Some(input.unwrap_or_else(|_| Input::Failed(SourceError::failed("cannot start a thread for the call"))))
-                }
-                recv(wake_ups) -> _ => Some(Input::Tick),
-                recv(timeout.map_or_else(never, after)) -> _ => Some(Input::Tick),
-            }
-        });
+        // Under load the next input is ready, and needs no timer.
+        let next = select_biased! {
+            recv(stop) -> _ => None,
+            recv(active.inputs) -> input => Some(input.unwrap_or_else(no_thread)),
+            default => match session.is_busy() {
+                true => Some(Input::Tick),
+                false => clock.block_until(session.deadline(), &waker, |timeout| select_biased! {
+                    recv(stop) -> _ => None,
+                    recv(active.inputs) -> input => Some(input.unwrap_or_else(no_thread)),
+                    recv(wake_ups) -> _ => Some(Input::Tick),
+                    recv(timeout.map_or_else(never, after)) -> _ => Some(Input::Tick),
+                }),
+            },
+        };
+        let Some(next) = next else { break };
+        input = next;
     }
     discard(active);
+}
+
+fn no_thread<K, T>(_: RecvError) -> Input<K, T> {
+    Input::Failed(SourceError::failed("cannot start a thread for the call"))
 }

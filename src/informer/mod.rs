@@ -34,6 +34,8 @@
 
 mod driver;
 mod options;
+mod pacing;
+mod paging;
 mod protocol;
 mod session;
 mod sink;
@@ -59,7 +61,8 @@ pub use crate::error::AttachError;
 use crate::store::Store;
 use crate::util::hash::Key;
 
-/// A source of objects with versions, which the informer only ever compares for equality.
+/// A source of objects with versions, which are only compared for equality unless they are
+/// [declared to be ordered](InformerOptions::ordered_versions).
 ///
 /// Each call runs on a thread of its own and may block. One that fails, panics or outlasts its
 /// deadline is retried after a backoff. A call that hangs keeps its thread until it returns, and
@@ -79,6 +82,49 @@ pub trait ListWatch<K, T>: Send + Sync + 'static {
     ///
     /// See [`SourceError`] for what each kind leads to.
     fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError>;
+
+    /// Whether [`watch`](Self::watch) honours [`WatchRequest::send_initial_events`]. The informer
+    /// asks once, when it starts. The default is `false`.
+    ///
+    /// If so, each list is first asked for as a stream. If the source refuses that, or the stream
+    /// breaks or stalls before its end marker, that list is fetched in pages.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use deltafifo::Store;
+    /// use deltafifo::informer::{Informer, ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest};
+    ///
+    /// struct Ports;
+    ///
+    /// impl ListWatch<u16, u16> for Ports {
+    ///     fn list(&self, _: ListRequest) -> Result<Page<u16, u16>, SourceError> {
+    ///         Ok(Page::new([80], "1"))
+    ///     }
+    ///
+    ///     fn watch(&self, request: WatchRequest, sink: &Sink<u16, u16>) -> Result<(), SourceError> {
+    ///         sink.connected()?;
+    ///         if request.send_initial_events {
+    ///             sink.update(80, "")?;
+    ///             sink.initial_events_end("1")?;
+    ///         }
+    ///         let _ = sink.wait_closed(request.timeout);
+    ///         Ok(())
+    ///     }
+    ///
+    ///     fn streams_lists(&self) -> bool {
+    ///         true
+    ///     }
+    /// }
+    ///
+    /// let ports = Store::keyed_by(|port: &u16| *port).build();
+    /// let _informer = Informer::spawn(ports.clone(), Ports)?;
+    /// ports.wait_synced(Duration::from_secs(30))?;
+    /// assert_eq!(ports.keys(), [80]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    fn streams_lists(&self) -> bool {
+        false
+    }
 }
 
 impl<K, T, S: ListWatch<K, T> + ?Sized> ListWatch<K, T> for Arc<S> {
@@ -88,6 +134,10 @@ impl<K, T, S: ListWatch<K, T> + ?Sized> ListWatch<K, T> for Arc<S> {
 
     fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError> {
         S::watch(self, request, sink)
+    }
+
+    fn streams_lists(&self) -> bool {
+        S::streams_lists(self)
     }
 }
 
@@ -124,6 +174,7 @@ impl Informer {
         source: impl ListWatch<K, T>,
         options: InformerOptions,
     ) -> Result<Self, AttachError> {
+        let options = InformerOptions { streaming_lists: source.streams_lists(), ..options };
         let session = Session::attach(store, options)?;
         let (stop, stopped) = bounded(0);
         let thread = thread::Builder::new().name("deltafifo-informer".to_owned());

@@ -14,21 +14,34 @@ pub struct InformerOptions {
     pub(super) page_size: u32,
     pub(super) call_timeout: Duration,
     pub(super) watch_timeout: Duration,
+    pub(super) max_silence: Option<Duration>,
     pub(super) backoff: Backoff,
     pub(super) relist_every: Duration,
     pub(super) resync_every: Duration,
+    pub(super) ordered_versions: bool,
+    /// The source decides this, so each driver fills it in.
+    pub(crate) streaming_lists: bool,
+    /// Makes the jitter repeatable.
+    pub(crate) jitter_seed: Option<u64>,
 }
 
 impl InformerOptions {
+    /// Kubernetes counts a watch's time-out in whole seconds, and takes zero for none.
+    pub(super) const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+
     /// The defaults, which each method states.
     pub fn new() -> Self {
         Self {
             page_size: 500,
             call_timeout: Duration::from_secs(60),
             watch_timeout: Duration::from_secs(120),
+            max_silence: None,
             backoff: Backoff { first: Duration::from_millis(500), cap: Duration::from_secs(30) },
             relist_every: Duration::MAX,
             resync_every: Duration::MAX,
+            ordered_versions: false,
+            streaming_lists: false,
+            jitter_seed: None,
         }
     }
 
@@ -38,23 +51,35 @@ impl InformerOptions {
         self
     }
 
-    /// How long one page, or the opening of a watch, may take. The default is 60 s.
+    /// How long one page, the next item of a streamed list, or the opening of a watch may take.
+    /// The default is 60 s.
     pub fn call_timeout(mut self, timeout: Duration) -> Self {
         self.call_timeout = timeout;
         self
     }
 
-    /// After how long the source is asked to end a watch, which is then renewed. One that has been
-    /// silent for this long and the call time-out on top is taken for dead. The default is 120 s,
-    /// and the least is 1 s.
+    /// After how long, at most, the source is asked to end a watch, which is then renewed. Each
+    /// watch takes up to a quarter off at random, so that informers which start together do not
+    /// renew together. The default is 120 s, and the least is 1 s.
     pub fn watch_timeout(mut self, timeout: Duration) -> Self {
-        self.watch_timeout = timeout.max(Duration::from_secs(1));
+        self.watch_timeout = timeout.max(Self::SHORTEST_WATCH);
+        self
+    }
+
+    /// How long the source may be silent before a miss in the store becomes
+    /// [`Unknown`](crate::Lookup::Unknown) and an open watch is taken for dead.
+    ///
+    /// A quiet source shows that it is alive by renewing its watch, so watches are asked to end
+    /// within two thirds of this time. A short limit therefore costs more calls. The default is the
+    /// watch time-out plus the call time-out, which makes 180 s, and the least is 3 s.
+    pub fn max_silence(mut self, limit: Duration) -> Self {
+        self.max_silence = Some(limit.max(3 * Self::SHORTEST_WATCH));
         self
     }
 
     /// The wait after a failure: `first`, doubling up to `cap`, and each time cut by up to half at
-    /// random. Only a watch that brings news or stays open starts it over. The default is 500 ms
-    /// to 30 s.
+    /// random. It starts over once the source has gone two minutes without a failure, counted from
+    /// when a watch opened. The default is 500 ms to 30 s.
     pub fn backoff(mut self, first: Duration, cap: Duration) -> Self {
         self.backoff = Backoff { first: first.max(SHORTEST), cap: cap.max(SHORTEST) };
         self
@@ -66,11 +91,31 @@ impl InformerOptions {
         self
     }
 
-    /// Calls [`Store::resync`](crate::Store::resync) on this period, which does not touch the
-    /// source. The default is never.
+    /// Does what [`Store::resync`](crate::Store::resync) does, this long after the last resync
+    /// ended. That does not touch the source, and runs in short steps between the watch's events.
+    /// The default is never.
     pub fn resync_every(mut self, period: Duration) -> Self {
         self.resync_every = period.max(SHORTEST);
         self
+    }
+
+    /// Declares that the source's versions are decimal numbers that grow with each change, so that
+    /// the store can tell when it has reached one. A version that is no such number, is `0` or has
+    /// a leading zero is still only compared for equality. A list without a version fails.
+    ///
+    /// It is off by default, and the `kube` feature's driver always turns it on.
+    pub fn ordered_versions(mut self) -> Self {
+        self.ordered_versions = true;
+        self
+    }
+
+    /// The time-out of a watch before jitter. It leaves time for a renewal within `max_silence`.
+    pub(super) fn longest_watch(&self) -> Duration {
+        self.max_silence.map_or(self.watch_timeout, |limit| self.watch_timeout.min(limit / 3 * 2))
+    }
+
+    pub(super) fn longest_silence(&self) -> Duration {
+        self.max_silence.unwrap_or(self.watch_timeout.saturating_add(self.call_timeout))
     }
 }
 

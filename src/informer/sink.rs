@@ -62,6 +62,13 @@ impl<K, T> Sink<K, T> {
         self.send(Input::Event(Event::Bookmark, version.into()))
     }
 
+    /// Ends a [streamed list](super::WatchRequest::send_initial_events): the objects sent so far
+    /// are all that the source held at this version. Only now does the store sync, and delete what
+    /// the list lacks. In any other watch, this is a bookmark.
+    pub fn initial_events_end(&self, version: impl Into<String>) -> Result<(), Closed> {
+        self.send(Input::InitialEventsEnd(version.into()))
+    }
+
     /// Waits up to `timeout`, in real time, for the informer to leave this watch, and says whether
     /// it has. A watch that polls can sleep here; `Duration::ZERO` just asks.
     #[must_use]

@@ -1,23 +1,36 @@
 //! The list/watch state machine: which call comes next, and when. It does no I/O and reads no clock.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use super::InformerOptions;
+use super::pacing::Pacing;
+use super::paging::Paging;
 use super::protocol::{Failure, ListRequest, SourceError, WatchRequest};
 use crate::time::Time;
-use crate::util::hash::Hasher;
 
-/// A watch that ends sooner than this is not renewed without a backoff.
+/// A watch that ends sooner than this has failed, unless it brought a new version.
 const BRIEF: Duration = Duration::from_secs(1);
 /// A watch that stays open this long is progress, even with nothing to tell.
 const STEADY: Duration = Duration::from_secs(10);
-const LONGEST_THROTTLE: Duration = Duration::from_secs(600);
+/// After this many failed watches in a row without progress, only a list can show what changed.
+const MAX_FAILED_WATCHES: u32 = 4;
+/// This many brief watches in a row are renewed at once, and further ones after a pause.
+const MAX_BRIEF_WATCHES: u32 = 4;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Call {
     List(ListRequest),
     Watch(WatchRequest),
+}
+
+impl Call {
+    pub(super) fn begins_list(&self) -> bool {
+        match self {
+            Self::List(request) => request.continue_token.is_none(),
+            Self::Watch(request) => request.send_initial_events,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,20 +40,22 @@ enum State {
     Listing {
         deadline: Time,
     },
+    /// A list's items have come, and the store is taking them.
+    Applying,
+    /// A watch is delivering a list. Each item moves `deadline`, but not past `limit`.
+    Streaming {
+        since: Time,
+        deadline: Time,
+        limit: Time,
+    },
     Connecting {
         deadline: Time,
     },
     Watching {
         since: Time,
-        heard: Time,
+        /// It has brought a new version.
+        advanced: bool,
     },
-}
-
-/// A list of which some pages have come.
-struct Paging {
-    version: String,
-    next: String,
-    tokens: HashSet<String>,
 }
 
 pub(super) struct ListWatchState {
@@ -51,41 +66,57 @@ pub(super) struct ListWatchState {
     needs_list: bool,
     /// A list as new as `version` will not do: it must be the newest.
     needs_newest: bool,
+    /// Streaming did not work, so the next list comes in pages.
+    needs_pages: bool,
     /// The last list outlived its continue token, and so might the next.
     unpaged: bool,
     paging: Option<Paging>,
+    /// When the source will have been silent for too long.
+    silent_at: Time,
     relist_at: Time,
-    resync_at: Time,
+    /// Failures since the last progress.
     pub(super) failures: u32,
-    jitter: Hasher,
+    failed_watches: u32,
+    brief_watches: u32,
+    pacing: Pacing,
 }
 
 impl ListWatchState {
     pub(super) fn new(options: InformerOptions, now: Time) -> Self {
         Self {
-            resync_at: now + options.resync_every,
+            pacing: Pacing::new(options.backoff, options.jitter_seed),
             options,
             state: State::Between(now),
             version: String::new(),
             needs_list: true,
             needs_newest: true,
+            needs_pages: false,
             unpaged: false,
             paging: None,
+            silent_at: Time::NEVER,
             relist_at: Time::NEVER,
             failures: 0,
-            jitter: Hasher::new(),
+            failed_watches: 0,
+            brief_watches: 0,
         }
     }
 
     /// When something is due although no input has come.
     pub(super) fn deadline(&self) -> Time {
         let own = match self.state {
-            State::Between(time)
-            | State::Listing { deadline: time }
-            | State::Connecting { deadline: time } => time,
-            State::Watching { heard, .. } => self.silent_at(heard).min(self.relist_at),
+            State::Between(deadline)
+            | State::Listing { deadline }
+            | State::Streaming { deadline, .. }
+            | State::Connecting { deadline } => deadline,
+            State::Applying => Time::NEVER,
+            State::Watching { .. } => self.relist_at,
         };
-        own.min(self.resync_at)
+        own.min(self.silent_at)
+    }
+
+    /// Whether the watch that is out has yet to finish its list.
+    pub(super) fn is_streaming(&self) -> bool {
+        matches!(self.state, State::Streaming { .. })
     }
 
     /// The call to make now, in place of any that is out.
@@ -101,12 +132,22 @@ impl ListWatchState {
         let deadline = now + self.options.call_timeout;
         if !self.needs_list {
             self.state = State::Connecting { deadline };
-            let (version, timeout) = (self.version.clone(), self.options.watch_timeout);
-            return Some(Call::Watch(WatchRequest { version, timeout }));
+            let (version, timeout) = (self.version.clone(), self.watch_timeout());
+            return Some(Call::Watch(WatchRequest {
+                version,
+                timeout,
+                send_initial_events: false,
+            }));
+        }
+        self.needs_newest |= wanted;
+        if self.options.streaming_lists && !self.needs_pages {
+            let (version, timeout) = (String::new(), self.watch_timeout());
+            self.state = State::Streaming { since: now, deadline, limit: deadline + timeout };
+            return Some(Call::Watch(WatchRequest { version, timeout, send_initial_events: true }));
         }
         self.state = State::Listing { deadline };
-        let continue_token = self.paging.as_ref().map(|paging| paging.next.clone());
-        let has_floor = continue_token.is_none() && !self.needs_newest && !wanted;
+        let continue_token = self.paging.as_ref().and_then(|paging| paging.next.clone());
+        let has_floor = continue_token.is_none() && !self.needs_newest;
         Some(Call::List(ListRequest {
             limit: Some(self.options.page_size).filter(|&size| size > 0 && !self.unpaged),
             continue_token,
@@ -114,121 +155,184 @@ impl ListWatchState {
         }))
     }
 
-    pub(super) fn resync_is_due(&mut self, now: Time) -> bool {
-        let due = self.resync_at <= now;
-        if due {
-            self.resync_at = now + self.options.resync_every;
-        }
-        due
-    }
-
     /// The failure of a call that has run out of time.
     pub(super) fn overdue(&self, now: Time) -> Option<SourceError> {
         let why = match self.state {
             State::Listing { deadline } if deadline <= now => "the list timed out",
-            State::Connecting { deadline } if deadline <= now => "opening the watch timed out",
-            State::Watching { heard, .. } if self.silent_at(heard) <= now => {
-                "the watch went silent"
+            State::Streaming { deadline, .. } if deadline <= now => {
+                "the streamed list timed out before its end marker"
             }
+            State::Connecting { deadline } if deadline <= now => "opening the watch timed out",
+            State::Watching { .. } if self.silent_at <= now => "the watch went silent",
             _ => return None,
         };
         Some(SourceError::failed(why))
     }
 
-    /// Whether a page belongs to the list under way, before its items are applied.
-    pub(super) fn check_page(&self, version: &str, next: Option<&str>) -> Result<(), SourceError> {
-        match &self.paging {
-            Some(paging) if paging.version != version => {
-                Err(SourceError::failed("the pages of one list differ in version"))
-            }
-            Some(paging) if next.is_some_and(|next| paging.tokens.contains(next)) => {
-                Err(SourceError::failed("the pages of the list go round in a circle"))
-            }
-            _ => Ok(()),
+    /// Says, once, that the source has been silent for too long during a call that still has time.
+    pub(super) fn take_silence(&mut self, now: Time) -> bool {
+        let is_silent = self.silent_at <= now;
+        if is_silent {
+            self.silent_at = Time::NEVER;
         }
+        is_silent
+    }
+
+    /// A page has come. Its items may be applied unless this fails.
+    pub(super) fn page_received(
+        &mut self,
+        now: Time,
+        items: usize,
+        version: &str,
+        next: Option<String>,
+    ) -> Result<(), SourceError> {
+        self.check_list_version(version)?;
+        let paging = self.paging.get_or_insert_with(|| Paging::new(version.to_owned()));
+        paging.add_page(items, version, next)?;
+        self.state = State::Applying;
+        self.heard(now);
+        Ok(())
+    }
+
+    /// The list's version, if the page that has come is its last.
+    pub(super) fn final_version(&self) -> Option<&str> {
+        self.paging.as_ref().filter(|paging| paging.next.is_none()).map(|paging| &*paging.version)
     }
 
     /// A page was applied, and the list committed if it was the last.
-    pub(super) fn page_applied(&mut self, now: Time, version: String, next: Option<String>) {
+    pub(super) fn page_applied(&mut self, now: Time) {
         self.state = State::Between(now);
-        let mut tokens = self.paging.take().map(|paging| paging.tokens).unwrap_or_default();
-        if let Some(next) = next {
-            tokens.insert(next.clone());
-            self.paging = Some(Paging { version, next, tokens });
-        } else {
-            self.version = version;
-            (self.needs_list, self.needs_newest, self.unpaged) = (false, false, false);
-            self.relist_at = now + self.options.relist_every;
+        if let Some(paging) = self.paging.take_if(|paging| paging.next.is_none()) {
+            self.list_committed(now, paging.version);
         }
     }
 
-    /// The watch showed a sign of life. Says whether that was its first.
-    pub(super) fn heard(&mut self, now: Time, version: Option<String>) -> bool {
-        if let Some(version) =
-            version.filter(|version| !version.is_empty() && *version != self.version)
-        {
-            self.version = version;
-            self.failures = 0;
+    /// A streamed list has brought an item.
+    pub(super) fn item_streamed(&mut self, now: Time) {
+        if let State::Streaming { deadline, limit, .. } = &mut self.state {
+            *deadline = (now + self.options.call_timeout).min(*limit);
         }
-        let since = self.watching_since();
-        self.state = State::Watching { since: since.unwrap_or(now), heard: now };
-        since.is_none()
+        self.heard(now);
     }
 
-    /// The watch returned without an error. It is renewed at once unless this fails.
-    pub(super) fn watch_ended(&mut self, now: Time) -> Result<(), SourceError> {
-        if self.watching_since().is_none_or(|since| now - since < BRIEF) {
-            return Err(SourceError::failed("the watch ended as soon as it began"));
+    /// To a source with ordered versions, an empty one names no point to watch from.
+    pub(super) fn check_list_version(&self, version: &str) -> Result<(), SourceError> {
+        if version.is_empty() && self.options.ordered_versions {
+            return Err(SourceError::failed("the list has no version to watch from"));
         }
-        self.credit_steady_watch(now);
-        self.state = State::Between(now);
         Ok(())
+    }
+
+    /// A streamed list was committed, and its watch goes on.
+    pub(super) fn stream_committed(&mut self, now: Time, version: String) {
+        debug_assert!(self.is_streaming());
+        if let State::Streaming { since, .. } = self.state {
+            self.state = State::Watching { since, advanced: false };
+        }
+        self.pacing.watch_opened(now);
+        self.heard(now);
+        self.list_committed(now, version);
+    }
+
+    /// The watch showed a sign of life, with a version or an empty one. Says whether that was its
+    /// first.
+    pub(super) fn watch_advanced(&mut self, now: Time, version: String) -> bool {
+        let (since, mut advanced, is_first) = match self.state {
+            State::Watching { since, advanced } => (since, advanced, false),
+            _ => (now, false, true),
+        };
+        if !version.is_empty() && version != self.version {
+            (self.version, advanced) = (version, true);
+            self.made_progress();
+        }
+        self.state = State::Watching { since, advanced };
+        self.pacing.watch_opened(now);
+        self.heard(now);
+        is_first
+    }
+
+    /// The watch returned without an error. It is renewed unless this fails.
+    pub(super) fn watch_ended(&mut self, now: Time) -> Result<(), SourceError> {
+        let brief = BRIEF.min(self.options.longest_watch() / 2);
+        self.brief_watches = match self.state {
+            State::Watching { since, .. } if now - since >= brief => 0,
+            State::Watching { advanced: true, .. } => self.brief_watches.saturating_add(1),
+            State::Streaming { .. } => {
+                return Err(SourceError::failed("the streamed list ended before its end marker"));
+            }
+            _ => return Err(SourceError::failed("the watch ended as soon as it began")),
+        };
+        self.credit_steady_watch(now);
+        let is_spinning = self.brief_watches > MAX_BRIEF_WATCHES;
+        self.state = State::Between(if is_spinning { now + self.pacing.pause() } else { now });
+        Ok(())
+    }
+
+    /// Whether `error` only says that the source does not stream. If so, pages are due at once.
+    pub(super) fn fall_back(&mut self, now: Time, error: &SourceError) -> bool {
+        let is_refusal = self.is_streaming() && error.kind == Failure::Unsupported;
+        if is_refusal {
+            (self.needs_pages, self.state) = (true, State::Between(now));
+        }
+        is_refusal
     }
 
     /// The call that was out failed. Says whether the pages that have come are still good.
     pub(super) fn failed(&mut self, now: Time, error: &SourceError) -> bool {
-        self.credit_steady_watch(now);
+        let was_steady = self.credit_steady_watch(now);
         self.failures = self.failures.saturating_add(1);
-        let mut wait = self.jittered(self.options.backoff.delay(self.failures), now);
         match (error.kind, self.state) {
-            (Failure::Throttled { retry_after }, _) => {
-                wait = wait.max(retry_after.min(LONGEST_THROTTLE))
+            (Failure::Throttled, _) => {}
+            (_, State::Streaming { .. }) => self.needs_pages = true,
+            (kind, State::Listing { .. } | State::Applying) => {
+                let (is_expired, had_token) =
+                    (kind == Failure::Expired, self.paging.take().is_some());
+                self.needs_newest |= is_expired;
+                self.unpaged = is_expired && had_token;
+                self.needs_pages = false;
             }
-            (Failure::Failed, State::Watching { .. }) => {}
-            (kind, state) => {
-                let paging = self.paging.take();
-                if kind == Failure::Expired && matches!(state, State::Listing { .. }) {
-                    self.needs_newest = true;
-                    self.unpaged |= paging.is_some();
-                }
-                self.needs_list = true;
+            (Failure::Failed | Failure::Unsupported, State::Watching { advanced, .. }) => {
+                self.failed_watches += u32::from(!advanced && !was_steady);
+                self.needs_list = self.failed_watches >= MAX_FAILED_WATCHES;
             }
+            // A source that cannot be reached may come back with another history, and may have
+            // passed our version by then. No check of the version would show that.
+            _ => self.needs_list = true,
         }
-        self.state = State::Between(now + wait);
+        let wait = self.pacing.after_failure(now).max(error.retry_after.min(LONGEST_RETRY_AFTER));
+        (self.state, self.silent_at) = (State::Between(now + wait), Time::NEVER);
         self.paging.is_some()
     }
 
-    fn watching_since(&self) -> Option<Time> {
-        if let State::Watching { since, .. } = self.state { Some(since) } else { None }
+    fn list_committed(&mut self, now: Time, version: String) {
+        self.version = version;
+        (self.needs_list, self.needs_newest) = (false, false);
+        (self.needs_pages, self.unpaged) = (false, false);
+        self.failed_watches = 0;
+        self.relist_at = now + self.options.relist_every;
     }
 
-    fn credit_steady_watch(&mut self, now: Time) {
-        if self
-            .watching_since()
-            .is_some_and(|since| now - since >= STEADY.min(self.options.watch_timeout))
-        {
-            self.failures = 0;
+    fn heard(&mut self, now: Time) {
+        self.silent_at = now + self.options.longest_silence();
+    }
+
+    fn made_progress(&mut self) {
+        (self.failures, self.failed_watches) = (0, 0);
+    }
+
+    fn credit_steady_watch(&mut self, now: Time) -> bool {
+        // Jitter and a source's rounding both shorten a watch that runs its full time.
+        let steady = STEADY.min(self.options.longest_watch() / 2);
+        let is_steady =
+            matches!(self.state, State::Watching { since, .. } if now - since >= steady);
+        if is_steady {
+            self.made_progress();
         }
+        is_steady
     }
 
-    fn silent_at(&self, heard: Time) -> Time {
-        heard + self.options.watch_timeout + self.options.call_timeout
-    }
-
-    /// From half of `wait` up to all of it, so that replicas do not come back in step.
-    fn jittered(&self, wait: Duration, now: Time) -> Duration {
-        let random = self.jitter.hash((now - Time::START, self.failures)).hash as u8;
-        wait - wait / 512 * u32::from(random)
+    fn watch_timeout(&mut self) -> Duration {
+        self.pacing.shorten(self.options.longest_watch(), 4).max(InformerOptions::SHORTEST_WATCH)
     }
 }
 
@@ -249,9 +353,24 @@ mod tests {
     fn a_watch_has_its_whole_time_to_open() {
         let mut state =
             ListWatchState::new(InformerOptions::new().call_timeout(STEADY), Time::START);
-        state.page_applied(Time::START, "1".to_owned(), None);
+        state.page_received(Time::START, 0, "1", None).unwrap();
+        state.page_applied(Time::START);
         assert!(matches!(state.next_call(Time::START, false), Some(Call::Watch(_))));
         assert_eq!(state.overdue(Time::START + (STEADY - Duration::from_nanos(1))), None);
         assert!(state.overdue(Time::START + STEADY).is_some());
+    }
+
+    #[test]
+    fn a_seed_fixes_the_jitter() {
+        let waits = |seed| {
+            let options = InformerOptions { jitter_seed: Some(seed), ..InformerOptions::new() };
+            let mut state = ListWatchState::new(options, Time::START);
+            [(); 8].map(|()| {
+                state.failed(Time::START, &SourceError::failed("down"));
+                state.deadline()
+            })
+        };
+        assert_eq!(waits(1), waits(1));
+        assert_ne!(waits(1), waits(2));
     }
 }

@@ -1,20 +1,26 @@
 //! Runs the list/watch state machine as a future.
 
 use std::fmt;
-use std::pin::{Pin, pin};
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::{BoxFuture, Either, Fuse, select};
+use futures_util::future::{BoxFuture, Fuse};
 use futures_util::{FutureExt, StreamExt, stream};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::ObjectKey;
-use super::calls::{ActiveCall, Calls, unanswered};
-use super::raw::Raw;
+use super::calls::{ActiveCall, Collection, Start};
+use super::ticker::Ticker;
 use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
 use crate::store::Store;
-use crate::wait::{suspend, yield_now};
+use crate::wait::yield_now;
+
+/// How many inputs in a row are handled before other tasks get a turn.
+const INPUTS_PER_TURN: u32 = 32;
 
 /// A collection on an API server, as the source of a store.
 ///
@@ -22,30 +28,44 @@ use crate::wait::{suspend, yield_now};
 /// only metadata is fetched.
 #[must_use = "call `attach` and spawn what it returns"]
 pub struct KubeSource<T> {
-    calls: Calls<T>,
+    collection: Collection,
     options: InformerOptions,
+    streaming_lists: bool,
+    decodes_to: PhantomData<fn() -> T>,
 }
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// All that `api` can list. It needs permission to list and to watch.
     pub fn new(api: Api<T>) -> Self {
         Self {
-            calls: Calls { api: Raw::api(api), labels: None, fields: None },
+            collection: Collection::new(api),
             options: InformerOptions::new(),
+            streaming_lists: false,
+            decodes_to: PhantomData,
         }
     }
 
     /// Only objects that match a label selector, such as `app=web,tier!=db`. An object that stops
     /// matching looks deleted.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
-        self.calls.labels = Some(selector.into());
+        self.collection.labels = Some(selector.into());
         self
     }
 
     /// Only objects that match a field selector, such as `spec.nodeName=n1`. An object that stops
     /// matching looks deleted.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
-        self.calls.fields = Some(selector.into());
+        self.collection.fields = Some(selector.into());
+        self
+    }
+
+    /// Gets the first list, and each later one, through the watch. The server then sends one object
+    /// at a time, so neither side holds a page in memory.
+    ///
+    /// If the server refuses, as it does without its `WatchList` feature gate, or the stream breaks
+    /// before its end marker, that list is fetched in pages.
+    pub fn streaming_lists(mut self) -> Self {
+        self.streaming_lists = true;
         self
     }
 
@@ -62,14 +82,16 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     ///
     /// If the store already has a source or is closed.
     pub fn attach(self, store: Store<ObjectKey, T>) -> Result<Driver, AttachError> {
-        let session = Session::attach(store, self.options)?;
-        Ok(Driver(drive(session, self.calls).boxed().fuse()))
+        let mut options = self.options.ordered_versions();
+        options.streaming_lists = self.streaming_lists;
+        let session = Session::attach(store, options)?;
+        Ok(Driver(drive(session, Arc::new(self.collection)).boxed().fuse()))
     }
 }
 
 impl<T> fmt::Debug for KubeSource<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Calls { labels, fields, .. } = &self.calls;
+        let Collection { labels, fields, .. } = &self.collection;
         f.debug_struct("KubeSource")
             .field("labels", labels)
             .field("fields", fields)
@@ -99,39 +121,53 @@ impl fmt::Debug for Driver {
     }
 }
 
-async fn drive<T>(mut session: Session<ObjectKey, T>, calls: Calls<T>)
+async fn drive<T>(mut session: Session<ObjectKey, T>, collection: Arc<Collection>)
 where
     T: Resource + DeserializeOwned + Send + Sync + 'static,
 {
-    let store = session.reader();
-    let clock = store.clock();
+    let (store, mut ticker) = (session.reader(), Ticker::new(session.clock().clone()));
     let mut active: ActiveCall<T> = stream::pending().boxed();
-    let mut watched = false;
-    let mut answered = false;
+    let mut start = Start::Resumed;
+    let mut _recall = None;
+    let mut budget = INPUTS_PER_TURN;
     let mut input = Input::Tick;
     loop {
+        let is_tick = matches!(input, Input::Tick);
         match session.handle(input) {
             Some(Command::Call(Call::List(request))) => {
-                (active, watched, answered) = (calls.list(request), false, false)
+                (active, start) = (Arc::clone(&collection).list(request), Start::AfterList);
             }
             Some(Command::Call(Call::Watch(request))) => {
-                (active, watched, answered) = (calls.watch(request, watched), true, false)
+                (active, start) = (Arc::clone(&collection).watch(request, start), Start::Resumed);
             }
             Some(Command::Rest) => active = stream::pending().boxed(),
             Some(Command::Stop) => return,
             None => {}
         }
-        yield_now().await;
-        let tick = suspend(clock, session.deadline() - clock.now(), session.recall(&store));
-        input = match select(active.next(), pin!(tick)).await {
-            Either::Left((input, _)) => {
-                answered = true;
-                input.unwrap_or(Input::Ended)
+        if is_tick {
+            _recall = Some(session.recall(&store, ticker.waker()));
+        }
+        budget -= 1;
+        if budget == 0 {
+            budget = INPUTS_PER_TURN;
+            yield_now().await;
+        }
+        let (deadline, is_busy) = (session.deadline(), session.is_busy());
+        let mut has_yielded = false;
+        input = poll_fn(|cx| match active.poll_next_unpin(cx) {
+            Poll::Ready(input) => {
+                ticker.interrupt();
+                Poll::Ready(input.unwrap_or(Input::Ended))
             }
-            Either::Right(_) => match session.overdue() {
-                Some(timed_out) if !answered => Input::Failed(unanswered(&timed_out)),
-                _ => Input::Tick,
-            },
-        };
+            Poll::Pending if !is_busy => ticker.poll_until(deadline, cx).map(|()| Input::Tick),
+            Poll::Pending if has_yielded => Poll::Ready(Input::Tick),
+            // The connection's task gets a turn before each step, so that events go first.
+            Poll::Pending => {
+                has_yielded = true;
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        })
+        .await;
     }
 }

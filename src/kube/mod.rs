@@ -24,8 +24,13 @@
 
 mod calls;
 mod driver;
+mod events;
+mod json;
 mod key;
-mod raw;
+mod page;
+mod status;
+mod ticker;
+mod transport;
 
 pub use driver::{Driver, KubeSource};
 use futures_util::{Stream, StreamExt};

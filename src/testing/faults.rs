@@ -1,7 +1,5 @@
 //! Which fault strikes next: scripted ones first, then seeded ones.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 /// A way in which a [`FakeSource`](super::FakeSource) can misbehave, once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -10,7 +8,7 @@ pub enum Fault {
     DroppedWatch,
     /// The open watch, or the next, is told that its version has expired.
     ExpiredVersion,
-    /// The last page of the next list fails.
+    /// The last page of the next list fails. A streamed list breaks half-way.
     ListCutShort,
     /// The next event is sent twice.
     DuplicateEvent,
@@ -20,26 +18,24 @@ pub enum Fault {
     Hang,
     /// The next call panics.
     Panic,
+    /// The next call is told that the source is busy, with no time to wait.
+    Throttled,
+    /// The next streamed list is refused, so that it has to come in pages.
+    StreamRefused,
 }
 
 #[derive(Default)]
 pub(super) struct Faults {
     pub(super) scripted: Vec<Fault>,
-    /// The seed, and the chance at each opportunity.
-    pub(super) seeded: Option<(u64, f64)>,
-    opportunities: u64,
+    /// The dice, and the chance at each opportunity.
+    pub(super) seeded: Option<(fastrand::Rng, f64)>,
     pub(super) struck: u64,
 }
 
 impl Faults {
     /// Whether `fault` strikes at this opportunity for it.
     pub(super) fn strikes(&mut self, fault: Fault) -> bool {
-        self.opportunities += 1;
-        let by_chance = self.seeded.is_some_and(|(seed, chance)| {
-            let mut dice = DefaultHasher::new();
-            (seed, self.opportunities).hash(&mut dice);
-            f64::from(dice.finish() as u32) < chance * (f64::from(u32::MAX) + 1.0)
-        });
+        let by_chance = self.seeded.as_mut().is_some_and(|(dice, chance)| dice.f64() < *chance);
         let scripted =
             self.scripted.iter().position(|&next| next == fault).map(|at| self.scripted.remove(at));
         let strikes = scripted.is_some() || by_chance;

@@ -126,7 +126,7 @@ fn simulate(seed: u64) -> [u64; 3] {
         store.subscribe_with(mode, QueueOptions::new().backoff(TICK / 4, TICK).max_attempts(3));
     let ordered = store.subscribe(Ordered);
     let world = World {
-        source: FakeSource::new(),
+        source: if rng.bool() { FakeSource::new().streaming_lists() } else { FakeSource::new() },
         store,
         fifo,
         clock,

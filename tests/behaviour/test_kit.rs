@@ -17,7 +17,11 @@ struct Rig {
 
 /// The tens of an object are its key. The source starts with 10, 20 and 30.
 fn rig(fault: Option<Fault>) -> Rig {
-    let (source, clock) = (FakeSource::new(), ManualClock::new());
+    rig_on(FakeSource::new(), fault)
+}
+
+fn rig_on(source: FakeSource<u8, u8>, fault: Option<Fault>) -> Rig {
+    let clock = ManualClock::new();
     (1..=3).for_each(|key| source.update(key, key * 10));
     fault.into_iter().for_each(|fault| source.inject(fault));
     let store = Store::keyed_by(|n: &u8| n / 10).version(|n| *n).clock(&clock).build();
@@ -44,11 +48,29 @@ fn faults_that_fail_a_call_strike_once() {
         (Fault::ExpiredVersion, "version 3 has expired", 2),
         (Fault::ListCutShort, "the list was cut short", 2),
         (Fault::Panic, "the source panicked: an injected fault", 2),
+        (Fault::Throttled, "the source is busy", 2),
     ] {
         let rig = rig(Some(fault));
         assert_eq!(rig.recover(), error);
         let activity = rig.source.activity();
         assert_eq!((activity.lists, activity.faults, rig.store.keys()), (lists, 1, vec![1, 2, 3]));
+    }
+}
+
+#[test]
+fn a_streaming_source_lists_through_its_watch_unless_a_fault_forces_pages() {
+    for (fault, calls) in
+        [(None, 1), (Some(Fault::StreamRefused), 2), (Some(Fault::ListCutShort), 2)]
+    {
+        let rig = rig_on(FakeSource::new().streaming_lists(), fault);
+        if fault == Some(Fault::ListCutShort) {
+            assert_eq!(rig.recover(), "the list was cut short");
+        }
+        until("it watches", || rig.store.health().phase == Phase::Watching);
+        rig.source.update(4, 40);
+        until("the change has come", || rig.store.keys() == [1, 2, 3, 4]);
+        let activity = rig.source.activity();
+        assert_eq!((activity.lists, activity.watches), (calls, calls));
     }
 }
 

@@ -65,13 +65,21 @@ impl SourceState {
     /// A watch is open, after a list that began after request `served`.
     pub(crate) fn connected(&mut self, served: u64) {
         self.health.phase = Phase::Watching;
-        self.health.last_error = None;
+        (self.health.last_error, self.health.throttled) = (None, false);
         self.cut_off = false;
         self.served = served;
     }
 
-    pub(crate) fn failed(&mut self, failures: u32, error: String) {
-        self.health = Health { phase: Phase::BackingOff, failures, last_error: Some(error) };
+    pub(crate) fn failed(&mut self, health: Health) {
+        self.health = health;
+        self.cut_off = true;
+    }
+
+    /// The call that is out still has time, but the store can no longer vouch for a miss.
+    pub(crate) fn went_silent(&mut self) {
+        if self.health.phase == Phase::Watching {
+            self.health.phase = Phase::Connecting;
+        }
         self.cut_off = true;
     }
 

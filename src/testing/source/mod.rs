@@ -50,6 +50,7 @@ struct World<K, T> {
     /// Keys whose objects were sent as undecodable.
     spoiled: Vec<K>,
     reachable: bool,
+    streams_lists: bool,
     faults: Faults,
     heals: u64,
     activity: Activity,
@@ -69,9 +70,9 @@ struct Change<K, T> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Activity {
-    /// How many lists were begun.
+    /// How many lists were begun, in pages or streamed.
     pub lists: u64,
-    /// How many watches were asked for.
+    /// How many watches were asked for, with or without a streamed list.
     pub watches: u64,
     /// How many faults have struck.
     pub faults: u64,
@@ -98,12 +99,21 @@ impl<K: Key, T> FakeSource<K, T> {
             snapshot: (0, Vec::new()),
             spoiled: Vec::new(),
             reachable: true,
+            streams_lists: false,
             faults: Faults::default(),
             heals: 0,
             activity: Activity::default(),
             sent: None,
             waiting: Vec::new(),
         })))
+    }
+
+    /// Has it and its clones [stream their lists](crate::informer::ListWatch::streams_lists) to
+    /// the informers that start from now on.
+    #[must_use]
+    pub fn streaming_lists(self) -> Self {
+        self.0.lock().streams_lists = true;
+        self
     }
 
     /// Adds or changes the object under `key`, which must be the key that the store gives it.
@@ -154,7 +164,7 @@ impl<K: Key, T> FakeSource<K, T> {
     /// Has each kind of fault strike with this `chance`, from 0 to 1, at each opportunity. The
     /// seed fixes the dice; which opportunity meets which throw also depends on the threads.
     pub fn inject_seeded(&self, seed: u64, chance: f64) {
-        self.change(|world| world.faults.seeded = Some((seed, chance)));
+        self.change(|world| world.faults.seeded = Some((fastrand::Rng::with_seed(seed), chance)));
     }
 
     /// Ends the outage and all faults. Calls that hang fail, and each object that was sent as a bad

@@ -1,6 +1,7 @@
 //! How the fake source answers lists and watches, and where its faults strike.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::{after, never, select};
 
@@ -88,6 +89,9 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
             // Unlike `panic!`, this does not fill the test's output.
             std::panic::resume_unwind(Box::new("an injected fault"));
         }
+        if world.faults.strikes(Fault::Throttled) {
+            return Err(SourceError::throttled("the source is busy", Duration::ZERO));
+        }
         if !world.faults.strikes(Fault::Hang) {
             return Ok(());
         }
@@ -103,6 +107,33 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
         Err(SourceError::failed("the call hung"))
     }
 
+    /// Sends the objects and the end marker, and returns the version that they are of.
+    fn send_initial_events(&self, sink: &Sink<K, T>) -> Result<u64, SourceError> {
+        let mut world = self.0.lock();
+        if world.faults.strikes(Fault::StreamRefused) {
+            return Err(SourceError::unsupported("the source does not stream this list"));
+        }
+        let (version, objects) = (world.version(), world.listing());
+        let is_cut_short = world.faults.strikes(Fault::ListCutShort);
+        let count = if is_cut_short { objects.len() / 2 } else { objects.len() };
+        let objects = objects.into_iter().take(count);
+        let items: Vec<_> = objects.map(|(key, object)| world.maybe_spoil(key, object)).collect();
+        drop(world);
+
+        sink.connected()?;
+        for item in items {
+            match item {
+                Ok(object) => sink.update(Arc::unwrap_or_clone(object), "")?,
+                Err(undecodable) => sink.refuse(undecodable, "")?,
+            }
+        }
+        if is_cut_short {
+            return Err(SourceError::failed("the list was cut short"));
+        }
+        sink.initial_events_end(version.to_string())?;
+        Ok(version)
+    }
+
     fn stream(
         &self,
         number: u64,
@@ -110,12 +141,17 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
         sink: &Sink<K, T>,
     ) -> Result<(), SourceError> {
         self.pick_up()?;
-        let mut version = request.version.parse().map_err(SourceError::expired)?;
-        self.0.lock().resume_at(version)?;
         let (end, (waker, wake_ups)) = (sink.clock.after(request.timeout), channel_waker());
-        sink.connected()?;
+        let mut version = if request.send_initial_events {
+            self.send_initial_events(sink)?
+        } else {
+            let version = request.version.parse().map_err(SourceError::expired)?;
+            self.0.lock().resume_at(version)?;
+            sink.connected()?;
+            version
+        };
 
-        while !sink.clock.has_reached(end) && !sink.wait_closed(std::time::Duration::ZERO) {
+        while !sink.clock.has_reached(end) && !sink.wait_closed(Duration::ZERO) {
             let mut world = self.0.lock();
             let Some(Outgoing { object, deleted, copies }) = world.event_after(version)? else {
                 if world.activity.watches == number {
@@ -160,6 +196,7 @@ impl<K: Key, T: Clone + Send + Sync + 'static> ListWatch<K, T> for FakeSource<K,
 
     fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError> {
         let mut world = self.0.lock();
+        world.activity.lists += u64::from(request.send_initial_events);
         world.activity.watches += 1;
         world.sent = None;
         let number = world.activity.watches;
@@ -171,5 +208,9 @@ impl<K: Key, T: Clone + Send + Sync + 'static> ListWatch<K, T> for FakeSource<K,
             world.sent = None;
         }
         result
+    }
+
+    fn streams_lists(&self) -> bool {
+        self.0.lock().streams_lists
     }
 }

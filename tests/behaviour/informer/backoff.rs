@@ -53,14 +53,46 @@ fn a_watch_that_returns_at_once_backs_off() {
 }
 
 #[test]
-fn news_or_a_watch_that_stays_open_starts_the_backoff_over() {
+fn watches_that_keep_closing_with_no_event_lead_to_a_list() {
+    for ending in [Ok(()), Err(SourceError::failed("reset"))] {
+        let (rig, mut watch) = Rig::watching(options());
+        for _ in 0..2 {
+            for _ in 0..3 {
+                watch.end(ending.clone());
+                rig.sit_out();
+                watch = rig.connect("10");
+            }
+            watch.end(ending.clone());
+            rig.sit_out();
+            rig.list().page("a2", "10", None);
+            watch = rig.connect("10");
+            assert_eq!(contents(&rig.store), ["a2"]);
+        }
+    }
+}
+
+#[test]
+fn a_flapping_source_is_resumed_ever_more_slowly_and_never_listed() {
+    let (rig, mut watch) = Rig::watching(options());
+    for (version, full) in (11..).zip([1, 2, 4, 8, 8, 8]) {
+        watch.send(move |sink| sink.update(obj("a2"), version.to_string()));
+        watch.end(Err(SourceError::failed("reset")));
+        assert_jittered(rig.sit_out(), full * SECOND);
+        watch = rig.connect(&version.to_string());
+    }
+}
+
+#[test]
+fn two_healthy_minutes_start_the_backoff_over_and_progress_only_the_count() {
     type Progress = fn(&Rig, &WatchCall);
-    let progress: [(Progress, u32); 3] = [
-        (|_, watch| watch.send(|sink| sink.bookmark("11")), 1),
-        (|rig, _| rig.clock.advance(10 * SECOND), 1),
-        (|rig, _| rig.clock.advance(9 * SECOND), 2),
+    let progress: [(Progress, u32, u32); 5] = [
+        (|rig, _| rig.clock.advance(9 * SECOND), 2, 2),
+        (|_, watch| watch.send(|sink| sink.bookmark("11")), 1, 2),
+        (|rig, _| rig.clock.advance(10 * SECOND), 1, 2),
+        (|rig, _| rig.clock.advance(119 * SECOND), 1, 2),
+        (|rig, _| rig.clock.advance(120 * SECOND), 1, 1),
     ];
-    for (make, full) in progress {
+    for (make, failures, full) in progress {
         let (rig, watch) = Rig::watching(options());
         watch.end(Err(SourceError::failed("reset")));
         rig.sit_out();
@@ -68,7 +100,44 @@ fn news_or_a_watch_that_stays_open_starts_the_backoff_over() {
         make(&rig, &watch);
         watch.end(Err(SourceError::failed("reset")));
         assert_jittered(rig.sit_out(), full * SECOND);
+        assert_eq!(rig.store.health().failures, failures);
     }
+}
+
+#[test]
+fn a_brief_watch_that_brings_events_is_no_failure_but_cannot_spin() {
+    let (rig, mut watch) = Rig::watching(options());
+    for version in 11..=16 {
+        watch.send(move |sink| sink.update(obj("a2"), version.to_string()));
+        watch.end(Ok(()));
+        if version > 14 {
+            until("it pauses", || rig.clock.wait_for_sleeper(PATIENCE).unwrap() <= SECOND);
+            assert!(rig.calls.is_empty());
+            rig.clock.advance(SECOND);
+        }
+        watch = rig.watch(&version.to_string());
+        assert_eq!(rig.store.health().to_string(), "watching");
+    }
+}
+
+#[test]
+fn informers_that_start_together_ask_for_different_watch_time_outs() {
+    let timeouts: std::collections::BTreeSet<_> =
+        (0..20).map(|_| Rig::watching(options()).1.0.timeout).collect();
+    assert!(timeouts.len() > 10, "{timeouts:?}");
+    assert!(timeouts.iter().all(|&it| 90 * SECOND < it && it <= 120 * SECOND), "{timeouts:?}");
+}
+
+#[test]
+fn health_says_throttled_until_a_watch_opens() {
+    let rig = Rig::new(options());
+    rig.list().fail(SourceError::throttled("429", SECOND));
+    rig.reach(Phase::BackingOff);
+    assert_eq!(rig.store.health().to_string(), "backing off, throttled (failure 1: 429)");
+    rig.sit_out();
+    rig.list().page("", "10", None);
+    let _watch = rig.connect("10");
+    assert!(!rig.store.health().throttled);
 }
 
 #[test]

@@ -160,3 +160,60 @@ fn a_store_that_is_cut_off_again_is_not_caught_up() {
     until("it is woken", || waiter.is_woken());
     assert_eq!(waiter.result(), Ok(()));
 }
+
+#[test]
+fn a_list_of_endless_empty_pages_fails_and_backs_off() {
+    let rig = Rig::new(InformerOptions::new());
+    for page in 0..1000 {
+        rig.list().page("", "10", Some(&page.to_string()));
+    }
+    assert_eq!(rig.last_error(), "the list has not ended after 1000 empty pages in a row");
+    rig.sit_out();
+    assert_eq!((rig.list().0.continue_token, rig.store.has_synced()), (None, false));
+}
+
+#[test]
+fn the_retry_of_a_requested_list_also_asks_for_the_newest_state() {
+    let (rig, _watch) = Rig::watching(InformerOptions::new());
+    let _waiter = Polled::pending(rig.store.wait_caught_up_async(Duration::MAX));
+    rig.list().fail(SourceError::failed("down"));
+    rig.sit_out();
+    assert_eq!(rig.list().0.not_older_than, None);
+}
+
+#[test]
+fn an_unpaged_list_that_times_out_is_followed_by_pages_again() {
+    let rig = Rig::new(InformerOptions::new());
+    rig.list().page("a1", "10", Some("p2"));
+    rig.list().fail(SourceError::expired("token"));
+    rig.sit_out();
+    let unpaged = rig.list();
+    assert_eq!(unpaged.0.limit, None);
+    rig.clock.advance(60 * SECOND);
+    assert_eq!(rig.last_error(), "the list timed out");
+    rig.sit_out();
+    assert_eq!(rig.list().0.limit, Some(500));
+}
+
+#[test]
+fn a_list_needs_a_version_only_if_versions_are_ordered() {
+    let rig = Rig::new(InformerOptions::new().ordered_versions());
+    rig.list().page("a1", "", None);
+    assert_eq!(rig.last_error(), "the list has no version to watch from");
+    assert!(rig.store.is_empty() && !rig.store.has_synced());
+
+    let rig = Rig::new(InformerOptions::new());
+    rig.list().page("a1", "", None);
+    rig.store.wait_synced(Duration::MAX).unwrap();
+    assert_eq!(contents(&rig.store), ["a1"]);
+}
+
+#[test]
+fn a_large_page_is_applied_whole_before_the_next_call() {
+    let rig = Rig::new(InformerOptions::new());
+    let names = (0..1000).map(|n: u32| n.to_string().bytes().map(|b| char::from(b + 49)).collect());
+    let objects: Vec<String> = names.map(|name: String| name + "1").collect();
+    rig.list().page(&objects.join(" "), "10", None);
+    let _watch = rig.watch("10");
+    assert_eq!((rig.store.len(), rig.store.has_synced()), (1000, true));
+}

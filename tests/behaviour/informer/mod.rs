@@ -3,6 +3,8 @@
 mod backoff;
 mod lifetime;
 mod listing;
+mod silence;
+mod streaming;
 mod watching;
 
 use std::sync::Arc;
@@ -24,6 +26,23 @@ enum Call {
 }
 
 struct Puppet(Sender<Call>);
+
+/// A puppet that says it streams its lists.
+struct Streaming(Puppet);
+
+impl ListWatch<String, Obj> for Streaming {
+    fn list(&self, request: ListRequest) -> Result<Page<String, Obj>, SourceError> {
+        self.0.list(request)
+    }
+
+    fn watch(&self, request: WatchRequest, sink: &Sink<String, Obj>) -> Result<(), SourceError> {
+        self.0.watch(request, sink)
+    }
+
+    fn streams_lists(&self) -> bool {
+        true
+    }
+}
 
 impl ListWatch<String, Obj> for Puppet {
     fn list(&self, request: ListRequest) -> Result<Page<String, Obj>, SourceError> {
@@ -82,10 +101,14 @@ struct Rig {
 
 impl Rig {
     fn new(options: InformerOptions) -> Self {
+        Self::over(|puppet| puppet, options)
+    }
+
+    fn over<S: ListWatch<String, Obj>>(wrap: fn(Puppet) -> S, options: InformerOptions) -> Self {
         let ((store, clock), (sender, calls)) = (timed_store(), unbounded());
         let fifo = store.subscribe(Mode::History);
         let informer =
-            Informer::spawn_with(store.clone(), Arc::new(Puppet(sender)), options).unwrap();
+            Informer::spawn_with(store.clone(), Arc::new(wrap(Puppet(sender))), options).unwrap();
         Self { store, fifo, clock, calls, informer }
     }
 
@@ -106,12 +129,13 @@ impl Rig {
         ListCall(request, answer)
     }
 
+    /// A watch from the empty version is a streamed list.
     #[track_caller]
     fn watch(&self, version: &str) -> WatchCall {
         let Call::Watch(request, acts) = self.calls.recv_timeout(PATIENCE).unwrap() else {
             panic!("it lists")
         };
-        assert_eq!(request.version, version);
+        assert_eq!((&*request.version, request.send_initial_events), (version, version.is_empty()));
         WatchCall(request, acts)
     }
 

@@ -1,0 +1,50 @@
+//! How long to wait between calls, with jitter so that replicas do not act in step.
+
+use std::time::Duration;
+
+use crate::queue::options::Backoff;
+use crate::time::Time;
+
+/// How long a source must go without a failure before the backoff starts over. client-go's
+/// reflector uses the same span.
+const RECOVERY: Duration = Duration::from_secs(120);
+
+pub(super) struct Pacing {
+    backoff: Backoff,
+    /// Failures since the source was last healthy for [`RECOVERY`].
+    setbacks: u32,
+    /// When the first watch after the last failure opened.
+    healthy_since: Option<Time>,
+    rng: fastrand::Rng,
+}
+
+impl Pacing {
+    pub(super) fn new(backoff: Backoff, seed: Option<u64>) -> Self {
+        let rng = seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        Self { backoff, setbacks: 0, healthy_since: None, rng }
+    }
+
+    pub(super) fn watch_opened(&mut self, now: Time) {
+        self.healthy_since.get_or_insert(now);
+    }
+
+    /// Counts a failure, and returns the wait that follows it.
+    pub(super) fn after_failure(&mut self, now: Time) -> Duration {
+        if self.healthy_since.take().is_some_and(|since| now - since >= RECOVERY) {
+            self.setbacks = 0;
+        }
+        self.setbacks = self.setbacks.saturating_add(1);
+        self.shorten(self.backoff.delay(self.setbacks), 2)
+    }
+
+    /// A wait as short as that after a first failure.
+    pub(super) fn pause(&mut self) -> Duration {
+        self.shorten(self.backoff.delay(1), 2)
+    }
+
+    /// Takes a random amount off `span`, which is less than `span / divisor`.
+    pub(super) fn shorten(&mut self, span: Duration, divisor: u32) -> Duration {
+        const STEPS: u32 = 4096;
+        span - span / (divisor * STEPS) * self.rng.u32(..STEPS)
+    }
+}

@@ -1,0 +1,149 @@
+//! Turns the body of a watch, which has one event on each line, into inputs for the session.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use futures_util::{Stream, StreamExt};
+use http_body_util::{BodyDataStream, BodyExt};
+use kube::Resource;
+use kube::client::Body;
+use kube::core::{ObjectMeta, Status};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::json::{Cursor, Envelope, Malformed, Member};
+use super::transport::is_hang_up;
+use super::{ObjectKey, status};
+use crate::informer::{Event, Input, SourceError};
+
+/// The annotation of the bookmark that ends a streamed list.
+const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
+
+pub(super) struct Events<T> {
+    /// `None` once it has ended.
+    body: Option<BodyDataStream<Body>>,
+    /// What is left of the latest chunk.
+    chunk: Bytes,
+    /// The start of a line that began in an earlier chunk. Only such a line is copied.
+    partial: Vec<u8>,
+    decodes_to: PhantomData<fn() -> T>,
+}
+
+impl<T> Events<T> {
+    pub(super) fn new(body: Body) -> Self {
+        let body = Some(body.into_data_stream());
+        Self { body, chunk: Bytes::new(), partial: Vec::new(), decodes_to: PhantomData }
+    }
+}
+
+impl<T: Resource + DeserializeOwned> Stream for Events<T> {
+    type Item = Input<ObjectKey, T>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { body, chunk, partial, .. } = &mut *self;
+        loop {
+            while let Some(end) = memchr::memchr(b'\n', chunk) {
+                let mut line = &chunk[..end];
+                if !partial.is_empty() {
+                    partial.extend_from_slice(line);
+                    line = partial;
+                }
+                let input = (!line.trim_ascii_start().is_empty())
+                    .then(|| decode(line).unwrap_or_else(|Malformed| unreadable()));
+                partial.clear();
+                chunk.advance(end + 1);
+                if input.is_some() {
+                    return Poll::Ready(input);
+                }
+            }
+            partial.extend_from_slice(&std::mem::take(chunk));
+
+            let Some(chunks) = body else { return Poll::Ready(None) };
+            match ready!(chunks.poll_next_unpin(cx)) {
+                Some(Ok(next)) => *chunk = next,
+                Some(Err(error)) if !is_hang_up(&error) => {
+                    return Poll::Ready(Some(Input::Failed(error.into())));
+                }
+                // If the last line was cut short, the next watch sends its event again.
+                _ => {
+                    *body = None;
+                    return Poll::Ready(decode(&std::mem::take(partial)).ok());
+                }
+            }
+        }
+    }
+}
+
+/// Resuming would meet the same line again, so only a list gets past one that cannot be read.
+fn unreadable<T>() -> Input<ObjectKey, T> {
+    Input::Failed(SourceError::expired("the server's answer is not a list or a watch event"))
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+fn decode<T: Resource + DeserializeOwned>(line: &[u8]) -> Result<Input<ObjectKey, T>, Malformed> {
+    let line = str::from_utf8(line).map_err(|_| Malformed)?;
+    let (mut event_type, mut input, mut early_object) = (None, None, None);
+    let mut cursor = Cursor::new(line);
+    cursor.enter("{")?;
+    while let Some(member) = cursor.next_member()? {
+        match (member, event_type) {
+            (Member::Type, _) => event_type = Some(cursor.value()?),
+            (Member::Object, Some(known)) => input = Some(decode_object(known, &mut cursor)?),
+            (Member::Object, None) => early_object = Some(cursor.raw()?),
+            _ => _ = cursor.raw()?,
+        }
+    }
+    cursor.end()?;
+    match (input, event_type, early_object) {
+        (Some(input), ..) => Ok(input),
+        (None, Some(known), Some(json)) => decode_object(known, &mut Cursor::new(json)),
+        // A proxy may write a `Status` into the stream without an event around it.
+        _ => match Cursor::new(line).value()? {
+            Status { code: 0, .. } => Err(Malformed),
+            status => Ok(Input::Failed(status::from_event(&status))),
+        },
+    }
+}
+
+#[inline]
+fn decode_object<T: Resource + DeserializeOwned>(
+    event_type: EventType,
+    cursor: &mut Cursor<'_>,
+) -> Result<Input<ObjectKey, T>, Malformed> {
+    let is_deleted = match event_type {
+        EventType::Added | EventType::Modified => false,
+        EventType::Deleted => true,
+        EventType::Bookmark => return Ok(bookmark(cursor.value::<Envelope<_>>()?.metadata)),
+        EventType::Error => return Ok(Input::Failed(status::from_event(&cursor.value()?))),
+    };
+    Ok(match cursor.object::<T>()? {
+        Ok(object) => {
+            let version = object.meta().resource_version.clone().unwrap_or_default();
+            let event = if is_deleted { Event::Delete(object) } else { Event::Update(object) };
+            Input::Event(event, version)
+        }
+        Err(broken) => match broken.key {
+            Some(key) if is_deleted => Input::Event(Event::DeleteKey(key), broken.version),
+            _ => Input::Event(Event::Refuse(broken.undecodable), broken.version),
+        },
+    })
+}
+
+fn bookmark<T>(metadata: ObjectMeta) -> Input<ObjectKey, T> {
+    let version = metadata.resource_version.unwrap_or_default();
+    match metadata.annotations.as_ref().and_then(|all| all.get(INITIAL_EVENTS_END)) {
+        Some(value) if value == "true" => Input::InitialEventsEnd(version),
+        _ => Input::Event(Event::Bookmark, version),
+    }
+}

@@ -1,0 +1,72 @@
+//! What a refusal from the server, or from a gateway before it, means for the source.
+
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, Response, StatusCode};
+use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
+use kube::client::Body;
+use kube::core::Status;
+
+use super::transport::{MAX_ERROR_BODY, read};
+use crate::informer::SourceError;
+
+/// How many characters of a message go into health and logs.
+const MAX_MESSAGE: usize = 1_000;
+
+/// Reads an answer that is no success. Its HTTP status counts, since a gateway's body may be text,
+/// or JSON that only looks like a `Status`.
+pub(super) async fn from_response(response: Response<Body>) -> SourceError {
+    let (head, body) = response.into_parts();
+    let body = read(body, MAX_ERROR_BODY).await.unwrap_or_default();
+    let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
+    status.code = head.status.as_u16();
+    if status.message.is_empty() {
+        status.message = String::from_utf8_lossy(&body).into_owned();
+    }
+    classify(&status, retry_after(&head.headers))
+}
+
+/// Reads a `Status` that came as an event of a watch.
+pub(super) fn from_event(status: &Status) -> SourceError {
+    classify(status, None)
+}
+
+fn classify(status: &Status, header: Option<Duration>) -> SourceError {
+    let details = status.details.as_ref();
+    let seconds = details.map(|details| details.retry_after_seconds).filter(|&seconds| seconds > 0);
+    let retry_after = header.max(seconds.map(|seconds| Duration::from_secs(seconds.into())));
+    let is_from_the_future = details.is_some_and(|details| {
+        details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
+    });
+    let (why, wait) = (one_line(status), retry_after.unwrap_or_default());
+    let error = match status.code {
+        429 => SourceError::throttled(why, wait),
+        410 => SourceError::expired(why),
+        _ if is_from_the_future => SourceError::expired(why),
+        // Without a time to come back, a 503 may as well mean that the server is away.
+        503 if retry_after.is_some() => SourceError::throttled(why, wait),
+        // This is how a server refuses the parameters of a streamed list.
+        400 | 422 => SourceError::unsupported(why),
+        _ => SourceError::failed(why),
+    };
+    error.retry_after(wait)
+}
+
+fn one_line(Status { code, reason, message, .. }: &Status) -> String {
+    let standard = || StatusCode::from_u16(*code).ok()?.canonical_reason();
+    let message = Some(message.trim()).filter(|text| !text.is_empty()).or_else(standard);
+    let space = if reason.is_empty() { "" } else { " " };
+    let line = format!("{code}{space}{reason}: {}", message.unwrap_or("no message"));
+    line.chars().take(MAX_MESSAGE).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// The header holds a number of seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    value.parse().map(Duration::from_secs).ok().or_else(|| {
+        let date = DateTimeParser::new().parse_timestamp(value).ok()?;
+        Some(date.duration_since(Timestamp::now()).try_into().unwrap_or_default())
+    })
+}
