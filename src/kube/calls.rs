@@ -1,5 +1,6 @@
 //! Lists and watches over kube's `Client`, as streams of inputs for the session.
 
+use std::any::TypeId;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use http::HeaderValue;
 use http::header::ACCEPT_ENCODING;
 use kube::api::{ListParams, WatchParams};
 use kube::client::Body;
-use kube::core::{ListMeta, Request};
+use kube::core::{ListMeta, NamespaceResourceScope, Request};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
@@ -26,6 +27,8 @@ pub(super) struct Collection {
     client: Client,
     requests: Request,
     metadata_only: bool,
+    /// It is known to hold objects of all namespaces.
+    spans_namespaces: bool,
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
 }
@@ -40,8 +43,10 @@ pub(super) enum Start {
 }
 
 impl Collection {
-    pub(super) fn new<T: Resource>(api: Api<T>) -> Self {
+    pub(super) fn new<T: Resource + 'static>(api: Api<T>) -> Self {
+        let is_namespaced = TypeId::of::<T::Scope>() == TypeId::of::<NamespaceResourceScope>();
         Self {
+            spans_namespaces: is_namespaced && api.namespace().is_none(),
             requests: Request::new(api.resource_url()),
             client: api.into_client(),
             metadata_only: T::metadata_api(),
@@ -76,7 +81,8 @@ impl Collection {
         &self,
         request: ListRequest,
     ) -> Result<Page<ObjectKey, T>, SourceError> {
-        let json = self.fetch_list(request.limit, request.continue_token).await?;
+        let json =
+            self.fetch_list(self.fields.clone(), request.limit, request.continue_token).await?;
         page::decode(&json).await.map_err(|_| not_a_list())
     }
 
@@ -84,12 +90,13 @@ impl Collection {
     /// seen before, whichever replica answers, and stays right after etcd is restored.
     async fn fetch_list(
         &self,
+        field_selector: Option<String>,
         limit: Option<u32>,
         continue_token: Option<String>,
     ) -> Result<String, SourceError> {
         let params = ListParams {
             label_selector: self.labels.clone(),
-            field_selector: self.fields.clone(),
+            field_selector,
             limit,
             continue_token,
             ..ListParams::default()
@@ -122,7 +129,7 @@ impl Collection {
     /// and says nothing. So ask it where it is, with both selectors, as permissions can depend on
     /// them.
     async fn check_not_rewound(&self, seen: &str) -> Result<(), SourceError> {
-        let json = self.fetch_list(Some(1), None).await?;
+        let json = self.fetch_list(self.fields_for_check(), Some(1), None).await?;
         let list: Envelope<ListMeta> = serde_json::from_str(&json).map_err(|_| not_a_list())?;
         let current = list.metadata.resource_version.unwrap_or_default();
         match compare_versions(&current, seen) {
@@ -131,6 +138,18 @@ impl Collection {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// To find one object with a label, the server may read them all. If the check also names an
+    /// object, which need not exist, the server reads only that key.
+    fn fields_for_check(&self) -> Option<String> {
+        let own = self.fields.as_deref().filter(|fields| !fields.is_empty());
+        if self.labels.is_none() || own.is_some_and(|fields| fields.contains("metadata.name=")) {
+            return self.fields.clone();
+        }
+        let namespace = self.spans_namespaces.then_some("metadata.namespace=default");
+        let terms = [own, namespace, Some("metadata.name=deltafifo-restore-check")];
+        Some(terms.into_iter().flatten().collect::<Vec<_>>().join(","))
     }
 
     /// `verb` names the request in kube's traces.

@@ -45,7 +45,7 @@ impl<T: Resource + DeserializeOwned> Stream for Events<T> {
         let Self { body, chunk, partial, .. } = &mut *self;
         loop {
             while let Some(end) = memchr::memchr(b'\n', chunk) {
-                let mut line = &chunk[..end];
+                let (mut line, _) = chunk.split_at(end);
                 if !partial.is_empty() {
                     partial.extend_from_slice(line);
                     line = partial;

@@ -30,7 +30,13 @@ pub(super) async fn from_response(response: Response<Body>) -> SourceError {
 
 /// Reads a `Status` that came as an event of a watch.
 pub(super) fn from_event(status: &Status) -> SourceError {
-    classify(status, None)
+    match status.code {
+        // This is how a server refuses a streamed list if its etcd is too old for one.
+        500 if status.message.contains("RequestWatchProgress") => {
+            SourceError::unsupported(one_line(status))
+        }
+        _ => classify(status, None),
+    }
 }
 
 fn classify(status: &Status, header: Option<Duration>) -> SourceError {

@@ -50,20 +50,28 @@ async fn a_throttled_list_backs_off_until_there_is_room() {
     })
     .await;
 
-    let tap = Tap::default();
-    let mut told = start(tap.client(direct), options());
-    let brief = options().call_timeout(Duration::from_secs(3));
-    let mut retrying = start(cluster.client(User::Guest).await, brief);
+    // The server does the counting, since the tap cannot see a retry inside kube's client.
+    let rejected = async || {
+        cluster.metric("apiserver_flowcontrol_rejected_requests_total", r#"schema="guest""#).await
+    };
+    let (tap, before) = (Tap::default(), rejected().await);
+    let mut told = start(tap.client(cluster.client(User::Guest).await), options());
     backs_off(&tap, 429).await;
     let why = told.complains_of("429").await;
     assert_eq!(why, "429: Too many requests, please try again later.");
-    // kube's default client keeps the 429 to itself for longer than a call may take.
-    let why = retrying.complains_of("the list timed out").await;
-    assert!(why.contains("429") && why.contains("default_retry"), "{why}");
+    assert!(told.store.health().to_string().contains("throttled"));
+
+    tap.hold("");
+    tap.holding("").await;
+    let (calls, count) = (tap.seen(""), rejected().await - before);
+    println!("{count} requests in {:.1?}", calls[0].asked.elapsed());
+    assert_eq!(count, calls.len() - 1, "each call is one request");
+    let heeds_retry_after = |pair: &[Exchange]| (pair[1].asked - pair[0].asked).as_secs() >= 1;
+    assert!(calls.windows(2).all(heeds_retry_after), "{calls:?}");
 
     delete(&schemas, "guest").await;
+    tap.release();
     told.agrees_with(&maps).await;
-    retrying.agrees_with(&maps).await;
 }
 
 fn options() -> InformerOptions {

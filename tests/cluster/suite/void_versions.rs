@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use deltafifo::kube::KubeSource;
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ListParams;
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -77,6 +77,70 @@ async fn a_restore_is_noticed_although_no_connection_failed() {
     consumer.agrees_with(&maps).await;
     assert_eq!(consumer.news(), ["updated changed", "tombstone late"]);
     assert!(tap.seen("").iter().all(|exchange| exchange.status == Some(200)));
+}
+
+/// This is why a refused connection leads to a list, where client-go resumes.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_is_noticed_although_the_server_has_passed_the_old_version() {
+    let cluster = Cluster::start().await;
+    let maps = cluster.config_maps().await;
+    populate(&maps).await;
+    cluster.back_up_etcd();
+    create(&maps, "late", json!({})).await;
+    let tap = Tap::default();
+    let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
+    let mut consumer = Consumer::start(KubeSource::new(tapped));
+    let seen = run_far_ahead(&maps).await;
+    consumer.agrees_with(&maps).await;
+    consumer.news();
+
+    tap.hold("limit=500");
+    cluster.kill(Server::Api);
+    tap.holding("limit=500").await;
+    cluster.restore_etcd();
+    while run_far_ahead(&maps).await <= seen {}
+
+    // A check of the version would pass now, and the server resumes from it without complaint.
+    let resumed = maps.watch(&WatchParams::default(), &seen.to_string()).await.unwrap();
+    let first = within("an event comes", resumed.boxed().next()).await;
+    assert!(matches!(first, Some(Ok(WatchEvent::Modified(_)))), "{first:?}");
+
+    tap.release();
+    consumer.agrees_with(&maps).await;
+    assert_eq!(consumer.news(), ["updated changed", "tombstone late"]);
+}
+
+/// The driver's own lists name no version, so the tap adds one, as a replica that lags would see it.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_version_that_is_too_large_for_the_server_leads_to_a_new_list() {
+    let cluster = Cluster::start_streaming().await;
+    let maps = cluster.config_maps().await;
+    populate(&maps).await;
+    let tap = Tap::default();
+    let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
+    let mut consumer = Consumer::start(KubeSource::new(tapped.clone()));
+    consumer.agrees_with(&maps).await;
+    consumer.news();
+
+    tap.rewrite_once("limit=1", "resourceVersion=999999999");
+    tap.cut();
+    delete(&maps, "deleted").await;
+    tap.hold("limit=500");
+    tap.holding("limit=500").await;
+    consumer.complains_of("504 Timeout: Timeout: Too large resource version").await;
+    assert_eq!(tap.seen("resourceVersion=999999999").len(), 1);
+    tap.release();
+    consumer.agrees_with(&maps).await;
+    assert_eq!(consumer.news(), ["tombstone deleted"]);
+
+    // To a streamed list, the server says it inside the stream.
+    tap.rewrite_once("resourceVersion=", "resourceVersion=999999999");
+    tap.hold("limit=500");
+    let mut streamer = Consumer::start(KubeSource::new(tapped).streaming_lists());
+    streamer.complains_of("Too large resource version").await;
+    assert!(!streamer.store.has_synced());
+    tap.release();
+    streamer.agrees_with(&maps).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

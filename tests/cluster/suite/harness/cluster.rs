@@ -44,6 +44,12 @@ impl Cluster {
         Self::start_with("").await
     }
 
+    /// A server that streams lists. Its watch cache does so only over etcd 3.4.31, 3.5.13 or later,
+    /// and conda-forge's is older.
+    pub async fn start_streaming() -> Self {
+        Self::start_with("--feature-gates=WatchList=true --watch-cache=false").await
+    }
+
     pub async fn start_with(flags: &'static str) -> Self {
         // One cluster at a time, across threads and processes.
         let turn = File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/cluster.lock")).unwrap();
@@ -88,6 +94,15 @@ impl Cluster {
     /// Those of the default namespace, which starts with none.
     pub async fn config_maps(&self) -> Api<ConfigMap> {
         Api::default_namespaced(self.admin().await)
+    }
+
+    /// The sum of a counter's series whose labels contain `part`.
+    pub async fn metric(&self, name: &str, part: &str) -> usize {
+        let request = http::Request::get("/metrics").body(Vec::new()).unwrap();
+        let text = self.admin().await.request_text(request).await.unwrap();
+        let series = text.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
+        let series = series.filter(|(labels, _)| labels.starts_with('{') && labels.contains(part));
+        series.map(|(_, value)| value.parse::<f64>().unwrap() as usize).sum()
     }
 
     pub fn kill(&self, server: Server) {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Scratch, Server, User};
 pub use consumer::{Consumer, server_state};
 pub use objects::{create, create_many, delete, edit, grant, key, owned_by};
-pub use tap::Tap;
+pub use tap::{Exchange, Tap};
 pub use widget::Widget;
 
 /// How long anything may take on a loaded machine. Only a failing test waits this long.

@@ -1,4 +1,4 @@
-//! A client whose traffic can be read, held up and cut. Every answer is the real server's.
+//! A client whose traffic can be read, altered, held up and cut. Every answer is the real server's.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -26,20 +26,33 @@ pub struct Tap {
     log: Arc<Mutex<Vec<Exchange>>>,
     hold: watch::Sender<Option<&'static str>>,
     cut: Arc<Notify>,
+    withheld: Arc<Mutex<Option<&'static str>>>,
+    rewrite: Arc<Mutex<Option<(&'static str, &'static str)>>>,
 }
 
 impl Tap {
     pub fn client(&self, inner: Client) -> Client {
         let tap = self.clone();
-        let service = tower::service_fn(move |request: Request<Body>| {
+        let service = tower::service_fn(move |mut request: Request<Body>| {
             let (tap, inner) = (tap.clone(), inner.clone());
             async move {
+                let uri = request.uri().to_string();
+                let rewrite = tap.rewrite.lock().unwrap().take_if(|(from, _)| uri.contains(*from));
+                if let Some((from, to)) = rewrite {
+                    *request.uri_mut() = uri.replace(from, to).parse().unwrap();
+                }
+                let withheld = *tap.withheld.lock().unwrap();
                 let number = tap.admit(request.uri().to_string()).await;
                 let (head, body) = inner.send(request).await?.into_parts();
                 tap.log.lock().unwrap()[number].status = Some(head.status.as_u16());
                 let cut = Arc::clone(&tap.cut).notified_owned();
-                let frames = body.into_data_stream().take_until(cut).map_ok(move |bytes| {
-                    tap.log.lock().unwrap()[number].body += &String::from_utf8_lossy(&bytes);
+                let frames = body.into_data_stream().take_until(cut).map_ok(move |mut bytes| {
+                    let body = &mut tap.log.lock().unwrap()[number].body;
+                    let passed = body.len();
+                    *body += &String::from_utf8_lossy(&bytes);
+                    if let Some(end) = withheld.and_then(|part| body.find(part)) {
+                        bytes.truncate(end.saturating_sub(passed));
+                    }
                     Frame::data(bytes)
                 });
                 Ok::<_, kube::Error>(Response::from_parts(head, StreamBody::new(frames)))
@@ -53,7 +66,19 @@ impl Tap {
         self.hold.send_replace(Some(part));
     }
 
+    /// The answers to later requests stall where `part` first comes in their body.
+    pub fn withhold_from(&self, part: &'static str) {
+        *self.withheld.lock().unwrap() = Some(part);
+    }
+
+    /// Replaces `from` in the URI of the next request that has it.
+    pub fn rewrite_once(&self, from: &'static str, to: &'static str) {
+        *self.rewrite.lock().unwrap() = Some((from, to));
+    }
+
+    /// Lets held requests go on, and withholds nothing from later ones.
     pub fn release(&self) {
+        *self.withheld.lock().unwrap() = None;
         self.hold.send_replace(None);
     }
 
