@@ -39,7 +39,7 @@ pub fn replay(input: impl Read, options: Options, console: &mut Console) -> Resu
         .version(|object| Token::from(&object.version))
         .build();
     let report = Report::new(console, options.json);
-    let feed = Feed { store: &store, list: None, report };
+    let feed = Feed { store: &store, list: None, next_list: NextList::MayLackPages, report };
 
     let input = Reader::new(input);
     match options.mode {
@@ -52,6 +52,7 @@ pub fn replay(input: impl Read, options: Options, console: &mut Console) -> Resu
 struct Feed<'a, 'c> {
     store: &'a Store<String, Object>,
     list: Option<OpenList>,
+    next_list: NextList,
     report: Report<'a, 'c>,
 }
 
@@ -59,7 +60,22 @@ struct Feed<'a, 'c> {
 struct OpenList {
     relist: Relist<String, Object>,
     version: Option<String>,
+    first_key: Option<String>,
     pages: u64,
+    /// It is the rest of a list that was abandoned.
+    is_remainder: bool,
+}
+
+/// A page does not say whether it is the first of its list. This is what the recording shows.
+enum NextList {
+    /// No list has begun, so the recording may have started in the middle of one.
+    MayLackPages,
+    /// The list with this version and first key was abandoned, and its later pages may yet come.
+    MayContinue {
+        version: Option<String>,
+        first_key: Option<String>,
+    },
+    FromItsStart,
 }
 
 impl Feed<'_, '_> {
@@ -118,11 +134,8 @@ impl Feed<'_, '_> {
         if self.list.as_ref().is_some_and(|list| list.version != page.version) {
             self.abandon_list("a page of another version came")?;
         }
-        let mut list = self.list.take().unwrap_or_else(|| OpenList {
-            relist: self.store.relist(),
-            version: page.version,
-            pages: 0,
-        });
+        let may_lack_pages = matches!(self.next_list, NextList::MayLackPages);
+        let mut list = self.list.take().unwrap_or_else(|| self.open_list(&page));
         list.pages += 1;
         self.report.step(format_args!(
             "{}{}, page {}: {}, {}",
@@ -133,6 +146,9 @@ impl Feed<'_, '_> {
             if page.is_last { "complete" } else { "more to come" },
         ))?;
 
+        if may_lack_pages {
+            self.spare_earlier_keys(&mut list)?;
+        }
         for item in page.items {
             match item {
                 Ok(object) => list.relist.push(object)?,
@@ -142,6 +158,9 @@ impl Feed<'_, '_> {
         if !page.is_last {
             self.list = Some(list);
             return Ok(());
+        }
+        if list.is_remainder {
+            return self.report.step("this is the rest of the abandoned list; it deletes nothing");
         }
         match list.relist.commit()?.sweep {
             Sweep::Done { tombstones: 0 } => Ok(()),
@@ -156,14 +175,51 @@ impl Feed<'_, '_> {
         }
     }
 
+    fn open_list(&mut self, page: &Page) -> OpenList {
+        let first = page.items.iter().flatten().next().map(|object| object.key.clone());
+        let is_remainder = matches!(
+            std::mem::replace(&mut self.next_list, NextList::FromItsStart),
+            NextList::MayContinue { version, first_key }
+                if version == page.version && first_key != first
+        );
+        let (relist, version) = (self.store.relist(), page.version.clone());
+        OpenList { relist, version, first_key: first, pages: 0, is_remainder }
+    }
+
+    /// The server lists in the order of keys, so missing pages held only keys before the first.
+    fn spare_earlier_keys(&mut self, list: &mut OpenList) -> Result<()> {
+        let mut earlier = self.store.keys();
+        earlier.retain(|key| list.first_key.as_ref().is_some_and(|first| key < first));
+        if earlier.is_empty() {
+            return Ok(());
+        }
+        self.report.step(format_args!(
+            "the recording may lack earlier pages, so the list keeps {} before its first",
+            count(earlier.len() as u64, "known object"),
+        ))?;
+        for key in earlier {
+            list.relist.refuse(Undecodable::new(Some(key), "its page was not recorded"))?;
+        }
+        Ok(())
+    }
+
     /// Only a complete list proves absence: dropping a relist keeps its items and deletes nothing.
     fn abandon_list(&mut self, why: &str) -> Result<()> {
-        let Some(OpenList { pages, .. }) = self.list.take() else { return Ok(()) };
+        let Some(OpenList { version, first_key, pages, is_remainder, .. }) = self.list.take()
+        else {
+            return Ok(());
+        };
+        let first_key = first_key.filter(|_| !is_remainder);
+        self.next_list = NextList::MayContinue { version, first_key };
         self.report
             .step(format_args!("list abandoned after page {pages}: {why}; it deletes nothing"))
     }
 
     fn event(&mut self, event: Event) -> Result<()> {
+        // A list that follows a failed watch begins after it, and so within the recording.
+        if matches!((&event, &self.next_list), (Event::Error(_), NextList::MayLackPages)) {
+            self.next_list = NextList::FromItsStart;
+        }
         match event {
             Event::Added(item) => self.update("watch: ADDED", item),
             Event::Modified(item) => self.update("watch: MODIFIED", item),

@@ -45,6 +45,32 @@ fn a_new_list_does_not_count_the_abandoned_ones_items() {
 }
 
 #[test]
+fn a_recording_that_starts_in_mid_list_keeps_what_the_missing_pages_held() {
+    let known = || stream(["a", "x"].map(|name| event("MODIFIED", object(name, 1))));
+    let tail = known() + &stream([page("5", "more", &["m"]), page("5", "", &["n"])]);
+    let first = ["added a", "added x", "added m", "added n", "tombstone x"];
+    assert_eq!(json_lines(&tail).clean().deltas(), first);
+    assert!(run(&["-"], &tail).clean().stdout.contains("keeps 1 known object before its first"));
+
+    let relisted = json_lines(tail + &stream([page("6", "", &["m", "n"])])).clean().deltas();
+    assert_eq!(relisted[first.len()..], ["tombstone a"]);
+    let expired = known() + &stream([event("ERROR", json!({"code": 410})), page("5", "", &["x"])]);
+    assert_eq!(json_lines(expired).clean().deltas(), ["added a", "added x", "tombstone a"]);
+}
+
+#[test]
+fn the_rest_of_an_abandoned_list_deletes_nothing_but_its_repetition_does() {
+    let bookmark = || event("BOOKMARK", json!({}));
+    let abandoned = || after_old([page("5", "more", &["a"]), bookmark()]);
+    let rest = stream([page("5", "more", &["b"]), bookmark(), page("5", "", &["c"])]);
+    let deltas = json_lines(abandoned() + &rest).clean().deltas();
+    assert_eq!(deltas, ["added old", "added a", "added b", "added c"]);
+
+    let again = abandoned() + &stream([page("5", "", &["a"])]);
+    assert_eq!(json_lines(again).clean().deltas(), ["added old", "added a", "tombstone old"]);
+}
+
+#[test]
 fn a_retried_page_or_a_bare_object_leaves_the_list_open() {
     let throttled = json!({"kind": "Status", "code": 429});
     let input =
