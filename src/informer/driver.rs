@@ -37,6 +37,12 @@ struct ActiveCall<K, T> {
     _hangup: Option<Sender<()>>,
 }
 
+impl<K, T> Drop for ActiveCall<K, T> {
+    fn drop(&mut self) {
+        self.inputs.try_iter().take(BACKLOG + 1).for_each(Input::discard);
+    }
+}
+
 impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
     fn dead() -> Self {
         Self { inputs: never(), _hangup: None }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::store::SourceTraits;
 use crate::time::backoff::Backoff;
 
 /// No wait or period is shorter, so that no choice of options makes a source spin.
@@ -18,7 +19,7 @@ pub struct InformerOptions {
     pub(super) backoff: Backoff,
     pub(super) relist_every: Duration,
     pub(super) resync_every: Duration,
-    pub(super) ordered_versions: bool,
+    pub(crate) traits: SourceTraits,
     /// The source decides this, so each driver fills it in.
     pub(crate) streaming_lists: bool,
     /// Makes the jitter repeatable.
@@ -39,7 +40,7 @@ impl InformerOptions {
             backoff: Backoff { first: Duration::from_millis(500), cap: Duration::from_secs(30) },
             relist_every: Duration::MAX,
             resync_every: Duration::MAX,
-            ordered_versions: false,
+            traits: SourceTraits::default(),
             streaming_lists: false,
             jitter_seed: None,
         }
@@ -105,7 +106,15 @@ impl InformerOptions {
     ///
     /// It is off by default, and the `kube` feature's driver always turns it on.
     pub fn ordered_versions(mut self) -> Self {
-        self.ordered_versions = true;
+        self.traits.ordered_versions = true;
+        self
+    }
+
+    /// How long a wait for one of your own writes lets the watch bring nothing, before it asks for
+    /// a list. A write that the source's selector hides is only settled that way. The default is
+    /// 5 s.
+    pub fn write_patience(mut self, patience: Duration) -> Self {
+        self.traits.write_patience = patience.max(SHORTEST);
         self
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::queue::options::Backoff;
 use crate::time::Time;
+use crate::time::backoff::Backoff;
 
 /// How long a source must go without a failure before the backoff starts over. client-go's
 /// reflector uses the same span.

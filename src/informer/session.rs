@@ -8,31 +8,23 @@ use super::InformerOptions;
 use super::protocol::{Failure, Page, SourceError};
 use super::state::{Call, ListWatchState};
 use crate::error::{AttachError, ListError};
-use crate::status::Phase;
-use crate::store::resync::ResyncProgress;
+use crate::status::{Health, Phase};
+use crate::store::resync::{Resync, ResyncProgress};
 pub(crate) use crate::store::source::Event;
 use crate::store::source::{Attachment, Demand};
-use crate::store::{Freshness, Reader, Relist, SourceTraits, Store};
+use crate::store::{Freshness, Reader, Relist, STEP, SourceState, Store, Undecodable};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::{contain, discard};
+use crate::util::unwind::discard;
 use crate::wait::Progress;
-use crate::wait::topic::Signal;
 
-/// How many items of a page are applied before the driver gets control back.
-const PAGE_STEP: usize = 128;
+/// A resync takes its steps when no event is ready. If events never pause, it takes one after this
+/// many, so that it still ends and leaves the watch most of the time.
+const EVENTS_PER_RESYNC_STEP: usize = 4 * STEP;
 
 type Item<K, T> = Result<T, Undecodable<K>>;
-
-pub(crate) enum Event<K, T> {
-    Update(T),
-    Delete(T),
-    DeleteKey(K),
-    Refuse(Undecodable<K>),
-    Bookmark,
-}
 
 pub(crate) enum Input<K, T> {
     /// The deadline has come, or the store may want something.
@@ -48,6 +40,16 @@ pub(crate) enum Input<K, T> {
     Failed(SourceError),
 }
 
+impl<K, T> Input<K, T> {
+    /// Drops its objects one by one, since a second panicking `Drop` would abort the process.
+    pub(super) fn discard(self) {
+        match self {
+            Self::Page(page) => page.items.into_iter().for_each(discard),
+            other => discard(other),
+        }
+    }
+}
+
 /// Each command ends the call that is out, whose further inputs must not be passed on.
 pub(crate) enum Command {
     Call(Call),
@@ -57,22 +59,25 @@ pub(crate) enum Command {
 
 /// A store's one source. Dropping it lets another attach.
 ///
-/// No call to it takes a time that grows with a page. Longer work is done in steps, each on a
-/// `Tick`, for as long as the session [is busy](Self::is_busy).
-pub(crate) struct Session<K, T> {
-    store: Store<K, T>,
-    clock: Clock,
+/// A page and a resync are applied in steps, each on a `Tick`, for as long as the session
+/// [is busy](Self::is_busy). A watch event takes the store's lock once.
+pub(crate) struct Session<K: Key, T> {
+    source: Attachment<K, T>,
     state: ListWatchState,
     relist: Option<Relist<K, T>>,
     /// What is left to apply of the latest page.
     page: Option<vec::IntoIter<Item<K, T>>>,
+    resync: Resyncing<K, T>,
     resync_every: Duration,
-    resync_at: Time,
-    is_closed: bool,
-    /// The latest request for a list that the session has noticed.
-    noticed: u64,
-    /// The latest that came before its last list began.
+    /// What the store last said that it wants.
+    demand: Demand,
+    /// The latest request for a list that came before the last list began.
     serving: u64,
+}
+
+enum Resyncing<K, T> {
+    Due(Time),
+    Running { resync: Resync<K, T>, events_since_step: usize },
 }
 
 impl<K: Key, T> Session<K, T> {
@@ -80,22 +85,15 @@ impl<K: Key, T> Session<K, T> {
         store: Store<K, T>,
         options: InformerOptions,
     ) -> Result<Self, AttachError> {
-        store.monitor.write(|state| match state.is_closed() {
-            true => Err(AttachError::Closed),
-            false => state.source.attach().then_some(()).ok_or(AttachError::HasSource),
-        })?;
-        let clock = store.monitor.clock.clone();
-        let now = clock.now();
+        let now = store.clock().now();
         Ok(Self {
-            store,
-            clock,
+            source: Attachment::new(store, options.traits.clone())?,
             relist: None,
             page: None,
+            resync: Resyncing::Due(now + options.resync_every),
             resync_every: options.resync_every,
-            resync_at: now + options.resync_every,
             state: ListWatchState::new(options, now),
-            is_closed: false,
-            noticed: 0,
+            demand: Demand::Open { requested: 0 },
             serving: 0,
         })
     }
@@ -105,17 +103,20 @@ impl<K: Key, T> Session<K, T> {
     }
 
     pub(crate) fn clock(&self) -> &Clock {
-        &self.clock
+        self.source.reader().clock()
     }
 
     /// Whether a `Tick` is due as soon as no other input is ready.
     pub(crate) fn is_busy(&self) -> bool {
-        self.page.is_some()
+        self.page.is_some() || matches!(self.resync, Resyncing::Running { .. })
     }
 
     /// When a `Tick` is due.
     pub(crate) fn deadline(&self) -> Time {
-        if self.is_busy() { Time::START } else { self.state.deadline().min(self.resync_at) }
+        match self.resync {
+            Resyncing::Due(time) if !self.is_busy() => self.state.deadline().min(time),
+            _ => Time::START,
+        }
     }
 
     /// Has `waker` woken when the store has news that calls for a `Tick`, for as long as the result
@@ -125,7 +126,8 @@ impl<K: Key, T> Session<K, T> {
         store: &'a Reader<K, T>,
         waker: &Waker,
     ) -> impl Sized + use<'a, K, T> {
-        let mut poller = store.monitor.signal(Signal::ListWanted { after: self.noticed });
+        let noticed = if let Demand::Open { requested } = self.demand { requested } else { 0 };
+        let mut poller = self.source.list_wanted(store, noticed);
         if let Progress::Done(_) = poller(Some(waker)) {
             waker.wake_by_ref();
         }
@@ -134,79 +136,72 @@ impl<K: Key, T> Session<K, T> {
 
     /// `None` means that the call that is out, or the rest, goes on.
     pub(crate) fn handle(&mut self, input: Input<K, T>) -> Option<Command> {
+        let is_tick = matches!(input, Input::Tick);
         let ends_call = matches!(input, Input::Page(_) | Input::Ended);
-        let applied = self.apply(input);
-        let now = self.clock.now();
-        if self.resync_at <= now {
-            self.is_closed |= self.store.resync().is_err();
-            self.resync_at = self.clock.now() + self.resync_every;
-        }
-        if self.is_closed {
-            return Some(Command::Stop);
-        };
-        self.noticed = requested;
-        if self.state.resync_is_due(self.now()) {
-            let mut resync = self.source.begin_resync();
-            while resync.step() == Ok(ResyncProgress::Unfinished) {}
+        let now = self.clock().now();
+        let applied = self.apply(now, input);
+        let Demand::Open { requested } = self.demand else { return Some(Command::Stop) };
+        if self.resync_step_is_due(now) || is_tick {
+            self.resync_step();
         }
         if let Some(error) = applied.err().or_else(|| self.state.overdue(now)) {
             self.fail(now, error);
             return Some(Command::Rest);
         }
         if self.state.take_silence(now) {
-            self.store.monitor.write(|state| state.source.went_silent());
+            self.source.update(SourceState::went_silent);
         }
-        let Some(call) = self.state.next_call(now, self.noticed > self.serving) else {
+        let Some(call) = self.state.next_call(now, requested > self.serving) else {
             return ends_call.then_some(Command::Rest);
         };
-        self.begin(&call);
+        self.begin(&call, requested);
         Some(Command::Call(call))
     }
 
-    fn apply(&mut self, input: Input<K, T>) -> Result<(), SourceError> {
-        let now = self.clock.now();
+    #[inline]
+    fn apply(&mut self, now: Time, input: Input<K, T>) -> Result<(), SourceError> {
         let is_streaming = self.state.is_streaming();
         let applied = match input {
-            Input::Event(event, _) if is_streaming => return self.apply_initial_event(now, event),
+            Input::Event(event, _) if is_streaming => match self.apply_initial_event(now, event) {
+                Ok(()) => return Ok(()),
+                failed => failed,
+            },
             Input::Event(event, version) => {
                 self.apply_event(now, event, version);
-                Ok(())
+                return Ok(());
             }
-            Input::Connected if is_streaming => self.apply_initial_event(now, Event::Bookmark),
+            Input::Connected if is_streaming => Ok(()),
             Input::Connected => {
-                self.apply_event(now, Event::Bookmark, String::new());
-                Ok(())
+                return self.apply(now, Input::Event(Event::Bookmark, String::new()));
             }
             Input::InitialEventsEnd(version) if is_streaming => self.commit_stream(version),
             Input::InitialEventsEnd(version) => {
-                self.apply_event(now, Event::Bookmark, version);
-                Ok(())
+                return self.apply(now, Input::Event(Event::Bookmark, version));
             }
             Input::Page(page) => self.receive_page(now, page),
-            Input::Tick => self.apply_page_step(),
+            Input::Tick => self.page_step(now),
             Input::Ended => self.state.watch_ended(now),
             Input::Failed(error) => Err(error),
         };
-        let failures = self.state.failures;
-        (self.is_closed, self.noticed) = self.store.monitor.write(|state| {
-            state.source.health.failures = failures;
-            (state.is_closed(), state.source.requested)
-        });
+        self.demand = self.source.update(|source| source.set_failures(self.state.failures));
         applied
     }
 
+    #[inline]
     fn apply_event(&mut self, now: Time, event: Event<K, T>, version: String) {
-        // The store remembers a refusal.
-        contain(|| match event {
-            Event::Update(object) => drop(self.store.update(object)),
-            Event::Delete(object) => drop(self.store.delete(object)),
-            Event::DeleteKey(key) => drop(self.store.delete_key(&key)),
-            Event::Refuse(object) => self.store.refuse(object),
-            Event::Bookmark => {}
-        });
-        if self.state.watch_advanced(now, version) {
-            self.store.monitor.write(|state| state.source.connected(self.serving));
+        self.demand = self.source.apply(event, &version);
+        let failures = self.state.failures;
+        let is_first = self.state.watch_advanced(now, version);
+        if is_first || failures != self.state.failures {
+            self.report_connected();
         }
+    }
+
+    fn report_connected(&mut self) {
+        self.demand = self.source.update(|source| {
+            source.set_failures(self.state.failures);
+            source.connected(self.serving);
+        });
     }
 
     /// The items of a streamed list come in no order of versions, so no watch can resume from one.
@@ -227,9 +222,9 @@ impl<K: Key, T> Session<K, T> {
 
     fn commit_stream(&mut self, version: String) -> Result<(), SourceError> {
         self.state.check_list_version(&version)?;
-        self.commit()?;
-        self.state.stream_committed(self.clock.now(), version);
-        self.store.monitor.write(|state| state.source.connected(self.serving));
+        commit(&self.source, self.relist.take(), &version)?;
+        self.state.stream_committed(self.clock().now(), version);
+        self.report_connected();
         Ok(())
     }
 
@@ -237,52 +232,70 @@ impl<K: Key, T> Session<K, T> {
         let Page { items, version, next } = page;
         let items = self.page.insert(items.into_iter());
         self.state.page_received(now, items.len(), &version, next)?;
-        self.apply_page_step()
+        self.page_step(now)
     }
 
-    fn apply_page_step(&mut self) -> Result<(), SourceError> {
+    fn page_step(&mut self, now: Time) -> Result<(), SourceError> {
         let Some(items) = &mut self.page else { return Ok(()) };
         let relist = self.relist.as_mut().ok_or_else(no_list)?;
-        items.by_ref().take(PAGE_STEP).try_for_each(|item| push(relist, item))?;
+        items.by_ref().take(STEP).try_for_each(|item| push(relist, item))?;
         if self.page.take_if(|items| items.len() == 0).is_none() {
             return Ok(());
         }
-        if self.state.final_version().is_some() {
-            self.commit()?;
+        if let Some(version) = self.state.final_version() {
+            commit(&self.source, self.relist.take(), version)?;
         }
-        self.state.page_applied(self.clock.now());
+        self.state.page_applied(now);
         Ok(())
     }
 
-    fn commit(&mut self) -> Result<(), SourceError> {
-        // The store remembers the refusals, so the report can go.
-        discard(self.relist.take().ok_or_else(no_list)?.commit()?);
-        Ok(())
+    /// Begins a resync if its time has come, and says whether it must take a step though busy.
+    #[inline]
+    fn resync_step_is_due(&mut self, now: Time) -> bool {
+        match &mut self.resync {
+            Resyncing::Due(time) if *time <= now => {
+                let resync = self.source.begin_resync();
+                self.resync = Resyncing::Running { resync, events_since_step: 0 };
+                false
+            }
+            Resyncing::Due(_) => false,
+            Resyncing::Running { events_since_step, .. } => {
+                *events_since_step += 1;
+                *events_since_step >= EVENTS_PER_RESYNC_STEP
+            }
+        }
     }
 
-    fn begin(&mut self, call: &Call) {
+    fn resync_step(&mut self) {
+        let Resyncing::Running { resync, events_since_step } = &mut self.resync else { return };
+        *events_since_step = 0;
+        if resync.step() != Ok(ResyncProgress::Unfinished) {
+            self.resync = Resyncing::Due(self.clock().after(self.resync_every));
+        }
+    }
+
+    fn begin(&mut self, call: &Call, requested: u64) {
         if call.begins_list() {
-            self.serving = self.noticed;
-            let freshness = match request.not_older_than {
-                None => Freshness::Newest,
-                Some(_) => Freshness::NotOlderThanSeen,
+            self.serving = requested;
+            let freshness = match call {
+                Call::List(list) if list.not_older_than.is_some() => Freshness::NotOlderThanSeen,
+                _ => Freshness::Newest,
             };
             discard(self.relist.replace(self.source.relist(freshness)));
         }
         let is_listing = self.relist.is_some();
-        self.store.monitor.write(|state| {
-            let phase = &mut state.source.health.phase;
-            *phase = match *phase {
+        self.source.update(|source| {
+            source.set_phase(match source.health().phase {
                 _ if is_listing => Phase::Listing,
                 Phase::Watching => Phase::Watching,
                 _ => Phase::Connecting,
-            };
+            });
         });
     }
 
     fn fail(&mut self, now: Time, error: SourceError) {
         if self.state.fall_back(now, &error) {
-            log!(DEBUG, self.store.name, "the source does not stream this list: {error}");
+            log!(DEBUG, self.source.reader().name(), "the list is not streamed: {error}");
             return;
         }
         self.discard_page();
@@ -290,19 +303,16 @@ impl<K: Key, T> Session<K, T> {
             discard(self.relist.take());
         }
         let failures = self.state.failures;
-        log!(WARN, self.store.name, "the source failed ({failures} in a row): {error}");
-        let health = crate::Health {
+        log!(WARN, self.source.reader().name(), "the source failed ({failures} in a row): {error}");
+        let health = Health {
             phase: Phase::BackingOff,
             failures,
             throttled: error.kind == Failure::Throttled,
             last_error: Some(error.message),
         };
-        self.store.monitor.write(|state| state.source.failed(health));
+        self.source.update(|source| source.failed(health));
     }
-}
 
-impl<K, T> Session<K, T> {
-    /// One by one, since a second panicking `Drop` would abort the process.
     fn discard_page(&mut self) {
         self.page.take().into_iter().flatten().for_each(discard);
     }
@@ -313,6 +323,17 @@ impl<K: Key, T> Drop for Session<K, T> {
         self.discard_page();
         discard(self.relist.take());
     }
+}
+
+fn commit<K: Key, T>(
+    source: &Attachment<K, T>,
+    relist: Option<Relist<K, T>>,
+    version: &str,
+) -> Result<(), SourceError> {
+    // The store remembers the refusals, so the report can go.
+    relist.ok_or_else(no_list)?.commit()?.refused.into_iter().for_each(discard);
+    source.update(|source| source.reached(version));
+    Ok(())
 }
 
 fn push<K: Key, T>(relist: &mut Relist<K, T>, item: Item<K, T>) -> Result<(), ListError> {
@@ -334,6 +355,7 @@ fn no_list() -> SourceError {
 mod tests {
     use super::*;
     use crate::informer::driver::channel_waker;
+    use crate::{Mode, QueueOptions};
 
     #[test]
     fn a_request_recalls_the_driver_once_so_that_it_does_not_spin() {
@@ -349,5 +371,29 @@ mod tests {
         assert!(is_recalled(&session));
         session.handle(Input::Tick);
         assert!(!is_recalled(&session));
+    }
+
+    #[test]
+    fn a_resync_that_outlasts_its_period_leaves_the_watch_its_pace_and_still_ends() {
+        const KEYS: usize = 170_000;
+        let store = Store::keyed_by(|n: &usize| *n).build();
+        let options = InformerOptions::new().resync_every(Duration::ZERO);
+        let mut session = Session::attach(store.clone(), options).unwrap();
+        session.handle(Input::Tick);
+        session.handle(Input::Page(Page::new(0..KEYS, "1")));
+        while session.handle(Input::Tick).is_none() {}
+        let fifo = store.subscribe_with(Mode::Coalesce, QueueOptions::new().skip_existing());
+        session.resync = Resyncing::Due(Time::START);
+
+        // Events never pause, so the driver sends no `Tick`.
+        let (mut events, mut synced) = (0, 0);
+        while synced < KEYS {
+            for _ in 0..EVENTS_PER_RESYNC_STEP {
+                assert!(session.handle(Input::Event(Event::Bookmark, String::new())).is_none());
+            }
+            (events, synced) = (events + EVENTS_PER_RESYNC_STEP, fifo.stats().depth);
+            assert!(synced <= events / 4, "{synced} keys were synced in {events} events");
+            assert!(events < 5 * KEYS, "the resync does not end");
+        }
     }
 }

@@ -77,7 +77,10 @@ impl<K, T> Sink<K, T> {
     }
 
     pub(super) fn send(&self, input: Input<K, T>) -> Result<(), Closed> {
-        self.inputs.send(input).map_err(|_| Closed)
+        self.inputs.send(input).map_err(|unsent| {
+            unsent.into_inner().discard();
+            Closed
+        })
     }
 }
 

@@ -217,7 +217,7 @@ impl ListWatchState {
 
     /// To a source with ordered versions, an empty one names no point to watch from.
     pub(super) fn check_list_version(&self, version: &str) -> Result<(), SourceError> {
-        if version.is_empty() && self.options.ordered_versions {
+        if version.is_empty() && self.options.traits.ordered_versions {
             return Err(SourceError::failed("the list has no version to watch from"));
         }
         Ok(())

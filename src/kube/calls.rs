@@ -19,6 +19,7 @@ use super::json::Envelope;
 use super::transport::{read, send_once};
 use super::{ObjectKey, page, status};
 use crate::informer::{Input, ListRequest, Page, SourceError, WatchRequest};
+use crate::store::compare_versions;
 
 pub(super) type ActiveCall<T> = BoxStream<'static, Input<ObjectKey, T>>;
 
@@ -170,13 +171,4 @@ impl Collection {
 
 fn not_a_list() -> SourceError {
     SourceError::failed("the server's answer is not a list")
-}
-
-fn compare_versions(a: &str, b: &str) -> Option<Ordering> {
-    let is_ordered = |version: &str| {
-        !version.is_empty()
-            && !version.starts_with('0')
-            && version.bytes().all(|b| b.is_ascii_digit())
-    };
-    (is_ordered(a) && is_ordered(b)).then(|| (a.len(), a).cmp(&(b.len(), b)))
 }

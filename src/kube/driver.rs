@@ -31,13 +31,17 @@ pub struct KubeSource<T> {
     collection: Collection,
     options: InformerOptions,
     streaming_lists: bool,
+    namespace: Option<Box<str>>,
     decodes_to: PhantomData<fn() -> T>,
 }
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// All that `api` can list. It needs permission to list and to watch.
+    ///
+    /// If `api` is for one namespace, a miss in any other is [`Unknown`](crate::Lookup::Unknown).
     pub fn new(api: Api<T>) -> Self {
         Self {
+            namespace: api.namespace().filter(|name| !name.is_empty()).map(Box::from),
             collection: Collection::new(api),
             options: InformerOptions::new(),
             streaming_lists: false,
@@ -84,6 +88,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     pub fn attach(self, store: Store<ObjectKey, T>) -> Result<Driver, AttachError> {
         let mut options = self.options.ordered_versions();
         options.streaming_lists = self.streaming_lists;
+        options.traits.namespace = self.namespace;
         let session = Session::attach(store, options)?;
         Ok(Driver(drive(session, Arc::new(self.collection)).boxed().fuse()))
     }

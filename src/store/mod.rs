@@ -33,9 +33,12 @@ pub use relist::Relist;
 pub use report::{ListReport, Sweep};
 use shared::StoreShared;
 pub use snapshot::{IndexSnapshot, Snapshot};
-use state::PartitionId;
 #[allow(unused_imports)]
-pub(crate) use state::{Expected, Freshness, SourceState, SourceTraits, compare_versions};
+pub(crate) use state::Expected;
+use state::PartitionId;
+#[cfg(feature = "kube")]
+pub(crate) use state::compare_versions;
+pub(crate) use state::{Freshness, SourceState, SourceTraits};
 pub use undecodable::Undecodable;
 
 use crate::util::hash::Key;

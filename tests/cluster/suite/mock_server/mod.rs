@@ -4,6 +4,7 @@
 mod decoding;
 mod refusals;
 mod resuming;
+mod store;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
