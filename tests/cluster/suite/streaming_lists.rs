@@ -61,12 +61,7 @@ async fn lists_are_streamed_and_one_that_loses_its_server_deletes_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn without_the_gate_each_list_falls_back_to_pages_with_no_failure() {
     let cluster = Cluster::start_with("--feature-gates=WatchList=false").await;
-    let maps = cluster.config_maps().await;
-    create_many(&maps, 3).await;
-    let tap = Tap::default();
-    let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped).streaming_lists());
-    consumer.agrees_with(&maps).await;
+    let (tap, mut consumer) = sync_three_objects(&cluster).await;
     consumer.store.wait_caught_up_async(PATIENCE).await.unwrap();
 
     let calls: Vec<_> =
@@ -79,16 +74,20 @@ async fn without_the_gate_each_list_falls_back_to_pages_with_no_failure() {
 #[tokio::test(flavor = "multi_thread")]
 async fn with_the_gate_and_the_watch_cache_a_store_syncs_with_no_failure_whatever_the_etcd() {
     let cluster = Cluster::start_with("--feature-gates=WatchList=true").await;
-    let maps = cluster.config_maps().await;
-    create_many(&maps, 3).await;
-    let tap = Tap::default();
-    let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped).streaming_lists());
-    consumer.agrees_with(&maps).await;
+    let (tap, consumer) = sync_three_objects(&cluster).await;
 
     let calls = tap.seen("");
     let was_streamed = calls[0].body.contains("k8s.io/initial-events-end");
     println!("streamed from the watch cache: {was_streamed}");
     assert_eq!(calls.len(), if was_streamed { 1 } else { 3 }, "{calls:?}");
     assert_eq!(consumer.store.health().failures, 0);
+}
+
+async fn sync_three_objects(cluster: &Cluster) -> (Tap, Consumer<ConfigMap>) {
+    let (tap, maps) = (Tap::default(), cluster.config_maps().await);
+    create_many(&maps, 3).await;
+    let tapped = Api::default_namespaced(tap.client(cluster.admin().await));
+    let mut consumer = Consumer::start(KubeSource::new(tapped).streaming_lists());
+    consumer.agrees_with(&maps).await;
+    (tap, consumer)
 }

@@ -57,15 +57,7 @@ async fn one_process_converges_after_an_expired_version_and_after_a_restore() {
 async fn a_restore_is_noticed_although_no_connection_failed() {
     let cluster = Cluster::start().await;
     let maps = cluster.config_maps().await;
-    populate(&maps).await;
-    cluster.back_up_etcd();
-    create(&maps, "late", json!({})).await;
-    let tap = Tap::default();
-    let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped));
-    run_far_ahead(&maps).await;
-    consumer.agrees_with(&maps).await;
-    consumer.news();
+    let (tap, mut consumer, _) = get_ahead_of_a_backup(&cluster).await;
 
     tap.cut();
     cluster.restore_etcd();
@@ -84,15 +76,7 @@ async fn a_restore_is_noticed_although_no_connection_failed() {
 async fn a_restore_is_noticed_although_the_server_has_passed_the_old_version() {
     let cluster = Cluster::start().await;
     let maps = cluster.config_maps().await;
-    populate(&maps).await;
-    cluster.back_up_etcd();
-    create(&maps, "late", json!({})).await;
-    let tap = Tap::default();
-    let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped));
-    let seen = run_far_ahead(&maps).await;
-    consumer.agrees_with(&maps).await;
-    consumer.news();
+    let (tap, mut consumer, seen) = get_ahead_of_a_backup(&cluster).await;
 
     tap.hold("limit=500");
     cluster.kill(Server::Api);
@@ -191,6 +175,21 @@ async fn populate(maps: &Api<ConfigMap>) {
     for name in ["changed", "deleted", "kept", "recreated"] {
         create(maps, name, json!({})).await;
     }
+}
+
+/// A consumer that has seen `late`, which the backup lacks, and the version that it has reached.
+async fn get_ahead_of_a_backup(cluster: &Cluster) -> (Tap, Consumer<ConfigMap>, u64) {
+    let maps = cluster.config_maps().await;
+    populate(&maps).await;
+    cluster.back_up_etcd();
+    create(&maps, "late", json!({})).await;
+    let tap = Tap::default();
+    let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
+    let mut consumer = Consumer::start(KubeSource::new(tapped));
+    let seen = run_far_ahead(&maps).await;
+    consumer.agrees_with(&maps).await;
+    consumer.news();
+    (tap, consumer, seen)
 }
 
 async fn change_unseen_and_expire(cluster: &Cluster, tap: &Tap) {
