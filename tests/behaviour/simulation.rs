@@ -3,7 +3,10 @@
 //! `SIMULATION_SEEDS=0..1000` chooses the seeds. A seed fixes the changes and the dice, but not how
 //! the threads interleave, so a rare failure may need a few runs of its seed.
 
+mod partitions;
+
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -11,7 +14,7 @@ use std::time::Duration;
 
 use deltafifo::informer::{Informer, InformerOptions};
 use deltafifo::testing::{FakeSource, ManualClock};
-use deltafifo::{Delta, DeltaFifo, Mode, Ordered, Phase, QueueOptions, Store};
+use deltafifo::{Delta, DeltaFifo, Mode, Ordered, Phase, QueueOptions, Store, StoreBuilder};
 
 use crate::support::{apply, quiet_panic, until};
 
@@ -23,6 +26,26 @@ struct Item {
     key: u8,
     uid: u32,
     version: u32,
+}
+
+fn seeds() -> Range<u64> {
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..50".to_owned());
+    let (first, end) = seeds.split_once("..").expect("SIMULATION_SEEDS looks like 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn builder(clock: &ManualClock) -> StoreBuilder<u8, Item> {
+    let builder = Store::keyed_by(|item: &Item| item.key).clock(clock);
+    builder.identity(|item| item.uid).version(|item| item.version)
+}
+
+fn any_source(rng: &mut fastrand::Rng) -> FakeSource<u8, Item> {
+    if rng.bool() { FakeSource::new().streaming_lists() } else { FakeSource::new() }
+}
+
+fn options() -> InformerOptions {
+    let options = InformerOptions::new().page_size(3).backoff(TICK / 4, TICK);
+    options.call_timeout(DAY).watch_timeout(DAY)
 }
 
 /// What the workers have set up outside, by uid, so that a missed deletion leaves something behind.
@@ -116,35 +139,26 @@ impl Drop for Finally<'_> {
 /// Returns the faults that struck, and the tombstones and retries that they led to.
 fn simulate(seed: u64) -> [u64; 3] {
     let (mut rng, clock) = (fastrand::Rng::with_seed(seed), ManualClock::new());
-    let store = Store::keyed_by(|item: &Item| item.key)
-        .identity(|item| item.uid)
-        .version(|item| item.version)
-        .clock(&clock)
-        .build();
+    let store = builder(&clock).build();
     let mode = [Mode::History, Mode::Coalesce, Mode::BoundedHistory(4)][rng.usize(..3)];
     let fifo =
         store.subscribe_with(mode, QueueOptions::new().backoff(TICK / 4, TICK).max_attempts(3));
     let ordered = store.subscribe(Ordered);
     let world = World {
-        source: if rng.bool() { FakeSource::new().streaming_lists() } else { FakeSource::new() },
+        source: any_source(&mut rng),
         store,
         fifo,
         clock,
         outside: Mutex::default(),
         flaky: true.into(),
     };
-    let options = InformerOptions::new()
-        .page_size(3)
-        .backoff(TICK / 4, TICK)
-        .call_timeout(DAY)
-        .watch_timeout(DAY);
 
     thread::scope(|scope| {
         let _finally = Finally(seed, &world);
         scope.spawn(|| world.work(seed));
         world.source.inject_seeded(seed, 0.05);
         let informer =
-            Informer::spawn_with(world.store.clone(), world.source.clone(), options).unwrap();
+            Informer::spawn_with(world.store.clone(), world.source.clone(), options()).unwrap();
         for step in 1..=80 {
             world.change_the_source(&mut rng, step);
             if rng.bool() {
@@ -178,9 +192,7 @@ fn simulate(seed: u64) -> [u64; 3] {
 
 #[test]
 fn converges_from_every_seed() {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..50".to_owned());
-    let (first, end) = seeds.split_once("..").expect("SIMULATION_SEEDS looks like 0..1000");
-    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let seeds = seeds();
     let totals =
         seeds.clone().map(simulate).fold([0; 3], |sum, one| [0, 1, 2].map(|i| sum[i] + one[i]));
     println!("seeds {seeds:?}: {totals:?} faults, tombstones and retries");

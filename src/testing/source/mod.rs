@@ -142,6 +142,13 @@ impl<K: Key, T> FakeSource<K, T> {
         self.0.lock().listing()
     }
 
+    /// The version of its latest change, as a write's answer would give it. Versions count up from
+    /// 1, and so are [ordered](crate::informer::InformerOptions::ordered_versions).
+    #[must_use]
+    pub fn version(&self) -> String {
+        self.0.lock().version().to_string()
+    }
+
     /// Forgets its history, so that a watch from any earlier version has expired.
     pub fn compact(&self) {
         let history = self.change(|world| {
