@@ -38,6 +38,12 @@ impl Viewed for BareStore {
         || self.0.list()
     }
 
+    #[cfg(feature = "unreleased")]
+    fn snapshot(&self) -> impl Sized {
+        self.0.snapshot()
+    }
+
+    #[cfg(not(feature = "unreleased"))]
     fn snapshot(&self) -> impl Sized {
         self.0.list()
     }
