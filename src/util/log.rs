@@ -9,7 +9,7 @@ macro_rules! log {
             tracing::event!(tracing::Level::$level, name, $($message)+);
         });
         #[cfg(not(feature = "tracing"))]
-        let _ = || (&$name, format!($($message)+));
+        let _ = || drop((&$name, format!($($message)+)));
     }};
 }
 
