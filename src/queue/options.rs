@@ -132,7 +132,7 @@ impl QueueOptions {
     /// A changed key waits until it has not changed for `quiet`, so that a burst is handed out
     /// once. A key that keeps changing is still handed out `limit` after its first change.
     ///
-    /// It has no effect on an [`Ordered`] queue, on a resync or on a delayed add.
+    /// It has no effect on an [`Ordered`] queue, a resync, a delayed add or a key that is failing.
     pub fn debounce(mut self, quiet: Duration, limit: Duration) -> Self {
         self.policy.debounce = Debounce { quiet: quiet.min(limit), limit };
         self

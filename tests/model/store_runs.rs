@@ -58,6 +58,11 @@ fn leases_follow_the_model(delivery: fn(&mut Rng) -> Delivery, more: &[&str]) {
         (setup, ops(rng, &[WRITES, POPS, LEASES]))
     };
     let deep = [
+        "a request earns no attempt",
+        "backoff outlasts a request",
+        "debounce at its limit",
+        "debounced",
+        "held to the floor",
         "deletion kept for a failed lease",
         "delta behind a lease",
         "new delta on a parked key",
@@ -114,7 +119,8 @@ fn lists_that_race_with_live_writes_follow_the_model() {
 #[test]
 fn queues_that_come_and_go_follow_the_model() {
     let case = |rng: &mut Rng| (any(rng), ops(rng, &[WRITES, LISTS, POPS, LEASES, QUEUES]));
-    explore(50, case, run, &["late subscription", "queue dropped", "parked after close"]);
+    let deep = ["existing objects skipped", "late subscription", "queue dropped", "parked after close"];
+    explore(50, case, run, &deep);
 }
 
 /// The store grows past the 256 keys that a commit sweeps in one step, gets holes, and shrinks.
@@ -137,7 +143,7 @@ fn a_relist_of_hundreds_of_keys_follows_the_model() {
             Op::Drain(Below(0)),
             Op::Resync,
         ];
-        let first_queue = (any(rng), Options { rate: None, ..any(rng) });
+        let first_queue = (any(rng), Options { rate: None, debounce: None, ..any(rng) });
         let after = mix(rng, 10, &[WRITES, POPS, LEASES, QUEUES]);
         (Setup { first_queue, ..any(rng) }, [ops, after].concat())
     };

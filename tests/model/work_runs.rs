@@ -24,9 +24,15 @@ fn a_work_queue_follows_the_model() {
         (any(rng), ops.concat())
     };
     let deep = [
+        "a request earns no attempt",
         "added while lent",
+        "an aged key goes first",
+        "backoff outlasts a request",
         "brought forward",
         "cancelled while lent",
+        "debounce at its limit",
+        "debounced",
+        "held to the floor",
         "parked",
         "parked after close",
         "parked key retried",

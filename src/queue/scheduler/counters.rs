@@ -110,16 +110,14 @@ impl Counters {
         self.shrunk(before - item.payload.len());
     }
 
-    /// Whether that changed anything.
     pub(super) fn coalesce<P: Payload>(
         &mut self,
         item: &mut Item<P>,
         drops: &mut P::DeferredDrops,
-    ) -> bool {
+    ) {
         let before = item.payload.len();
         item.payload.coalesce(drops);
         self.shrunk(before - item.payload.len());
-        item.payload.len() != before
     }
 
     pub(super) fn clear_initial<P>(&mut self, item: &mut Item<P>) {

@@ -130,7 +130,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         };
         item.since = now + least.max(self.policy.backoff_floor);
         let mut retry_at = now + least.max(self.policy.backoff.delay(item.failures));
-        let mut untried = false;
+        let (tried, mut untried) = (item.payload.len(), false);
         if let Some((newer, schedule)) = newer {
             self.counters.merge(&mut item, newer, drops);
             untried = schedule.retry_at <= now;
@@ -139,8 +139,9 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             retry_at = backoff.min(schedule.retry_at.max(item.since));
         }
         if used_up || self.closed || self.counters.is_over_limit() {
+            self.counters.coalesce(&mut item, drops);
             // The net change leaves out the states in between, so it may succeed where they failed.
-            untried |= self.counters.coalesce(&mut item, drops);
+            untried |= item.payload.len() < tried;
         }
 
         let parks = self.closed || (used_up && !untried);

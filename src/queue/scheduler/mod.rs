@@ -210,7 +210,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             // The state that kept failing must not stand in the way of the one that replaces it.
             self.counters.merge(&mut item, newer, drops);
             self.counters.coalesce(&mut item, drops);
-            let schedule = Schedule::at(schedule.at.max(item.since));
+            let schedule = Schedule::at(schedule.at.min(schedule.retry_at).max(item.since));
             self.place(key, item, schedule);
         } else {
             self.place(key.into_owned(), newer, schedule);

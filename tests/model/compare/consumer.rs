@@ -19,7 +19,6 @@ pub fn contents(store: &Reader<Key, Object>) -> Contents {
     store.list().iter().map(|object| (object.key, state(object))).collect()
 }
 
-#[derive(Default)]
 pub struct Consumer {
     map: Contents,
     /// Keys whose object a failed handler may have half created.
@@ -27,6 +26,10 @@ pub struct Consumer {
 }
 
 impl Consumer {
+    pub fn new(map: Contents) -> Self {
+        Self { map, half_added: BTreeSet::new() }
+    }
+
     pub fn apply(&mut self, changes: &Changes<Key, Object>) -> Verdict {
         let key = *changes.key();
         let half_added = self.half_added.remove(&key);

@@ -57,17 +57,27 @@ pub struct Options {
     pub max_attempts: Option<Below<4>>,
     /// The interval and the burst.
     pub rate: Option<(Below<4>, Below<4>)>,
+    pub backoff_floor: Option<Below<8>>,
+    /// The quiet time and the limit.
+    pub debounce: Option<(Below<4>, Below<8>)>,
+    pub aging: Option<Below<6>>,
+    pub skip_existing: bool,
 }
 
 impl Options {
     pub fn policy(self) -> Policy {
         let (interval, burst) = self.rate.unwrap_or((Below(0), Below(0)));
+        let (quiet, limit) = self.debounce.unwrap_or((Below(0), Below(0)));
         Policy {
             first_backoff: self.first_backoff.millis(),
             backoff_cap: self.backoff_cap.millis(),
             max_attempts: self.max_attempts.map(|max| max.0.into()),
             interval: interval.millis(),
             burst: burst.0.into(),
+            backoff_floor: self.backoff_floor.map_or(0, Below::millis),
+            quiet: quiet.millis(),
+            debounce_limit: limit.millis(),
+            aging: self.aging.map(Below::millis),
         }
     }
 
@@ -81,7 +91,16 @@ impl Options {
         if self.rate.is_some() {
             options = options.rate_limit(span(policy.interval), policy.burst);
         }
-        options
+        if self.backoff_floor.is_some() {
+            options = options.backoff_floor(span(policy.backoff_floor));
+        }
+        if self.debounce.is_some() {
+            options = options.debounce(span(policy.quiet), span(policy.debounce_limit));
+        }
+        if let Some(age) = policy.aging {
+            options = options.priority_aging(span(age));
+        }
+        if self.skip_existing { options.skip_existing() } else { options }
     }
 }
 

@@ -72,7 +72,8 @@ impl Subscriber {
             Mode::Coalesce => keyed(deltafifo::Mode::Coalesce),
             Mode::Ordered => Handle::Ordered(store.subscribe_with(Ordered, options.library())),
         };
-        Self { handle, leases: Vec::new(), consumer: Consumer::default(), frozen: None }
+        let known = if options.skip_existing { contents(store) } else { Contents::new() };
+        Self { handle, leases: Vec::new(), consumer: Consumer::new(known), frozen: None }
     }
 
     pub fn drop_handle(&mut self) {

@@ -15,7 +15,7 @@ use super::writes::{OpenList, Writers};
 use super::{Verdict, same};
 use crate::reference::object::Object;
 use crate::reference::queue::Queue;
-use crate::reference::store::Store as Model;
+use crate::reference::store::{Start, Store as Model};
 use crate::reference::{Key, Millis, Reached};
 
 const MAX_QUEUES: usize = 4;
@@ -190,8 +190,9 @@ impl Run {
     fn subscribe(&mut self, delivery: Delivery, options: Options) {
         if self.view.subscribers.len() < MAX_QUEUES {
             let mode = delivery.mode();
+            let start = if options.skip_existing { Start::Empty } else { Start::WithExisting };
             self.view.subscribers.push(Subscriber::new(&self.view.reader, mode, options));
-            self.writers.model.subscribe(mode, options.policy());
+            self.writers.model.subscribe(mode, options.policy(), start);
         }
     }
 

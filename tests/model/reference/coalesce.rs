@@ -34,6 +34,14 @@ fn reduce(steps: &[Step]) -> Vec<Step> {
         .filter(|life| life.before.is_some() || life.change.after().is_some() || life.exposed)
         .collect();
 
+    // Of repeated deletions of one identity, the first and the last say all there is to say.
+    if let [.., first, middle, last] = lives[..]
+        && last.change.after().is_none()
+        && (first.identity, middle.identity) == (last.identity, last.identity)
+    {
+        lives.remove(lives.len() - 2);
+    }
+
     if let [gone, back] = lives[..]
         && let (Some(old), Change::Added(new)) = (gone.before, back.change)
         && !gone.exposed

@@ -1,6 +1,7 @@
 //! Where the keys of a queue stand, and when the next may go: what both kinds of queue share.
 
 use deltafifo::{Priority, Stats, TryError};
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Key, Millis, Reached, extract};
@@ -12,6 +13,42 @@ pub struct Policy {
     pub max_attempts: Option<u32>,
     pub interval: Millis,
     pub burst: u32,
+    pub backoff_floor: Millis,
+    pub quiet: Millis,
+    pub debounce_limit: Millis,
+    pub aging: Option<Millis>,
+}
+
+/// A reason to hand a key out.
+#[derive(Clone, Copy, Debug)]
+pub enum Request {
+    ChangedAt(Millis),
+    DelayedUntil(Millis),
+    ResyncedAt(Millis),
+}
+
+impl Request {
+    pub fn time(self) -> Millis {
+        let (Self::ChangedAt(time) | Self::DelayedUntil(time) | Self::ResyncedAt(time)) = self;
+        time
+    }
+
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::ChangedAt(_))
+    }
+}
+
+/// From when `requests` are a reason to retry a failing key. A resync never is one.
+fn retry_wanted(requests: &[Request]) -> Millis {
+    let reasons = requests.iter().filter(|it| !matches!(it, Request::ResyncedAt(_)));
+    reasons.map(|it| it.time()).min().unwrap_or(Millis::MAX)
+}
+
+/// The leases of a key that failed in a row.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Failures {
+    pub count: u32,
+    pub last: Millis,
 }
 
 impl Policy {
@@ -22,6 +59,14 @@ impl Policy {
 
     pub fn used_up(&self, failures: u32) -> bool {
         self.max_attempts.is_some_and(|max| failures >= max)
+    }
+
+    /// When a key that is not failing is due.
+    fn due(&self, requests: &[Request]) -> Millis {
+        let (changes, others): (Vec<Request>, _) = requests.iter().partition(|it| it.is_change());
+        let quiet = changes.last().map(|last| last.time() + self.quiet);
+        let limit = changes.first().map(|first| first.time() + self.debounce_limit);
+        others.iter().map(|it| it.time()).chain(quiet).chain(limit).min().unwrap()
     }
 
     fn full_bucket(&self) -> Millis {
@@ -49,6 +94,8 @@ pub struct Line {
     pub parked: Vec<(Key, String)>,
     /// Time saved up in the token bucket. A token costs one interval.
     credit: Millis,
+    /// The last key went ahead of one that had aged.
+    owes_a_turn: bool,
     enqueued: u64,
     pub retries: u64,
     pub coalesced: u64,
@@ -66,6 +113,7 @@ impl Line {
             lent: Vec::new(),
             parked: Vec::new(),
             credit: policy.full_bucket(),
+            owes_a_turn: false,
             enqueued: 0,
             retries: 0,
             coalesced: 0,
@@ -106,6 +154,61 @@ impl Line {
         }
     }
 
+    /// Places a key that is neither lent nor ready. `requests` are all since it was last handed
+    /// out, and the last of them is new.
+    pub fn request(
+        &mut self,
+        key: Key,
+        priority: Priority,
+        requests: &[Request],
+        failures: Failures,
+    ) {
+        let spot = self.waiting.iter().position(|spot| spot.key == key);
+        let before = spot.map(|spot| self.waiting[spot].at);
+        let newest = &requests[requests.len() - 1..];
+        let at = match before {
+            _ if failures.count == 0 => self.debounced(requests),
+            Some(backoff) => backoff.min(self.floored(retry_wanted(newest), failures)),
+            None => self.floored(newest[0].time(), failures),
+        };
+        match spot {
+            Some(spot) if before == Some(at) => self.waiting[spot].priority = priority,
+            _ => {
+                self.reached.extend(before.filter(|&before| at < before).and(Some("brought forward")));
+                self.withdraw(key);
+                self.schedule(key, priority, at);
+            }
+        }
+    }
+
+    fn debounced(&mut self, requests: &[Request]) -> Millis {
+        let due = self.policy.due(requests);
+        if requests.len() > 1 && requests.iter().all(|it| it.is_change()) && due > self.now {
+            let is_cut_short = due < self.now + self.policy.quiet;
+            self.reached.insert(if is_cut_short { "debounce at its limit" } else { "debounced" });
+        }
+        due
+    }
+
+    fn floored(&mut self, wanted: Millis, failures: Failures) -> Millis {
+        let floor = failures.last + self.policy.backoff_floor;
+        self.reached.extend((floor > wanted.max(self.now)).then_some("held to the floor"));
+        wanted.max(floor)
+    }
+
+    /// When a key that has just failed runs again, given the requests that came during its lease.
+    /// `None` if it has used up its attempts and none of them earns it another.
+    pub fn retry_time(&mut self, failures: Failures, requests: &[Request]) -> Option<Millis> {
+        let wanted = retry_wanted(requests);
+        let is_held = !requests.is_empty() && wanted > self.now;
+        if self.policy.used_up(failures.count) {
+            self.reached.extend(is_held.then_some("a request earns no attempt"));
+            return (wanted <= self.now).then(|| self.floored(wanted, failures));
+        }
+        self.reached.extend(is_held.then_some("backoff outlasts a request"));
+        Some(self.floored(wanted, failures).min(self.now + self.policy.backoff(failures.count)))
+    }
+
     pub fn park(&mut self, key: Key, error: &str) {
         self.reached.insert(if self.closed { "parked after close" } else { "parked" });
         self.parked.push((key, error.to_owned()));
@@ -140,7 +243,13 @@ impl Line {
             return Err(TryError::Empty);
         }
         self.credit -= self.policy.interval;
-        Ok(extract(&mut self.ready, |spot| spot.priority == best).unwrap().key)
+        let has_aged = |spot: &&Spot| self.policy.aging.is_some_and(|age| self.now - spot.at >= age);
+        let aged = self.ready.iter().filter(|spot| spot.priority < best).filter(has_aged);
+        let aged = aged.min_by_key(|spot| (spot.at, Reverse(spot.priority)));
+        let turn = aged.filter(|_| self.owes_a_turn).map_or(best, |spot| spot.priority);
+        self.owes_a_turn = aged.is_some() && turn == best;
+        self.reached.extend((turn < best).then_some("an aged key goes first"));
+        Ok(extract(&mut self.ready, |spot| spot.priority == turn).unwrap().key)
     }
 
     pub fn stats(&self) -> Stats {

@@ -3,7 +3,7 @@
 use deltafifo::{Priority, TryError, WaitError};
 
 use super::coalesce::{Step, coalesce};
-use super::line::{Line, Policy};
+use super::line::{Failures, Line, Policy, Request};
 use super::object::{Change, Object};
 use super::{Key, Millis, extract};
 
@@ -25,6 +25,7 @@ struct Batch {
     untried: bool,
     /// The queue has not synced until this is dealt with.
     initial: bool,
+    requests: Vec<Request>,
 }
 
 /// What the queue holds for a key. An ordered queue has one for each delta.
@@ -33,7 +34,7 @@ struct Entry {
     key: Key,
     lent: Batch,
     pending: Batch,
-    failures: u32,
+    failures: Failures,
 }
 
 impl Batch {
@@ -63,10 +64,11 @@ impl Queue {
         extract(&mut self.entries, |entry| entry.key == key).unwrap()
     }
 
-    fn make_ready(&mut self, key: Key) {
+    /// For a key that has new work and is not lent.
+    fn request(&mut self, key: Key) {
+        let Entry { pending, failures, .. } = &self.entries[self.find(key).unwrap()];
         if !self.line.is_ready(key) {
-            self.line.withdraw(key);
-            self.line.schedule(key, Priority::Normal, self.line.now);
+            self.line.request(key, Priority::Normal, &pending.requests, *failures);
         }
     }
 
@@ -100,7 +102,7 @@ impl Queue {
         }
         if self.mode == Mode::Ordered {
             for &step in steps {
-                let pending = Batch { steps: vec![step], untried: true, initial: false };
+                let pending = Batch { steps: vec![step], untried: true, ..Batch::default() };
                 self.entries.push(Entry { key, pending, ..Entry::default() });
                 self.line.schedule(key, Priority::Normal, self.line.now);
             }
@@ -112,6 +114,10 @@ impl Queue {
         });
         self.entries[at].pending.steps.extend(steps);
         self.entries[at].pending.untried = true;
+        self.entries[at].pending.requests.push(match steps[0].change {
+            Change::Sync(_) => Request::ResyncedAt(self.line.now),
+            _ => Request::ChangedAt(self.line.now),
+        });
         if self.line.is_parked(key) {
             self.line.reached.insert("new delta on a parked key");
         }
@@ -124,7 +130,7 @@ impl Queue {
             self.line.withdraw(key);
             self.remove(key);
         } else {
-            self.make_ready(key);
+            self.request(key);
         }
     }
 
@@ -159,7 +165,7 @@ impl Queue {
         let at = self.find(key).unwrap();
         let entry = &mut self.entries[at];
         entry.lent = std::mem::take(&mut entry.pending);
-        Ok(((key, entry.lent.changes()), entry.failures + 1))
+        Ok(((key, entry.lent.changes()), entry.failures.count + 1))
     }
 
     pub fn done(&mut self, key: Key) {
@@ -167,7 +173,7 @@ impl Queue {
         let Entry { pending, .. } = self.remove(key);
         if !pending.steps.is_empty() {
             self.entries.push(Entry { key, pending, ..Entry::default() });
-            self.make_ready(key);
+            self.request(key);
         }
     }
 
@@ -175,35 +181,35 @@ impl Queue {
         self.line.lent.retain(|&lent| lent != key);
         let at = self.find(key).unwrap();
         let entry = &mut self.entries[at];
-        entry.failures += 1;
-        let (failures, newer) = (entry.failures, !entry.pending.steps.is_empty());
+        entry.failures = Failures { count: entry.failures.count + 1, last: self.line.now };
+        let failures = entry.failures;
+        let mut retry = self.line.retry_time(failures, &std::mem::take(&mut entry.pending.requests));
         let returned = std::mem::take(&mut entry.lent).steps;
         let exposed = returned.iter().map(|&step| Step { exposed: true, ..step });
         entry.pending.steps.splice(0..0, exposed);
 
-        let used_up = self.line.policy.used_up(failures);
-        if used_up || self.line.closed || self.mode_coalesces() {
+        if self.line.policy.used_up(failures.count) || self.line.closed || self.mode_coalesces() {
             self.coalesce(at);
         }
-        let shortened = self.entries[at].pending.steps.len() < returned.len();
-        if self.line.closed || (used_up && !newer && !shortened) {
+        if retry.is_none() && self.entries[at].pending.steps.len() < returned.len() {
+            self.line.reached.insert("last attempt as the net change");
+            retry = Some(self.line.now + self.line.policy.backoff(failures.count));
+        }
+        let Some(retry) = retry.filter(|_| !self.line.closed) else {
             // The queue will not hand it out again, so its sync cannot wait for that.
             self.entries[at].pending.initial = false;
             return self.line.park(key, error);
-        }
-        if used_up && !newer {
-            self.line.reached.insert("last attempt as the net change");
-        }
+        };
         self.line.retries += 1;
-        let wait = if newer { 0 } else { self.line.policy.backoff(failures) };
-        self.line.schedule(key, Priority::Normal, self.line.now + wait);
+        self.line.schedule(key, Priority::Normal, retry);
     }
 
     pub fn retry_parked(&mut self, key: Key) -> bool {
         let parked = self.line.is_parked(key);
         if parked {
             self.line.reached.insert("parked key retried");
-            self.make_ready(key);
+            self.line.withdraw(key);
+            self.line.schedule(key, Priority::Normal, self.line.now);
         }
         parked
     }
@@ -212,7 +218,7 @@ impl Queue {
     pub fn parked(&self) -> Vec<(Work, u32, String)> {
         let describe = |(key, error): &(Key, String)| {
             let entry = &self.entries[self.find(*key).unwrap()];
-            ((*key, entry.pending.changes()), entry.failures, error.clone())
+            ((*key, entry.pending.changes()), entry.failures.count, error.clone())
         };
         self.line.parked.iter().map(describe).collect()
     }

@@ -14,6 +14,13 @@ pub enum Origin {
     List,
 }
 
+/// What a new queue holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    WithExisting,
+    Empty,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Refusal {
     pub key: Option<Key>,
@@ -108,9 +115,13 @@ impl Store {
         self.queues.iter_mut().for_each(|queue| queue.line.close());
     }
 
-    pub fn subscribe(&mut self, mode: Mode, policy: Policy) {
+    pub fn subscribe(&mut self, mode: Mode, policy: Policy, start: Start) {
         let mut queue = Queue::new(mode, policy, self.now);
         for &object in &self.objects {
+            if start == Start::Empty {
+                self.reached.insert("existing objects skipped");
+                break;
+            }
             self.reached.insert("late subscription");
             queue.push(object.key, &[Step::new(None, Change::Added(object))]);
         }

@@ -2,7 +2,7 @@
 
 use deltafifo::{Closed, Priority, Stats, TryError};
 
-use super::line::{Line, Policy, Spot};
+use super::line::{Failures, Line, Policy, Request, Spot};
 use super::{Key, Millis, extract};
 
 /// What the queue knows of a key that stands somewhere in its line.
@@ -10,9 +10,11 @@ use super::{Key, Millis, extract};
 struct Entry {
     key: Key,
     priority: Priority,
-    failures: u32,
-    /// It was added while lent, for this time and with this priority.
-    again: Option<(Millis, Priority)>,
+    failures: Failures,
+    /// The adds since it was last handed out.
+    requests: Vec<Request>,
+    /// The highest priority that it was added with while lent.
+    again: Option<Priority>,
     /// It was cancelled while lent.
     cancelled: bool,
 }
@@ -37,9 +39,9 @@ impl WorkQueue {
         extract(&mut self.entries, |entry| entry.key == key)
     }
 
-    fn insert(&mut self, key: Key, at: Millis, priority: Priority, failures: u32) {
-        self.entries.push(Entry { key, priority, failures, ..Entry::default() });
-        self.line.schedule(key, priority, at);
+    fn insert(&mut self, key: Key, priority: Priority, requests: Vec<Request>) {
+        self.line.request(key, priority, &requests, Failures::default());
+        self.entries.push(Entry { key, priority, requests, ..Entry::default() });
     }
 
     pub fn add(&mut self, key: Key, delay: Millis, priority: Priority) -> Result<(), Closed> {
@@ -47,17 +49,20 @@ impl WorkQueue {
             return Err(Closed);
         }
         self.adds += 1;
-        let at = self.line.now.saturating_add(delay);
         let line = &mut self.line;
+        let request = match delay {
+            0 => Request::ChangedAt(line.now),
+            _ => Request::DelayedUntil(line.now.saturating_add(delay)),
+        };
         let Some(entry) = self.entries.iter_mut().find(|entry| entry.key == key) else {
-            self.insert(key, at, priority, 0);
+            self.insert(key, priority, vec![request]);
             return Ok(());
         };
+        entry.requests.push(request);
         if line.lent.contains(&key) {
             line.reached.insert("added while lent");
             line.coalesced += u64::from(entry.again.is_some());
-            let (earlier_at, earlier_priority) = entry.again.unwrap_or((at, priority));
-            entry.again = Some((at.min(earlier_at), priority.max(earlier_priority)));
+            entry.again = entry.again.max(Some(priority));
             return Ok(());
         }
         line.coalesced += 1;
@@ -68,14 +73,8 @@ impl WorkQueue {
                 line.reached.insert("priority raised");
                 line.ready.push(Spot { key, priority, at: line.now });
             }
-        } else if let Some(spot) =
-            line.waiting.iter_mut().find(|spot| spot.key == key && spot.at <= at)
-        {
-            spot.priority = priority;
         } else {
-            line.reached.insert("brought forward");
-            line.withdraw(key);
-            line.schedule(key, priority, at);
+            line.request(key, priority, &entry.requests, entry.failures);
         }
         Ok(())
     }
@@ -85,6 +84,7 @@ impl WorkQueue {
             self.line.reached.insert("cancelled while lent");
             let entry = self.entries.iter_mut().find(|entry| entry.key == key).unwrap();
             entry.cancelled = true;
+            entry.requests.clear();
             return entry.again.take().is_some();
         }
         self.line.withdraw(key);
@@ -95,13 +95,15 @@ impl WorkQueue {
     pub fn lease(&mut self) -> Result<(Key, u32), TryError> {
         let key = self.line.hand_out()?;
         self.line.lent.push(key);
-        Ok((key, self.entry(key).failures + 1))
+        let entry = self.entries.iter_mut().find(|entry| entry.key == key).unwrap();
+        entry.requests.clear();
+        Ok((key, entry.failures.count + 1))
     }
 
     pub fn done(&mut self, key: Key) {
         self.line.lent.retain(|&lent| lent != key);
-        if let Some((at, priority)) = self.remove(key).unwrap().again {
-            self.insert(key, at, priority, 0);
+        if let Entry { again: Some(priority), requests, .. } = self.remove(key).unwrap() {
+            self.insert(key, priority, requests);
         }
     }
 
@@ -110,18 +112,18 @@ impl WorkQueue {
             return self.done(key);
         }
         self.line.lent.retain(|&lent| lent != key);
-        let Entry { priority, failures, again, .. } = self.remove(key).unwrap();
-        let failures = failures + 1;
-        let (asked_at, asked_priority) = again.unwrap_or((Millis::MAX, priority));
-        let priority = priority.max(asked_priority);
+        let Entry { priority, failures, requests, again, .. } = self.remove(key).unwrap();
+        let failures = Failures { count: failures.count + 1, last: self.line.now };
+        let priority = priority.max(again.unwrap_or(priority));
         self.line.coalesced += u64::from(again.is_some());
-        if self.line.closed || (again.is_none() && self.line.policy.used_up(failures)) {
-            self.entries.push(Entry { key, priority, failures, ..Entry::default() });
-            return self.line.park(key, error);
+        self.entries.push(Entry { key, priority, failures, ..Entry::default() });
+        match self.line.retry_time(failures, &requests).filter(|_| !self.line.closed) {
+            Some(at) => {
+                self.line.retries += 1;
+                self.line.schedule(key, priority, at);
+            }
+            None => self.line.park(key, error),
         }
-        self.line.retries += 1;
-        let retry_at = self.line.now + self.line.policy.backoff(failures);
-        self.insert(key, retry_at.min(asked_at), priority, failures);
     }
 
     pub fn retry_parked(&mut self, key: Key) -> bool {
@@ -137,7 +139,7 @@ impl WorkQueue {
     /// With the attempts and the error of each.
     pub fn parked(&self) -> Vec<(Key, u32, String)> {
         let parked = self.line.parked.iter().cloned();
-        parked.map(|(key, error)| (key, self.entry(key).failures, error)).collect()
+        parked.map(|(key, error)| (key, self.entry(key).failures.count, error)).collect()
     }
 
     pub fn take_parked(&mut self) -> Vec<(Key, u32, String)> {
@@ -150,7 +152,10 @@ impl WorkQueue {
     }
 
     pub fn is_idle(&self) -> bool {
-        let merely_delayed = |spot: &Spot| self.entry(spot.key).failures == 0;
+        let merely_delayed = |spot: &Spot| {
+            let Entry { failures, requests, .. } = self.entry(spot.key);
+            failures.count == 0 && !requests.iter().any(|it| it.is_change())
+        };
         self.line.ready.is_empty()
             && self.line.lent.is_empty()
             && self.line.waiting.iter().all(merely_delayed)
