@@ -28,7 +28,9 @@ pub(crate) use partition_set::Locator;
 use partition_set::PartitionSet;
 pub(crate) use refusals::Rejection;
 use smallvec::SmallVec;
-pub(crate) use sources::{SourceState, SourceTraits, compare_versions};
+#[cfg(feature = "kube")]
+pub(crate) use sources::compare_versions;
+pub(crate) use sources::{SourceState, SourceTraits};
 pub(crate) use waits::{ExpectationId, ExpectationState, StoreTopic};
 pub(crate) use writes::Incoming;
 
