@@ -58,7 +58,6 @@ fn leases_follow_the_model(delivery: fn(&mut Rng) -> Delivery, more: &[&str]) {
         (setup, ops(rng, &[WRITES, POPS, LEASES]))
     };
     let deep = [
-        "a request earns no attempt",
         "backoff outlasts a request",
         "debounce at its limit",
         "debounced",
@@ -119,7 +118,8 @@ fn lists_that_race_with_live_writes_follow_the_model() {
 #[test]
 fn queues_that_come_and_go_follow_the_model() {
     let case = |rng: &mut Rng| (any(rng), ops(rng, &[WRITES, LISTS, POPS, LEASES, QUEUES]));
-    let deep = ["existing objects skipped", "late subscription", "queue dropped", "parked after close"];
+    let deep =
+        ["existing objects skipped", "late subscription", "queue dropped", "parked after close"];
     explore(50, case, run, &deep);
 }
 

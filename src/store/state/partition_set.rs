@@ -18,6 +18,7 @@ pub(crate) enum Locator<'a> {
     Whole,
     Named(&'a str),
     /// Its name is the key's [`leading_text`].
+    #[cfg_attr(not(feature = "kube"), expect(dead_code, reason = "only kube keys have one"))]
     LeadingText,
     /// There is no telling.
     Nowhere,

@@ -174,7 +174,8 @@ impl Line {
         match spot {
             Some(spot) if before == Some(at) => self.waiting[spot].priority = priority,
             _ => {
-                self.reached.extend(before.filter(|&before| at < before).and(Some("brought forward")));
+                self.reached
+                    .extend(before.filter(|&before| at < before).and(Some("brought forward")));
                 self.withdraw(key);
                 self.schedule(key, priority, at);
             }
@@ -243,7 +244,8 @@ impl Line {
             return Err(TryError::Empty);
         }
         self.credit -= self.policy.interval;
-        let has_aged = |spot: &&Spot| self.policy.aging.is_some_and(|age| self.now - spot.at >= age);
+        let has_aged =
+            |spot: &&Spot| self.policy.aging.is_some_and(|age| self.now - spot.at >= age);
         let aged = self.ready.iter().filter(|spot| spot.priority < best).filter(has_aged);
         let aged = aged.min_by_key(|spot| (spot.at, Reverse(spot.priority)));
         let turn = aged.filter(|_| self.owes_a_turn).map_or(best, |spot| spot.priority);

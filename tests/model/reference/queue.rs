@@ -183,7 +183,8 @@ impl Queue {
         let entry = &mut self.entries[at];
         entry.failures = Failures { count: entry.failures.count + 1, last: self.line.now };
         let failures = entry.failures;
-        let mut retry = self.line.retry_time(failures, &std::mem::take(&mut entry.pending.requests));
+        let mut retry =
+            self.line.retry_time(failures, &std::mem::take(&mut entry.pending.requests));
         let returned = std::mem::take(&mut entry.lent).steps;
         let exposed = returned.iter().map(|&step| Step { exposed: true, ..step });
         entry.pending.steps.splice(0..0, exposed);
