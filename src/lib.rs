@@ -99,6 +99,7 @@
     )
 )]
 
+pub mod controller;
 mod delta;
 mod error;
 mod fifo;

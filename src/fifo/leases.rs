@@ -9,7 +9,6 @@ use super::DeltaFifo;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
 use crate::queue::lease::Lease;
-use crate::queue::workers::{run_futures, run_threads};
 use crate::status::Parked;
 use crate::util::hash::Key;
 
@@ -60,7 +59,7 @@ impl<K: Key, T: Send + Sync + 'static> DeltaFifo<K, T> {
         workers: usize,
         handler: impl Fn(Changes<K, T>) -> Result<(), E> + Sync,
     ) {
-        run_threads(workers, || self.lease(), handler);
+        self.shared.run(workers, handler);
     }
 
     /// [`run`](Self::run) with up to `workers` concurrent futures, all on the calling task.
@@ -72,7 +71,7 @@ impl<K: Key, T: Send + Sync + 'static> DeltaFifo<K, T> {
         E: fmt::Display,
         F: Future<Output = Result<(), E>>,
     {
-        run_futures(workers, || self.lease_async(), handler).await;
+        self.shared.run_async(workers, handler).await;
     }
 
     /// The parked keys, the oldest first. Each is tried again when new work arrives for it.

@@ -107,6 +107,13 @@ impl Collection {
         String::from_utf8(read(body, usize::MAX).await?).map_err(|_| not_a_list())
     }
 
+    /// The metadata of what `fields` selects, whatever the collection's own selectors say.
+    pub(super) async fn list_unselected(&self, fields: String) -> Result<Vec<u8>, SourceError> {
+        let params = ListParams { field_selector: Some(fields), ..ListParams::default() };
+        let body = self.send("list", self.requests.list_metadata(&params)?).await?;
+        Ok(read(body, usize::MAX).await?)
+    }
+
     /// A streamed list has an empty version, which makes it a consistent read too.
     async fn open_watch(&self, request: WatchRequest, start: Start) -> Result<Body, SourceError> {
         if start == Start::Resumed && !request.send_initial_events {

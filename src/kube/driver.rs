@@ -3,18 +3,18 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::{BoxFuture, Fuse};
+use futures_util::future::{BoxFuture, Fuse, select};
 use futures_util::{FutureExt, StreamExt, stream};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use super::ObjectKey;
 use super::calls::{ActiveCall, Collection, Start};
 use super::ticker::Ticker;
+use super::{ObjectKey, presence};
 use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
 use crate::store::Store;
 use crate::wait::yield_now;
@@ -89,8 +89,15 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let mut options = self.options.ordered_versions();
         options.streaming_lists = self.streaming_lists;
         options.traits.namespace = self.namespace;
-        let session = Session::attach(store, options)?;
-        Ok(Driver(drive(session, Arc::new(self.collection)).boxed().fuse()))
+        let session = Session::attach(store.clone(), options)?;
+        let collection = Arc::new(self.collection);
+        let is_selection = collection.labels.is_some() || collection.fields.is_some();
+        let (check, answers) = presence::serve(Arc::clone(&collection), store.clock().clone());
+        store.set_presence_check(is_selection.then_some(check));
+        let both = async move {
+            select(pin!(drive(session, collection)), pin!(answers)).await;
+        };
+        Ok(Driver(both.boxed().fuse()))
     }
 }
 

@@ -23,15 +23,18 @@
 //! Kubernetes version.
 
 mod calls;
+mod controller;
 mod driver;
 mod events;
 mod json;
 mod key;
 mod page;
+mod presence;
 mod status;
 mod ticker;
 mod transport;
 
+pub use controller::{annotations, generation, labels};
 pub use driver::{Driver, KubeSource};
 use futures_util::{Stream, StreamExt};
 pub use key::{KnownScope, ObjectKey};
@@ -49,6 +52,7 @@ impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
         Self::builder(|object| ObjectKey::of(object).ok_or("it has no metadata.name"))
             .identity(|object| Token::from(&object.meta().uid))
             .version(|object| Token::from(&object.meta().resource_version))
+            .lifecycle(controller::is_lifecycle_change)
     }
 }
 

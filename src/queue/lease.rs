@@ -17,7 +17,12 @@ pub(crate) struct LeaseInfo {
 
 pub(crate) enum Outcome {
     Done,
-    Failed { error: String, retry: Retry },
+    /// The work was not attempted, or was interrupted. It is ready again, and no failure counts.
+    GivenBack,
+    Failed {
+        error: String,
+        retry: Retry,
+    },
 }
 
 /// The queue that a lease goes back to.

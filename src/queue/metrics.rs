@@ -7,11 +7,10 @@ pub(super) use on::Metrics;
 
 #[cfg(feature = "metrics")]
 mod on {
-    use std::sync::{Arc, Weak};
-    use std::task::{Wake, Waker};
+    use std::sync::Arc;
     use std::time::Duration;
 
-    use metrics::{counter, gauge, histogram};
+    use metrics::{Label, counter, gauge, histogram};
 
     use crate::queue::shared::QueueName;
     use crate::queue::storage::{QueueStorage, Totals};
@@ -32,38 +31,24 @@ mod on {
     type Sample = Box<dyn Fn(Time) -> Option<(Stats, Vec<Duration>)> + Send + Sync>;
 
     struct Sampler {
-        name: Arc<str>,
+        labels: Vec<Label>,
         clock: Clock,
         sample: Sample,
         next: OsMutex<Option<Alarm>>,
     }
 
-    /// The alarm for one sample. It holds the sampler weakly, since the sampler owns the alarm.
-    struct Tick(Weak<Sampler>, Time);
-
-    impl Wake for Tick {
-        fn wake(self: Arc<Self>) {
-            // A timer that has no thread wakes at once. Sampling then stops instead of spinning.
-            let Some(sampler) = self.0.upgrade().filter(|it| it.clock.has_reached(self.1)) else {
-                return;
-            };
-            if let Some((stats, leases)) = (sampler.sample)(sampler.clock.now()) {
-                publish(&sampler.name, stats, &leases);
-            }
-            sampler.schedule();
-        }
-    }
-
     impl Sampler {
+        /// The alarm holds the sampler weakly, since the sampler owns the alarm.
         fn schedule(self: &Arc<Self>) {
-            let due = self.clock.after(PERIOD);
-            let waker = Waker::from(Arc::new(Tick(Arc::downgrade(self), due)));
-            let alarm = self.clock.alarm(due, &waker);
-            // If the clock has passed `due` meanwhile, the alarm has rung and set the next one.
-            let mut next = self.next.lock();
-            if next.as_ref().is_none_or(|next| next.deadline() < due) {
-                *next = alarm;
-            }
+            let sampler = Arc::downgrade(self);
+            let alarm = self.clock.call_at(self.clock.after(PERIOD), move || {
+                let Some(sampler) = sampler.upgrade() else { return };
+                if let Some((stats, leases)) = (sampler.sample)(sampler.clock.now()) {
+                    publish(&sampler.labels, stats, &leases);
+                }
+                sampler.schedule();
+            });
+            let _replaced = Alarm::keep_later(&mut self.next.lock(), alarm);
         }
     }
 
@@ -74,9 +59,13 @@ mod on {
             monitor: &Arc<Monitor<S>>,
             totals: Option<&Arc<Totals>>,
         ) -> Self {
-            // A loom model cannot be entered from the timer thread.
-            let (QueueName::Own(name), false) = (name, cfg!(deltafifo_loom)) else {
-                return Self(None);
+            let label = |key: &'static str, name: &Arc<str>| Label::new(key, Arc::clone(name));
+            let labels = match name {
+                // A loom model cannot be entered from the timer thread.
+                _ if cfg!(deltafifo_loom) => return Self(None),
+                QueueName::Fallback(_) => return Self(None),
+                QueueName::Own(name) => vec![label("name", name)],
+                QueueName::Controller(name) => vec![label("name", name), label("controller", name)],
             };
             let (monitor, totals) = (Arc::clone(monitor), totals.cloned());
             let sample = Box::new(move |now: Time| {
@@ -87,8 +76,8 @@ mod on {
                     (stats, leases.unwrap_or_default())
                 })
             });
-            let (name, clock) = (Arc::clone(name), clock.clone());
-            let sampler = Arc::new(Sampler { name, clock, sample, next: OsMutex::new(None) });
+            let clock = clock.clone();
+            let sampler = Arc::new(Sampler { labels, clock, sample, next: OsMutex::new(None) });
             sampler.schedule();
             Self(Some(sampler))
         }
@@ -117,18 +106,18 @@ mod on {
                     oldest_age: None,
                     ..stats()
                 };
-                publish(&sampler.name, last, &[]);
+                publish(&sampler.labels, last, &[]);
             }
         }
 
         fn record(&self, metric: &'static str, span: impl FnOnce() -> Duration) {
             if let Some(sampler) = &self.0 {
-                contain(|| histogram!(metric, "name" => Arc::clone(&sampler.name)).record(span()));
+                contain(|| histogram!(metric, sampler.labels.iter()).record(span()));
             }
         }
     }
 
-    fn publish(name: &Arc<str>, stats: Stats, leases: &[Duration]) {
+    fn publish(labels: &[Label], stats: Stats, leases: &[Duration]) {
         let leases = leases.iter().map(Duration::as_secs_f64);
         let gauges = [
             ("workqueue_depth", stats.depth as f64),
@@ -149,10 +138,10 @@ mod on {
         ];
         contain(|| {
             for (metric, value) in gauges {
-                gauge!(metric, "name" => Arc::clone(name)).set(value);
+                gauge!(metric, labels.iter()).set(value);
             }
             for (metric, value) in counters {
-                counter!(metric, "name" => Arc::clone(name)).absolute(value);
+                counter!(metric, labels.iter()).absolute(value);
             }
         });
     }

@@ -20,6 +20,8 @@ use crate::wait::{Monitor, Poller, WaiterKind, block, suspend, try_once, untimed
 /// A queue's name in logs. Only a queue that was given one of its own publishes metrics.
 pub(crate) enum QueueName {
     Own(Arc<str>),
+    /// Its metrics are labelled as controller-runtime's are.
+    Controller(Arc<str>),
     Fallback(Arc<str>),
 }
 
@@ -111,7 +113,7 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
     ) -> Arc<Self> {
         let totals = upstream.as_ref().map(|upstream| upstream.totals());
         let metrics = Metrics::start(&name, &clock, &monitor, totals);
-        let (QueueName::Own(name) | QueueName::Fallback(name)) = name;
+        let (QueueName::Own(name) | QueueName::Controller(name) | QueueName::Fallback(name)) = name;
         Arc::new(Self { monitor, clock, hasher, name, metrics, upstream })
     }
 
@@ -184,14 +186,22 @@ impl<S: QueueStorage<Key: Key> + Send> LeaseOwner<S::Work> for QueueShared<S> {
     fn end(&self, work: &S::Work, info: LeaseInfo, outcome: Outcome) {
         let key = Hashed { hash: info.hash, key: S::key(work) };
         self.metrics.worked(info.since, &self.clock);
-        let Outcome::Failed { error, retry } = outcome else {
-            // The payload is dropped after unlocking.
-            let _finished = self.monitor.write(|storage| {
-                let scheduler = storage.scheduler()?;
-                self.keep_time(scheduler);
-                scheduler.succeed(key, || self.clock.now())
-            });
-            return;
+        let (error, retry) = match outcome {
+            Outcome::Done => {
+                // The payload is dropped after unlocking.
+                let _finished = self.monitor.write(|storage| {
+                    let scheduler = storage.scheduler()?;
+                    self.keep_time(scheduler);
+                    scheduler.succeed(key, || self.clock.now())
+                });
+                return;
+            }
+            Outcome::GivenBack => {
+                let mut drops = Default::default();
+                self.schedule(|scheduler| scheduler.give_back(key, &mut drops));
+                return;
+            }
+            Outcome::Failed { error, retry } => (error, retry),
         };
         let (name, attempt, mut drops) = (key.key, info.attempt, Default::default());
         if self.schedule(|scheduler| scheduler.fail(key, &error, retry, &mut drops)) == Some(true) {

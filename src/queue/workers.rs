@@ -2,68 +2,92 @@
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::thread;
 
 use futures_util::{FutureExt, StreamExt, stream};
 
-use crate::error::Closed;
-use crate::queue::lease::Lease;
+use super::lease::Lease;
+use super::shared::QueueShared;
+use super::storage::QueueStorage;
+use crate::util::hash::Key;
 use crate::util::unwind::{Panic, catch, contain};
 use crate::wait::yield_now;
 
-pub(crate) fn run_threads<W: Clone, E: Display>(
-    workers: usize,
-    lease: impl Fn() -> Result<Lease<W>, Closed> + Sync,
-    handler: impl Fn(W) -> Result<(), E> + Sync,
-) {
-    let work = || {
-        while let Ok(lease) = lease() {
-            let outcome = catch(|| handler(W::clone(&lease)));
-            settle(lease, outcome);
-        }
-    };
-    // The caller is a worker too, so the work gets done even if no thread can be started.
-    thread::scope(|scope| {
-        for number in 1..workers {
-            let thread = thread::Builder::new().name(format!("deltafifo-worker-{number}"));
-            if thread.spawn_scoped(scope, work).is_err() {
-                break;
+impl<S: QueueStorage<Key: Key, Work: Clone> + Send + 'static> QueueShared<S> {
+    /// Passes each lease to `work`, on `workers` threads, until the queue has no more.
+    pub(crate) fn for_each_on_threads(
+        self: &Arc<Self>,
+        workers: usize,
+        work: impl Fn(Lease<S::Work>) + Sync,
+    ) {
+        let worker = || {
+            while let Ok(lease) = self.lease() {
+                // Ending a lease may drop an object, whose `Drop` must not end the worker.
+                contain(|| work(lease));
             }
-        }
-        work();
-    });
-}
+        };
+        // The caller is a worker too, so the work gets done even if no thread can be started.
+        thread::scope(|scope| {
+            for number in 1..workers {
+                let thread = thread::Builder::new().name(format!("deltafifo-worker-{number}"));
+                if thread.spawn_scoped(scope, worker).is_err() {
+                    break;
+                }
+            }
+            worker();
+        });
+    }
 
-pub(crate) async fn run_futures<W: Clone, E: Display, L, F>(
-    workers: usize,
-    lease: impl Fn() -> L,
-    mut handler: impl FnMut(W) -> F,
-) where
-    L: Future<Output = Result<Lease<W>, Closed>>,
-    F: Future<Output = Result<(), E>>,
-{
-    // The stream is polled only while a worker is free, so no lease waits for one.
-    let leases = stream::unfold(lease, |lease| async {
-        yield_now().await;
-        Some((lease().await.ok()?, lease))
-    });
-    let work = |lease: Lease<W>| {
-        let started = catch(|| handler(W::clone(&lease)));
-        async move {
-            let outcome = match started {
-                Ok(future) => AssertUnwindSafe(future).catch_unwind().await.map_err(Panic::from),
-                Err(panic) => Err(panic),
-            };
+    /// Passes each lease to `work`, with up to `workers` of its futures under way at once.
+    pub(crate) async fn for_each_concurrently<F: Future<Output = ()>>(
+        self: &Arc<Self>,
+        workers: usize,
+        work: impl FnMut(Lease<S::Work>) -> F,
+    ) {
+        // The stream is polled only while a worker is free, so no lease waits for one.
+        let leases = stream::unfold((), |()| async {
+            yield_now().await;
+            Some((self.lease_async().await.ok()?, ()))
+        });
+        leases.for_each_concurrent(workers.max(1), work).await;
+    }
+
+    pub(crate) fn run<E: Display>(
+        self: &Arc<Self>,
+        workers: usize,
+        handler: impl Fn(S::Work) -> Result<(), E> + Sync,
+    ) {
+        self.for_each_on_threads(workers, |lease| {
+            let outcome = catch(|| handler(S::Work::clone(&lease)));
             settle(lease, outcome);
-        }
-    };
-    leases.for_each_concurrent(workers.max(1), work).await;
+        });
+    }
+
+    pub(crate) async fn run_async<E: Display, F: Future<Output = Result<(), E>>>(
+        self: &Arc<Self>,
+        workers: usize,
+        mut handler: impl FnMut(S::Work) -> F,
+    ) {
+        let work = |lease: Lease<S::Work>| {
+            let started = catch(|| handler(S::Work::clone(&lease)));
+            async move {
+                let outcome = match started {
+                    Ok(future) => {
+                        AssertUnwindSafe(future).catch_unwind().await.map_err(Panic::from)
+                    }
+                    Err(panic) => Err(panic),
+                };
+                contain(|| settle(lease, outcome));
+            }
+        };
+        self.for_each_concurrently(workers, work).await;
+    }
 }
 
-/// Ending a lease may drop the last reference to an object, whose `Drop` must not end the worker.
 fn settle<W>(lease: Lease<W>, outcome: Result<Result<(), impl Display>, Panic>) {
-    contain(|| match outcome {
+    match outcome {
         Ok(result) => lease.finish(result),
         Err(panic) => lease.fail(panic),
-    });
+    }
 }

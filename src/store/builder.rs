@@ -34,6 +34,7 @@ pub struct StoreBuilder<K, T> {
     name: Box<str>,
     ignore_unkeyable: bool,
     pub(crate) clock: Clock,
+    lifecycle: Option<fn(&T, &T) -> bool>,
     key: PhantomData<K>,
 }
 
@@ -64,6 +65,7 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
             name: std::any::type_name::<T>().into(),
             ignore_unkeyable: false,
             clock: Clock::Real,
+            lifecycle: None,
             key: PhantomData,
         }
     }
@@ -162,6 +164,13 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         Index::new(Arc::clone(&self.built), id, None)
     }
 
+    /// Says which updates no filter of a controller may hide.
+    #[cfg(feature = "kube")]
+    pub(crate) fn lifecycle(mut self, differs: fn(&T, &T) -> bool) -> Self {
+        self.lifecycle = Some(differs);
+        self
+    }
+
     /// Makes the store: empty, open, and not yet synced.
     #[must_use]
     pub fn build(self) -> Store<K, T> {
@@ -193,7 +202,7 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
     }
 
     fn into_writer(self, partitioner: Option<Partitioner<K>>) -> Arc<Writer<K, T>> {
-        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, .. } = self;
+        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, lifecycle, .. } = self;
         let layout = if partitioner.is_some() { Layout::Partitioned } else { Layout::Whole };
         let totals = Arc::default();
         let state = StoreState::new(layout, Indexes::new(tables), Arc::clone(&totals));
@@ -205,6 +214,8 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
             totals,
             late_indexes: LateIndexes::new(),
             partitioner,
+            presence_checks: Default::default(),
+            lifecycle,
             publishing: AtomicBool::new(false),
         };
         let reader = built.get_or_init(|| Reader::new(shared)).clone();

@@ -23,11 +23,27 @@ impl<T> Clone for Stored<T> {
 
 /// What one write did to one key.
 pub(crate) struct Commit<K, T> {
-    /// The store's revision after the write.
-    #[allow(dead_code)]
-    pub(crate) revision: u64,
     pub(crate) key: Hashed<K>,
     pub(crate) change: Change<T>,
+    /// It is part of a first list, or of what the store held when the subscriber joined.
+    pub(crate) initial: bool,
+    /// The index values of the old and the new state. Only a store with an observer fills it in.
+    pub(crate) index_values: Vec<IndexValue>,
+}
+
+impl<K, T> Commit<K, T> {
+    #[inline]
+    pub(crate) fn new(key: Hashed<K>, change: Change<T>) -> Self {
+        Self { key, change, initial: false, index_values: Vec::new() }
+    }
+}
+
+/// One value of one index.
+#[derive(Clone, Copy)]
+pub(crate) struct IndexValue {
+    pub(crate) hash: u64,
+    /// The write changed which values of that index the object has.
+    pub(crate) moved: bool,
 }
 
 /// The old and the new state of a key, and how they are related.
@@ -60,6 +76,18 @@ impl<T> Change<T> {
             Self::Added(new) | Self::Synced(new) => Some(new),
             Self::Updated { new, .. } | Self::Replaced { new, .. } => Some(new),
             Self::Deleted { .. } | Self::Unchanged => None,
+        }
+    }
+
+    /// The object before the change, if that is another, and the one after it or last known.
+    pub(crate) fn objects(&self) -> (Option<&Arc<T>>, Option<&Arc<T>>) {
+        match self {
+            Self::Added(new) | Self::Synced(new) => (None, Some(&new.object)),
+            Self::Updated { old, new } | Self::Replaced { old, new } => {
+                (Some(&old.object), Some(&new.object))
+            }
+            Self::Deleted { old, gone } => (Some(&old.object), Some(gone.last_known())),
+            Self::Unchanged => (None, None),
         }
     }
 
@@ -102,7 +130,12 @@ pub(crate) enum CommitRef<'a, K, T> {
 impl<K: Clone, T> CommitRef<'_, K, T> {
     pub(crate) fn into_owned(self) -> Commit<K, T> {
         match self {
-            Self::Borrowed(it) => Commit { key: it.key.clone(), change: it.change.clone(), ..*it },
+            Self::Borrowed(it) => Commit {
+                key: it.key.clone(),
+                change: it.change.clone(),
+                initial: it.initial,
+                index_values: it.index_values.clone(),
+            },
             Self::Owned(commit) => commit,
         }
     }

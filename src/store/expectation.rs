@@ -102,6 +102,17 @@ impl<K: Key, T> Reader<K, T> {
         self.expect(key, Expected::Deletion(identity.into())).wait_async(timeout).await
     }
 
+    /// Waits for a fresh list of each partition that an unknown write may be in.
+    pub(crate) fn expect_lists(&self, likely_partition: Option<&str>) -> Vec<Expectation<K, T>> {
+        let ids =
+            self.shared().write(Unlock::Fast, |state, _| state.expect_lists(likely_partition));
+        // The lists have been asked for already, and asking again would cost another.
+        let deadline = Some((Time::NEVER, None));
+        ids.into_iter()
+            .map(|id| Expectation { store: self.clone(), id: Some(id), deadline })
+            .collect()
+    }
+
     pub(crate) fn expect(&self, key: &K, expected: Expected) -> Expectation<K, T> {
         let (locator, key) = (self.locate(key), self.hasher().hash(key.clone()));
         let id = self.shared().write(Unlock::Fast, |state, _| state.expect(key, locator, expected));
@@ -110,6 +121,10 @@ impl<K: Key, T> Reader<K, T> {
 }
 
 impl<K: Key, T> Expectation<K, T> {
+    pub(crate) fn store(&self) -> &Reader<K, T> {
+        &self.store
+    }
+
     /// Tries once, as a [`Poller`](crate::wait::Poller) does.
     pub(crate) fn poll(&mut self, waker: Option<&Waker>) -> Progress<Result<(), Closed>> {
         let Some(id) = self.id else { return Progress::Done(Err(Closed)) };

@@ -48,6 +48,11 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
         Self { store, id, registration, value: PhantomData }
     }
 
+    /// `None` until the store is built.
+    pub(crate) fn store(&self) -> Option<&Reader<K, T>> {
+        self.store.get()
+    }
+
     pub(crate) fn id(&self) -> IndexId {
         self.id
     }

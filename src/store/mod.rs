@@ -6,8 +6,10 @@ pub(crate) mod consumers;
 pub(crate) mod expectation;
 mod index;
 mod late_index;
+pub(crate) mod observer;
 mod partitions;
 mod pipeline;
+pub(crate) mod presence;
 mod reader;
 mod relist;
 mod report;
@@ -33,11 +35,10 @@ pub use relist::Relist;
 pub use report::{ListReport, Sweep};
 use shared::StoreShared;
 pub use snapshot::{IndexSnapshot, Snapshot};
-#[allow(unused_imports)]
-pub(crate) use state::Expected;
 use state::PartitionId;
 #[cfg(feature = "kube")]
 pub(crate) use state::compare_versions;
+pub(crate) use state::{Coverage, Expected, StoreStatus};
 pub(crate) use state::{Freshness, SourceState, SourceTraits};
 pub use undecodable::Undecodable;
 

@@ -24,8 +24,10 @@ pub struct Reader<K, T> {
     /// `Key` is, but the handles promise to be `Send` without that bound. So the type is erased
     /// here, and the marker states the bounds that are promised.
     shared: Arc<dyn AsRef<StoreShared<K, T>> + Send + Sync>,
-    auto_traits: PhantomData<Arc<Mutex<(K, Arc<T>)>>>,
+    auto_traits: PhantomData<SendAndSyncLike<K, T>>,
 }
+
+type SendAndSyncLike<K, T> = Arc<Mutex<(K, Arc<T>)>>;
 
 impl<K, T> Reader<K, T> {
     pub(super) fn new(shared: StoreShared<K, T>) -> Self

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::late_index::LateIndexes;
 use super::partitions::Partitioner;
+use super::presence::PresenceChecks;
 use super::state::{Commits, Outbox, StoreState, StoreTopic};
 use super::subscribers::{AfterUnlock, Subscribers};
 use crate::queue::storage::Totals;
@@ -23,6 +24,9 @@ pub(super) struct StoreShared<K, T> {
     pub(super) late_indexes: LateIndexes<T>,
     /// `None` for a store that is not split.
     pub(super) partitioner: Option<Partitioner<K>>,
+    pub(super) presence_checks: PresenceChecks<K>,
+    /// Says whether an update is one that no filter may hide.
+    pub(super) lifecycle: Option<fn(&T, &T) -> bool>,
     /// A write has reached some of the subscribers, but not yet all.
     pub(super) publishing: AtomicBool,
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::state::{AnySharedIndex, IndexId, SharedIndex, SharedObjects};
+use super::state::{AnySharedIndex, IndexId, SharedIndex, SharedObjects, StoreState};
 use super::{Index, Reader};
 use crate::util::hash::{Hasher, Key};
 
@@ -48,17 +48,20 @@ impl<K: Key, T> Reader<K, T> {
     /// One that is taken during a [`relist`](crate::Store::relist) has the items applied so far.
     #[must_use]
     pub fn snapshot(&self) -> Snapshot<K, T> {
-        let hasher = self.hasher().clone();
-        Snapshot(Arc::new(self.shared().read(|state| Contents {
-            revision: state.revision(),
-            hasher,
-            objects: state.share_objects(),
-            indexes: state.indexes().share_all(),
-        })))
+        self.shared().read(|state| Snapshot::new(state, self.hasher()))
     }
 }
 
 impl<K: Key, T> Snapshot<K, T> {
+    pub(super) fn new(state: &StoreState<K, T>, hasher: &Hasher) -> Self {
+        Self(Arc::new(Contents {
+            revision: state.revision(),
+            hasher: hasher.clone(),
+            objects: state.share_objects(),
+            indexes: state.indexes().share_all(),
+        }))
+    }
+
     /// How many times the store had changed. Two snapshots of one store that have the same revision
     /// hold the same objects.
     #[must_use]

@@ -192,12 +192,12 @@ impl<K: Key, T> Reader<K, T> {
         const ROUNDS: u32 = 16;
 
         let (shared, mut after) = (self.shared(), AfterUnlock::new());
-        let (id, revision, existing) = shared.monitor.write(|locked| {
+        let (id, existing) = shared.monitor.write(|locked| {
             let (subscribers, state) = (&mut locked.subscribers, &locked.state);
             subscribers.issued += 1;
             let (id, subscriber) = (subscribers.issued, Arc::clone(&subscriber));
             subscribers.entries.push(Entry { id, subscriber, consumer, backlog: Some(Vec::new()) });
-            (id, state.revision(), (start == Start::Existing).then(|| state.share_objects()))
+            (id, (start == Start::Existing).then(|| state.share_objects()))
         });
         let deliver = |commits: &mut dyn Iterator<Item = Commit<K, T>>| {
             let (early, mut after) =
@@ -207,9 +207,8 @@ impl<K: Key, T> Reader<K, T> {
         };
         if let Some(objects) = existing.filter(|objects| !objects.is_empty()) {
             deliver(&mut objects.iter().map(|(key, stored)| Commit {
-                revision,
-                key: key.clone(),
-                change: Change::Added(stored.clone()),
+                initial: true,
+                ..Commit::new(key.clone(), Change::Added(stored.clone()))
             }));
         }
         for round in 1.. {

@@ -1,8 +1,8 @@
 //! The one source of time: what time it is, and a wake-up at a deadline.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
-use std::task::Waker;
+use std::sync::{Arc, LazyLock};
+use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ pub(crate) enum Clock {
     #[default]
     Real,
     #[cfg(feature = "testing")]
-    Manual(std::sync::Arc<super::manual::Manual>),
+    Manual(Arc<super::manual::Manual>),
 }
 
 impl Clock {
@@ -50,6 +50,16 @@ impl Clock {
         Some(Alarm { clock: self.clone(), id })
     }
 
+    /// Runs `call` at `deadline`, unless the alarm is dropped first. It may run on the timer's
+    /// thread, so it must be quick, and it may run before this returns.
+    pub(crate) fn call_at(
+        &self,
+        deadline: Time,
+        call: impl Fn() + Send + Sync + 'static,
+    ) -> Option<Alarm> {
+        self.alarm(deadline, &Waker::from(Arc::new(Callback(self.clone(), deadline, call))))
+    }
+
     /// Runs `block`, which must return when `waker` is woken or the time-out that it is given ends.
     /// A thread can time itself, so this needs no timer thread.
     pub(crate) fn block_until<R>(
@@ -72,9 +82,23 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    #[cfg(feature = "metrics")]
-    pub(crate) fn deadline(&self) -> Time {
-        self.id.0
+    /// Puts `alarm` in `slot`, unless that holds a later one, which a call that has already run
+    /// may have set. Returns the other, to be dropped after unlocking.
+    pub(crate) fn keep_later(slot: &mut Option<Self>, alarm: Option<Self>) -> Option<Self> {
+        let deadline = |alarm: &Option<Self>| alarm.as_ref().map(|alarm| alarm.id.0);
+        if deadline(slot) < deadline(&alarm) { std::mem::replace(slot, alarm) } else { alarm }
+    }
+}
+
+/// A call at a deadline.
+struct Callback<F>(Clock, Time, F);
+
+impl<F: Fn()> Wake for Callback<F> {
+    fn wake(self: Arc<Self>) {
+        // A timer that has no thread wakes at once. A call that sets the next would then never end.
+        if self.0.has_reached(self.1) {
+            (self.2)();
+        }
     }
 }
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 use super::WorkQueue;
 use crate::error::{Closed, TryError, WaitError};
 use crate::queue::lease::Lease;
-use crate::queue::workers::{run_futures, run_threads};
 use crate::status::Parked;
 use crate::util::hash::Key;
 
@@ -59,7 +58,7 @@ impl<K: Key> WorkQueue<K> {
         workers: usize,
         handler: impl Fn(K) -> Result<(), E> + Sync,
     ) {
-        run_threads(workers, || self.lease(), handler);
+        self.shared.run(workers, handler);
     }
 
     /// [`run`](Self::run) with up to `workers` concurrent futures, all on the calling task.
@@ -71,7 +70,7 @@ impl<K: Key> WorkQueue<K> {
         E: fmt::Display,
         F: Future<Output = Result<(), E>>,
     {
-        run_futures(workers, || self.lease_async(), handler).await;
+        self.shared.run_async(workers, handler).await;
     }
 
     /// The parked keys, the oldest first. Each is tried again when new work arrives for it.

@@ -59,11 +59,15 @@ impl<K: Key> WorkQueue<K> {
 
     /// A queue with a name, a rate limit, or another policy for retries.
     #[must_use]
-    pub fn with_options(options: QueueOptions) -> Self {
+    pub fn with_options(mut options: QueueOptions) -> Self {
+        let name = QueueName::new(options.name.take(), "work queue");
+        Self::with_name(options, name)
+    }
+
+    pub(crate) fn with_name(options: QueueOptions, name: QueueName) -> Self {
         let mut scheduler = Scheduler::new(0, options.policy);
         scheduler.end_initial_list();
         let monitor = Arc::new(Monitor::new(scheduler));
-        let name = QueueName::new(options.name, "work queue");
         let shared = QueueShared::new(monitor, options.clock, Hasher::new(), name, None);
         Self { shared, followers: Arc::new(Followers::new()) }
     }

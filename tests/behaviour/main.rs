@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod coalescing;
+mod controller;
 mod errors;
 mod following;
 mod indexes;

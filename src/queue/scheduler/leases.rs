@@ -18,6 +18,10 @@ pub(super) struct InFlight<P> {
 }
 
 impl<P: Payload> InFlight<P> {
+    pub(super) fn failures(&self) -> u32 {
+        self.item.failures
+    }
+
     pub(super) fn has_newer(&self) -> bool {
         self.newer.is_some()
     }
@@ -70,7 +74,6 @@ pub(crate) enum Retry {
     /// After its backoff, and whatever changes, no sooner than this.
     NoSoonerThan(Duration),
     /// Only when there is new work for its key.
-    #[allow(dead_code)]
     OnChange,
 }
 
@@ -153,6 +156,19 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             self.place(key, item, Schedule::at(retry_at));
         }
         parks
+    }
+
+    /// Makes the work ready again as it was, with whatever is newer.
+    pub(crate) fn give_back(&mut self, key: Hashed<&K>, drops: &mut P::DeferredDrops) {
+        let now = self.now();
+        if self.in_flight.get(key).is_some_and(|in_flight| in_flight.cancelled) {
+            self.succeed(key, || now);
+        } else if let Some((key, InFlight { mut item, newer, .. })) = self.end_lease(key) {
+            if let Some((newer, _)) = newer {
+                self.counters.merge(&mut item, newer, drops);
+            }
+            self.place(key, item, Schedule::at(now));
+        }
     }
 
     /// O(n) in the parked keys.

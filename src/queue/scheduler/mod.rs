@@ -8,6 +8,7 @@ mod leases;
 mod schedule;
 
 use std::borrow::{Borrow, Cow};
+use std::time::Duration;
 
 use counters::{Counters, Item, Payload};
 use lanes::{Delayed, Ready};
@@ -25,6 +26,25 @@ use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
+/// Whether keys are handed out. Only a controller ever changes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flow {
+    Running,
+    Paused,
+    /// Unlike closing, it leaves what is queued where it is.
+    Stopped,
+}
+
+/// Where a key is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Ready,
+    /// With the time that is left.
+    Delayed(Duration),
+    InFlight,
+    Parked,
+}
+
 pub(crate) struct Scheduler<K, P> {
     ready: Ready<K, P>,
     delayed: Delayed<K, P>,
@@ -34,6 +54,7 @@ pub(crate) struct Scheduler<K, P> {
     limiter: RateLimiter,
     policy: Policy,
     closed: bool,
+    flow: Flow,
     adds: u64,
     enqueued: u64,
     retries: u64,
@@ -51,6 +72,7 @@ impl<K, P: Payload> Scheduler<K, P> {
             limiter: RateLimiter::new(policy.rate),
             policy,
             closed: false,
+            flow: Flow::Running,
             adds: 0,
             enqueued: 0,
             retries: 0,
@@ -90,10 +112,14 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.closed
     }
 
-    /// Closed, with nothing queued and no lease that could put something back.
+    pub(crate) fn set_flow(&mut self, flow: Flow) {
+        self.flow = flow;
+    }
+
+    /// Stopped, or closed with nothing queued and no lease that could put something back.
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
-        self.closed && self.is_idle()
+        self.flow == Flow::Stopped || (self.closed && self.is_idle())
     }
 
     fn is_idle(&self) -> bool {
@@ -128,7 +154,7 @@ impl<K, P: Payload> Scheduler<K, P> {
 
     #[inline]
     fn next(&mut self) -> Option<(Hashed<K>, Item<P>)> {
-        if self.ready.is_empty() || !self.limiter.take_token() {
+        if self.flow != Flow::Running || self.ready.is_empty() || !self.limiter.take_token() {
             return None;
         }
         self.ready.pop(self.limiter.now())
@@ -217,6 +243,17 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         }
     }
 
+    /// Where the key is, and how many of its leases have failed in a row.
+    pub(crate) fn place_of(&mut self, key: Hashed<&K>) -> Option<(Place, u32)> {
+        let now = self.now();
+        let delayed =
+            |(item, at): (&mut Item<P>, Schedule)| (Place::Delayed(at.at - now), item.failures);
+        (self.ready.get_mut(key).map(|item| (Place::Ready, item.failures)))
+            .or_else(|| self.delayed.get_mut(key).map(delayed))
+            .or_else(|| self.in_flight.get(key).map(|it| (Place::InFlight, it.failures())))
+            .or_else(|| self.parked.get(key).map(|parked| (Place::Parked, parked.item.failures)))
+    }
+
     /// Whether the key will be handed out again without anyone asking.
     pub(crate) fn has_pending(&self, key: Hashed<&K>) -> bool {
         self.ready.contains(key)
@@ -257,6 +294,8 @@ impl<K, P: Payload> Waitable for Scheduler<K, P> {
     fn wake_policy(&self, topic: QueueTopic) -> WakePolicy {
         if topic != QueueTopic::Work || self.is_finished() {
             self.readiness(topic).wake_policy()
+        } else if self.flow == Flow::Paused {
+            WakePolicy::NEVER
         } else if self.ready.is_empty() {
             WakePolicy::At(self.delayed.next_deadline())
         } else {

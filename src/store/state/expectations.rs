@@ -17,7 +17,6 @@ pub(crate) enum Expected {
     /// The key no longer has this identity.
     Deletion(Token),
     /// Nothing but a list does, since it is not known what was written.
-    #[allow(dead_code)]
     List,
 }
 
@@ -38,7 +37,8 @@ impl Expected {
 }
 
 struct Entry<K> {
-    key: Hashed<K>,
+    /// `None` if it is not known what was written.
+    key: Option<Hashed<K>>,
     expected: Expected,
     /// How many lists had begun.
     lists: u64,
@@ -64,8 +64,14 @@ impl<K> Expectations<K> {
         self.entries.is_empty()
     }
 
-    pub(super) fn insert(&mut self, id: u64, key: Hashed<K>, expected: Expected, lists: u64) {
-        self.by_key.insert((key.hash, id));
+    pub(super) fn insert(
+        &mut self,
+        id: u64,
+        key: Option<Hashed<K>>,
+        expected: Expected,
+        lists: u64,
+    ) {
+        self.by_key.extend(key.as_ref().map(|key| (key.hash, id)));
         if let Expected::Version(version) = &expected {
             self.by_version.insert((version.len(), version.clone(), id));
         }
@@ -79,7 +85,9 @@ impl<K> Expectations<K> {
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Waker> {
         let Entry { key, expected, waker, .. } = self.entries.remove(&id)?;
-        self.by_key.remove(&(key.hash, id));
+        if let Some(key) = key {
+            self.by_key.remove(&(key.hash, id));
+        }
         if let Expected::Version(version) = expected {
             self.by_version.remove(&(version.len(), version, id));
         }
@@ -99,8 +107,9 @@ impl<K> Expectations<K> {
         K: Eq,
     {
         let ids = self.by_key.range((key.hash, 0)..=(key.hash, u64::MAX)).map(|&(_, id)| id);
-        let is_met =
-            |entry: &Entry<K>| entry.key.key == key.key && entry.expected.is_shown_by(stored);
+        let is_met = |entry: &Entry<K>| {
+            entry.key.as_ref().is_some_and(|it| it.is(key)) && entry.expected.is_shown_by(stored)
+        };
         self.meet(ids.filter(|id| self.entries.get(id).is_some_and(is_met)).collect(), woken);
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::status::Refusal;
-use crate::store::commit::{Change, Commit};
+use crate::store::commit::{Change, Commit, IndexValue};
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::map::{OrderedMap, SharedMap};
 
@@ -21,6 +21,11 @@ impl IndexId {
         static ISSUED: AtomicU64 = AtomicU64::new(0);
         Self(ISSUED.fetch_add(1, Ordering::Relaxed) + 1)
     }
+}
+
+/// What stands for an index value in a commit.
+pub(crate) fn value_hash<Q: Hash + ?Sized>(hasher: &Hasher, index: IndexId, value: &Q) -> u64 {
+    hasher.hash((index.0, value)).hash
 }
 
 /// What one index function made of one object: a `Vec` of that index's values.
@@ -131,6 +136,8 @@ pub(crate) trait AnyIndexTable<K>: Send {
     /// Gives the key these values. `None` removes it.
     fn set(&mut self, key: &Hashed<K>, values: Option<Values>);
     fn share(&self) -> AnySharedIndex;
+    /// The [`value_hash`] of each value that the key has.
+    fn value_hashes(&self, key: &Hashed<K>, hasher: &Hasher, index: IndexId) -> Vec<u64>;
 }
 
 pub(crate) struct IndexTable<K, V> {
@@ -171,6 +178,11 @@ impl<K: Key, V: Key> AnyIndexTable<K> for IndexTable<K, V> {
     fn share(&self) -> AnySharedIndex {
         Arc::new(self.shared.clone())
     }
+
+    fn value_hashes(&self, key: &Hashed<K>, hasher: &Hasher, index: IndexId) -> Vec<u64> {
+        let values = self.values_of.get(key.as_ref()).into_iter().flatten();
+        values.map(|value| value_hash(hasher, index, value)).collect()
+    }
 }
 
 pub(crate) struct IndexEntry<K> {
@@ -195,18 +207,28 @@ pub(crate) struct Indexes<K> {
     entries: Vec<IndexEntry<K>>,
     /// A writer must have run the late indexes up to this one.
     newest_late: IndexId,
+    /// Once it is set, each commit lists the index values that it touches.
+    reporting: Option<Hasher>,
 }
 
 impl<K: Key> Indexes<K> {
     pub(crate) fn new(declared: Vec<(IndexId, Box<dyn AnyIndexTable<K>>)>) -> Self {
         let entry =
             |(id, table)| IndexEntry { id, table, failures: OrderedMap::default(), filled: true };
-        Self { entries: declared.into_iter().map(entry).collect(), newest_late: IndexId::default() }
+        Self {
+            entries: declared.into_iter().map(entry).collect(),
+            newest_late: IndexId::default(),
+            reporting: None,
+        }
     }
 
     pub(crate) fn add_late(&mut self, id: IndexId, table: Box<dyn AnyIndexTable<K>>) {
         self.newest_late = self.newest_late.max(id);
         self.entries.push(IndexEntry { id, table, failures: OrderedMap::default(), filled: false });
+    }
+
+    pub(crate) fn report_values(&mut self, hasher: &Hasher) {
+        self.reporting = Some(hasher.clone());
     }
 
     pub(crate) fn mark_filled(&mut self, id: IndexId) {
@@ -252,13 +274,29 @@ impl<K: Key> Indexes<K> {
 
     /// `values` are those of the object that was written, if there is one.
     #[inline]
-    pub(super) fn apply<T>(&mut self, commit: &Commit<K, T>, values: Vec<IndexValues>) {
-        if !matches!(commit.change, Change::Deleted { .. }) {
-            return self.set(&commit.key, values);
+    pub(super) fn apply<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) {
+        if self.entries.is_empty() {
+            return;
         }
-        for entry in &mut self.entries {
-            entry.failures.remove(commit.key.as_ref());
-            entry.table.set(&commit.key, None);
+        let before = self.value_hashes(&commit.key);
+        if matches!(commit.change, Change::Deleted { .. }) {
+            for entry in &mut self.entries {
+                entry.failures.remove(commit.key.as_ref());
+                entry.table.set(&commit.key, None);
+            }
+        } else {
+            self.set(&commit.key, values);
         }
+        for (mut hashes, after) in before.into_iter().zip(self.value_hashes(&commit.key)) {
+            let moved = hashes != after;
+            hashes.extend(after.into_iter().filter(|_| moved));
+            commit.index_values.extend(hashes.into_iter().map(|hash| IndexValue { hash, moved }));
+        }
+    }
+
+    /// The key's values in each index, if they are to be reported.
+    fn value_hashes(&self, key: &Hashed<K>) -> Vec<Vec<u64>> {
+        let Some(hasher) = &self.reporting else { return Vec::new() };
+        self.entries.iter().map(|entry| entry.table.value_hashes(key, hasher, entry.id)).collect()
     }
 }

@@ -3,6 +3,7 @@
 //! Each write changes the objects and the indexes, and leaves one [`Commit`] in an [`Outbox`]. What
 //! it lets go of and whom it wakes go there too, for the caller to deal with after unlocking.
 
+mod coverage;
 mod expectations;
 mod indexes;
 mod objects;
@@ -17,9 +18,11 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
+pub(crate) use coverage::Coverage;
 pub(crate) use expectations::Expected;
 pub(crate) use indexes::{
     AnyIndexTable, AnySharedIndex, IndexId, IndexTable, IndexValues, Indexes, SharedIndex, Values,
+    value_hash,
 };
 use objects::Objects;
 pub(crate) use objects::{Deletion, SharedObjects};

@@ -67,6 +67,8 @@ pub(super) struct Mark {
 
 struct OpenList<K> {
     freshness: Freshness,
+    /// The number of the latest request for a list when it began.
+    request: u64,
     /// The identities that were deleted since it began.
     deleted: OrderedMap<K, SmallVec<[Token; 1]>>,
     /// How many of the partition's objects have not been heard of since it began.
@@ -84,6 +86,8 @@ pub(super) struct Partition<K> {
     lists: u64,
     open_list: Option<OpenList<K>>,
     synced: bool,
+    /// The latest request that a complete list has answered.
+    answered: u64,
 }
 
 impl<K> Partition<K> {
@@ -98,6 +102,7 @@ impl<K> Partition<K> {
             lists: 0,
             open_list: None,
             synced: false,
+            answered: 0,
         }
     }
 
@@ -110,15 +115,20 @@ impl<K> Partition<K> {
         self.synced && !self.source.is_cut_off()
     }
 
+    /// Whether a list that began after this request is complete, or there is no source to ask.
+    pub(super) fn has_listed_since(&self, request: u64) -> bool {
+        self.answered >= request || self.source.is_absent()
+    }
+
     pub(super) fn lists(&self) -> u64 {
         self.lists
     }
 
     /// Overtakes any list that is open.
-    pub(super) fn begin_list(&mut self, freshness: Freshness) -> ListId {
+    pub(super) fn begin_list(&mut self, freshness: Freshness, request: u64) -> ListId {
         self.lists += 1;
         self.open_list =
-            Some(OpenList { freshness, deleted: OrderedMap::default(), unseen: self.len });
+            Some(OpenList { freshness, request, deleted: OrderedMap::default(), unseen: self.len });
         ListId { partition: self.id, number: self.lists }
     }
 
@@ -132,7 +142,9 @@ impl<K> Partition<K> {
     }
 
     pub(super) fn complete_list(&mut self, woken: &mut Wakers) {
-        if self.open_list.take().is_some_and(|list| list.freshness == Freshness::Newest) {
+        if let Some(list) = self.open_list.take().filter(|list| list.freshness == Freshness::Newest)
+        {
+            self.answered = list.request;
             self.expectations.listed(self.lists, woken);
         }
         self.refusals.settle_before(self.epoch(Origin::List));
@@ -210,7 +222,7 @@ mod tests {
     fn a_delete_that_is_repeated_during_a_list_is_remembered_once() {
         let mut partition = Partition::new(PartitionId::FIRST, Arc::default());
         let key = Hashed { hash: 0, key: 0 };
-        partition.begin_list(Freshness::Newest);
+        partition.begin_list(Freshness::Newest, 0);
         for identity in [1, 2, 1, 2] {
             partition.note_deleted(&key, identity.into());
         }

@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::expectations::Expected;
-use super::partition::PartitionId;
+use super::partition::{Partition, PartitionId};
 use super::{Locator, StoreState};
 use crate::util::hash::{Hashed, Key};
 use crate::wait::topic::Readiness;
@@ -118,6 +118,34 @@ impl<K, T> StoreState<K, T> {
 }
 
 impl<K: Key, T> StoreState<K, T> {
+    /// Asks for lists, for a write of which nothing is known, and starts to wait for each.
+    ///
+    /// Without a source there is nothing to wait for. A partition that is failing is left out unless
+    /// it is `likely`, the one in which the write probably is, so that it holds up no other.
+    pub(crate) fn expect_lists(&mut self, likely: Option<&str>) -> Vec<ExpectationId> {
+        let likely = likely.and_then(|name| self.partition_id(name));
+        let is_needed = |partition: &&Partition<K>| match likely {
+            Some(likely) => partition.id == likely || partition.is_current(),
+            None => partition.has_synced() || partition.source.health().last_error.is_none(),
+        };
+        let partitions =
+            self.partitions.iter().filter(|it| !it.source.is_absent()).filter(is_needed);
+        let partitions: Vec<PartitionId> = partitions.map(|partition| partition.id).collect();
+        let expect = |id: PartitionId| {
+            self.request_list(Some(id));
+            self.expectations += 1;
+            let partition = self.partitions.get_mut(id)?;
+            partition.expectations.insert(
+                self.expectations,
+                None,
+                Expected::List,
+                partition.lists(),
+            );
+            Some(ExpectationId { partition: id, number: self.expectations })
+        };
+        partitions.into_iter().filter_map(expect).collect()
+    }
+
     /// Starts to wait for a write that has been made. `None` if no partition covers its key.
     pub(crate) fn expect(
         &mut self,
@@ -130,17 +158,13 @@ impl<K: Key, T> StoreState<K, T> {
             Expected::Version(version) if partition.source.has_reached(version) => true,
             // Before the first list, a miss says nothing about a deletion.
             Expected::Deletion(_) if !partition.has_synced() => false,
-            Expected::List => partition.source.is_absent(),
             _ => expected.is_shown_by(self.objects.get(key.as_ref())),
         };
         self.expectations += 1;
         let id = ExpectationId { partition: partition.id, number: self.expectations };
         if !is_met {
-            if expected == Expected::List {
-                self.request_list(Some(id.partition));
-            }
             let partition = self.partitions.get_mut(id.partition)?;
-            partition.expectations.insert(id.number, key, expected, partition.lists());
+            partition.expectations.insert(id.number, Some(key), expected, partition.lists());
         }
         Some(id)
     }

@@ -28,7 +28,7 @@ impl<K, T> StoreState<K, T> {
         partition: PartitionId,
         freshness: Freshness,
     ) -> Option<ListId> {
-        let list = self.partitions.get_mut(partition)?.begin_list(freshness);
+        let list = self.partitions.get_mut(partition)?.begin_list(freshness, self.list_requests.0);
         self.list_requests.1 = true;
         self.objects.end_scan(partition);
         Some(list)
@@ -69,6 +69,8 @@ impl<K: Key, T> StoreState<K, T> {
         debug_assert!(self.is_open(id));
         self.totals.writes.increment();
         let partition = self.partitions.get_mut(id);
+        let initial =
+            origin == Origin::List && partition.as_ref().is_some_and(|it| !it.has_synced());
         let change = partition.and_then(|it| self.objects.put(it, &key, stored, origin, out.drops));
         let Some(change) = change else { return Written::Unchanged };
         let written = match change {
@@ -77,7 +79,7 @@ impl<K: Key, T> StoreState<K, T> {
             Change::Replaced { .. } => Written::Replaced,
             _ => Written::Unchanged,
         };
-        self.commit(id, key, change, values, out);
+        self.commit(id, Commit { initial, ..Commit::new(key, change) }, values, out);
         written
     }
 
@@ -95,7 +97,7 @@ impl<K: Key, T> StoreState<K, T> {
         let Some(partition) = self.partitions.get_mut(id) else { return false };
         self.status.knowledge += u64::from(partition.refusals.contains(key.as_ref()));
         let change = self.objects.delete(partition, &key, identity, deletion);
-        change.map(|change| self.commit(id, key, change, Vec::new(), out)).is_some()
+        change.map(|change| self.commit(id, Commit::new(key, change), Vec::new(), out)).is_some()
     }
 
     /// Counts a refusal, and remembers it unless it is to be ignored.
@@ -163,12 +165,12 @@ impl<K: Key, T> StoreState<K, T> {
     }
 
     /// Asks subscribers for another look at a key, if it is stored.
-    pub(crate) fn resync(&self, key: &Hashed<K>, out: &mut Outbox<'_, K, T>) {
-        out.commits.extend(self.objects.get(key.as_ref()).map(|stored| Commit {
-            revision: self.revision,
-            key: key.clone(),
-            change: Change::Synced(stored.clone()),
-        }));
+    pub(crate) fn resync(&mut self, key: &Hashed<K>, out: &mut Outbox<'_, K, T>) {
+        if let Some(stored) = self.objects.get(key.as_ref()) {
+            let mut commit = Commit::new(key.clone(), Change::Synced(stored.clone()));
+            self.indexes.apply(&mut commit, Vec::new());
+            out.commits.push(commit);
+        }
     }
 
     /// Gives a late index the values of an object, unless a write has since brought its own.
@@ -187,7 +189,7 @@ impl<K: Key, T> StoreState<K, T> {
         out: &mut Outbox<'_, K, T>,
     ) {
         let gone = Deleted::new(Arc::clone(&old.object), kind);
-        self.commit(id, key, Change::Deleted { old, gone }, Vec::new(), out);
+        self.commit(id, Commit::new(key, Change::Deleted { old, gone }), Vec::new(), out);
     }
 
     /// The one place where a change to the objects reaches everything else.
@@ -195,14 +197,12 @@ impl<K: Key, T> StoreState<K, T> {
     fn commit(
         &mut self,
         id: PartitionId,
-        key: Hashed<K>,
-        change: Change<T>,
+        mut commit: Commit<K, T>,
         values: Vec<IndexValues>,
         out: &mut Outbox<'_, K, T>,
     ) {
         self.revision += 1;
-        let commit = Commit { revision: self.revision, key, change };
-        self.indexes.apply(&commit, values);
+        self.indexes.apply(&mut commit, values);
         match &commit.change {
             Change::Unchanged => return,
             Change::Replaced { .. } => self.totals.tombstones.increment(),

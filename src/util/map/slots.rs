@@ -91,14 +91,27 @@ impl<K, V> OrderedMap<K, V> {
         self.slots.get_mut(self.position(key)?.0).map(|(_, value)| value)
     }
 
-    /// Removes an entry by its key's hash and its value, for callers that keep no copy of the key.
+    /// Finds an entry by its key's hash and its value, for callers that keep no copy of the key.
+    pub(crate) fn find_mut(
+        &mut self,
+        hash: u64,
+        is_match: impl Fn(&V) -> bool,
+    ) -> Option<(&Hashed<K>, &mut V)> {
+        self.slots.get_mut(self.find(hash, is_match)?.0).map(|(key, value)| (&*key, value))
+    }
+
+    fn find(&self, hash: u64, is_match: impl Fn(&V) -> bool) -> Option<Position> {
+        let is_match = |position| self.slots.get(position).is_some_and(|(_, it)| is_match(it));
+        self.table.find(hash, is_match).map(Position)
+    }
+
+    /// Removes the entry that `find_mut` finds.
     pub(crate) fn remove_where(
         &mut self,
         hash: u64,
         is_match: impl Fn(&V) -> bool,
     ) -> Option<(Hashed<K>, V)> {
-        let is_match = |position| self.slots.get(position).is_some_and(|(_, it)| is_match(it));
-        self.remove_at(Position(self.table.find(hash, is_match)?))
+        self.remove_at(self.find(hash, is_match)?)
     }
 
     /// Keeps the entries that `keep` accepts, in their order. O(n).

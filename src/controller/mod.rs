@@ -1,0 +1,79 @@
+//! A controller that tracks what it reads and sees its own writes.
+//!
+//! A [`Controller`] calls your handler with a key whenever the key's object changes, or anything
+//! that the handler read through its [`Context`] the last time. It needs no feature and no runtime.
+//!
+//! ```
+//! use std::time::Duration;
+//! use deltafifo::Store;
+//! use deltafifo::controller::{Action, Controller};
+//!
+//! struct App { name: String, config: String }
+//! struct Config { name: String, colour: &'static str }
+//!
+//! let apps = Store::keyed_by(|app: &App| app.name.clone()).build();
+//! let configs = Store::keyed_by(|config: &Config| config.name.clone()).build();
+//! // An informer would fill these.
+//! let _ = apps.replace([App { name: "shop".into(), config: "theme".into() }])?;
+//! let _ = configs.replace([])?;
+//!
+//! let controller = Controller::new(&apps).reads(&configs);
+//! let (handle, (report, reports)) = (controller.handle(), std::sync::mpsc::channel());
+//! std::thread::scope(|scope| {
+//!     scope.spawn(|| {
+//!         controller.run(|_key, cx| {
+//!             let Some(app) = cx.object() else { return Ok(Action::Done) };
+//!             let config = cx.get(&configs, &app.config)?; // This read is tracked.
+//!             report.send(config.map(|config| config.colour))?;
+//!             Ok(Action::Done)
+//!         })
+//!     });
+//!     assert_eq!(reports.recv(), Ok(None));
+//!
+//!     // Nothing maps configs to apps, and yet the app runs again.
+//!     assert!(configs.update(Config { name: "theme".into(), colour: "green" }).is_ok());
+//!     assert_eq!(reports.recv(), Ok(Some("green")));
+//!     handle.stop(Duration::from_secs(30));
+//! });
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | to | use |
+//! |---|---|
+//! | run again when another object changes | [`Context::get`], [`indexed`](Context::indexed) or [`list`](Context::list); or [`Controller::watches`] |
+//! | see your own write in the next run | [`Context::begin_write`] |
+//! | clean up after a deletion | [`Context::deleted`], and [`Controller::known_keys`] for a restart |
+//! | ignore changes that do not matter | [`Controller::filter`] |
+//! | run later, retry later, or give up | [`Action`] and [`Failure`] |
+//! | elect a leader, or shut down | [`Handle::pause`], [`resume`](Handle::resume) and [`stop`](Handle::stop) |
+//! | find out why a key runs or does not | [`Context::reason`], [`Handle::explain`] and [`hottest`](Handle::hottest) |
+//!
+//! With the `kube` feature, a controller also has `owns`, and a context has `owned`, `write` and
+//! `delete`.
+
+mod builder;
+mod context;
+mod handle;
+mod keys;
+mod lifecycle;
+mod metrics;
+mod outcome;
+#[cfg(feature = "kube")]
+mod own_indexes;
+mod primary;
+mod report;
+mod run;
+mod runner;
+mod shared;
+mod stores;
+mod triggers;
+mod workers;
+mod writes;
+
+pub use builder::Controller;
+pub use context::Context;
+pub use handle::Handle;
+pub use outcome::{Action, Error, Failure, Unknown};
+pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped, Target};
+pub use workers::Worker;
+pub use writes::PendingWrite;

@@ -1,0 +1,212 @@
+//! The primary store's side of a controller: its own keys, and the objects that have left it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use super::Reason;
+use super::shared::Shared;
+use super::triggers::{Filter, is_hidden, routine_reason};
+use crate::delta::Deleted;
+use crate::store::commit::{Change, Commit};
+use crate::store::observer::Observer;
+use crate::store::presence::PresenceCheck;
+use crate::store::{Coverage, Reader, StoreStatus};
+use crate::token::Token;
+use crate::util::hash::{Hashed, Key};
+use crate::util::map::OrderedMap;
+use crate::util::sync::Mutex;
+use crate::util::unwind::discard;
+
+/// What became of an object that is no longer in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    /// Its source lists only a selection, and has not been asked yet.
+    Unchecked,
+    Deleted,
+    LeftSelection,
+}
+
+/// An object that has left the store, and that no run has dealt with yet.
+pub(super) struct Departure<T> {
+    /// `None` for a key that was triggered while the store had no object for it.
+    pub(super) last: Option<Deleted<T>>,
+    identity: Token,
+    pub(super) fate: Fate,
+}
+
+impl<T> Clone for Departure<T> {
+    fn clone(&self) -> Self {
+        Self { last: self.last.clone(), ..*self }
+    }
+}
+
+/// What a run is about.
+pub(super) enum Subject<T> {
+    Object(Arc<T>),
+    Departed(Departure<T>),
+    /// There is no object, and none is known to have gone.
+    Absent,
+}
+
+impl<T> Clone for Subject<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Object(object) => Self::Object(Arc::clone(object)),
+            Self::Departed(departure) => Self::Departed(departure.clone()),
+            Self::Absent => Self::Absent,
+        }
+    }
+}
+
+/// What has to happen for a key next.
+pub(super) enum Next<K, T> {
+    Run(Subject<T>),
+    /// Ask the source whether the object still exists.
+    Check(PresenceCheck<K>),
+}
+
+pub(super) struct Primary<K: Key, T> {
+    shared: Weak<Shared<K>>,
+    pub(super) store: Reader<K, T>,
+    filters: Vec<Filter<T>>,
+    /// For each key, the oldest first. They are noted under the store's lock, so that no run sees a
+    /// successor, or a gap, before it can see what went.
+    departures: Mutex<OrderedMap<K, VecDeque<Departure<T>>>>,
+}
+
+impl<K: Key, T> Primary<K, T> {
+    pub(super) fn new(
+        shared: &Arc<Shared<K>>,
+        store: Reader<K, T>,
+        filters: Vec<Filter<T>>,
+    ) -> Self {
+        let departures = Mutex::new(OrderedMap::default());
+        Self { shared: Arc::downgrade(shared), store, filters, departures }
+    }
+
+    /// `None` if the store cannot tell yet.
+    pub(super) fn next(&self, key: &K, since: u64) -> Option<Next<K, T>> {
+        let key = self.store.hasher().hash(key);
+        let (stored, coverage) = self.store.read_key(key, since);
+        if let Some(mut departure) = self.first_departure(key) {
+            // The store is read again, since the departure may be newer than the read above.
+            let (stored, _) = self.store.read_key(key, since);
+            let is_back = stored.as_ref().is_some_and(|stored| {
+                departure.last.is_none()
+                    || (stored.identity.is_some() && stored.identity == departure.identity)
+            });
+            if is_back {
+                self.finish_departure(key.key);
+                return self.next(key.key, since);
+            }
+            if departure.fate == Fate::Unchecked {
+                match self.store.presence_check(key.key).filter(|_| stored.is_none()) {
+                    Some(check) => return Some(Next::Check(check)),
+                    None => departure.fate = Fate::Deleted,
+                }
+            }
+            return Some(Next::Run(Subject::Departed(departure)));
+        }
+        match (stored, coverage) {
+            (Some(stored), Coverage::Current | Coverage::Doubtful) => {
+                Some(Next::Run(Subject::Object(stored.object)))
+            }
+            (None, Coverage::Current) => Some(match self.store.presence_check(key.key) {
+                None => Next::Run(Subject::Absent),
+                Some(check) => {
+                    self.note(
+                        key,
+                        Departure { last: None, identity: Token::NONE, fate: Fate::Unchecked },
+                    );
+                    Next::Check(check)
+                }
+            }),
+            _ => None,
+        }
+    }
+
+    /// Settles the fate of the key's oldest departure, given the identity that the source has.
+    pub(super) fn checked(&self, key: &K, present: Option<Token>) {
+        let mut departures = self.departures.lock();
+        if let Some(first) =
+            departures.get_mut(self.store.hasher().hash(key)).and_then(VecDeque::front_mut)
+        {
+            let exists = present.is_some_and(|identity| identity.matches(first.identity));
+            first.fate = if exists { Fate::LeftSelection } else { Fate::Deleted };
+        }
+    }
+
+    /// Forgets the key's oldest departure. Returns the reason to run again at once, if there is one.
+    pub(super) fn finish_departure(&self, key: &K) -> Option<Reason> {
+        let key = self.store.hasher().hash(key);
+        let mut departures = self.departures.lock();
+        let queue = departures.get_mut(key)?;
+        let (finished, has_more) = (queue.pop_front(), !queue.is_empty());
+        if !has_more {
+            departures.remove(key);
+        }
+        drop(departures);
+        discard(finished);
+        has_more
+            .then_some(Reason::Deleted)
+            .or_else(|| self.store.get(key.key).map(|_| Reason::Added))
+    }
+
+    fn first_departure(&self, key: Hashed<&K>) -> Option<Departure<T>> {
+        self.departures.lock().get(key)?.front().cloned()
+    }
+
+    fn note(&self, key: Hashed<&K>, departure: Departure<T>) {
+        let mut departures = self.departures.lock();
+        match departures.get_mut(key) {
+            Some(queue) => queue.push_back(departure),
+            None => departures.push(key.cloned(), VecDeque::from([departure])),
+        }
+    }
+}
+
+impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
+    fn record(&self, commit: &Commit<K, T>) {
+        let (old, last, fate) = match &commit.change {
+            Change::Deleted { old, gone } if !gone.is_unwatched() => {
+                (old, gone.clone(), Fate::Unchecked)
+            }
+            Change::Replaced { old, .. } => {
+                (old, Deleted::tombstone(Arc::clone(&old.object)), Fate::Deleted)
+            }
+            _ => return,
+        };
+        self.note(
+            commit.key.as_ref(),
+            Departure { last: Some(last), identity: old.identity, fate },
+        );
+    }
+
+    fn committed(&self, commit: &Commit<K, T>) {
+        let (Some(shared), key) = (self.shared.upgrade(), &commit.key) else { return };
+        let reason = match &commit.change {
+            Change::Deleted { gone, .. } if gone.is_unwatched() => {
+                if self.first_departure(key.as_ref()).map(discard).is_none() {
+                    shared.forget(&key.key);
+                }
+                return;
+            }
+            change if is_hidden(&self.store, &self.filters, change) => return,
+            Change::Deleted { .. } | Change::Replaced { .. } => Reason::Deleted,
+            Change::Added(_) => Reason::Added,
+            _ => Reason::Updated,
+        };
+        shared.trigger(key.key.clone(), &routine_reason(commit).unwrap_or(reason));
+    }
+
+    fn status_changed(&self, _: StoreStatus) {}
+}
+
+impl<K: Key, T> Drop for Primary<K, T> {
+    fn drop(&mut self) {
+        let mut departures = std::mem::take(&mut *self.departures.lock());
+        std::iter::from_fn(|| departures.pop_front())
+            .flat_map(|(_, queue)| queue)
+            .for_each(discard);
+    }
+}

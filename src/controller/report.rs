@@ -1,0 +1,155 @@
+//! Plain values in which a controller explains itself.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Why a key runs. If there were several causes, it is the first real change among them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The controller started, or a store had its first list.
+    FirstList,
+    /// A store was resynced, or [`Handle::trigger_all`](super::Handle::trigger_all) was called.
+    Resync,
+    /// The key's object was added.
+    Added,
+    /// The key's object changed.
+    Updated,
+    /// The key's object was deleted, or left the source's selection.
+    Deleted,
+    /// This object changed, and maps to the key through `watches` or `owns`.
+    Related(Arc<Dependency>),
+    /// This changed, and the key's last run had read it.
+    Read(Arc<Dependency>),
+    /// [`Handle::trigger`](super::Handle::trigger) was called.
+    Triggered,
+    /// The last run failed or was cancelled.
+    Retry,
+    /// The last run returned [`Action::RequeueAfter`](super::Action::RequeueAfter).
+    Requeued,
+}
+
+impl Reason {
+    /// Whether it is routine work, which real changes go ahead of.
+    pub(super) fn is_routine(&self) -> bool {
+        matches!(self, Self::FirstList | Self::Resync | Self::Requeued)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::FirstList => "the first list",
+            Self::Resync => "a resync",
+            Self::Added => "the object was added",
+            Self::Updated => "the object changed",
+            Self::Deleted => "the object is gone",
+            Self::Related(related) => return write!(f, "{related} changed, and maps to it"),
+            Self::Read(read) => return write!(f, "{read} changed, and was read by the last run"),
+            Self::Triggered => "a trigger from outside",
+            Self::Retry => "a retry",
+            Self::Requeued => "the last run asked for it",
+        })
+    }
+}
+
+/// Something in a store that a key depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dependency {
+    /// The store's name.
+    pub store: String,
+    /// What in it.
+    pub target: Target,
+}
+
+/// The part of a store that a [`Dependency`] is about. Keys and values are in their `Debug` form.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// The object under this key, or its absence.
+    Key(String),
+    /// The objects that have this value in one of its indexes.
+    IndexValue(String),
+    /// All of its objects.
+    All,
+    /// Its source, which has to catch up before a read can be answered.
+    Source,
+}
+
+impl fmt::Display for Dependency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let store = &self.store;
+        match &self.target {
+            Target::Key(key) => write!(f, "{key} in {store}"),
+            Target::IndexValue(value) => write!(f, "the index value {value} in {store}"),
+            Target::All => write!(f, "the contents of {store}"),
+            Target::Source => write!(f, "the source of {store}"),
+        }
+    }
+}
+
+/// Where a key stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyState {
+    /// Nothing is to be done until something changes.
+    Idle,
+    /// It runs as soon as a worker is free, unless the controller is paused or still starting.
+    Queued,
+    /// It waits out a debounce, or the delay that its last run asked for.
+    Delayed,
+    /// It waits to be retried after a failure.
+    BackingOff,
+    /// Its handler is running.
+    Running,
+    /// It is held back until the stores show what its last run wrote.
+    WaitingForWrite,
+    /// It waits until a store can answer a read. Its dependencies say which.
+    WaitingForStore,
+    /// It failed for good or used up its attempts, and waits for a change.
+    Parked,
+}
+
+/// What a controller knows about one key, from [`Handle::explain`](super::Handle::explain).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyReport {
+    /// Where it stands.
+    pub state: KeyState,
+    /// Why it is to run, or else why it last ran. `None` if nothing has triggered it.
+    pub reason: Option<Reason>,
+    /// How many of its runs have failed in a row.
+    pub attempts: u32,
+    /// What the last of those failed with.
+    pub last_error: Option<String>,
+    /// How long until it is due, if it is queued, delayed or backing off.
+    pub next_run: Option<Duration>,
+    /// What its last run read.
+    pub dependencies: Vec<Dependency>,
+}
+
+/// A key that runs often, from [`Handle::hottest`](super::Handle::hottest).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct HotKey<K> {
+    /// The key.
+    pub key: K,
+    /// About how often it ran in the last minute. Older runs count for less and less.
+    pub runs_per_minute: f32,
+    /// Why it is to run, or else why it last ran.
+    pub reason: Reason,
+}
+
+/// What was left when a controller was stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stopped<K> {
+    /// The keys whose handlers had not finished by the deadline.
+    pub unfinished: Vec<K>,
+    /// How many keys were queued, delayed or backing off, and did not run.
+    pub pending: usize,
+    /// How many keys were parked.
+    pub parked: usize,
+}

@@ -1,0 +1,120 @@
+//! What a controller's workers, observers and handles share.
+//!
+//! Locks are taken in this order: a store's, the controller's, the work queue's.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use super::Reason;
+use super::keys::{Fingerprint, KeyId, Keys};
+use super::lifecycle::Lifecycle;
+use super::metrics::Metrics;
+use super::run::Run;
+use super::stores::{Filters, WatchedStore};
+use crate::queue::options::Priority;
+use crate::queue::scheduler::Trigger;
+use crate::time::clock::Clock;
+use crate::util::hash::Key;
+use crate::wait::Monitor;
+use crate::wait::topic::{Readiness, Waitable};
+use crate::work_queue::WorkQueue;
+
+pub(super) struct Shared<K: Key> {
+    pub(super) clock: Clock,
+    pub(super) state: Monitor<State<K>>,
+    /// Set as the controller starts. Handles exist before that.
+    pub(super) started: OnceLock<Started<K>>,
+}
+
+/// What is fixed once the controller starts.
+pub(super) struct Started<K> {
+    pub(super) name: Arc<str>,
+    pub(super) queue: WorkQueue<K>,
+    pub(super) filters: Filters,
+    pub(super) metrics: Metrics,
+}
+
+pub(super) struct State<K: Key> {
+    pub(super) keys: Keys<K>,
+    pub(super) lifecycle: Lifecycle<K>,
+    pub(super) stores: Vec<Arc<WatchedStore>>,
+    /// How many stores were ever watched.
+    pub(super) store_count: usize,
+    /// By the number of the run.
+    pub(super) running: BTreeMap<u64, Running<K>>,
+    pub(super) run_count: u64,
+}
+
+pub(super) struct Running<K: Key> {
+    pub(super) run: Arc<Run<K>>,
+    pub(super) key: KeyId,
+    pub(super) reads: Vec<Fingerprint>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Topic {
+    NoneRunning,
+    NoWorkers,
+}
+
+impl<K: Key> Waitable for State<K> {
+    type Topic = Topic;
+
+    fn readiness(&self, topic: Topic) -> Readiness {
+        Readiness::when(match topic {
+            Topic::NoneRunning => self.running.is_empty(),
+            Topic::NoWorkers => self.lifecycle.spawned_workers == 0,
+        })
+    }
+}
+
+impl<K: Key> Shared<K> {
+    pub(super) fn new(clock: Clock) -> Arc<Self> {
+        let state = Monitor::new(State {
+            keys: Keys::new(),
+            lifecycle: Lifecycle::new(),
+            stores: Vec::new(),
+            store_count: 0,
+            running: BTreeMap::new(),
+            run_count: 0,
+        });
+        Arc::new(Self { clock, state, started: OnceLock::new() })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.started.get().map_or("controller", |started| &started.name)
+    }
+
+    /// Before the start, the record alone remembers the trigger.
+    pub(super) fn trigger(&self, key: K, reason: &Reason) {
+        self.state.write(|state| state.keys.trigger(&key, reason));
+        self.enqueue(key, reason);
+    }
+
+    /// Queues a key whose record has been told of `reason`.
+    pub(super) fn enqueue(&self, key: K, reason: &Reason) {
+        match reason.is_routine() {
+            true => self.add(key, Trigger::Resync, Priority::Low),
+            false => self.add(key, Trigger::Change, Priority::Normal),
+        }
+    }
+
+    pub(super) fn add(&self, key: K, trigger: Trigger, priority: Priority) {
+        if let Some(started) = self.started.get() {
+            // A controller stops its queue, and never closes it.
+            let _ = started.queue.shared.add(key, trigger, priority);
+        }
+    }
+
+    /// Drops all that is kept for a key that has left the controller's view.
+    pub(super) fn forget(&self, key: &K) {
+        self.state.write(|state| {
+            if let Some((id, _)) = state.keys.find(key) {
+                state.keys.forget(id);
+            }
+        });
+        if let Some(started) = self.started.get() {
+            started.queue.cancel(key);
+        }
+    }
+}

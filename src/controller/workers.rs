@@ -1,0 +1,180 @@
+//! The three ways to run a controller, all on the work queue's own worker loops.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::run::CancelCause;
+use super::runner::{Ending, Runner};
+use super::shared::{Shared, Topic};
+use super::{Action, Context, Controller, Error, Failure};
+use crate::queue::lease::Lease;
+use crate::time::Time;
+use crate::util::hash::Key;
+use crate::util::unwind::{catch, contain};
+use crate::wait::{WaiterKind, suspend};
+
+/// Stops the controller when the call that runs it ends, even if that is by being dropped.
+struct StopOnDrop<K: Key>(Arc<Shared<K>>);
+
+impl<K: Key> Drop for StopOnDrop<K> {
+    fn drop(&mut self) {
+        self.0.stop();
+        self.0.cancel_running(Time::START, CancelCause::Stopped);
+    }
+}
+
+impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
+    /// Runs `handler` on threads until the controller is [stopped](super::Handle::stop). The calling
+    /// thread is one of the [workers](Self::workers).
+    ///
+    /// A thread cannot be interrupted, so this returns only when each handler has. `stop` itself
+    /// returns at its deadline, so a program can exit from the thread that called it.
+    ///
+    /// # Errors
+    ///
+    /// If a declared store does not sync [in time](Self::sync_timeout), or is closed.
+    pub fn run(
+        self,
+        handler: impl Fn(K, Context<K, T>) -> Result<Action, Failure> + Sync,
+    ) -> Result<(), Error> {
+        let _stop = StopOnDrop(Arc::clone(&self.shared));
+        let (runner, queue, workers) = self.start();
+        queue.shared.for_each_on_threads(workers, |lease| {
+            let Some((attempt, cx)) = runner.begin(lease) else { return };
+            let outcome = catch(|| attempt.span().in_scope(|| handler(cx.key().clone(), cx)));
+            let ending = match (attempt.run().cancellation(), outcome) {
+                (_, Err(panic)) => Ending::Panicked(panic),
+                (Some(cause), _) => Ending::Cancelled(cause),
+                (None, Ok(result)) => Ending::Returned(result),
+            };
+            attempt.finish(ending);
+        });
+        runner.shared.result()
+    }
+
+    /// [`run`](Self::run) for an async handler, on any runtime. Up to [`workers`](Self::workers) runs
+    /// are under way at once, all on the calling task. To use several cores, see
+    /// [`run_spawned`](Self::run_spawned).
+    ///
+    /// Dropping the future stops the controller and cancels its handlers.
+    ///
+    /// # Errors
+    ///
+    /// As for `run`.
+    pub async fn run_async<H>(self, handler: H) -> Result<(), Error>
+    where
+        H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+    {
+        let _stop = StopOnDrop(Arc::clone(&self.shared));
+        let (runner, queue, workers) = self.start();
+        queue.shared.for_each_concurrently(workers, |lease| work(&runner, &handler, lease)).await;
+        runner.shared.result()
+    }
+
+    /// [`run_async`](Self::run_async) with each [`Worker`] as a task of its own, so that handlers can
+    /// use every core of a multi-threaded runtime. `spawn` is called once for each worker.
+    ///
+    /// ```no_run
+    /// use deltafifo::controller::{Action, Controller};
+    ///
+    /// # async fn example(apps: deltafifo::Reader<String, String>) -> anyhow::Result<()> {
+    /// Controller::new(&apps)
+    ///     .workers(8)
+    ///     .run_spawned(async |_key, _cx| Ok(Action::Done), |worker| tokio::spawn(worker.run()))
+    ///     .await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `run`, and [`Error::NotRunning`] if all workers are dropped before it is stopped.
+    pub async fn run_spawned<H, R>(
+        self,
+        handler: H,
+        mut spawn: impl FnMut(Worker<K, T, H>) -> R,
+    ) -> Result<(), Error>
+    where
+        H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+    {
+        let _stop = StopOnDrop(Arc::clone(&self.shared));
+        let ((runner, _, workers), handler) = (self.start(), Arc::new(handler));
+        let shared = &runner.shared;
+        for _ in 0..workers {
+            shared.state.write(|state| state.lifecycle.spawned_workers += 1);
+            spawn(Worker { runner: Arc::clone(&runner), handler: Arc::clone(&handler) });
+        }
+        let _ = suspend(&shared.clock, Duration::MAX, shared.state.signal(Topic::NoWorkers)).await;
+        shared.fail(Error::NotRunning);
+        shared.result()
+    }
+}
+
+/// One of a controller's workers, from [`Controller::run_spawned`].
+#[must_use = "a worker does nothing until the future of its `run` is spawned"]
+pub struct Worker<K: Key, T, H> {
+    runner: Arc<Runner<K, T>>,
+    handler: Arc<H>,
+}
+
+impl<K: Key, T: Send + Sync + 'static, H> Worker<K, T, H>
+where
+    H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+{
+    /// Handles one key at a time, until the controller is stopped.
+    pub async fn run(self) {
+        let Some(started) = self.runner.shared.started.get() else { return };
+        let work = |lease| work(&self.runner, &*self.handler, lease);
+        started.queue.shared.for_each_concurrently(1, work).await;
+    }
+}
+
+impl<K: Key, T, H> Drop for Worker<K, T, H> {
+    fn drop(&mut self) {
+        self.runner.shared.state.write(|state| state.lifecycle.spawned_workers -= 1);
+    }
+}
+
+impl<K: Key, T, H> fmt::Debug for Worker<K, T, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("controller", &self.runner.shared.name()).finish()
+    }
+}
+
+/// Polls the handler until it ends or its run is cancelled.
+async fn work<K: Key, T: Send + Sync + 'static, H>(
+    runner: &Arc<Runner<K, T>>,
+    handler: &H,
+    lease: Lease<K>,
+) where
+    H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+{
+    let Some((attempt, cx)) = runner.begin(lease) else { return };
+    let (run, span) = (Arc::clone(attempt.run()), attempt.span());
+    let mut call = pin!(Some(async move { handler(cx.key().clone(), cx).await }));
+    // It is first polled when the handler has to wait, so one that never waits pays nothing for it.
+    let mut cancelled =
+        pin!(suspend(&run.shared.clock, Duration::MAX, run.cancelled(WaiterKind::Stream)));
+    let ending = poll_fn(|task| {
+        if let Some(cause) = run.cancellation() {
+            return Poll::Ready(Ending::Cancelled(cause));
+        }
+        let poll = || call.as_mut().as_pin_mut().map_or(Poll::Pending, |call| call.poll(task));
+        match catch(|| span.in_scope(poll)) {
+            Ok(Poll::Ready(result)) => Poll::Ready(Ending::Returned(result)),
+            Err(panic) => Poll::Ready(Ending::Panicked(panic)),
+            Ok(Poll::Pending) => cancelled
+                .as_mut()
+                .poll(task)
+                .map(|cause| Ending::Cancelled(cause.unwrap_or(CancelCause::TimedOut))),
+        }
+    })
+    .await;
+    // Its pending writes have to be dropped, and so noted, before the lease can end.
+    contain(|| call.set(None));
+    attempt.finish(ending);
+}

@@ -1,0 +1,145 @@
+//! Holds a key back until the stores show what its handler wrote.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use super::run::Hold;
+use crate::store::expectation::Expectation;
+use crate::store::{Expected, Reader};
+use crate::time::clock::Alarm;
+use crate::token::Token;
+use crate::util::hash::Key;
+use crate::util::log::log;
+use crate::util::sync::Mutex;
+use crate::wait::Progress;
+
+/// A write that a handler is about to make, from [`Context::begin_write`](super::Context::begin_write).
+///
+/// Say how it ended with one of the three methods. The key then does not run again until the store
+/// shows the write, and no worker waits meanwhile.
+///
+/// **Dropping it means that the write may have happened,** which is right when the answer was lost
+/// or the handler was cancelled. The key then waits for a fresh list, which all such keys share.
+/// A write can land later still, so only a name that is the same on each try rules out a duplicate.
+///
+/// ```
+/// use deltafifo::Reader;
+/// use deltafifo::controller::{Action, Context, Failure};
+///
+/// # struct App;
+/// # struct Row { name: String, version: u64 }
+/// # enum DbError { Rejected, TimedOut }
+/// # fn insert_row(name: &str) -> Result<Row, DbError> { Err(DbError::Rejected) }
+/// fn create(cx: &Context<String, App>, rows: &Reader<String, Row>) -> Result<Action, Failure> {
+///     let write = cx.begin_write(rows);
+///     match insert_row(cx.key()) {
+///         Ok(row) => write.committed(&row.name, &row.version.to_string()),
+///         Err(DbError::Rejected) => {
+///             write.refused();
+///             return Err("the database rejected the row".into());
+///         }
+///         Err(DbError::TimedOut) => return Err("the database did not answer".into()),
+///     }
+///     Ok(Action::Done)
+/// }
+/// ```
+#[must_use = "dropping it means that the write's answer was lost, which costs a list"]
+pub struct PendingWrite<K: Key, J: Key, U: Send + Sync + 'static> {
+    store: Reader<J, U>,
+    /// The partition of the run's own object.
+    partition: Option<Box<str>>,
+    /// `None` once the write has ended.
+    hold: Option<Hold<K>>,
+}
+
+impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
+    pub(super) fn new(hold: Hold<K>, store: &Reader<J, U>, partition: Option<Box<str>>) -> Self {
+        Self { store: store.clone(), partition, hold: Some(hold) }
+    }
+
+    /// The source made the write, and the object under `key` now has `version`.
+    pub fn committed(self, key: &J, version: &str) {
+        self.expect(key, Expected::Version(version.into()));
+    }
+
+    /// The source deleted the object that had this key and identity.
+    pub fn deleted(self, key: &J, identity: impl Into<Token>) {
+        self.expect(key, Expected::Deletion(identity.into()));
+    }
+
+    /// The source definitely made no change, so there is nothing to wait for.
+    pub fn refused(mut self) {
+        self.hold = None;
+    }
+
+    fn expect(mut self, key: &J, expected: Expected) {
+        if let Some(hold) = self.hold.take() {
+            WriteWait::start(hold, self.store.expect(key, expected));
+        }
+    }
+}
+
+impl<K: Key, J: Key, U: Send + Sync + 'static> Drop for PendingWrite<K, J, U> {
+    fn drop(&mut self) {
+        let Some(hold) = self.hold.take() else { return };
+        if hold.run().shared.state.read(|state| state.lifecycle.is_stopped()) {
+            return;
+        }
+        for expectation in self.store.expect_lists(self.partition.as_deref()) {
+            WriteWait::start(Hold::new(hold.run()), expectation);
+        }
+    }
+}
+
+impl<K: Key, J: Key, U: Send + Sync + 'static> fmt::Debug for PendingWrite<K, J, U> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PendingWrite").field("store", &self.store).finish_non_exhaustive()
+    }
+}
+
+/// Releases a hold when an expectation is met. It is the expectation's waker, so the store keeps it
+/// alive until then. Waking it runs no user code.
+struct WriteWait<K: Key, J: Key, U> {
+    pending: Mutex<Option<Pending<K, J, U>>>,
+    alarm: Mutex<Option<Alarm>>,
+}
+
+type Pending<K, J, U> = (Expectation<J, U>, Hold<K>);
+
+impl<K: Key, J: Key, U: Send + Sync + 'static> WriteWait<K, J, U> {
+    fn start(hold: Hold<K>, expectation: Expectation<J, U>) {
+        Arc::new(Self { pending: Mutex::new(Some((expectation, hold))), alarm: Mutex::new(None) })
+            .wake();
+    }
+}
+
+impl<K: Key, J: Key, U: Send + Sync + 'static> Wake for WriteWait<K, J, U> {
+    fn wake(self: Arc<Self>) {
+        let mut pending = self.pending.lock();
+        let Some((expectation, hold)) = &mut *pending else { return };
+        let shared = Arc::clone(&hold.run().shared);
+        match expectation.poll(Some(&Waker::from(Arc::clone(&self)))) {
+            Progress::Until(time) => {
+                drop(pending);
+                let wait = Arc::downgrade(&self);
+                let alarm = shared
+                    .clock
+                    .call_at(time, move || wait.upgrade().into_iter().for_each(Self::wake));
+                let _replaced = Alarm::keep_later(&mut self.alarm.lock(), alarm);
+            }
+            Progress::Done(result) => {
+                let ended = pending.take();
+                drop(pending);
+                if let (Err(_), Some((expectation, hold))) = (result, &ended) {
+                    let (key, store) = (&hold.run().key, expectation.store().name());
+                    log!(
+                        WARN,
+                        shared.name(),
+                        "{key:?} wrote an object that {store} does not watch"
+                    );
+                }
+            }
+        }
+    }
+}

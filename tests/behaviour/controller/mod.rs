@@ -1,0 +1,3 @@
+//! The controller, through its public API.
+
+mod handler_forms;
