@@ -1,5 +1,7 @@
 //! Feeds a store from a Kubernetes API server, over [kube](https://kube.rs) 5.
 //!
+//! Most programs ask a [`Cache`] for their stores. A [`KubeSource`] feeds one that you build:
+//!
 //! ```no_run
 //! use std::time::Duration;
 //! use deltafifo::kube::{KubeSource, strip_managed_fields};
@@ -22,18 +24,22 @@
 //! The application depends on kube and k8s-openapi itself, and so chooses the TLS stack and the
 //! Kubernetes version.
 
+mod cache;
 mod calls;
 mod controller;
 mod driver;
 mod events;
 mod json;
 mod key;
+mod namespaces;
 mod page;
 mod presence;
+mod spawner;
 mod status;
 mod ticker;
 mod transport;
 
+pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
 pub use controller::{annotations, generation, labels};
 pub use driver::{Driver, KubeSource};
 use futures_util::{Stream, StreamExt};

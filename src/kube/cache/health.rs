@@ -1,0 +1,71 @@
+//! How all of a cache's sources are doing.
+
+use std::fmt;
+
+use crate::fifo::Behind;
+use crate::status::{Health, Phase};
+
+/// How a [`Cache`](super::Cache) is doing. It displays as one line for each source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct CacheHealth {
+    /// In the order in which their stores were first asked for, and then by namespace.
+    pub sources: Vec<SourceStatus>,
+}
+
+/// How one watch of a [`Cache`](super::Cache) is doing. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceStatus {
+    /// The name of its store: the kind and the selection, as in `Deployment.apps [labels app=web]`.
+    pub store: String,
+    /// Its namespace, unless it watches the whole cluster.
+    pub namespace: Option<String>,
+    /// Whether it has had a complete list.
+    pub synced: bool,
+    /// What it is doing now, and its latest failure.
+    pub health: Health,
+}
+
+impl CacheHealth {
+    /// Whether every source [is healthy](SourceStatus::is_healthy).
+    #[must_use]
+    pub fn is_healthy(&self) -> bool {
+        self.sources.iter().all(SourceStatus::is_healthy)
+    }
+
+    pub(super) fn behind(self) -> Vec<Behind> {
+        let unsynced = self.sources.into_iter().filter(|source| !source.synced);
+        unsynced.map(|it| Behind { name: it.name(), last_error: it.health.last_error }).collect()
+    }
+}
+
+impl SourceStatus {
+    /// Whether it has synced, is running, and has had no failure since its last watch opened.
+    #[must_use]
+    pub fn is_healthy(&self) -> bool {
+        self.synced && self.health.last_error.is_none() && self.health.phase != Phase::Stopped
+    }
+
+    fn name(&self) -> String {
+        match &self.namespace {
+            Some(namespace) => format!("{} in {namespace}", self.store),
+            None => self.store.clone(),
+        }
+    }
+}
+
+impl fmt::Display for CacheHealth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<String> = self.sources.iter().map(SourceStatus::to_string).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl fmt::Display for SourceStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unsynced = if self.synced { "" } else { "not synced, " };
+        write!(f, "{}: {unsynced}{}", self.name(), self.health)
+    }
+}

@@ -1,0 +1,107 @@
+//! The stores of a cache, and what decides whether two requests share one.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use super::watched::{AnyWatched, NamespaceSet};
+use crate::error::Closed;
+use crate::util::log::log;
+use crate::util::sync::OsMutex;
+
+/// What a source asks the server for.
+#[derive(Clone, PartialEq)]
+pub(super) struct Query {
+    /// The collection's path, which has its group, version and plural.
+    pub(super) path: String,
+    pub(super) namespaces: Option<Arc<NamespaceSet>>,
+    pub(super) labels: Option<String>,
+    pub(super) fields: Option<String>,
+}
+
+/// Requests with equal keys share a store.
+pub(super) struct StoreKey {
+    pub(super) object_type: TypeId,
+    pub(super) query: Query,
+    /// The type of each transform. `None` if one holds data, so that its type does not identify it.
+    pub(super) transforms: Option<Vec<TypeId>>,
+}
+
+impl StoreKey {
+    fn selects_same(&self, other: &Self) -> bool {
+        self.object_type == other.object_type && self.query == other.query
+    }
+
+    fn transforms_same(&self, other: &Self) -> bool {
+        self.transforms.is_some() && self.transforms == other.transforms
+    }
+}
+
+/// Dropping it stops the cache. Sources do not hold it.
+pub(super) struct Registry(OsMutex<State>);
+
+struct State {
+    stores: Vec<(StoreKey, Arc<dyn AnyWatched>)>,
+    stopped: bool,
+}
+
+impl Registry {
+    pub(super) fn new() -> Self {
+        Self(OsMutex::new(State { stores: Vec::new(), stopped: false }))
+    }
+
+    /// The store for `key`, which is `new` if there was none. It has been started, or else closed.
+    pub(super) fn share<W: AnyWatched>(&self, key: StoreKey, new: &Arc<W>) -> Arc<W> {
+        let mut state = self.0.lock();
+        let similar = state.stores.iter().filter(|(known, _)| known.selects_same(&key));
+        let existing = similar.clone().find(|(known, _)| known.transforms_same(&key));
+        let existing = existing.and_then(|(_, store)| {
+            (Arc::clone(store) as Arc<dyn Any + Send + Sync>).downcast().ok()
+        });
+        let is_second_watch = existing.is_none() && similar.count() > 0;
+        let store = existing.unwrap_or_else(|| {
+            state.stores.push((key, Arc::clone(new) as _));
+            Arc::clone(new)
+        });
+        let stopped = state.stopped;
+        drop(state);
+
+        if is_second_watch {
+            log!(WARN, store.name(), "other transforms need another watch of the same objects");
+        }
+        // Each caller does this, so that none gets a store whose sources do not exist yet.
+        if stopped {
+            store.close()
+        } else {
+            store.start()
+        }
+        store
+    }
+
+    pub(super) fn stores(&self) -> Vec<Arc<dyn AnyWatched>> {
+        self.0.lock().stores.iter().map(|(_, store)| Arc::clone(store)).collect()
+    }
+
+    /// Stores and namespaces come and go meanwhile, so it looks at them all again after each wait.
+    pub(super) async fn synced(&self) -> Result<(), Closed> {
+        while let Some(wait) = self.stores().iter().find_map(|store| store.next_sync()) {
+            wait.await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop(&self) {
+        self.0.lock().stopped = true;
+        self.stores().iter().for_each(|store| store.close());
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        if !self.0.get_mut().stopped {
+            for store in self.stores() {
+                log!(INFO, store.name(), "the cache was dropped, so the watch stops");
+            }
+            self.stop();
+        }
+    }
+}
