@@ -1,0 +1,14 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: theme
+data:
+  colour: green
+---
+apiVersion: example.com/v1
+kind: App
+metadata:
+  name: shop
+spec:
+  config: theme
+  children: 3
