@@ -10,6 +10,7 @@ use super::state::{Commits, Outbox, StoreState, StoreTopic};
 use super::subscribers::{AfterUnlock, Subscribers};
 use crate::queue::storage::Totals;
 use crate::time::clock::Clock;
+use crate::util::deferred_drops::drop_if_used;
 use crate::util::hash::Hasher;
 use crate::util::unwind::wake_all;
 use crate::wait::topic::{Readiness, Waitable};
@@ -63,9 +64,11 @@ impl<K: Clone, T> StoreShared<K, T> {
             result
         });
         if !woken.is_empty() {
-            wake_all(woken);
+            wake_all(woken.drain(..));
         }
         after.run();
+        drop_if_used(commits);
+        drop_if_used(woken);
         result
     }
 }

@@ -13,7 +13,7 @@ use crate::queue::storage::{Totals, Upstream};
 use crate::status::Stats;
 use crate::time::Time;
 use crate::time::clock::Clock;
-use crate::util::deferred_drops::DeferredDrops;
+use crate::util::deferred_drops::{DeferredDrops, drop_if_used};
 use crate::util::hash::Key;
 use crate::util::unwind::wake_all;
 use crate::wait::Wakers;
@@ -58,7 +58,7 @@ impl<T> AfterUnlock<T> {
 
     /// Waiters go first, so that they wait for neither an object's `Drop` nor a consumer.
     #[inline]
-    pub(crate) fn run(&mut self) {
+    pub(crate) fn run(mut self) {
         if !self.woken.is_empty() {
             wake_all(self.woken.drain(..));
         }
@@ -66,6 +66,8 @@ impl<T> AfterUnlock<T> {
         if !self.consumers.is_empty() {
             run_consumers(self.consumers.drain(..));
         }
+        drop_if_used(self.woken);
+        drop_if_used(self.consumers);
     }
 }
 
@@ -149,7 +151,12 @@ impl<K: Clone, T> Subscribers<K, T> {
             let commits = &mut commits.iter().map(CommitRef::Borrowed);
             entry.deliver(Batch { commits, now, status }, after);
         }
-        hand_over(commits.drain(..), (now, status), after, |it, after| last.deliver(it, after));
+        // Most writes have one commit, and `pop` is much cheaper than `drain`.
+        if commits.len() <= 1 {
+            hand_over(commits.pop(), (now, status), after, |it, after| last.deliver(it, after));
+        } else {
+            hand_over(commits.drain(..), (now, status), after, |it, after| last.deliver(it, after));
+        }
         if several {
             publishing.store(false, Ordering::Release);
         }

@@ -7,6 +7,7 @@ use super::waiters::{Ticket, WaitList, WaiterKind, Wakers};
 use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
+use crate::util::deferred_drops::drop_if_used;
 use crate::util::sync::{Mutex, unlock_fair};
 use crate::util::unwind::{discard, wake_all};
 
@@ -107,8 +108,9 @@ impl<S: Waitable> Monitor<S> {
         guard.take_due(&mut woken);
         drop(guard);
         if !woken.is_empty() {
-            wake_all(woken);
+            wake_all(woken.drain(..));
         }
+        drop_if_used(woken);
         result
     }
 }

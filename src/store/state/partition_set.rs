@@ -92,6 +92,9 @@ impl<K> PartitionSet<K> {
 
     #[inline]
     fn position(&self, id: PartitionId) -> Option<usize> {
+        if self.all.first().is_some_and(|first| first.id == id) {
+            return Some(0);
+        }
         self.all.binary_search_by_key(&id, |partition| partition.id).ok()
     }
 }

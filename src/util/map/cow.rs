@@ -45,12 +45,12 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
     }
 
     #[inline]
-    fn leaf(&self, leaf: usize) -> Option<&[Option<X>; LEAF]> {
+    fn leaf(&self, leaf: usize) -> Option<&Arc<Leaf<X, LEAF>>> {
         let (mut node, mut level) = (self.reaches(leaf).then_some(&self.root)?, self.height);
         loop {
             match node {
                 Node::Empty => return None,
-                Node::Leaf(leaf) => return Some(&leaf.0),
+                Node::Leaf(leaf) => return Some(leaf),
                 Node::Branch(children) => node = children.get(child_index(leaf, level))?,
             }
             level -= 1;
@@ -59,12 +59,24 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
 
     #[inline]
     pub(crate) fn get(&self, position: u32) -> Option<&X> {
-        self.leaf(position as usize / LEAF)?.get(position as usize % LEAF)?.as_ref()
+        self.leaf(position as usize / LEAF)?.0.get(position as usize % LEAF)?.as_ref()
+    }
+
+    /// Brings what a write to this position reads into the cache.
+    #[inline]
+    pub(super) fn prefetch(&self, position: u32) {
+        if let Some(leaf) = self.leaf(position as usize / LEAF) {
+            let slot = leaf.0.get(position as usize % LEAF);
+            std::hint::black_box((leaf.is_unique(), slot.is_some_and(Option::is_some)));
+        }
     }
 
     /// The items before `end`, in order of position.
     pub(super) fn iter(&self, end: u32) -> impl Iterator<Item = &X> {
-        (0..(end as usize).div_ceil(LEAF)).filter_map(|leaf| self.leaf(leaf)).flatten().flatten()
+        (0..(end as usize).div_ceil(LEAF))
+            .filter_map(|leaf| self.leaf(leaf))
+            .flat_map(|leaf| &leaf.0)
+            .flatten()
     }
 
     /// Removes the levels that positions up to `end` do not need. No item may be beyond it.

@@ -6,6 +6,7 @@
 //! Entries stand at rising positions, and a table finds a key's position. A removal leaves a hole.
 //! Once holes outnumber entries, each further change moves a few entries down to close them.
 
+mod buckets;
 mod chunked;
 mod cow;
 mod slots;
@@ -18,7 +19,7 @@ use std::borrow::Borrow;
 pub(crate) use chunked::ChunkedArray;
 pub(crate) use slots::{MarkedMap, OrderedMap, SharedMap};
 use slots::{Slots, SlotsMut};
-use table::PositionTable;
+use table::{PositionTable, Spare};
 
 use crate::util::hash::Hashed;
 
@@ -72,7 +73,10 @@ impl<S: Slots> Map<S> {
         if self.is_empty() {
             return None;
         }
-        let is_match = |at| self.slots.key(at).is_some_and(|it| it.key.borrow() == key.key);
+        let is_match = |at| {
+            self.slots.prefetch(at);
+            self.slots.key(at).is_some_and(|it| it.key.borrow() == key.key)
+        };
         self.table.find(key.hash, is_match).map(Position)
     }
 
@@ -118,6 +122,8 @@ impl<S: Slots> Map<S> {
 }
 
 impl<S: SlotsMut> Map<S> {
+    const SPARE: Spare = if S::SLIDES { Spare::Kept } else { Spare::Freed };
+
     /// Appends a key that the map does not hold.
     #[inline]
     pub(crate) fn push(&mut self, key: Hashed<S::Key>, value: S::Value) {
@@ -144,7 +150,7 @@ impl<S: SlotsMut> Map<S> {
     #[inline]
     pub(crate) fn remove_at(&mut self, position: Position) -> Option<(Hashed<S::Key>, S::Value)> {
         let (key, value) = self.slots.take(position.0)?;
-        self.table.remove(key.hash, position.0);
+        self.table.remove(key.hash, position.0, Self::SPARE);
         self.len -= 1;
         if self.is_empty() {
             // Going back to the start of the chunk keeps a short queue within one chunk.
@@ -193,7 +199,7 @@ impl<S: SlotsMut> Map<S> {
         if from != to
             && let Some((key, value)) = self.slots.take(from)
         {
-            self.table.remove(key.hash, from);
+            self.table.remove(key.hash, from, Self::SPARE);
             self.table.insert(key.hash, to);
             self.slots.put(to, key, value);
             for (_, next) in self.scans.iter_mut().filter(|(_, next)| *next <= from) {

@@ -12,6 +12,10 @@ pub(crate) trait Slots {
     type Key;
 
     fn key(&self, position: u32) -> Option<&Hashed<Self::Key>>;
+
+    /// Reads what is stored apart from the key, so that the cache misses for both overlap.
+    #[inline]
+    fn prefetch(&self, _position: u32) {}
 }
 
 /// Slots that can be written to.
@@ -127,7 +131,7 @@ pub(crate) type SharedMap<K, V> = Map<SharedSlots<K, V>>;
 
 /// Keys and values are apart, so that overwriting a value never has to clone a key.
 pub(crate) struct SharedSlots<K, V> {
-    keys: CowArray<Hashed<K>, 16>,
+    keys: CowArray<Hashed<K>, 32>,
     values: CowArray<V, 8>,
 }
 
@@ -149,6 +153,11 @@ impl<K, V> Slots for SharedSlots<K, V> {
     #[inline]
     fn key(&self, position: u32) -> Option<&Hashed<K>> {
         self.keys.get(position)
+    }
+
+    #[inline]
+    fn prefetch(&self, position: u32) {
+        self.values.prefetch(position);
     }
 }
 
@@ -230,6 +239,12 @@ impl<K, V, M> Slots for MarkedSlots<K, V, M> {
     #[inline]
     fn key(&self, position: u32) -> Option<&Hashed<K>> {
         self.shared.key(position)
+    }
+
+    #[inline]
+    fn prefetch(&self, position: u32) {
+        self.shared.prefetch(position);
+        std::hint::black_box(self.marks.get(position).is_some());
     }
 }
 

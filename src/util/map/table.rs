@@ -1,24 +1,26 @@
 //! Finds an entry's position from its hash, and never rehashes more than one small table at once.
 
-use hashbrown::HashTable;
 use triomphe::Arc;
 
-/// A table of this many entries splits instead of growing. It is the capacity of 2,048 buckets.
+use super::buckets::{Buckets, Entry};
+
+/// A table of this many entries splits instead of growing.
 const SPLIT_AT: usize = 1792;
 /// The tables of a branch merge again when they hold this few entries in all.
 const MERGE_AT: usize = SPLIT_AT / 4;
-/// A table with room for no more than this many entries does not shrink.
-const SMALL: usize = 224;
+/// A table of no more than this many buckets does not shrink.
+const SMALL: usize = 256;
 /// How many bits of the hash choose the child of a branch.
 const BITS: u32 = 4;
 /// Tables this deep grow instead of splitting, since the rest of the hash must choose a bucket.
 const MAX_DEPTH: u32 = 5;
 
-/// It holds its hash, so that a rehash does not have to visit the keys.
+/// What becomes of the spare buckets of a map that is too small to have split its table.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
-    hash: u32,
-    position: u32,
+pub(super) enum Spare {
+    /// For a queue, which fills and empties all the time.
+    Kept,
+    Freed,
 }
 
 /// A trie of hash tables. Clones share its nodes, and a change copies those on its path.
@@ -26,7 +28,7 @@ pub(super) struct Entry {
 pub(super) enum PositionTable {
     #[default]
     Empty,
-    Leaf(Arc<HashTable<Entry>>),
+    Leaf(Buckets),
     Branch(Arc<Branch>),
 }
 
@@ -36,15 +38,10 @@ pub(super) struct Branch {
     children: [PositionTable; 1 << BITS],
 }
 
+/// Never zero, as an [`Entry`] requires.
 #[inline]
 fn fold(hash: u64) -> u32 {
-    (hash >> 32) as u32 ^ hash as u32
-}
-
-/// hashbrown reads both the lowest and the highest bits of a 64-bit hash.
-#[inline]
-fn spread(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    ((hash >> 32) as u32 ^ hash as u32) | 1
 }
 
 #[inline]
@@ -60,10 +57,7 @@ impl PositionTable {
         loop {
             match node {
                 Self::Empty => return None,
-                Self::Leaf(table) => {
-                    let is_match = |entry: &Entry| entry.hash == hash && is_match(entry.position);
-                    return table.find(spread(hash), is_match).map(|entry| entry.position);
-                }
+                Self::Leaf(table) => return table.find(hash, is_match),
                 Self::Branch(branch) => node = branch.children.get(child_index(hash, depth))?,
             }
             depth += 1;
@@ -72,19 +66,26 @@ impl PositionTable {
 
     #[inline]
     pub(super) fn insert(&mut self, hash: u64, position: u32) {
-        self.insert_at(0, Entry { hash: fold(hash), position });
+        let entry = Entry { hash: fold(hash), position };
+        match self {
+            Self::Leaf(table) if table.len() < SPLIT_AT => table.insert(entry),
+            _ => self.insert_at(0, entry),
+        }
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, hash: u64, position: u32) {
-        self.remove_at(0, Entry { hash: fold(hash), position });
+    pub(super) fn remove(&mut self, hash: u64, position: u32, spare: Spare) {
+        let entry = Entry { hash: fold(hash), position };
+        match (self, spare) {
+            (Self::Leaf(table), Spare::Kept) => table.remove(entry, usize::MAX),
+            (node, _) => node.remove_at(0, entry),
+        }
     }
 
     fn insert_at(&mut self, depth: u32, entry: Entry) {
         match self {
             Self::Leaf(table) if table.len() < SPLIT_AT || depth == MAX_DEPTH => {
-                let rehash = |entry: &Entry| spread(entry.hash);
-                Arc::make_mut(table).insert_unique(spread(entry.hash), entry, rehash);
+                table.insert(entry)
             }
             Self::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
@@ -98,7 +99,7 @@ impl PositionTable {
                 self.insert_at(depth, entry);
             }
             Self::Leaf(_) => {
-                let children = std::array::from_fn(|_| Self::with_capacity(SMALL));
+                let children = std::array::from_fn(|_| Self::with_capacity(SPLIT_AT >> BITS));
                 self.rebuild(depth, Self::Branch(Arc::new(Branch { len: 0, children })));
                 self.insert_at(depth, entry);
             }
@@ -108,15 +109,7 @@ impl PositionTable {
     fn remove_at(&mut self, depth: u32, entry: Entry) {
         match self {
             Self::Empty => debug_assert!(false, "the table holds every position of its map"),
-            Self::Leaf(table) => {
-                let table = Arc::make_mut(table);
-                let is_match = |other: &Entry| other.position == entry.position;
-                let removed = table.find_entry(spread(entry.hash), is_match).map(|it| it.remove());
-                debug_assert!(removed.is_ok(), "the table holds every position of its map");
-                if table.len() < table.capacity() / 8 && table.capacity() > SMALL {
-                    table.shrink_to(table.len(), |entry| spread(entry.hash));
-                }
-            }
+            Self::Leaf(table) => table.remove(entry, SMALL),
             Self::Branch(branch) => {
                 let branch = Arc::make_mut(branch);
                 branch.len -= 1;
@@ -131,7 +124,7 @@ impl PositionTable {
     }
 
     fn with_capacity(capacity: usize) -> Self {
-        Self::Leaf(Arc::new(HashTable::with_capacity(capacity)))
+        Self::Leaf(Buckets::sized_for(capacity))
     }
 
     /// Replaces this node by `empty`, filled with the same entries.
@@ -143,7 +136,7 @@ impl PositionTable {
     fn for_each(&self, visit: &mut impl FnMut(Entry)) {
         match self {
             Self::Empty => {}
-            Self::Leaf(table) => table.iter().copied().for_each(visit),
+            Self::Leaf(table) => table.iter().for_each(visit),
             Self::Branch(branch) => branch.children.iter().for_each(|child| child.for_each(visit)),
         }
     }
