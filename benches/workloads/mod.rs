@@ -9,6 +9,6 @@ mod subject;
 mod timed;
 
 pub use ours::{Ours, key, store_builder};
-pub use source::{PAGE, Source};
+pub use source::{PAGE, Source, index_of};
 pub use subject::{Relists, Subject, Tally};
 pub use timed::{Size, Timed, add, churn, load, relist, update, verify};

@@ -76,7 +76,7 @@ impl Source {
             let fields = [&meta.namespace, &meta.name, &meta.uid, &meta.resource_version]
                 .map(|field| field.as_deref().expect("the source sets this field"));
             let [_, name, _, version] = fields;
-            let index: usize = name[name.len() - INDEX_DIGITS..].parse().expect("a number");
+            let index = index_of(name);
             assert_eq!(version.parse(), Ok(unseen[index]), "the version of {name}");
             unseen[index] = ABSENT;
             digest = fields.into_iter().map(checksum).fold(digest, u64::wrapping_add);
@@ -84,6 +84,11 @@ impl Source {
         assert!(unseen.iter().all(|&version| version == ABSENT), "the store lacks an object");
         digest
     }
+}
+
+/// The number of the object with this name or key.
+pub fn index_of(name: &str) -> usize {
+    name[name.len() - INDEX_DIGITS..].parse().expect("a number")
 }
 
 /// Its key has 32 bytes, which Go's allocator does not round up.

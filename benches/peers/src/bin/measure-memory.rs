@@ -32,6 +32,8 @@ fn main() -> anyhow::Result<()> {
             ("Ordered", "burst") => burst(&Ours::new(Ordered), size),
             ("Store", "snapshot-held") => old_snapshot(size, |held, _| held),
             ("Store", "snapshot-dropped") => old_snapshot(size, |_, dropped| dropped),
+            #[cfg(feature = "unreleased")]
+            ("tracked", "edges") => bytes_per_edge(size),
             _ => return None,
         })
     })
@@ -94,6 +96,15 @@ fn old_snapshot(size: Size, pick: fn(f64, f64) -> f64) -> (f64, u64) {
     let held = growth() - each;
     drop(snapshot);
     (pick(held, growth()), source.check(&store.contents()))
+}
+
+/// What a settled controller needs more once each of its keys has read one key of another store.
+#[cfg(feature = "unreleased")]
+fn bytes_per_edge(size: Size) -> (f64, u64) {
+    let tracked = peers::controllers::tracked::Tracked::start(size.keys, 10);
+    let base = live_bytes();
+    tracked.read_configs();
+    ((live_bytes() - base) / size.keys as f64, tracked.digest())
 }
 
 /// The size of one object with its strings.

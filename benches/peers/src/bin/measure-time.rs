@@ -31,6 +31,15 @@ fn main() -> anyhow::Result<()> {
         }
         "WorkQueue" if workload == "work" => per_event(work(size), size),
         #[cfg(feature = "unreleased")]
+        "threads" => controller::<peers::controllers::OnThreads>(workload, size),
+        #[cfg(feature = "unreleased")]
+        "tasks" => controller::<peers::controllers::AsTasks>(workload, size),
+        #[cfg(feature = "unreleased")]
+        "tracked" => {
+            let dependents = workload.strip_prefix("change-")?.parse().ok()?;
+            microseconds(peers::controllers::tracked::change(size, dependents))
+        }
+        #[cfg(feature = "unreleased")]
         "kube-controller" => controller::<peers::controllers::KubeRuntime>(workload, size),
         _ => None,
     })

@@ -1,6 +1,8 @@
 //! The workloads of a whole controller: informer, store, triggers, queue and workers.
 
 mod kube_runtime;
+mod ours;
+pub mod tracked;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::kube_runtime::KubeRuntime;
+pub use self::ours::{AsTasks, OnThreads};
 use crate::feed::Feed;
 use crate::threaded::spin;
 use crate::workloads::{Size, Source, Timed};

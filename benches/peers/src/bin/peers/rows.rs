@@ -2,7 +2,7 @@
 
 use peers::workloads::Size;
 
-use crate::sides::Part::{self, Controller, Queue, Store, WorkQueue};
+use crate::sides::Part::{self, Controller, Queue, Store, TrackedReads, WorkQueue};
 use crate::sides::Peer;
 use crate::sides::Side::{
     self, ClientGo, ControllerRuntime, Floor, FoldFloor, Kube, Ours, Released, StateDb,
@@ -64,6 +64,7 @@ pub const GROUPS: &[Group] = &[
     Group { title: "Snapshots", rows: SNAPSHOTS },
     Group { title: "Costs that must not grow", rows: GROWTH },
     Group { title: "Controllers", rows: CONTROLLERS },
+    Group { title: "Tracked reads", rows: TRACKED_READS },
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Row> {
@@ -184,14 +185,35 @@ const GROWTH: &[Row] = &[
 const CONTROLLERS: &[Row] = &[
     Row::time("K1", "list 170,000 keys and run each, empty handler, 1 worker", "ns/run")
         .runs("first-list-1", 170_000, 170_000)
-        .on(Controller, &[ControllerRuntime, Kube]),
+        .on(Controller, &[Ours, ControllerRuntime, Kube]),
     Row::time("K2", "the same, with 4 workers", "ns/run")
         .runs("first-list-4", 170_000, 170_000)
-        .on(Controller, &[ControllerRuntime, Kube]),
+        .on(Controller, &[Ours, ControllerRuntime, Kube]),
     Row::time("K3", "100,000 edits from the watch, each run, 1 worker", "ns/run")
         .runs("edits", 100_000, 100_000)
-        .on(Controller, &[ControllerRuntime, Kube]),
+        .on(Controller, &[Ours, ControllerRuntime, Kube]),
     Row::time("K4", "wait of an edit behind a first list of 170,000, 10 µs a run", "µs")
         .runs("edit-wait", 170_000, 9)
-        .on(Controller, &[ControllerRuntime, Kube]),
+        .on(Controller, &[Ours, ControllerRuntime, Kube]),
+];
+
+const TRACKED_READS: &[Row] = &[
+    Row::memory("T1", "one tracked read by each of 170,000 keys", "bytes/edge")
+        .runs("edges", 170_000, 170_000)
+        .on(TrackedReads, &[Ours]),
+    Row::memory("T2", "one tracked read by each of 1,700,000 keys", "bytes/edge")
+        .runs("edges", 1_700_000, 1_700_000)
+        .on(TrackedReads, &[Ours]),
+    Row::time("T3", "a change that 10 of 170,000 keys depend on", "µs")
+        .runs("change-10", 170_000, 51)
+        .on(TrackedReads, &[Ours]),
+    Row::time("T4", "a change that 1,000 of 170,000 keys depend on", "µs")
+        .runs("change-1000", 170_000, 51)
+        .on(TrackedReads, &[Ours]),
+    Row::time("T5", "a change that 10 of 1,700,000 keys depend on", "µs")
+        .runs("change-10", 1_700_000, 51)
+        .on(TrackedReads, &[Ours]),
+    Row::time("T6", "a change that 1,000 of 1,700,000 keys depend on", "µs")
+        .runs("change-1000", 1_700_000, 51)
+        .on(TrackedReads, &[Ours]),
 ];

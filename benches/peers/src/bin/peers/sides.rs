@@ -27,6 +27,7 @@ pub enum Part {
     /// A store, to which the workload attaches what it needs.
     Store,
     Controller,
+    TrackedReads,
 }
 
 /// One set-up of a side.
@@ -58,6 +59,7 @@ impl Side {
             (Ours | Released, Part::Queue) => &["History", "Ordered"],
             (Ours | Released, Part::WorkQueue) => &["WorkQueue"],
             (Ours | Released, Part::Controller) => &["threads", "tasks"],
+            (Ours | Released, Part::TrackedReads) => &["tracked"],
             (Ours | Released | ClientGo, Part::Store) => &["Store"],
             (ClientGo, Part::WorkQueue) => &["workqueue"],
             (ClientGo, _) => &["DeltaFIFO", "RealFIFO", "RealFIFO-atomic"],

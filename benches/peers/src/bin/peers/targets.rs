@@ -95,6 +95,13 @@ pub fn judge(results: &Results) -> Vec<Target> {
         target(row, "our rate ÷ controller-runtime's", AtLeast(2.0), versus);
     }
     target("K4", "controller-runtime's wait ÷ ours", AtLeast(1.0), versus("K4", ControllerRuntime));
+    for row in ["T1", "T2"] {
+        target(row, "bytes per edge", Under(100.0), ours(row));
+    }
+    // A cost in proportion to the store would be ten times as high; twice allows for cache misses.
+    for (row, smaller) in [("T5", "T3"), ("T6", "T4")] {
+        target(row, "growth with the store", AtMost(2.0), results.growth(Ours, row, smaller));
+    }
     targets
 }
 
