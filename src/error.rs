@@ -5,6 +5,8 @@ use std::fmt;
 
 use thiserror::Error;
 
+use crate::util::unwind::discard;
+
 pub(crate) type Cause = Box<dyn Error + Send + Sync>;
 
 /// A write that changed nothing, with the object that it was given.
@@ -19,8 +21,23 @@ pub struct Refused<K, T, Kind> {
     key: Option<K>,
     #[source]
     cause: Option<Cause>,
-    /// Boxed, so that a large object does not make every `Result` large.
-    object: Box<T>,
+    object: HandedBack<T>,
+}
+
+/// An object whose `Drop` may panic. Errors come in lists, and a second panic during the first
+/// would abort the process.
+struct HandedBack<T> {
+    /// Boxed, so that a large object does not make every `Result` large. `None` once it is taken.
+    object: Option<Box<T>>,
+    discard: fn(T),
+}
+
+impl<T> Drop for HandedBack<T> {
+    fn drop(&mut self) {
+        if let Some(object) = self.object.take() {
+            (self.discard)(*object);
+        }
+    }
 }
 
 /// From [`Store::update`](crate::Store::update) and [`Store::forward`](crate::Store::forward).
@@ -37,7 +54,13 @@ pub type ReplaceError<K, T> = Refused<K, Vec<T>, Closed>;
 
 impl<K, T, Kind: Copy> Refused<K, T, Kind> {
     pub(crate) fn new(kind: Kind, key: Option<K>, cause: Option<Cause>, object: T) -> Self {
-        Self { kind, key, cause, object: Box::new(object) }
+        Self { kind, key, cause, object: HandedBack { object: Some(Box::new(object)), discard } }
+    }
+
+    /// For a `T` that holds several objects, which `discard` has to drop one by one.
+    pub(crate) fn discarded_by(mut self, discard: fn(T)) -> Self {
+        self.object.discard = discard;
+        self
     }
 
     /// Why the write was refused.
@@ -52,13 +75,18 @@ impl<K, T, Kind: Copy> Refused<K, T, Kind> {
 
     /// The object. A transform that ran has left its changes on it.
     pub fn object(&self) -> &T {
-        &self.object
+        held(self.object.object.as_deref())
     }
 
     /// Takes the object back.
-    pub fn into_object(self) -> T {
-        *self.object
+    pub fn into_object(mut self) -> T {
+        *held(self.object.object.take())
     }
+}
+
+#[expect(clippy::expect_used, reason = "taking the object consumes the error")]
+fn held<T>(object: Option<T>) -> T {
+    object.expect("an error holds its object")
 }
 
 impl<K: fmt::Debug, T, Kind: fmt::Debug> fmt::Debug for Refused<K, T, Kind> {

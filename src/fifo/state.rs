@@ -81,15 +81,16 @@ impl<K: Key, T> FifoState<K, T> {
             CommitRef::Owned(commit) => (Cow::Owned(commit.key), commit.change),
         };
         let is_sync = matches!(change, Change::Synced(_));
-        // A `Sync` that is left out drops no object, since the store holds it too.
         match self {
             Self::Keyed(scheduler) if !(is_sync && scheduler.has_pending((*key).as_ref())) => {
                 let trigger = if is_sync { Trigger::Resync } else { Trigger::Change };
                 scheduler.add(key, PendingDeltas::new(change), trigger, Priority::Normal, drops);
             }
-            Self::Keyed(_) => {}
+            Self::Keyed(_) => change.defer_drop(drops),
             Self::Ordered(queue) => {
-                if !(is_sync && queue.has_pending((*key).as_ref())) {
+                if is_sync && queue.has_pending((*key).as_ref()) {
+                    change.defer_drop(drops);
+                } else {
                     queue.add(key.into_owned(), PendingDeltas::new(change));
                 }
             }

@@ -100,6 +100,7 @@ impl<K: Key, T> Store<K, T> {
                 Err((_, item)) => item.1,
             });
             Refused::new(Closed, None, None, objects.collect())
+                .discarded_by(|objects: Vec<T>| objects.into_iter().for_each(discard))
         })?;
         Ok(self.logged(report))
     }
@@ -233,7 +234,6 @@ impl<K, T> Drop for Relist<K, T> {
         if let Some(id) = self.id {
             self.store.shared().monitor.write(|locked| locked.state.abandon_list(id));
         }
-        self.refused.drain(..).for_each(discard);
     }
 }
 

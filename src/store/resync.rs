@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::state::SharedObjects;
+use super::state::{PartitionId, SharedObjects};
 use super::subscribers::Subscriber;
 use super::{Reader, STEP, Store};
 use crate::error::Closed;
@@ -13,6 +13,7 @@ use crate::wait::Unlock;
 /// A resync under way.
 pub(crate) struct Resync<K, T> {
     store: Reader<K, T>,
+    partition: PartitionId,
     stage: Stage<K, T>,
 }
 
@@ -36,6 +37,9 @@ impl<K: Key, T> Store<K, T> {
     /// Queues `Sync`, with the current object, for each stored key that has nothing pending, and
     /// gives parked keys another try. A key that is backing off keeps waiting.
     ///
+    /// The handle of a [partition](crate::Partitions) queues `Sync` for that partition's keys only,
+    /// so that each source's periodic resync covers its own objects. It retries all parked keys.
+    ///
     /// O(n) for each queue, in short steps between which readers and writers go on.
     ///
     /// # Errors
@@ -48,14 +52,18 @@ impl<K: Key, T> Store<K, T> {
     }
 
     pub(crate) fn begin_resync(&self) -> Resync<K, T> {
-        Resync { store: self.reader(), stage: Stage::Preparing(self.subscribers()) }
+        Resync {
+            store: self.reader(),
+            partition: self.partition,
+            stage: Stage::Preparing(self.subscribers()),
+        }
     }
 }
 
 impl<K: Key, T> Resync<K, T> {
     /// Does a bounded amount of work.
     pub(crate) fn step(&mut self) -> Result<ResyncProgress, Closed> {
-        let shared = self.store.shared();
+        let (shared, partition) = (self.store.shared(), self.partition);
         match &mut self.stage {
             Stage::Preparing(subscribers) => {
                 subscribers.pop_if(|subscriber| subscriber.prepare_resync() < STEP);
@@ -69,7 +77,10 @@ impl<K: Key, T> Resync<K, T> {
                 let count =
                     shared.write(Unlock::Fair, |state, out| match state.status().closed {
                         true => Err(Closed),
-                        false => Ok(keys.take(STEP).inspect(|key| state.resync(key, out)).count()),
+                        false => Ok(keys
+                            .take(STEP)
+                            .inspect(|key| state.resync(partition, key, out))
+                            .count()),
                     })?;
                 if count < STEP {
                     let now = shared.clock.now();

@@ -88,7 +88,7 @@ impl<K: Key, T> Store<K, T> {
                 self.write_objects(incoming, Incoming::add_values, |state, incoming, out| {
                     let written = state.put(self.partition, incoming, Origin::Live, out);
                     if let (Written::Unchanged, Some(key)) = (written, &sync) {
-                        state.resync(key, out);
+                        state.resync(self.partition, key, out);
                     }
                 })
                 .map_err(|incoming| incoming.key)
@@ -99,8 +99,10 @@ impl<K: Key, T> Store<K, T> {
                 delta.discard();
                 Ok(())
             }
-            Ok(Err(key)) => Err(closed(key, delta)),
-            Err(fault) => Err(self.refuse_write(*fault, delta, nothing)),
+            Ok(Err(key)) => Err(closed(key, delta).discarded_by(Delta::discard)),
+            Err(fault) => {
+                Err(self.refuse_write(*fault, delta, nothing).discarded_by(Delta::discard))
+            }
         }
     }
 

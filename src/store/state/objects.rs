@@ -46,6 +46,15 @@ impl<K, T> Objects<K, T> {
         self.0.value(self.0.position(key)?)
     }
 
+    pub(super) fn get_in(&mut self, partition: PartitionId, key: Hashed<&K>) -> Option<&Stored<T>>
+    where
+        K: Eq,
+    {
+        let position = self.0.position(key)?;
+        self.0.mark_mut(position).filter(|mark| mark.partition == partition)?;
+        self.0.value(position)
+    }
+
     /// Makes the partition's next scan start from the front.
     pub(super) fn end_scan(&mut self, partition: PartitionId) {
         self.0.end_scan(partition.get());

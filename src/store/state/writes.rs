@@ -164,9 +164,9 @@ impl<K: Key, T> StoreState<K, T> {
         self.status.closed
     }
 
-    /// Asks subscribers for another look at a key, if it is stored.
-    pub(crate) fn resync(&mut self, key: &Hashed<K>, out: &mut Outbox<'_, K, T>) {
-        if let Some(stored) = self.objects.get(key.as_ref()) {
+    /// Asks subscribers for another look at a key, if the partition holds it. It may be closed.
+    pub(crate) fn resync(&mut self, id: PartitionId, key: &Hashed<K>, out: &mut Outbox<'_, K, T>) {
+        if let Some(stored) = self.objects.get_in(id, key.as_ref()) {
             let mut commit = Commit::new(key.clone(), Change::Synced(stored.clone()));
             self.indexes.apply(&mut commit, Vec::new());
             out.commits.push(commit);
