@@ -99,3 +99,68 @@ fn keys_that_cancel_out_behind_one_that_stays_leave_nothing() {
     assert!(grown < 50_000, "{grown} bytes");
     assert_eq!(silent.stats().depth, 1);
 }
+
+fn fill(store: &Store<u32, u32>, numbers: std::ops::Range<u32>) {
+    numbers.for_each(|n| assert!(store.update(n).is_ok()));
+}
+
+#[test]
+fn a_key_costs_under_150_bytes_and_no_write_allocates_for_a_whole_table() {
+    const KEYS: u32 = 170_000;
+    let _alone = alone();
+    let store = Store::keyed_by(|n: &u32| *n).version(|n| *n).build();
+    let mut largest = 0;
+    let mut write = |n| largest = largest.max(growth(|| fill(&store, n..n + 1)));
+    let per_key = growth(|| (0..KEYS).for_each(&mut write)) / KEYS as usize;
+    let _unread = store.subscribe_with(Mode::History, QueueOptions::new().skip_existing());
+    (KEYS..2 * KEYS).for_each(write);
+    assert!(per_key < 150, "{per_key} bytes a key");
+    assert!(largest < 500_000, "one write allocated {largest} bytes");
+}
+
+#[test]
+fn an_old_snapshot_costs_at_most_one_more_copy_which_is_freed_with_it() {
+    const KEYS: u32 = 50_000;
+    let _alone = alone();
+    let mut builder = Store::keyed_by(|n: &u32| n % KEYS);
+    let _index = builder.index(|n| [n / 1000]);
+    let store = builder.build();
+    let full = growth(|| fill(&store, 0..KEYS));
+    let kept = growth(|| {
+        let mut snapshot = None;
+        assert!(growth(|| snapshot = Some(store.snapshot())) < 1000);
+        let held = growth(|| fill(&store, KEYS..4 * KEYS));
+        assert!(full / 2 < held && held <= full, "{held} bytes beside {full}");
+        assert!(snapshot.unwrap().iter().map(|(_, n)| **n).eq(0..KEYS));
+    });
+    assert!(kept < full / 5, "{kept} bytes are kept beside {full}");
+}
+
+#[test]
+fn an_index_with_many_values_gives_memory_back_when_the_store_shrinks() {
+    let _alone = alone();
+    let mut builder = Store::keyed_by(|n: &u32| *n);
+    let index = builder.index(|n| [n % 200]);
+    let store = builder.build();
+    let kept = growth(|| {
+        fill(&store, 0..360_000);
+        assert!(store.replace(0..200).is_ok());
+    });
+    assert_eq!(index.values().len(), 200);
+    assert!(kept < 1_000_000, "{kept} bytes are kept");
+}
+
+#[test]
+fn late_indexes_partitions_and_waits_that_come_and_go_leave_nothing() {
+    let _alone = alone();
+    let store = Store::keyed_by(|name: &String| name.clone()).build_partitioned(|name| name);
+    let round = |n: u32| {
+        let (name, _index) = (n.to_string(), store.add_index(|name| [name.len()]));
+        store.add(&name).update(name.clone()).unwrap();
+        assert!(store.wait_for_version(&name, "1", Duration::ZERO).is_err());
+        assert!(store.remove(&name));
+    };
+    round(0);
+    let grown = growth(|| (1..10_000).for_each(round));
+    assert!(grown < 20_000, "{grown} bytes");
+}

@@ -3,19 +3,29 @@
 mod callbacks;
 mod coalescing;
 mod controller;
+mod costs;
+mod drops;
 mod errors;
 mod following;
 mod indexes;
 mod informer;
+mod late_indexes;
 mod leases;
 mod lists;
 #[cfg(feature = "tracing")]
 mod logging;
 mod lookups;
+mod mappers;
 #[cfg(feature = "metrics")]
 mod metering;
+mod own_writes;
+mod pacing;
+mod partitions;
 mod popping;
+mod probe;
 mod simulation;
+mod snapshots;
+mod streams;
 mod stress;
 mod support;
 mod syncing;

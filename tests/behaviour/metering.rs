@@ -7,6 +7,7 @@ use deltafifo::testing::ManualClock;
 use deltafifo::{Mode, QueueOptions, WorkQueue};
 use metrics::*;
 
+use crate::probe::{interrupted, numbers};
 use crate::support::*;
 
 /// The latest value of each metric; for a histogram, its sum.
@@ -124,4 +125,21 @@ fn only_a_named_queue_publishes_and_it_includes_its_store_s_totals() {
     let totals = ["writes", "refusals", "tombstones", "coalesced"]
         .map(|name| board.get(&format!("deltafifo_{name}_total")));
     assert_eq!(totals, [2.0, 1.0, 1.0, 2.0]);
+}
+
+#[test]
+fn sampling_does_not_hold_up_the_clock_while_a_write_holds_the_locks() {
+    let clock = ManualClock::new();
+    let store = numbers().clock(&clock).build();
+    let metered = store.subscribe_with(Mode::History, QueueOptions::new().name("q"));
+    // With a second queue, the metered one clones each key under its own lock.
+    let _other = store.subscribe(Mode::History);
+    let idle = builder().clock(&clock).build();
+    let time_out = move || {
+        let wait = Polled::pending(idle.wait_synced_async(SECOND));
+        clock.advance(SECOND);
+        assert!(wait.result().is_err());
+    };
+    drop(interrupted(|| store.replace(0..3), time_out));
+    assert_eq!(metered.stats().depth, 3);
 }
