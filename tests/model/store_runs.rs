@@ -47,6 +47,26 @@ const QUEUES: &[Choice<Op>] = &[
     (2, |rng| Op::CloseQueue(any(rng))),
 ];
 
+const PARTITIONS: &[Choice<Op>] =
+    &[(12, |rng| Op::UsePartition(any(rng))), (3, |rng| Op::RemovePartition(any(rng)))];
+
+const VIEWS: &[Choice<Op>] = &[
+    (5, |_| Op::Snapshot),
+    (2, |rng| Op::DropSnapshot(any(rng))),
+    (4, |_| Op::AddIndex),
+    (1, |_| Op::DropIndex),
+];
+
+const WAITS: &[Choice<Op>] = &[
+    (8, |rng| Op::WaitForVersion(any(rng), any(rng))),
+    (8, |rng| Op::WaitForDeletion(any(rng), any(rng))),
+    (1, |rng| Op::CancelWait(any(rng))),
+];
+
+fn unsplit(rng: &mut Rng) -> Setup {
+    Setup { split: false, ..any(rng) }
+}
+
 /// Operations on an open store, then a few on a closed one.
 fn ops(rng: &mut Rng, choices: &[&[Choice<Op>]]) -> Vec<Op> {
     [mix(rng, 60, choices), vec![Op::Close], mix(rng, 6, choices)].concat()
@@ -54,7 +74,7 @@ fn ops(rng: &mut Rng, choices: &[&[Choice<Op>]]) -> Vec<Op> {
 
 fn leases_follow_the_model(delivery: fn(&mut Rng) -> Delivery, more: &[&str]) {
     let case = |rng: &mut Rng| {
-        let setup = Setup { first_queue: (delivery(rng), any(rng)), ..any(rng) };
+        let setup = Setup { first_queue: (delivery(rng), any(rng)), ..unsplit(rng) };
         (setup, ops(rng, &[WRITES, POPS, LEASES]))
     };
     let deep = [
@@ -95,7 +115,7 @@ fn a_coalescing_queue_follows_the_model() {
 #[test]
 fn an_ordered_queue_follows_the_model() {
     let case = |rng: &mut Rng| {
-        let setup = Setup { first_queue: (Delivery::Ordered, any(rng)), ..any(rng) };
+        let setup = Setup { first_queue: (Delivery::Ordered, any(rng)), ..unsplit(rng) };
         (setup, ops(rng, &[WRITES, POPS, POPS, POPS]))
     };
     explore(20, case, run, &["rate limited", "swept"]);
@@ -112,7 +132,7 @@ fn lists_that_race_with_live_writes_follow_the_model() {
         "sweep withheld",
         "swept",
     ];
-    explore(140, |rng| (any(rng), ops(rng, &[WRITES, LISTS, POPS])), run, &deep);
+    explore(140, |rng| (unsplit(rng), ops(rng, &[WRITES, LISTS, POPS])), run, &deep);
 }
 
 #[test]
@@ -121,6 +141,38 @@ fn queues_that_come_and_go_follow_the_model() {
     let deep =
         ["existing objects skipped", "late subscription", "queue dropped", "parked after close"];
     explore(50, case, run, &deep);
+}
+
+#[test]
+fn partitions_that_come_and_go_follow_the_model() {
+    let case = |rng: &mut Rng| {
+        let choices = [WRITES, LISTS, POPS, LEASES, PARTITIONS, VIEWS, WAITS];
+        (Setup { split: true, ..any(rng) }, ops(rng, &choices))
+    };
+    let deep = [
+        "outside the partition",
+        "partition added back",
+        "swept",
+        "synced by a list",
+        "synced by a removal",
+        "unwatched",
+        "wait ended by a removal",
+    ];
+    explore(150, case, run, &deep);
+}
+
+#[test]
+fn snapshots_late_indexes_and_waits_follow_the_model() {
+    let deep = [
+        "late index fails on a write",
+        "late index filled",
+        "snapshot left behind",
+        "wait ended by a delete",
+        "wait ended by a list",
+        "wait ended by a write",
+        "wait ended by the close",
+    ];
+    explore(80, |rng| (unsplit(rng), ops(rng, &[WRITES, LISTS, VIEWS, WAITS])), run, &deep);
 }
 
 /// The store grows past the 256 keys that a commit sweeps in one step, gets holes, and shrinks.
@@ -134,6 +186,8 @@ fn a_relist_of_hundreds_of_keys_follows_the_model() {
         let ops = vec![
             burst(BurstAction::Update, 0, 200, 0),
             burst(BurstAction::Update, 200, rng.u8(90..130), 0),
+            Op::Snapshot,
+            Op::AddIndex,
             burst(BurstAction::Delete, rng.u8(..), 20, 2),
             Op::Drain(Below(0)),
             Op::Begin,
@@ -145,7 +199,7 @@ fn a_relist_of_hundreds_of_keys_follows_the_model() {
         ];
         let first_queue = (any(rng), Options { rate: None, debounce: None, ..any(rng) });
         let after = mix(rng, 10, &[WRITES, POPS, LEASES, QUEUES]);
-        (Setup { first_queue, ..any(rng) }, [ops, after].concat())
+        (Setup { first_queue, ..unsplit(rng) }, [ops, after].concat())
     };
     explore(4, case, run, &["swept"]);
 }

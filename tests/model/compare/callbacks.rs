@@ -4,14 +4,15 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex};
 
 use deltafifo::testing::ManualClock;
-use deltafifo::{Index, Store};
+use deltafifo::{Index, Reader, Store, StoreBuilder, WriteErrorKind};
 
 use super::{Verdict, same};
 use crate::reference::Key;
 use crate::reference::object::{Object, Stage};
-use crate::reference::store::Refusal;
+use crate::reference::partition::Refusal;
 
-pub type Indexes = [Index<Key, Object, u8>; 2];
+pub type ByValue = Index<Key, Object, u8>;
+pub type Indexes = [ByValue; 2];
 
 type Log = Arc<Mutex<Vec<(u32, Stage)>>>;
 
@@ -21,10 +22,10 @@ pub struct Callbacks {
     expected: Vec<(u32, Stage)>,
 }
 
-/// The callback that refuses an object, and what was known of the object by then.
+/// Why an object is refused, and what was known of it by then.
 #[derive(Clone, Copy)]
 pub struct Fault {
-    pub stage: Stage,
+    pub kind: WriteErrorKind,
     pub refusal: Refusal,
 }
 
@@ -42,6 +43,23 @@ pub fn blamed(text: &str) -> Option<u32> {
     text.rsplit_once('#')?.1.parse().ok()
 }
 
+fn write_kind(stage: Stage) -> WriteErrorKind {
+    match stage {
+        Stage::Key => WriteErrorKind::Unkeyable,
+        Stage::Identity => WriteErrorKind::Identity,
+        Stage::Version => WriteErrorKind::Version,
+        Stage::Transform => WriteErrorKind::Transform,
+        Stage::Tags | Stage::Zone => WriteErrorKind::Index,
+    }
+}
+
+pub fn add_late_index(store: &Reader<Key, Object>) -> ByValue {
+    store.try_add_index(|object| match object.late_values() {
+        None if object.panics => raise(blame(object.serial)),
+        values => values.ok_or_else(|| blame(object.serial)),
+    })
+}
+
 impl Callbacks {
     fn callback(&self, stage: Stage) -> impl Fn(&Object) -> Result<(), String> + use<> {
         let log = Arc::clone(&self.made);
@@ -55,11 +73,11 @@ impl Callbacks {
         }
     }
 
-    pub fn store(
+    pub fn builder(
         &self,
         clock: &ManualClock,
         ignore_unkeyable: bool,
-    ) -> (Store<Key, Object>, Indexes) {
+    ) -> (StoreBuilder<Key, Object>, Indexes) {
         let [key, identity, version, transform, tags, zone] =
             Stage::ALL.map(|stage| self.callback(stage));
         let mut builder = Store::builder(move |it: &Object| key(it).map(|()| it.key))
@@ -74,7 +92,7 @@ impl Callbacks {
             builder.try_index(move |it| tags(it).map(|()| it.values(0))),
             builder.try_index(move |it| zone(it).map(|()| it.values(1))),
         ];
-        (builder.build(), indexes)
+        (builder, indexes)
     }
 
     /// Predicts that `stages` run on the object, once each, up to the first that fails.
@@ -86,9 +104,9 @@ impl Callbacks {
                 let refusal = Refusal {
                     key: (stage != Stage::Key).then_some(object.key),
                     identity: object.identity.filter(|_| identified),
-                    serial: object.serial,
+                    serial: Some(object.serial),
                 };
-                return Err(Fault { stage, refusal });
+                return Err(Fault { kind: write_kind(stage), refusal });
             }
             object.transforms += u8::from(stage == Stage::Transform);
         }

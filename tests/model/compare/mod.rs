@@ -4,8 +4,10 @@ mod callbacks;
 mod consumer;
 pub mod input;
 mod queues;
+mod snapshots;
 pub mod store;
 pub mod store_ops;
+mod waits;
 pub mod work;
 mod writes;
 

@@ -45,6 +45,7 @@ fn work(changes: &Changes<Key, Object>) -> Work {
     let change = |delta: &Delta<Object>| match delta {
         Delta::Added(new) => Change::Added(**new),
         Delta::Updated { old, new } => Change::Updated(**old, **new),
+        Delta::Deleted(gone) if gone.is_unwatched() => Change::Unwatched(**gone.last_known()),
         Delta::Deleted(gone) if gone.is_tombstone() => Change::Tombstone(**gone.last_known()),
         Delta::Deleted(gone) => Change::Deleted(**gone.last_known()),
         Delta::Sync(object) => Change::Sync(**object),

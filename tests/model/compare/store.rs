@@ -1,5 +1,6 @@
 //! Runs a case on a store and its queues, and compares all that can be seen after each operation.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,23 +8,32 @@ use arbitrary::Arbitrary;
 use deltafifo::testing::ManualClock;
 use deltafifo::{Lookup, Reader};
 
-use super::callbacks::{Callbacks, Indexes, blamed};
+use super::callbacks::{ByValue, Callbacks, Indexes, add_late_index, blamed};
 use super::input::{Below, KEYS, Options, Outcome};
 use super::queues::Subscriber;
+use super::snapshots::Held;
 use super::store_ops::{Burst, BurstAction, Delivery, Op, Spec, Which};
+use super::waits::{self, Task};
 use super::writes::{OpenList, Writers};
 use super::{Verdict, same};
+use crate::reference::index::Table;
 use crate::reference::object::Object;
+use crate::reference::partition::{NAMES, name_of};
 use crate::reference::queue::Queue;
 use crate::reference::store::{Start, Store as Model};
+use crate::reference::wait::Expected;
 use crate::reference::{Key, Millis, Reached};
 
 const MAX_QUEUES: usize = 4;
 const MAX_LISTS: usize = 3;
+const MAX_SNAPSHOTS: usize = 3;
+const MAX_WAITS: usize = 8;
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub struct Setup {
     pub ignore_unkeyable: bool,
+    /// It starts with both partitions, and writes to the first.
+    pub split: bool,
     pub first_queue: (Delivery, Options),
 }
 
@@ -52,15 +62,36 @@ struct View {
     indexes: Indexes,
     /// In step with the reference's queues.
     subscribers: Vec<Subscriber>,
+    /// In step with the reference's waits.
+    waits: Vec<Task>,
+    late_index: Option<ByValue>,
+    snapshots: Vec<Held>,
 }
 
 impl Run {
     fn new(setup: Setup) -> Self {
         let (clock, callbacks) = (ManualClock::new(), Callbacks::default());
-        let (store, indexes) = callbacks.store(&clock, setup.ignore_unkeyable);
+        let (builder, indexes) = callbacks.builder(&clock, setup.ignore_unkeyable);
+        let mut model = Model::new(setup.ignore_unkeyable);
+        let (store, part, partitions) = if setup.split {
+            let partitions = builder.build_partitioned(|&key| name_of(key));
+            let [(store, part), _] =
+                NAMES.map(|it| (partitions.add(it), model.add_partition(Some(it))));
+            (store, part, Some(partitions))
+        } else {
+            (builder.build(), model.add_partition(None), None)
+        };
         Self {
-            view: View { clock, reader: store.reader(), indexes, subscribers: Vec::new() },
-            writers: Writers { store, model: Model::new(setup.ignore_unkeyable), callbacks },
+            view: View {
+                clock,
+                reader: store.reader(),
+                indexes,
+                subscribers: Vec::new(),
+                waits: Vec::new(),
+                late_index: None,
+                snapshots: Vec::new(),
+            },
+            writers: Writers { store, part, partitions, model, callbacks },
             lists: Vec::new(),
             serial: 0,
         }
@@ -102,10 +133,7 @@ impl Run {
             Op::Refuse(garbled) => self.writers.refuse(garbled, serial),
             Op::Resync => self.writers.resync()?,
             Op::Burst(burst) => self.burst(burst)?,
-            Op::Close => {
-                self.writers.store.close();
-                self.writers.model.close();
-            }
+            Op::Close => self.writers.close(),
 
             Op::Replace(specs) => {
                 let list = specs.into_iter().flatten().map(|spec| self.object(spec)).collect();
@@ -135,6 +163,34 @@ impl Run {
             Op::Abandon(which) => {
                 if let Some(at) = which.among(self.lists.len()) {
                     self.writers.abandon(self.lists.remove(at));
+                }
+            }
+
+            Op::UsePartition(name) => self.writers.switch_to(NAMES[usize::from(name.0)]),
+            Op::RemovePartition(name) => self.writers.remove(NAMES[usize::from(name.0)])?,
+
+            Op::Snapshot => {
+                self.view.snapshots.insert(0, Held::new(&self.view.reader, &self.writers.model));
+                self.view.snapshots.truncate(MAX_SNAPSHOTS);
+            }
+            Op::DropSnapshot(which) => {
+                if let Some(at) = which.among(self.view.snapshots.len()) {
+                    self.view.snapshots.remove(at);
+                }
+            }
+            Op::AddIndex => {
+                self.view.late_index = Some(add_late_index(&self.view.reader));
+                self.view.snapshots.iter_mut().for_each(|held| held.late_index = None);
+                self.writers.model.add_late_index();
+            }
+            Op::DropIndex => (self.view.late_index, self.writers.model.late_index) = (None, None),
+            Op::WaitForVersion(key, version) => self.wait(key.key(), Expected::Version(version.0)),
+            Op::WaitForDeletion(key, identity) => {
+                self.wait(key.key(), Expected::Deletion(identity.optional()));
+            }
+            Op::CancelWait(which) => {
+                if let Some(at) = which.among(self.view.waits.len()) {
+                    drop((self.view.waits.remove(at), self.writers.model.waits.remove(at)));
                 }
             }
 
@@ -196,6 +252,13 @@ impl Run {
         }
     }
 
+    fn wait(&mut self, key: Key, expected: Expected) {
+        if self.view.waits.len() < MAX_WAITS {
+            self.view.waits.push(Task::new(self.view.reader.clone(), key, expected));
+            self.writers.model.wait(key, expected);
+        }
+    }
+
     fn burst(&mut self, burst: Burst) -> Verdict {
         let keys = (Key::from(burst.first)..).step_by(usize::from(burst.stride.0) + 1);
         for key in keys.take(burst.len.into()) {
@@ -210,10 +273,11 @@ impl Run {
     }
 
     fn finish(self) -> Verdict<Reached> {
-        let Self { writers: Writers { store, mut model, .. }, mut view, lists, .. } = self;
-        drop((store, lists));
+        let Self { writers: Writers { store, partitions, mut model, .. }, mut view, lists, .. } =
+            self;
+        drop((store, partitions, lists));
         model.close();
-        view.check(&model)?;
+        view.check(&mut model)?;
         for at in 0..view.subscribers.len() {
             while !view.subscribers[at].leases.is_empty() {
                 view.subscribers[at].end(&mut model.queues[at], 0, Outcome::Done)?;
@@ -244,7 +308,14 @@ impl View {
         model.advance(span);
     }
 
-    fn check(&self, model: &Model) -> Verdict {
+    fn check(&mut self, model: &mut Model) -> Verdict {
+        waits::check(&mut self.waits, &mut model.waits)?;
+        for held in &self.snapshots {
+            held.check(&self.indexes, self.late_index.as_ref())?;
+            held.check_revision(&self.reader, model)?;
+            model.reached.extend(held.is_behind(model).then_some("snapshot left behind"));
+        }
+        self.check_partitions(model)?;
         self.check_objects(model)?;
         self.check_indexes(model)?;
         (0..self.subscribers.len()).try_for_each(|at| self.check_queue(model, at))?;
@@ -266,22 +337,47 @@ impl View {
         same("has_synced", store.has_synced(), model.synced().is_ok())?;
         for key in 0..Key::from(KEYS) {
             let stored = model.get(key).map(Arc::new);
-            let miss = if model.is_sure_of(key) { Lookup::Absent } else { Lookup::Unknown };
+            let miss = if model.covering(key).is_some_and(|it| it.is_sure_of(key)) {
+                Lookup::Absent
+            } else {
+                Lookup::Unknown
+            };
             same("get", &store.get(&key), &stored)?;
-            same("lookup", (key, store.lookup(&key)), (key, stored.map_or(miss, Lookup::Found)))?;
+            same(
+                "lookup",
+                (key, store.lookup_key(&key)),
+                (key, stored.map_or(miss, Lookup::Found)),
+            )?;
+            if model.partitions[0].name.is_none() {
+                same("lookup by a borrowed key", store.lookup(&key), store.lookup_key(&key))?;
+            }
         }
         // Their order is not promised.
         let refusals = store.refusals().into_iter();
-        let mut refusals: Vec<_> =
-            refusals.map(|it| (it.key, blamed(&it.reason).unwrap_or_default())).collect();
+        let mut refusals: Vec<_> = refusals.map(|it| (it.key, blamed(&it.reason))).collect();
         let mut expected = model.refusals();
         refusals.sort_unstable();
         expected.sort_unstable();
         same("refusals", refusals, expected)
     }
 
+    fn check_partitions(&self, model: &Model) -> Verdict {
+        let statuses = self.reader.partitions();
+        let mut expected =
+            Vec::from_iter(model.present().filter_map(|it| Some((it.name?, it.synced))));
+        expected.sort_unstable();
+        same("partitions", statuses.iter().map(|it| (&*it.name, it.synced)).collect(), expected)
+    }
+
     fn check_indexes(&self, model: &Model) -> Verdict {
-        for (index, expected) in self.indexes.iter().zip(&model.indexes) {
+        if let Some(index) = &self.late_index {
+            let refusals = index.refusals().into_iter().map(|it| (it.key, blamed(&it.reason)));
+            let failing = model.objects.iter().filter(|it| it.late_values().is_none());
+            let expected = failing.map(|it| (Some(it.key), Some(it.serial)));
+            same("the late index's refusals", BTreeSet::from_iter(refusals), expected.collect())?;
+        }
+        let indexes = self.indexes.iter().chain(&self.late_index);
+        for (index, Table(expected)) in indexes.zip(model.indexes.iter().chain(&model.late_index)) {
             let table = index.values().into_iter().map(|value| (value, index.keys(&value)));
             same("an index", &table.collect(), expected)?;
             if let Some((value, keys)) = expected.last() {

@@ -1,6 +1,6 @@
 //! The operations on a store and its queues.
 //!
-//! Queues, leases and relists are named by position, modulo how many there are.
+//! Queues, leases, relists, snapshots and waits are named by position, modulo how many there are.
 
 use arbitrary::Arbitrary;
 
@@ -110,6 +110,19 @@ pub enum Op {
     PushGarbled(Which, Garbled),
     Commit(Which),
     Abandon(Which),
+
+    /// Later writes go through this partition's handle. It is added if it is not there.
+    UsePartition(Below<2>),
+    RemovePartition(Below<2>),
+
+    Snapshot,
+    DropSnapshot(Which),
+    /// In place of the late index that there may be.
+    AddIndex,
+    DropIndex,
+    WaitForVersion(SmallKey, Below<4>),
+    WaitForDeletion(SmallKey, Below<3>),
+    CancelWait(Which),
 
     Subscribe(Delivery, Options),
     Unsubscribe(Which),

@@ -3,10 +3,13 @@
 //! Time is in milliseconds, every collection is a `Vec`, and every search is linear.
 
 pub mod coalesce;
+pub mod index;
 pub mod line;
 pub mod object;
+pub mod partition;
 pub mod queue;
 pub mod store;
+pub mod wait;
 pub mod work;
 
 use std::collections::BTreeSet;

@@ -39,6 +39,12 @@ impl Object {
         let values = if index == 0 { self.tags } else { [self.zone, None] };
         values.into_iter().flatten().collect()
     }
+
+    /// Its values in the late index, or `None` if that index fails on it.
+    pub fn late_values(&self) -> Option<Vec<u8>> {
+        (self.zone != Some(2))
+            .then(|| self.tags.into_iter().chain([self.version]).flatten().collect())
+    }
 }
 
 /// A missing identity matches any.
@@ -52,6 +58,7 @@ pub enum Change {
     Updated(Object, Object),
     Deleted(Object),
     Tombstone(Object),
+    Unwatched(Object),
     Sync(Object),
 }
 
@@ -60,7 +67,7 @@ impl Change {
     pub fn after(self) -> Option<Object> {
         match self {
             Self::Added(new) | Self::Updated(_, new) | Self::Sync(new) => Some(new),
-            Self::Deleted(_) | Self::Tombstone(_) => None,
+            Self::Deleted(_) | Self::Tombstone(_) | Self::Unwatched(_) => None,
         }
     }
 }

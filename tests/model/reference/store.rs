@@ -1,18 +1,15 @@
-//! The store, with its indexes, lists and refusals.
+//! The store. A write names its partition by position, among all that were ever added.
 
 use deltafifo::{ListError, Stats, Sweep, WaitError, Written};
 
 use super::coalesce::Step;
+use super::index::Table;
 use super::line::Policy;
 use super::object::{Change, Object, matching};
+use super::partition::{Doubt, List, Origin, Partition, Refusal};
 use super::queue::{Mode, Queue};
+use super::wait::{Expected, Wait};
 use super::{Key, Millis, Reached, extract};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Live,
-    List,
-}
 
 /// What a new queue holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,42 +18,17 @@ pub enum Start {
     Empty,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Refusal {
-    pub key: Option<Key>,
-    pub identity: Option<u8>,
-    pub serial: u32,
-}
-
-#[derive(Debug)]
-struct Doubt {
-    refusal: Refusal,
-    origin: Origin,
-    /// How many lists had begun when it was made.
-    era: u32,
-}
-
-/// What has happened since the open list began.
-#[derive(Debug, Default)]
-struct List {
-    spared: Vec<Key>,
-    written: Vec<Key>,
-    deleted: Vec<(Key, Option<u8>)>,
-    unkeyable: usize,
-}
-
 #[derive(Debug, Default)]
 pub struct Store {
     pub objects: Vec<Object>,
-    /// Each value in use, with its keys.
-    pub indexes: [Vec<(u8, Vec<Key>)>; 2],
+    pub indexes: [Table; 2],
+    pub late_index: Option<Table>,
+    pub partitions: Vec<Partition>,
+    pub waits: Vec<Wait>,
     pub queues: Vec<Queue>,
     pub closed: bool,
     pub reached: Reached,
     ignore_unkeyable: bool,
-    doubts: Vec<Doubt>,
-    list: Option<List>,
-    lists_begun: u32,
     synced: bool,
     now: Millis,
     totals: Stats,
@@ -71,13 +43,96 @@ impl Store {
         self.objects.iter().find(|object| object.key == key).copied()
     }
 
-    /// Whether a miss of `key` would prove that there is no such object.
-    pub fn is_sure_of(&self, key: Key) -> bool {
-        self.synced && self.doubts.iter().all(|it| it.refusal.key.is_some_and(|it| it != key))
+    pub fn present(&self) -> impl Iterator<Item = &Partition> {
+        self.partitions.iter().filter(|partition| !partition.removed)
     }
 
-    pub fn refusals(&self) -> Vec<(Option<Key>, u32)> {
-        self.doubts.iter().map(|doubt| (doubt.refusal.key, doubt.refusal.serial)).collect()
+    pub fn covering(&self, key: Key) -> Option<&Partition> {
+        self.present().find(|partition| partition.owns(key))
+    }
+
+    pub fn is_open(&self, part: usize) -> bool {
+        !self.closed && !self.partitions[part].removed
+    }
+
+    pub fn refusals(&self) -> Vec<(Option<Key>, Option<u32>)> {
+        let doubts = self.present().flat_map(|partition| &partition.doubts);
+        doubts.map(|doubt| (doubt.refusal.key, doubt.refusal.serial)).collect()
+    }
+
+    fn position(&self, name: Option<&str>) -> Option<usize> {
+        self.partitions.iter().position(|it| it.name == name && !it.removed)
+    }
+
+    pub fn add_partition(&mut self, name: Option<&'static str>) -> usize {
+        self.position(name).unwrap_or_else(|| {
+            let is_back = self.partitions.iter().any(|it| it.name == name);
+            self.reached.extend(is_back.then_some("partition added back"));
+            self.partitions.push(Partition { name, ..Partition::default() });
+            self.partitions.len() - 1
+        })
+    }
+
+    pub fn remove_partition(&mut self, name: &str) -> bool {
+        let Some(part) = self.position(Some(name)) else { return false };
+        self.end_waits(part, Err(WaitError::Closed), "wait ended by a removal", |_| true);
+        self.partitions[part].removed = true;
+        if !self.closed {
+            self.note_sync("synced by a removal");
+            for old in self.objects_of(part) {
+                self.reached.insert("unwatched");
+                self.set(part, old.key, None, &[Step::new(Some(old), Change::Unwatched(old))]);
+            }
+        }
+        true
+    }
+
+    fn objects_of(&self, part: usize) -> Vec<Object> {
+        self.objects.iter().filter(|it| self.partitions[part].owns(it.key)).copied().collect()
+    }
+
+    fn note_sync(&mut self, how: &'static str) {
+        if !self.synced && self.present().count() > 0 && self.present().all(|it| it.synced) {
+            self.reached.insert(how);
+            self.synced = true;
+            self.queues.iter_mut().for_each(Queue::store_has_synced);
+        }
+    }
+
+    pub fn add_late_index(&mut self) {
+        let table = self.late_index.insert(Table::default());
+        for object in &self.objects {
+            self.reached.insert("late index filled");
+            table.set(object.key, &object.late_values().unwrap_or_default());
+        }
+    }
+
+    pub fn wait(&mut self, key: Key, expected: Expected) {
+        let partition = self.covering(key);
+        let can_tell =
+            partition.is_some_and(|it| it.synced || matches!(expected, Expected::Version(_)));
+        let outcome = if can_tell && expected.is_shown_by(self.get(key)) {
+            Some(Ok(()))
+        } else {
+            (self.closed || partition.is_none()).then_some(Err(WaitError::Closed))
+        };
+        let lists_before = partition.map_or(0, |it| it.lists_begun);
+        self.waits.push(Wait { key, expected, lists_before, outcome });
+    }
+
+    fn end_waits(
+        &mut self,
+        part: usize,
+        outcome: Result<(), WaitError>,
+        how: &'static str,
+        ends: impl Fn(&Wait) -> bool,
+    ) {
+        for wait in self.waits.iter_mut().filter(|it| it.outcome.is_none() && ends(it)) {
+            if self.partitions[part].owns(wait.key) {
+                self.reached.insert(how);
+                wait.outcome = Some(outcome);
+            }
+        }
     }
 
     /// What a wait with no time to spare gets.
@@ -112,6 +167,9 @@ impl Store {
 
     pub fn close(&mut self) {
         self.closed = true;
+        for part in 0..self.partitions.len() {
+            self.end_waits(part, Err(WaitError::Closed), "wait ended by the close", |_| true);
+        }
         self.queues.iter_mut().for_each(|queue| queue.line.close());
     }
 
@@ -134,44 +192,41 @@ impl Store {
         self.queues.push(queue);
     }
 
-    /// Of one key, or of all.
-    pub fn resync(&mut self, key: Option<Key>) {
-        let mut objects = self.objects.clone();
-        objects.retain(|object| key.is_none_or(|key| key == object.key));
+    /// Of one key, or of all in the partition.
+    pub fn resync(&mut self, part: usize, key: Option<Key>) {
+        let mut objects = self.objects_of(part);
+        objects.retain(|it| self.is_open(part) && key.is_none_or(|key| key == it.key));
         self.queues.iter_mut().for_each(|queue| queue.resync(&objects, key.is_none()));
     }
 
     /// Makes `new` the state of `key`, and tells every queue.
-    fn set(&mut self, key: Key, new: Option<Object>, steps: &[Step]) {
+    fn set(&mut self, part: usize, key: Key, new: Option<Object>, steps: &[Step]) {
         match (self.objects.iter().position(|object| object.key == key), new) {
             (Some(at), Some(new)) => self.objects[at] = new,
             (None, Some(new)) => self.objects.push(new),
             (_, None) => self.objects.retain(|object| object.key != key),
         }
         for (position, index) in self.indexes.iter_mut().enumerate() {
-            let values = new.map(|new| new.values(position)).unwrap_or_default();
-            for (_, keys) in index.iter_mut().filter(|(value, _)| !values.contains(value)) {
-                keys.retain(|&other| other != key);
-            }
-            index.retain(|(_, keys)| !keys.is_empty());
-            for value in values {
-                match index.iter_mut().find(|(known, _)| *known == value) {
-                    Some((_, keys)) if keys.contains(&key) => {}
-                    Some((_, keys)) => keys.push(key),
-                    None => index.push((value, vec![key])),
-                }
-            }
+            index.set(key, &new.map(|new| new.values(position)).unwrap_or_default());
+        }
+        if let Some(index) = &mut self.late_index {
+            let values = new.map(|new| new.late_values());
+            self.reached.extend((values == Some(None)).then_some("late index fails on a write"));
+            index.set(key, &values.flatten().unwrap_or_default());
         }
         let tombstones = steps.iter().filter(|step| matches!(step.change, Change::Tombstone(_)));
         self.totals.tombstones += tombstones.count() as u64;
         if !steps.is_empty() {
             self.queues.iter_mut().for_each(|queue| queue.push(key, steps));
+            let how =
+                if new.is_some() { "wait ended by a write" } else { "wait ended by a delete" };
+            self.end_waits(part, Ok(()), how, |it| it.key == key && it.expected.is_shown_by(new));
         }
     }
 
     /// Whether a live write has made the open list's item out of date.
-    fn supersedes(&mut self, key: Key, identity: Option<u8>) -> bool {
-        let list = self.list.as_ref().unwrap();
+    fn supersedes(&mut self, part: usize, key: Key, identity: Option<u8>) -> bool {
+        let list = self.partitions[part].list.as_ref().unwrap();
         let written = list.written.contains(&key);
         let deleted = list.deleted.iter().any(|gone| gone.0 == key && matching(gone.1, identity));
         self.reached.extend(written.then_some("item behind a live write"));
@@ -179,28 +234,21 @@ impl Store {
         written || deleted
     }
 
-    /// Whether `key` was refused live while this list was open, which is newer than its item.
-    fn has_live_doubt(&self, key: Key) -> bool {
-        self.doubts.iter().any(|it| {
-            it.refusal.key == Some(key) && it.origin == Origin::Live && it.era == self.lists_begun
-        })
-    }
-
     /// `None` if it is a list's item and is superseded.
-    pub fn put(&mut self, new: Object, origin: Origin) -> Option<Written> {
+    pub fn put(&mut self, part: usize, new: Object, origin: Origin) -> Option<Written> {
         let key = new.key;
         self.totals.writes += 1;
-        if origin == Origin::List && self.supersedes(key, new.identity) {
+        if origin == Origin::List && self.supersedes(part, key, new.identity) {
             return None;
         }
-        if let Some(list) = &mut self.list {
+        if let Some(list) = &mut self.partitions[part].list {
             list.spared.push(key);
             list.written.extend((origin == Origin::Live).then_some(key));
         }
-        if origin == Origin::List && self.has_live_doubt(key) {
+        if origin == Origin::List && self.partitions[part].has_live_doubt(key) {
             self.reached.insert("refusal outlives an item");
         } else {
-            self.doubts.retain(|doubt| doubt.refusal.key != Some(key));
+            self.partitions[part].doubts.retain(|doubt| doubt.refusal.key != Some(key));
         }
         let added = Step::new(None, Change::Added(new));
         let (written, steps) = match self.get(key) {
@@ -213,17 +261,23 @@ impl Store {
             }
             Some(old) => (Written::Updated, vec![Step::new(Some(old), Change::Updated(old, new))]),
         };
-        self.set(key, Some(new), &steps);
+        self.set(part, key, Some(new), &steps);
         Some(written)
     }
 
     /// Returns whether an object was removed.
-    pub fn delete(&mut self, key: Key, identity: Option<u8>, last: Option<Object>) -> bool {
+    pub fn delete(
+        &mut self,
+        part: usize,
+        key: Key,
+        identity: Option<u8>,
+        last: Option<Object>,
+    ) -> bool {
         self.totals.writes += 1;
-        if let Some(list) = &mut self.list {
+        if let Some(list) = &mut self.partitions[part].list {
             list.deleted.push((key, identity));
         }
-        let settled = extract(&mut self.doubts, |it| {
+        let settled = extract(&mut self.partitions[part].doubts, |it| {
             it.refusal.key == Some(key) && matching(it.refusal.identity, identity)
         });
         let Some(old) = self.get(key) else { return false };
@@ -231,47 +285,54 @@ impl Store {
             last.map_or(Change::Tombstone(old), Change::Deleted)
         } else if settled.is_some() {
             self.reached.insert("refused successor deleted");
-            self.list.iter_mut().for_each(|list| list.deleted.push((key, old.identity)));
+            self.partitions[part]
+                .list
+                .iter_mut()
+                .for_each(|list| list.deleted.push((key, old.identity)));
             Change::Tombstone(old)
         } else {
             return false;
         };
-        self.set(key, None, &[Step::new(Some(old), change)]);
+        self.set(part, key, None, &[Step::new(Some(old), change)]);
         true
     }
 
-    pub fn refuse(&mut self, refusal: Refusal, origin: Origin) {
-        if self.closed {
+    pub fn refuse(&mut self, part: usize, refusal: Refusal, origin: Origin) {
+        if !self.is_open(part) {
             return;
         }
         self.totals.refusals += 1;
         let listed = origin == Origin::List;
         match refusal.key {
             None if self.ignore_unkeyable => return,
-            None => self.list.iter_mut().for_each(|list| list.unkeyable += usize::from(listed)),
-            Some(key) if listed && self.supersedes(key, refusal.identity) => return,
+            None => self.partitions[part]
+                .list
+                .iter_mut()
+                .for_each(|list| list.unkeyable += usize::from(listed)),
+            Some(key) if listed && self.supersedes(part, key, refusal.identity) => return,
             Some(key) => {
-                self.list.iter_mut().for_each(|list| list.spared.push(key));
-                if listed && self.has_live_doubt(key) {
+                self.partitions[part].list.iter_mut().for_each(|list| list.spared.push(key));
+                if listed && self.partitions[part].has_live_doubt(key) {
                     return;
                 }
             }
         }
-        self.doubts.retain(|doubt| doubt.refusal.key != refusal.key);
-        self.doubts.push(Doubt { refusal, origin, era: self.lists_begun });
+        self.partitions[part].doubts.retain(|doubt| doubt.refusal.key != refusal.key);
+        let era = self.partitions[part].lists_begun;
+        self.partitions[part].doubts.push(Doubt { refusal, origin, era });
     }
 
     /// Returns the number of the list.
-    pub fn begin_list(&mut self) -> u32 {
-        self.list = Some(List::default());
-        self.lists_begun += 1;
-        self.lists_begun
+    pub fn begin_list(&mut self, part: usize) -> u32 {
+        self.partitions[part].list = Some(List::default());
+        self.partitions[part].lists_begun += 1;
+        self.partitions[part].lists_begun
     }
 
-    pub fn check_list(&mut self, list: u32) -> Result<(), ListError> {
-        if self.closed {
+    pub fn check_list(&mut self, part: usize, list: u32) -> Result<(), ListError> {
+        if !self.is_open(part) {
             Err(ListError::Closed)
-        } else if list != self.lists_begun {
+        } else if list != self.partitions[part].lists_begun {
             self.reached.insert("overtaken");
             Err(ListError::Overtaken)
         } else {
@@ -279,29 +340,32 @@ impl Store {
         }
     }
 
-    pub fn abandon_list(&mut self, list: u32) {
-        if list == self.lists_begun {
-            self.list = None;
+    pub fn abandon_list(&mut self, part: usize, list: u32) {
+        if list == self.partitions[part].lists_begun {
+            self.partitions[part].list = None;
         }
     }
 
-    pub fn commit_list(&mut self) -> Sweep {
-        let List { spared, unkeyable, .. } = self.list.take().unwrap();
+    pub fn commit_list(&mut self, part: usize) -> Sweep {
+        let List { spared, unkeyable, .. } = self.partitions[part].list.take().unwrap();
         let sweep = if unkeyable == 0 {
-            let mut missing = self.objects.clone();
+            let mut missing = self.objects_of(part);
             missing.retain(|object| !spared.contains(&object.key));
             for &old in &missing {
                 self.reached.insert("swept");
-                self.set(old.key, None, &[Step::new(Some(old), Change::Tombstone(old))]);
+                self.set(part, old.key, None, &[Step::new(Some(old), Change::Tombstone(old))]);
             }
             Sweep::Done { tombstones: missing.len() }
         } else {
             self.reached.insert("sweep withheld");
             Sweep::Withheld { unkeyable }
         };
-        self.doubts.retain(|doubt| doubt.era == self.lists_begun);
-        self.synced = true;
-        self.queues.iter_mut().for_each(Queue::store_has_synced);
+        let partition = &mut self.partitions[part];
+        let number = partition.lists_begun;
+        partition.doubts.retain(|doubt| doubt.era == number);
+        partition.synced = true;
+        self.end_waits(part, Ok(()), "wait ended by a list", |wait| wait.lists_before < number);
+        self.note_sync("synced by a list");
         sweep
     }
 }
