@@ -1,0 +1,11 @@
+//! Races, checked in every interleaving on the shipped code. A lost wake-up shows as a deadlock.
+//!
+//! `RUSTFLAGS="--cfg deltafifo_loom" cargo test --test loom`
+#![cfg(deltafifo_loom)]
+
+mod following;
+mod leases;
+mod partitions;
+mod popping;
+mod store;
+mod support;
