@@ -112,7 +112,7 @@ impl InformerOptions {
 
     /// How long a wait for one of your own writes lets the watch bring nothing, before it asks for
     /// a list. A write that the source's selector hides is only settled that way. The default is
-    /// 5 s.
+    /// 5 s. A watch that keeps bringing earlier versions gets twelve times as long.
     pub fn write_patience(mut self, patience: Duration) -> Self {
         self.traits.write_patience = patience.max(SHORTEST);
         self

@@ -37,7 +37,7 @@ pub(crate) fn run_consumers(consumers: impl IntoIterator<Item = Arc<dyn Consumer
             false
         }
     });
-    if is_nested == Ok(true) {
+    if matches!(is_nested, Ok(true)) {
         return;
     }
     let next_owed = || OWED.try_with(|owed| owed.borrow_mut().as_mut()?.pop_front()).ok()?;

@@ -13,6 +13,10 @@ use crate::util::log::log;
 use crate::util::unwind::discard;
 use crate::wait::{Progress, Unlock, block, suspend};
 
+/// How often a watch that is moving gets more time. It may never reach the version, for example one
+/// from before a restore.
+const EXTENSIONS: u32 = 11;
+
 /// One wait for one write. Dropping it ends the wait.
 pub(crate) struct Expectation<K: Key, T> {
     store: Reader<K, T>,
@@ -20,6 +24,7 @@ pub(crate) struct Expectation<K: Key, T> {
     id: Option<ExpectationId>,
     /// When to ask for a list, unless the source's progress has moved on from this by then.
     deadline: Option<(Time, Option<u64>)>,
+    extensions: u32,
 }
 
 impl<K: Key, T> Reader<K, T> {
@@ -29,7 +34,7 @@ impl<K: Key, T> Reader<K, T> {
     /// The wait ends when the key has that version, or when a source with ordered versions has
     /// passed it. If the watch brings neither, as when a selector hides the object, the source is
     /// asked for a list after a few seconds, and a complete list that began after this call also
-    /// ends the wait.
+    /// ends the wait. A watch that is still moving towards the version gets twelve times as long.
     ///
     /// ```
     /// use std::time::Duration;
@@ -109,14 +114,14 @@ impl<K: Key, T> Reader<K, T> {
         // The lists have been asked for already, and asking again would cost another.
         let deadline = Some((Time::NEVER, None));
         ids.into_iter()
-            .map(|id| Expectation { store: self.clone(), id: Some(id), deadline })
+            .map(|id| Expectation { store: self.clone(), id: Some(id), deadline, extensions: 0 })
             .collect()
     }
 
     pub(crate) fn expect(&self, key: &K, expected: Expected) -> Expectation<K, T> {
         let (locator, key) = (self.locate(key), self.hasher().hash(key.clone()));
         let id = self.shared().write(Unlock::Fast, |state, _| state.expect(key, locator, expected));
-        Expectation { store: self.clone(), id, deadline: None }
+        Expectation { store: self.clone(), id, deadline: None, extensions: 0 }
     }
 }
 
@@ -142,11 +147,12 @@ impl<K: Key, T> Expectation<K, T> {
         let (deadline, seen) = self.deadline.get_or_insert((now + patience, progress));
         if *deadline <= now {
             // A watch that is merely late gets more time, since a list would add to the server's load.
-            if cut_off || progress != *seen {
+            if cut_off || (progress != *seen && self.extensions < EXTENSIONS) {
+                self.extensions += u32::from(!cut_off);
                 (*deadline, *seen) = (now + patience, progress);
             } else {
                 *deadline = Time::NEVER;
-                log!(INFO, shared.name, "a write has not shown in {patience:?}; asking for a list");
+                log!(INFO, shared.name, "the watch has not brought a write; asking for a list");
                 shared.write(Unlock::Fast, |state, _| state.request_list(Some(id.partition)));
             }
         }

@@ -78,9 +78,7 @@ fn mappers_of_two_stores_may_write_to_each_other_from_two_threads() {
 
 #[test]
 fn a_mapper_that_yields_no_keys_is_dropped_when_its_work_queue_ends() {
-    let ends: [fn(WorkQueue<u32>) -> Option<WorkQueue<u32>>; 2] =
-        [|work| Some(work).inspect(WorkQueue::close), |_| None];
-    for end in ends {
+    for is_closed in [true, false] {
         let (store, work, calls) = (numbers(), WorkQueue::new(), Arc::new(AtomicUsize::new(0)));
         let counter = Arc::clone(&calls);
         let _follower = work.follow(&store, move |_, _| {
@@ -88,7 +86,8 @@ fn a_mapper_that_yields_no_keys_is_dropped_when_its_work_queue_ends() {
             None
         });
         store.update(1).unwrap();
-        let _kept = end(work);
+        // It is either closed and kept, or dropped.
+        let _kept = is_closed.then_some(work).inspect(WorkQueue::close);
         store.update(2).unwrap();
         assert_eq!(Arc::into_inner(calls).map(AtomicUsize::into_inner), Some(1));
         assert_eq!(store.stats().depth, 0);

@@ -158,3 +158,15 @@ fn a_source_that_is_cut_off_vouches_for_no_version() {
     until("it fails", || watched.store.health().phase == Phase::BackingOff);
     assert!(!watched.has_reached("1"));
 }
+
+#[test]
+fn a_watch_that_keeps_moving_but_never_reaches_the_version_is_followed_by_a_list() {
+    let watched = Watched::new(InformerOptions::new().ordered_versions());
+    let mut wait = version(&watched.store, "hidden", "1000000");
+    for round in 0..12 {
+        assert_eq!(watched.source.activity().lists, 1);
+        watched.write(&round.to_string());
+        watched.outlast(&mut wait);
+    }
+    assert_eq!(ends(wait), Ok(()));
+}
