@@ -12,7 +12,7 @@ use crate::status::{Health, Phase};
 use crate::store::resync::{Resync, ResyncProgress};
 pub(crate) use crate::store::source::Event;
 use crate::store::source::{Attachment, Demand};
-use crate::store::{Freshness, Reader, Relist, STEP, SourceState, Store, Undecodable};
+use crate::store::{Freshness, Reader, Relist, STEP, SourceState, Store, Sweep, Undecodable};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
@@ -59,14 +59,16 @@ pub(crate) enum Command {
 
 /// A store's one source. Dropping it lets another attach.
 ///
-/// A page and a resync are applied in steps, each on a `Tick`, for as long as the session
+/// A page, a sweep and a resync are applied in steps, each on a `Tick`, for as long as the session
 /// [is busy](Self::is_busy). A watch event takes the store's lock once.
 pub(crate) struct Session<K: Key, T> {
     source: Attachment<K, T>,
     state: ListWatchState,
     relist: Option<Relist<K, T>>,
-    /// What is left to apply of the latest page.
+    /// What is left to apply of the latest page. The last page stays until the sweep is done.
     page: Option<vec::IntoIter<Item<K, T>>>,
+    /// The version of a streamed list, from its end marker until its sweep is done.
+    end_marker: Option<String>,
     resync: Resyncing<K, T>,
     resync_every: Duration,
     /// What the store last said that it wants.
@@ -90,6 +92,7 @@ impl<K: Key, T> Session<K, T> {
             source: Attachment::new(store, options.traits.clone())?,
             relist: None,
             page: None,
+            end_marker: None,
             resync: Resyncing::Due(now + options.resync_every),
             resync_every: options.resync_every,
             state: ListWatchState::new(options, now),
@@ -108,7 +111,14 @@ impl<K: Key, T> Session<K, T> {
 
     /// Whether a `Tick` is due as soon as no other input is ready.
     pub(crate) fn is_busy(&self) -> bool {
-        self.page.is_some() || matches!(self.resync, Resyncing::Running { .. })
+        self.page.is_some()
+            || self.holds_up_input()
+            || matches!(self.resync, Resyncing::Running { .. })
+    }
+
+    /// Whether any input but a `Tick` would first have to finish a sweep, all in one go.
+    pub(crate) fn holds_up_input(&self) -> bool {
+        self.end_marker.is_some()
     }
 
     /// When a `Tick` is due.
@@ -160,6 +170,12 @@ impl<K: Key, T> Session<K, T> {
 
     #[inline]
     fn apply(&mut self, now: Time, input: Input<K, T>) -> Result<(), SourceError> {
+        while self.holds_up_input() && !matches!(input, Input::Tick) {
+            if let Err(error) = self.stream_step() {
+                input.discard();
+                return Err(error);
+            }
+        }
         let is_streaming = self.state.is_streaming();
         let applied = match input {
             Input::Event(event, _) if is_streaming => match self.apply_initial_event(now, event) {
@@ -179,7 +195,7 @@ impl<K: Key, T> Session<K, T> {
                 return self.apply(now, Input::Event(Event::Bookmark, version));
             }
             Input::Page(page) => self.receive_page(now, page),
-            Input::Tick => self.page_step(now),
+            Input::Tick => self.page_step(now).and_then(|()| self.stream_step()),
             Input::Ended => self.state.watch_ended(now),
             Input::Failed(error) => Err(error),
         };
@@ -222,7 +238,16 @@ impl<K: Key, T> Session<K, T> {
 
     fn commit_stream(&mut self, version: String) -> Result<(), SourceError> {
         self.state.check_list_version(&version)?;
-        commit(&self.source, self.relist.take(), &version)?;
+        self.end_marker = Some(version);
+        self.stream_step()
+    }
+
+    fn stream_step(&mut self) -> Result<(), SourceError> {
+        let Some(version) = self.end_marker.take() else { return Ok(()) };
+        if commit_step(&self.source, &mut self.relist, &version)?.is_none() {
+            self.end_marker = Some(version);
+            return Ok(());
+        }
         self.state.stream_committed(self.clock().now(), version);
         self.report_connected();
         Ok(())
@@ -239,12 +264,15 @@ impl<K: Key, T> Session<K, T> {
         let Some(items) = &mut self.page else { return Ok(()) };
         let relist = self.relist.as_mut().ok_or_else(no_list)?;
         items.by_ref().take(STEP).try_for_each(|item| push(relist, item))?;
-        if self.page.take_if(|items| items.len() == 0).is_none() {
+        if items.len() > 0 {
             return Ok(());
         }
-        if let Some(version) = self.state.final_version() {
-            commit(&self.source, self.relist.take(), version)?;
+        if let Some(version) = self.state.final_version()
+            && commit_step(&self.source, &mut self.relist, version)?.is_none()
+        {
+            return Ok(());
         }
+        self.page = None;
         self.state.page_applied(now);
         Ok(())
     }
@@ -299,6 +327,7 @@ impl<K: Key, T> Session<K, T> {
             return;
         }
         self.discard_page();
+        self.end_marker = None;
         if !self.state.failed(now, &error) {
             discard(self.relist.take());
         }
@@ -325,15 +354,18 @@ impl<K: Key, T> Drop for Session<K, T> {
     }
 }
 
-fn commit<K: Key, T>(
+/// Takes the list away once it is complete. The store remembers its refusals, so they can go too.
+fn commit_step<K: Key, T>(
     source: &Attachment<K, T>,
-    relist: Option<Relist<K, T>>,
+    relist: &mut Option<Relist<K, T>>,
     version: &str,
-) -> Result<(), SourceError> {
-    // The store remembers the refusals, so the report can go.
-    relist.ok_or_else(no_list)?.commit()?.refused.into_iter().for_each(discard);
-    source.update(|source| source.reached(version));
-    Ok(())
+) -> Result<Option<Sweep>, SourceError> {
+    let sweep = relist.as_mut().ok_or_else(no_list)?.commit_step()?;
+    if sweep.is_some() {
+        discard(relist.take());
+        source.update(|source| source.reached(version));
+    }
+    Ok(sweep)
 }
 
 fn push<K: Key, T>(relist: &mut Relist<K, T>, item: Item<K, T>) -> Result<(), ListError> {
@@ -371,6 +403,42 @@ mod tests {
         assert!(is_recalled(&session));
         session.handle(Input::Tick);
         assert!(!is_recalled(&session));
+    }
+
+    /// A session that has begun its first list, in a store with four steps' worth of stale keys.
+    fn listing(options: InformerOptions) -> (Store<usize, usize>, Session<usize, usize>) {
+        let store = Store::keyed_by(|n: &usize| *n).build();
+        (0..4 * STEP).for_each(|n| _ = store.update(n).unwrap());
+        let mut session = Session::attach(store.clone(), options).unwrap();
+        session.handle(Input::Tick);
+        (store, session)
+    }
+
+    fn streaming() -> InformerOptions {
+        InformerOptions { streaming_lists: true, ..InformerOptions::new() }
+    }
+
+    #[test]
+    fn a_sweep_takes_one_step_for_each_tick() {
+        let paged = (InformerOptions::new(), Input::Page(Page::new([], "1")));
+        for (options, end) in [paged, (streaming(), Input::InitialEventsEnd("1".into()))] {
+            let (store, mut session) = listing(options);
+            session.handle(end);
+            for steps_left in [3, 2, 1, 0] {
+                assert_eq!((store.len(), store.has_synced()), (steps_left * STEP, false));
+                assert!(session.is_busy());
+                session.handle(Input::Tick);
+            }
+            assert!(store.has_synced() && !session.is_busy());
+        }
+    }
+
+    #[test]
+    fn an_event_after_the_end_marker_comes_after_the_whole_sweep() {
+        let (store, mut session) = listing(streaming());
+        session.handle(Input::InitialEventsEnd("1".into()));
+        assert!(session.handle(Input::Event(Event::Update(7), "2".into())).is_none());
+        assert_eq!((store.keys(), store.health().phase), (vec![7], Phase::Watching));
     }
 
     #[test]

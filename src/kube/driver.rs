@@ -164,6 +164,11 @@ where
             budget = INPUTS_PER_TURN;
             yield_now().await;
         }
+        if session.holds_up_input() {
+            yield_now().await;
+            input = Input::Tick;
+            continue;
+        }
         let (deadline, is_busy) = (session.deadline(), session.is_busy());
         let mut has_yielded = false;
         input = poll_fn(|cx| match active.poll_next_unpin(cx) {

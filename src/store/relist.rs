@@ -40,6 +40,7 @@ pub struct Relist<K, T> {
     id: Option<ListId>,
     refused: Vec<WriteError<K, T>>,
     unkeyable: usize,
+    tombstones: usize,
 }
 
 impl<K: Key, T> Store<K, T> {
@@ -53,7 +54,7 @@ impl<K: Key, T> Store<K, T> {
         let id = self
             .shared()
             .write(Unlock::Fast, |state, _| state.begin_list(self.partition, freshness));
-        Relist { store: self.clone(), id, refused: Vec::new(), unkeyable: 0 }
+        Relist { store: self.clone(), id, refused: Vec::new(), unkeyable: 0, tombstones: 0 }
     }
 
     /// Applies a complete list in one step, and turns the keys that it lacks into tombstones, in
@@ -102,13 +103,12 @@ impl<K: Key, T> Store<K, T> {
             Refused::new(Closed, None, None, objects.collect())
                 .discarded_by(|objects: Vec<T>| objects.into_iter().for_each(discard))
         })?;
-        Ok(self.logged(report))
+        self.log_complete(report.sweep);
+        Ok(report)
     }
 
-    fn logged(&self, report: ListReport<K, T>) -> ListReport<K, T> {
-        let sweep = report.sweep;
+    fn log_complete(&self, sweep: Sweep) {
         log!(DEBUG, self.name(), "a list is complete: {sweep}");
-        report
     }
 }
 
@@ -163,17 +163,22 @@ impl<K: Key, T> Relist<K, T> {
     /// If a newer list has begun, or the store is closed. If that happens during the sweep, the
     /// tombstones made so far stand.
     pub fn commit(mut self) -> Result<ListReport<K, T>, ListError> {
-        let (partition, mut tombstones) = (self.store.partition, 0);
         loop {
-            let sweep = self.store.shared().write(Unlock::Fair, |state, out| {
-                self.check(state)?;
-                Ok(sweep_step(state, partition, STEP, self.unkeyable, &mut tombstones, out))
-            })?;
-            if let Some(sweep) = sweep {
-                let refused = std::mem::take(&mut self.refused);
-                return Ok(self.store.logged(ListReport { refused, sweep }));
+            if let Some(sweep) = self.commit_step()? {
+                return Ok(ListReport { refused: std::mem::take(&mut self.refused), sweep });
             }
         }
+    }
+
+    /// One step of [`commit`](Self::commit). The list is complete once this returns its sweep.
+    pub(crate) fn commit_step(&mut self) -> Result<Option<Sweep>, ListError> {
+        let (partition, mut tombstones) = (self.store.partition, self.tombstones);
+        let sweep = self.store.shared().write(Unlock::Fair, |state, out| {
+            self.check(state)?;
+            Ok(sweep_step(state, partition, STEP, self.unkeyable, &mut tombstones, out))
+        })?;
+        self.tombstones = tombstones;
+        Ok(sweep.inspect(|&sweep| self.store.log_complete(sweep)))
     }
 
     #[cold]
