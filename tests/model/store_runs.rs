@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 
-use crate::compare::input::{Below, Options};
+use crate::compare::input::{Below, Options, Outcome};
 use crate::compare::store::{Setup, run};
-use crate::compare::store_ops::{Burst, BurstAction, Delivery, Op};
+use crate::compare::store_ops::{Burst, BurstAction, Delivery, Op, Spec};
 use crate::seeded::{Choice, any, explore, mix};
 
 const WRITES: &[Choice<Op>] = &[
@@ -173,6 +173,21 @@ fn snapshots_late_indexes_and_waits_follow_the_model() {
         "wait ended by the close",
     ];
     explore(80, |rng| (unsplit(rng), ops(rng, &[WRITES, LISTS, VIEWS, WAITS])), run, &deep);
+}
+
+/// One key is added, lent, failed and deleted, again and again.
+#[test]
+fn a_key_that_flaps_under_a_failing_handler_follows_the_model() {
+    let case = |rng: &mut Rng| {
+        let key = Below(0);
+        let round = |_| {
+            let update = Op::Update(Spec { key, fault: Below(0), ..any(rng) });
+            [update, Op::Work(Below(0), Outcome::Fail), Op::DeleteKey(key), Op::Advance(any(rng))]
+        };
+        let ops = (0..12).flat_map(round).collect();
+        (Setup { first_queue: (any(rng), Options { rate: None, ..any(rng) }), ..unsplit(rng) }, ops)
+    };
+    explore(40, case, run, &["several deletions of lent objects"]);
 }
 
 /// The store grows past the 256 keys that a commit sweeps in one step, gets holes, and shrinks.

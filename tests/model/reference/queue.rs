@@ -88,6 +88,12 @@ impl Queue {
         if net.iter().any(|step| step.before.is_none() && step.change.after().is_none()) {
             self.line.reached.insert("deletion kept for a failed lease");
         }
+        let deletions = |steps: &[Step]| {
+            steps.iter().filter(|it| it.exposed && it.change.after().is_none()).count()
+        };
+        if deletions(&net) > 1 {
+            self.line.reached.insert("several deletions of lent objects");
+        }
         if net.is_empty() {
             self.line.reached.insert("cancelled out");
             *pending = Batch::default();
