@@ -79,7 +79,8 @@ fn mappers_of_two_stores_may_write_to_each_other_from_two_threads() {
 #[test]
 fn a_mapper_that_yields_no_keys_is_dropped_when_its_work_queue_ends() {
     for is_closed in [true, false] {
-        let (store, work, calls) = (numbers(), WorkQueue::new(), Arc::new(AtomicUsize::new(0)));
+        let (store, work, calls) =
+            (numbers(), WorkQueue::<u32>::new(), Arc::new(AtomicUsize::new(0)));
         let counter = Arc::clone(&calls);
         let _follower = work.follow(&store, move |_, _| {
             counter.fetch_add(1, Ordering::SeqCst);
