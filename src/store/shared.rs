@@ -10,7 +10,6 @@ use super::state::{Commits, Outbox, StoreState, StoreTopic};
 use super::subscribers::{AfterUnlock, Subscribers};
 use crate::queue::storage::Totals;
 use crate::time::clock::Clock;
-use crate::util::deferred_drops::drop_if_used;
 use crate::util::hash::Hasher;
 use crate::util::unwind::wake_all;
 use crate::wait::topic::{Readiness, Waitable};
@@ -64,11 +63,9 @@ impl<K: Clone, T> StoreShared<K, T> {
             result
         });
         if !woken.is_empty() {
-            wake_all(woken.drain(..));
+            wake_all(woken);
         }
         after.run();
-        drop_if_used(commits);
-        drop_if_used(woken);
         result
     }
 }

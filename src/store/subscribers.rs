@@ -13,7 +13,7 @@ use crate::queue::storage::{Totals, Upstream};
 use crate::status::Stats;
 use crate::time::Time;
 use crate::time::clock::Clock;
-use crate::util::deferred_drops::{DeferredDrops, drop_if_used};
+use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
 use crate::util::unwind::wake_all;
 use crate::wait::Wakers;
@@ -58,7 +58,7 @@ impl<T> AfterUnlock<T> {
 
     /// Waiters go first, so that they wait for neither an object's `Drop` nor a consumer.
     #[inline]
-    pub(crate) fn run(mut self) {
+    pub(crate) fn run(&mut self) {
         if !self.woken.is_empty() {
             wake_all(self.woken.drain(..));
         }
@@ -66,8 +66,6 @@ impl<T> AfterUnlock<T> {
         if !self.consumers.is_empty() {
             run_consumers(self.consumers.drain(..));
         }
-        drop_if_used(self.woken);
-        drop_if_used(self.consumers);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Single writes: each runs the user's functions, then takes the lock for one short step.
 
 use std::borrow::Borrow;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::late_index::LateIndex;
@@ -190,28 +191,25 @@ impl<K: Key, T> Store<K, T> {
     #[inline]
     pub(super) fn write_objects<I, R>(
         &self,
-        input: I,
+        mut input: I,
         index: impl Fn(&mut I, &LateIndex<T>),
         mut step: impl FnMut(&mut StoreState<K, T>, I, &mut Outbox<'_, K, T>) -> R,
     ) -> Result<R, I> {
         let (shared, mut known) = (self.shared(), IndexId::default());
-        // The input stays here until the step takes it, since moving it in and out costs more.
-        let mut input = Some(input);
         loop {
-            shared.late_indexes.for_each_after(&mut known, |late| {
-                input.iter_mut().for_each(|input| index(input, late));
+            shared.late_indexes.for_each_after(&mut known, |late| index(&mut input, late));
+            let attempt = shared.write(Unlock::Fast, |state, out| {
+                if !state.is_open(self.partition) {
+                    ControlFlow::Break(Err(input))
+                } else if state.indexes().newest_late() > known {
+                    ControlFlow::Continue(input)
+                } else {
+                    ControlFlow::Break(Ok(step(state, input, out)))
+                }
             });
-            let mut is_open = false;
-            let written = shared.write(Unlock::Fast, |state, out| {
-                is_open = state.is_open(self.partition);
-                let is_ready = is_open && state.indexes().newest_late() <= known;
-                input.take_if(|_| is_ready).map(|input| step(state, input, out))
-            });
-            if let Some(result) = written {
-                return Ok(result);
-            }
-            if let Some(input) = input.take_if(|_| !is_open) {
-                return Err(input);
+            match attempt {
+                ControlFlow::Break(result) => return result,
+                ControlFlow::Continue(unwritten) => input = unwritten,
             }
         }
     }

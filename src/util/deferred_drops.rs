@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use smallvec::{Array, SmallVec};
+use smallvec::SmallVec;
 
 use crate::util::unwind::discard;
 
@@ -20,15 +20,6 @@ impl<T> DeferredDrops<T> {
         while let Some(object) = self.0.pop() {
             discard(object);
         }
-    }
-}
-
-/// Drops a vector that is nearly always empty and inline. `SmallVec`'s own `Drop` is not inlined, and
-/// a write would call it several times.
-#[inline]
-pub(crate) fn drop_if_used<A: Array>(vector: SmallVec<A>) {
-    if vector.is_empty() && !vector.spilled() {
-        std::mem::forget(vector);
     }
 }
 

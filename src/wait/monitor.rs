@@ -7,7 +7,6 @@ use super::waiters::{Ticket, WaitList, WaiterKind, Wakers};
 use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
-use crate::util::deferred_drops::drop_if_used;
 use crate::util::sync::{Mutex, unlock_fair};
 use crate::util::unwind::{discard, wake_all};
 
@@ -108,9 +107,8 @@ impl<S: Waitable> Monitor<S> {
         guard.take_due(&mut woken);
         drop(guard);
         if !woken.is_empty() {
-            wake_all(woken.drain(..));
+            wake_all(woken);
         }
-        drop_if_used(woken);
         result
     }
 }

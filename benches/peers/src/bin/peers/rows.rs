@@ -148,10 +148,10 @@ const SNAPSHOTS: &[Row] = &[
 
 const GROWTH: &[Row] = &[
     Row::time("W1", "a write with 100 followers", "ns/update")
-        .runs("followers", 100, 100)
+        .runs("followers", 100, 20)
         .on(Store, &[Ours, Released]),
     Row::time("W2", "a write with 1,000 followers", "ns/update")
-        .runs("followers", 1_000, 10)
+        .runs("followers", 1_000, 20)
         .on(Store, &[Ours, Released]),
     Row::time("W3", "a write while 2 tasks wait to catch up", "ns/update")
         .runs("waiters", 2, 1_000)
