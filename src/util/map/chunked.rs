@@ -6,17 +6,17 @@ pub(super) const CHUNK: u32 = 32;
 
 struct Chunk<X> {
     len: u32,
-    slots: [Option<X>; CHUNK as usize],
+    slots: Box<[Option<X>]>,
 }
 
 /// Items by position. Positions wrap around, so a queue can move through them for ever.
 pub(crate) struct ChunkedArray<X> {
     /// A chunk is freed when its last item goes, unless it is the one at the back.
-    chunks: VecDeque<Option<Box<Chunk<X>>>>,
+    chunks: VecDeque<Option<Chunk<X>>>,
     /// The position at which the first chunk starts.
     first: u32,
     /// An empty chunk, which saves a steady queue from allocating.
-    spare: Option<Box<Chunk<X>>>,
+    spare: Option<Chunk<X>>,
 }
 
 impl<X> Default for ChunkedArray<X> {
@@ -94,9 +94,10 @@ impl<X> ChunkedArray<X> {
         }
     }
 
+    /// The slots never pass through the stack, of which a thread in a loom model has only 32 KB.
     #[cold]
-    fn allocate() -> Box<Chunk<X>> {
-        Box::new(Chunk { len: 0, slots: std::array::from_fn(|_| None) })
+    fn allocate() -> Chunk<X> {
+        Chunk { len: 0, slots: (0..CHUNK).map(|_| None).collect() }
     }
 
     #[cfg(test)]
