@@ -21,7 +21,8 @@ use crate::wait::{WaiterKind, block, suspend};
 ///
 /// **What you read through the context is tracked:** when any of it changes, the key runs again.
 /// Each run replaces what the last one read, and a run that fails is tracked too. A read through a
-/// [`Reader`] itself is not tracked.
+/// [`Reader`] itself is not tracked. A key that has no object is forgotten, with what it read, once
+/// a run of it is [done](super::Action::Done).
 pub struct Context<K: Key, T> {
     pub(super) run: Arc<Run<K>>,
     pub(super) runner: Arc<Runner<K, T>>,
@@ -46,7 +47,8 @@ impl<K: Key, T> Context<K, T> {
     }
 
     /// The deletion that this run is to clean up after, with the object's last known state. It comes
-    /// again until a run succeeds or fails [for good](super::Failure::permanent).
+    /// again until a run succeeds. A clean-up that fails [for good](super::Failure::permanent) is
+    /// parked like any other run, and is given up only if another object has taken the name.
     ///
     /// This and [`object`](Self::object) are both `None` for a key whose object this process never
     /// saw, or has already cleaned up after.

@@ -168,7 +168,7 @@ impl<K: Key> Keys<K> {
     }
 
     /// Notes `reason` for each key that read this, and returns those keys with their reasons. A key
-    /// that only waited for a source keeps the reason for which it wanted to run.
+    /// that only waited for a source or its first list keeps the reason for which it wanted to run.
     pub(super) fn trigger_dependents(
         &mut self,
         read: Fingerprint,
@@ -179,7 +179,8 @@ impl<K: Key> Keys<K> {
             let entry = self.entry(id);
             debug_assert!(entry.is_some(), "a key's edges go with it");
             let (key, record) = entry?;
-            let resumes = record.waiting && read.kind() == ReadKind::Source;
+            let resumes =
+                record.waiting && (read.kind() == ReadKind::Source || reason.is_routine());
             let reason = if resumes { record.reason.clone() } else { reason.clone() };
             record.trigger(&reason);
             Some((key.key.clone(), reason))

@@ -34,6 +34,13 @@ pub(super) struct Departure<T> {
     pub(super) fate: Fate,
 }
 
+impl<T> Departure<T> {
+    /// Without identities, no two objects are known to be the same.
+    fn is(&self, identity: Token) -> bool {
+        identity.is_some() && identity == self.identity
+    }
+}
+
 impl<T> Clone for Departure<T> {
     fn clone(&self) -> Self {
         Self { last: self.last.clone(), ..*self }
@@ -87,26 +94,15 @@ impl<K: Key, T> Primary<K, T> {
     /// `None` if the store cannot tell yet.
     pub(super) fn next(&self, key: &K, since: u64) -> Option<Next<K, T>> {
         let key = self.store.hasher().hash(key);
-        let (stored, coverage) = self.store.read_key(key, since);
-        if let Some(mut departure) = self.first_departure(key) {
-            // The store is read again, since the departure may be newer than the read above.
-            let (stored, _) = self.store.read_key(key, since);
-            let is_back = stored.as_ref().is_some_and(|stored| {
-                departure.last.is_none()
-                    || (stored.identity.is_some() && stored.identity == departure.identity)
-            });
-            if is_back {
-                self.finish_departure(key.key);
-                return self.next(key.key, since);
+        let (stored, coverage) = loop {
+            // The store comes first, so that what it shows is never ahead of the departures.
+            let read = self.store.read_key(key, since);
+            let Some(departure) = self.first_departure(key) else { break read };
+            if let Some(next) = self.next_for(key, departure) {
+                return Some(next);
             }
-            if departure.fate == Fate::Unchecked {
-                match self.store.presence_check(key.key).filter(|_| stored.is_none()) {
-                    Some(check) => return Some(Next::Check(check)),
-                    None => departure.fate = Fate::Deleted,
-                }
-            }
-            return Some(Next::Run(Subject::Departed(departure)));
-        }
+            self.finish_departure(key.key);
+        };
         match (stored, coverage) {
             (Some(stored), Coverage::Current | Coverage::Doubtful) => {
                 Some(Next::Run(Subject::Object(stored.object)))
@@ -152,6 +148,39 @@ impl<K: Key, T> Primary<K, T> {
             .or_else(|| self.store.get(key.key).map(|_| Reason::Added))
     }
 
+    /// Whether another object has had the key since its oldest departure.
+    pub(super) fn has_successor(&self, key: &K) -> bool {
+        let hashed = self.store.hasher().hash(key);
+        let has_more = self.departures.lock().get(hashed).is_some_and(|queue| queue.len() > 1);
+        has_more || self.store.get(key).is_some()
+    }
+
+    /// `None` if the object is back, so that there is nothing to clean up.
+    fn next_for(&self, key: Hashed<&K>, mut departure: Departure<T>) -> Option<Next<K, T>> {
+        let (stored, _) = self.store.read_key(key, 0);
+        if stored.as_ref().is_some_and(|it| departure.last.is_none() || departure.is(it.identity)) {
+            discard(departure);
+            return None;
+        }
+        if departure.fate == Fate::Unchecked {
+            match self.store.presence_check(key.key).filter(|_| stored.is_none()) {
+                Some(check) => return Some(Next::Check(check)),
+                None => departure.fate = Fate::Deleted,
+            }
+        }
+        Some(Next::Run(Subject::Departed(departure)))
+    }
+
+    /// Keeps only the latest departure of an object that leaves again and again, so that a paused
+    /// controller does not grow. The key's oldest stays, since a run may have it in hand.
+    fn merge_departures(&self, key: Hashed<&K>) {
+        let earlier = self.departures.lock().get_mut(key).and_then(|queue| {
+            let earlier = queue.len().checked_sub(2).filter(|&position| position > 0)?;
+            queue[earlier].is(queue.back()?.identity).then(|| queue.remove(earlier))
+        });
+        discard(earlier);
+    }
+
     fn first_departure(&self, key: Hashed<&K>) -> Option<Departure<T>> {
         self.departures.lock().get(key)?.front().cloned()
     }
@@ -192,7 +221,10 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
                 return;
             }
             change if is_hidden(&self.store, &self.filters, change) => return,
-            Change::Deleted { .. } | Change::Replaced { .. } => Reason::Deleted,
+            Change::Deleted { .. } | Change::Replaced { .. } => {
+                self.merge_departures(key.as_ref());
+                Reason::Deleted
+            }
             Change::Added(_) => Reason::Added,
             _ => Reason::Updated,
         };

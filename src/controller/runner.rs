@@ -192,15 +192,15 @@ impl<K: Key, T> Attempt<K, T> {
     fn conclude(&mut self, verdict: Verdict) {
         let Some(lease) = self.lease.take() else { return };
         let (shared, key) = (&self.runner.shared, &self.run.key);
-        let is_settled = match &verdict {
-            Verdict::Succeeded(_) => true,
-            Verdict::Failed(failure) => failure.retry == Retry::OnChange,
-            Verdict::Waiting | Verdict::Interrupted(_) => false,
-        };
-        let has_departed = matches!(self.subject, Some(Subject::Departed(_)));
-        let next = (is_settled && has_departed)
-            .then(|| self.runner.primary.finish_departure(key))
-            .flatten();
+        let primary = &self.runner.primary;
+        let is_cleaned_up = matches!(self.subject, Some(Subject::Departed(_)))
+            && match &verdict {
+                Verdict::Succeeded(_) => true,
+                // A clean-up that cannot succeed must not hold up the name's next object for ever.
+                Verdict::Failed(it) => it.retry == Retry::OnChange && primary.has_successor(key),
+                Verdict::Waiting | Verdict::Interrupted(_) => false,
+            };
+        let next = is_cleaned_up.then(|| primary.finish_departure(key)).flatten();
         let is_kept = self.update_record(&verdict, next.as_ref());
 
         if next.is_some() {

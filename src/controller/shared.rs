@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::Reason;
 use super::keys::{Fingerprint, KeyId, Keys};
@@ -93,10 +94,13 @@ impl<K: Key> Shared<K> {
 
     /// Queues a key whose record has been told of `reason`.
     pub(super) fn enqueue(&self, key: K, reason: &Reason) {
-        match reason.is_routine() {
-            true => self.add(key, Trigger::Resync, Priority::Low),
-            false => self.add(key, Trigger::Change, Priority::Normal),
-        }
+        let trigger = match reason {
+            Reason::Resync => Trigger::Resync,
+            // A first list can wait its turn, but it is news to a key that is failing.
+            _ if reason.is_routine() => Trigger::After(Duration::ZERO),
+            _ => Trigger::Change,
+        };
+        self.add(key, trigger, if reason.is_routine() { Priority::Low } else { Priority::Normal });
     }
 
     pub(super) fn add(&self, key: K, trigger: Trigger, priority: Priority) {

@@ -12,6 +12,7 @@ use crate::status::{Health, Phase};
 use crate::store::Reader;
 use crate::store::observer::StoreId;
 use crate::util::hash::Key;
+use crate::util::log::log;
 
 /// Why the controller watches a store.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -144,7 +145,14 @@ impl<K: Key> Shared<K> {
         reader: &Reader<J, U>,
     ) -> Arc<WatchedStore> {
         let known = self.state.read(|it| it.stores.iter().find(|it| it.id == reader.id()).cloned());
-        known.unwrap_or_else(|| self.watch(reader, Role::Read, Triggers::default()))
+        known.unwrap_or_else(|| {
+            let store = self.watch(reader, Role::Read, Triggers::default());
+            // No start-up check covers this store, and its readers must not wait in silence.
+            for behind in store.behind() {
+                log!(INFO, self.name(), "keys that read {behind} wait until it has synced");
+            }
+            store
+        })
     }
 
     pub(super) fn watch<J: Key, U: Send + Sync + 'static>(

@@ -100,7 +100,8 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
     }
 
     fn changed_object(&self, commit: &Commit<J, U>) -> Arc<Dependency> {
-        self.dependency(Target::Key(format!("{:?}", commit.key.key)))
+        // A key whose `Debug` panics must still trigger those who depend on it.
+        self.dependency(Target::Key(catch(|| format!("{:?}", commit.key.key)).unwrap_or_default()))
     }
 
     /// The keys that the old and the new state map to. A hidden change still counts if those differ.
@@ -165,9 +166,8 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
         let whole = [(ReadKind::Key, commit.key.hash), (ReadKind::All, 0)];
         let reads = whole.into_iter().filter(|_| !hidden).chain(values);
         let reads = reads.map(|(kind, hash)| Fingerprint::new(self.tag, kind, hash));
-        self.trigger_readers(&shared, reads, || match commit.change {
-            Change::Synced(_) => Reason::Resync,
-            _ => Reason::Read(self.changed_object(commit)),
+        self.trigger_readers(&shared, reads, || {
+            routine_reason(commit).unwrap_or_else(|| Reason::Read(self.changed_object(commit)))
         });
     }
 

@@ -45,6 +45,9 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         let (runner, queue, workers) = self.start();
         queue.shared.for_each_on_threads(workers, |lease| {
             let Some((attempt, cx)) = runner.begin(lease) else { return };
+            if let Some(cause) = attempt.run().cancellation() {
+                return attempt.finish(Ending::Cancelled(cause));
+            }
             let outcome = catch(|| attempt.span().in_scope(|| handler(cx.key().clone(), cx)));
             let ending = match (attempt.run().cancellation(), outcome) {
                 (_, Err(panic)) => Ending::Panicked(panic),
@@ -69,9 +72,12 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     where
         H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
     {
-        let _stop = StopOnDrop(Arc::clone(&self.shared));
         let (runner, queue, workers) = self.start();
-        queue.shared.for_each_concurrently(workers, |lease| work(&runner, &handler, lease)).await;
+        let work = |lease| work(&runner, &handler, lease);
+        let running = pin!(queue.shared.for_each_concurrently(workers, work));
+        // It is dropped before the handlers, whose unanswered writes then ask for no list.
+        let _stop = StopOnDrop(Arc::clone(&runner.shared));
+        running.await;
         runner.shared.result()
     }
 
