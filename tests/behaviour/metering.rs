@@ -12,7 +12,7 @@ use crate::support::*;
 
 /// The latest value of each metric; for a histogram, its sum.
 #[derive(Clone, Default)]
-struct Board(Arc<Mutex<BTreeMap<String, f64>>>);
+pub struct Board(Arc<Mutex<BTreeMap<String, f64>>>);
 
 struct Cell(Board, String);
 
@@ -24,7 +24,11 @@ impl Board {
     }
 
     fn get(&self, metric: &str) -> f64 {
-        self.0.lock().unwrap()[&format!("{metric} name=q")]
+        self.series(&format!("{metric} name=q"))
+    }
+
+    pub fn series(&self, name_and_labels: &str) -> f64 {
+        self.0.lock().unwrap()[name_and_labels]
     }
 }
 
