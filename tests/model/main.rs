@@ -4,6 +4,7 @@
 //! hundred times as many seeds. The fuzz targets share `reference` and `compare`.
 
 mod compare;
+mod controller_runs;
 mod reference;
 mod regressions;
 mod seeded;

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod consumer;
+pub mod controller;
 pub mod input;
 mod queues;
 mod snapshots;

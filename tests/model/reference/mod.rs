@@ -3,6 +3,7 @@
 //! Time is in milliseconds, every collection is a `Vec`, and every search is linear.
 
 pub mod coalesce;
+pub mod controller;
 pub mod index;
 pub mod line;
 pub mod object;
