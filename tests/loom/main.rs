@@ -3,6 +3,7 @@
 //! `RUSTFLAGS="--cfg deltafifo_loom" cargo test --test loom`
 #![cfg(deltafifo_loom)]
 
+mod controller;
 mod following;
 mod leases;
 mod partitions;

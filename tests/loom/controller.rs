@@ -1,0 +1,200 @@
+//! A controller's runs against commits, and against its handle.
+//!
+//! Each handler stops the controller once it has seen the last change, so a trigger that is lost
+//! shows as a deadlock. A handler's panic would be contained, so it only notes what it saw.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use deltafifo::Store;
+use deltafifo::controller::{Action, Context, Controller, Failure, Unknown};
+use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use loom::thread;
+
+use crate::support::{FOREVER, Obj, store};
+
+type Cx = Context<u8, Obj>;
+
+/// A run needs more stack than loom gives a thread by default.
+fn spawn<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> thread::JoinHandle<R> {
+    thread::Builder::new().stack_size(1 << 17).spawn(work).unwrap()
+}
+
+fn model(model: impl Fn() + Copy + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = builder.preemption_bound.or(Some(2));
+    builder.max_branches = 10_000;
+    builder.check(move || spawn(model).join().unwrap());
+}
+
+fn listed(objects: &[Obj]) -> Store<u8, Obj> {
+    let store = store();
+    assert!(store.replace(objects.iter().copied()).is_ok());
+    store
+}
+
+/// Runs until `is_last` says so. `rival` gets its own thread as the first run begins.
+fn race(
+    controller: Controller<u8, Obj>,
+    rival: impl FnOnce() + Send + 'static,
+    is_last: impl Fn(&Cx) -> Result<bool, Unknown> + Sync,
+) {
+    let (handle, rival, thread) = (controller.handle(), Mutex::new(Some(rival)), Mutex::new(None));
+    let result = controller.run(|_, cx| {
+        if let Some(rival) = rival.lock()?.take() {
+            *thread.lock()? = Some(spawn(rival));
+        }
+        if is_last(&cx)? {
+            handle.stop(Duration::ZERO);
+        }
+        Ok(Action::Done)
+    });
+    assert_eq!(result, Ok(()));
+    thread.into_inner().unwrap().unwrap().join().unwrap();
+}
+
+fn update(store: &Store<u8, Obj>, object: Obj) -> impl FnOnce() + Send + 'static {
+    let store = store.clone();
+    move || assert!(store.update(object).is_ok())
+}
+
+#[test]
+fn a_commit_is_seen_by_a_read_or_runs_the_key_again() {
+    for is_declared in [true, false] {
+        model(move || {
+            let (apps, configs) = (listed(&[(1, 1, 1)]), listed(&[]));
+            let controller = Controller::new(&apps);
+            let controller = if is_declared { controller.reads(&configs) } else { controller };
+            race(controller, update(&configs, (7, 1, 1)), |cx| Ok(cx.get(&configs, &7)?.is_some()));
+        });
+    }
+}
+
+#[test]
+fn an_object_that_enters_an_index_value_is_seen_or_runs_the_key_again() {
+    model(|| {
+        let mut builder = Store::keyed_by(|o: &Obj| o.0);
+        let index = builder.index(|o| [o.2]);
+        let (apps, pods) = (listed(&[(1, 1, 1)]), builder.build());
+        assert!(pods.replace([(7, 1, 1)]).is_ok());
+        let sees_it = |cx: &Cx| Ok(!cx.indexed(&index, &2)?.is_empty());
+        race(Controller::new(&apps), update(&pods, (7, 1, 2)), sees_it);
+    });
+}
+
+#[test]
+fn a_read_that_is_unknown_does_not_miss_the_sync() {
+    model(|| {
+        let (apps, configs) = (listed(&[(1, 1, 1)]), store());
+        let source = configs.clone();
+        let sync = move || assert!(source.replace([]).is_ok());
+        race(Controller::new(&apps), sync, |cx| Ok(cx.get(&configs, &7)?.is_none()));
+    });
+}
+
+#[test]
+fn the_run_after_a_write_sees_it() {
+    model(|| {
+        let (apps, pods, created) = (listed(&[(1, 1, 1)]), listed(&[]), Mutex::new(0));
+        let controller = Controller::new(&apps);
+        let handle = controller.handle();
+        race(controller, update(&pods, (7, 1, 5)), |cx| {
+            let exists = cx.get(&pods, &7)?.is_some();
+            if !exists {
+                *created.lock().unwrap() += 1;
+                cx.begin_write(&pods).committed(&7, "5");
+                handle.trigger(1);
+            }
+            Ok(exists)
+        });
+        assert!(created.into_inner().unwrap() <= 1);
+    });
+}
+
+#[test]
+fn a_deletion_is_cleaned_up_once_and_before_the_successor_runs() {
+    model(|| {
+        let (apps, seen) = (listed(&[(1, 1, 1)]), Mutex::new(Vec::new()));
+        let (controller, source) = (Controller::new(&apps), apps.clone());
+        let handle = controller.handle();
+        let recreate = move || {
+            // This makes a run begin while the deletion is on its way.
+            handle.trigger(1);
+            assert!(source.delete((1, 1, 2)).is_ok() && source.update((1, 2, 3)).is_ok());
+        };
+        race(controller, recreate, |cx| {
+            let (object, gone) =
+                (cx.object().map(|it| *it), cx.deleted().map(|it| **it.last_known()));
+            seen.lock().unwrap().push((object, gone));
+            Ok(object == Some((1, 2, 3)))
+        });
+        let mut seen = seen.into_inner().unwrap();
+        seen.dedup_by(|later, earlier| later == earlier && later.1.is_none());
+        // After the clean-up, the key may well run with no object.
+        if seen.get(2) == Some(&(None, None)) {
+            seen.remove(2);
+        }
+        assert_eq!(
+            seen,
+            [(Some((1, 1, 1)), None), (None, Some((1, 1, 2))), (Some((1, 2, 3)), None)]
+        );
+    });
+}
+
+#[test]
+fn between_a_pause_with_cancellation_and_the_resume_no_run_is_live() {
+    model(|| {
+        let (apps, overlapped) = (listed(&[(1, 1, 1), (2, 1, 1)]), Mutex::new(false));
+        let (controller, is_follower) = (Controller::new(&apps), Arc::new(AtomicBool::new(false)));
+        let (handle, follower) = (controller.handle(), Arc::clone(&is_follower));
+        let lose_the_lead = move || {
+            handle.pause();
+            handle.cancel_running();
+            follower.store(true, SeqCst);
+            handle.trigger(3);
+            follower.store(false, SeqCst);
+            handle.resume();
+        };
+        race(controller, lose_the_lead, |cx| {
+            let overlaps = is_follower.load(SeqCst) && !cx.is_cancelled();
+            *overlapped.lock().unwrap() |= overlaps;
+            Ok(*cx.key() == 3)
+        });
+        assert!(!overlapped.into_inner().unwrap());
+    });
+}
+
+#[test]
+fn no_handler_runs_after_a_stop_even_if_that_races_with_the_start_and_a_resume() {
+    model(|| {
+        let (apps, late) = (listed(&[(1, 1, 1)]), Mutex::new(false));
+        let (controller, has_stopped) = (Controller::new(&apps), Arc::new(AtomicBool::new(false)));
+        let (handle, stopped) = (controller.handle(), Arc::clone(&has_stopped));
+        handle.pause();
+        let rival = spawn(move || {
+            handle.resume();
+            assert_eq!(handle.stop(FOREVER).unfinished, []);
+            stopped.store(true, SeqCst);
+        });
+        let result = controller.run(|_, _| {
+            let is_late = has_stopped.load(SeqCst);
+            *late.lock()? |= is_late;
+            Ok::<_, Failure>(Action::Done)
+        });
+        rival.join().unwrap();
+        assert_eq!((result, late.into_inner().unwrap()), (Ok(()), false));
+    });
+}
+
+#[test]
+fn a_resume_that_races_with_the_start_is_not_lost() {
+    model(|| {
+        let apps = listed(&[(1, 1, 1)]);
+        let controller = Controller::new(&apps);
+        let handle = controller.handle();
+        handle.pause();
+        let rival = spawn(move || handle.resume());
+        race(controller, || (), |_| Ok(true));
+        rival.join().unwrap();
+    });
+}
