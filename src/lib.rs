@@ -144,6 +144,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/comparison.md")]
     mod comparison {}
+    #[doc = include_str!("../docs/controller.md")]
+    mod controller {}
     #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../docs/kubernetes.md")]
     mod kubernetes {}
