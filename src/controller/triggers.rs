@@ -153,7 +153,11 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
         self.triggers.primary.iter().for_each(|primary| primary.committed(commit));
         let hidden = is_hidden(&self.store, &self.filters, &commit.change);
 
-        let keys = self.mapped_keys(&shared, commit, hidden);
+        let mut keys = self.mapped_keys(&shared, commit, hidden);
+        if matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched()) {
+            // A key that left with the same partition would wait for ever, or look like a deletion.
+            shared.state.read(|state| keys.retain(|key| state.keys.find(key).is_some()));
+        }
         if !keys.is_empty() {
             let reason = routine_reason(commit)
                 .unwrap_or_else(|| Reason::Related(self.changed_object(commit)));

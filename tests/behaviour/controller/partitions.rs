@@ -88,6 +88,37 @@ fn a_partition_that_is_removed_during_a_run_leaves_nothing_behind() {
 }
 
 #[test]
+fn objects_that_leave_with_their_partition_trigger_only_keys_that_are_still_there() {
+    let clock = ManualClock::new();
+    let (apps, pods) = (split("apps", &clock), split("pods", &clock));
+    for (name, objects) in [("a", "ax1"), ("b", "bx1")] {
+        list(&apps.add(name), objects);
+        list(&pods.add(name), objects);
+    }
+    let controller = Controller::new(&apps).watches(&pods, |key, _| [key.clone()]);
+    let mut rig = Rig::idle(controller).after(["ax1", "bx1"]);
+    assert!(apps.remove("b") && pods.remove("b") && pods.remove("a"));
+    assert_eq!(rig.runs(), ["ax1"]);
+    rig.assert_forgotten("bx");
+}
+
+#[test]
+fn a_new_partitions_first_list_is_not_lost_on_a_run_that_fails_for_good() {
+    let (apps, clock) = listed("a1");
+    let pods = split("pods", &clock);
+    list(&pods.add("a"), "");
+    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+        if cx.list(&pods)?.is_empty() {
+            list(&pods.add("b"), "bx1");
+            return Err(Failure::permanent("there is no pod"));
+        }
+        DONE
+    })
+    .after(["a1"]);
+    assert_eq!(rig.runs_at(&clock, SECOND), ["a1"]);
+}
+
+#[test]
 fn a_real_deletion_is_cleaned_up_though_its_partition_is_removed() {
     let apps = split("apps", &ManualClock::new());
     list(&apps.add("a"), "ax1");
