@@ -11,6 +11,8 @@ mod own_writes;
 mod pace;
 mod partitions;
 mod rig;
+#[cfg(feature = "kube")]
+mod selectors;
 mod threads;
 mod tracked_reads;
 mod triggers;

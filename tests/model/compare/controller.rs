@@ -70,9 +70,11 @@ impl Wake for Woken {
     }
 }
 
+type IndexedStore = (Partitions<Key, Object>, Index<Key, Object, u8>);
+
 struct Pair<'a> {
     apps: Store<usize, usize>,
-    stores: [(Partitions<Key, Object>, Index<Key, Object, u8>); 2],
+    stores: [IndexedStore; 2],
     /// The controller is paused between operations, so that a key which is due stays so.
     handle: Handle<usize>,
     controller: Pin<&'a mut dyn Future<Output = ()>>,

@@ -1,0 +1,108 @@
+//! With a selector, one live read tells a deleted object from one that has only left the selection.
+
+use std::convert::Infallible;
+use std::time::Instant;
+
+use crossbeam_channel::{Sender, unbounded};
+use deltafifo::Store;
+use deltafifo::kube::{KubeSource, ObjectKey};
+use deltafifo::testing::ManualClock;
+use k8s_openapi::api::core::v1::Pod;
+use kube::client::Body;
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::kubernetes::plain;
+use super::*;
+
+/// A store with a selector that has listed `a1`, and the answers to its next live reads: the objects
+/// that have the name, or `None` for a failure. Its watch brings nothing.
+async fn selecting(clock: &ManualClock) -> (Store<ObjectKey, Pod>, Sender<Option<Vec<Pod>>>) {
+    let (answer, answers) = unbounded::<Option<Vec<Pod>>>();
+    let server = tower::service_fn(move |request: http::Request<Body>| {
+        let (answers, query) = (answers.clone(), request.uri().query().unwrap().to_owned());
+        async move {
+            let items = match (query.contains("watch=true"), query.contains("labelSelector")) {
+                (true, _) => pending().await,
+                (false, true) => Some(vec![plain("a1")]),
+                (false, false) => answers.try_recv().expect("no live read was due"),
+            };
+            let status = if items.is_some() { 200 } else { 500 };
+            let body = json!({"metadata": {"resourceVersion": "1"}, "items": items}).to_string();
+            let response =
+                http::Response::builder().status(status).body(Body::from(body.into_bytes()));
+            Ok::<_, Infallible>(response.unwrap())
+        }
+    });
+    let store = Store::for_resource().clock(clock).build();
+    let source = KubeSource::new(Api::all(Client::new(server, "shop"))).labels("app=web");
+    tokio::spawn(source.attach(store.clone()).unwrap());
+    store.wait_synced_async(PATIENCE).await.unwrap();
+    (store, answer)
+}
+
+/// The runs until no key is ready or waits for a live read.
+async fn settle(rig: &mut Rig<'_, ObjectKey>) -> Vec<String> {
+    let (mut runs, deadline) = (rig.runs(), Instant::now() + PATIENCE);
+    while rig.handle.stats().in_flight > 0 {
+        assert!(Instant::now() < deadline, "the live read never ends");
+        tokio::task::yield_now().await;
+        runs.extend(rig.runs());
+    }
+    runs
+}
+
+#[tokio::test]
+async fn an_object_that_loses_its_label_is_not_reported_as_deleted() {
+    let answers: [(_, &[_]); 3] =
+        [(vec![plain("a2")], &[]), (vec![], &["deleted a"]), (vec![plain("a'3")], &["deleted a"])];
+    for (live, runs) in answers {
+        let (pods, answer) = selecting(&ManualClock::new()).await;
+        let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
+        answer.send(Some(live)).unwrap();
+        assert!(pods.delete(plain("a2")).is_ok());
+        assert_eq!(settle(&mut rig).await, runs);
+        assert_eq!(rig.handle.explain(&ObjectKey::namespaced("shop", "a")).reason, None);
+    }
+}
+
+#[tokio::test]
+async fn a_handler_that_asks_is_told_that_an_object_left_the_selection() {
+    let ((pods, answer), left) = (selecting(&ManualClock::new()).await, RefCell::new(None));
+    let mut rig = Rig::new(Controller::new(&pods).report_left_selection(), async |cx| {
+        left.replace(cx.last_known().filter(|_| cx.has_left_selection()).map(|pod| pod.shown()));
+        DONE
+    })
+    .after(["a"]);
+    assert_eq!(left.take(), None);
+    answer.send(Some(vec![plain("a2")])).unwrap();
+    assert!(pods.delete(plain("a2")).is_ok());
+    assert_eq!(settle(&mut rig).await, ["absent shop/a"]);
+    assert_eq!(left.take().as_deref(), Some("a"));
+}
+
+#[tokio::test]
+async fn a_live_read_that_fails_is_retried_and_proves_no_deletion() {
+    let clock = ManualClock::new();
+    let (pods, answer) = selecting(&clock).await;
+    let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
+    answer.send(None).unwrap();
+    assert!(pods.delete(plain("a2")).is_ok());
+    assert_eq!(settle(&mut rig).await, NOTHING);
+    let report = rig.handle.explain(&ObjectKey::namespaced("shop", "a"));
+    assert_eq!(report.state, KeyState::BackingOff);
+    assert!(report.last_error.unwrap().starts_with("cannot tell whether it was deleted"));
+    answer.send(Some(vec![])).unwrap();
+    clock.advance(SECOND);
+    assert_eq!(settle(&mut rig).await, ["deleted a"]);
+}
+
+#[tokio::test]
+async fn a_known_key_whose_object_is_outside_the_selection_is_not_cleaned_up() {
+    let (pods, answer) = selecting(&ManualClock::new()).await;
+    answer.send(Some(vec![plain("outside1")])).unwrap();
+    answer.send(Some(vec![])).unwrap();
+    let keys = ["outside", "gone"].map(|name| ObjectKey::namespaced("shop", name));
+    let mut rig = Rig::idle(Controller::new(&pods).known_keys(keys));
+    assert_eq!(settle(&mut rig).await, ["a", "absent shop/gone"]);
+}
