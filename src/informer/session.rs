@@ -196,7 +196,10 @@ impl<K: Key, T> Session<K, T> {
             }
             Input::Page(page) => self.receive_page(now, page),
             Input::Tick => self.page_step(now).and_then(|()| self.stream_step()),
-            Input::Ended => self.state.watch_ended(now),
+            Input::Ended => {
+                self.source.update(SourceState::no_watch_is_open);
+                self.state.watch_ended(now)
+            }
             Input::Failed(error) => Err(error),
         };
         self.demand = self.source.update(|source| source.set_failures(self.state.failures));
@@ -313,6 +316,7 @@ impl<K: Key, T> Session<K, T> {
         }
         let is_listing = self.relist.is_some();
         self.source.update(|source| {
+            source.no_watch_is_open();
             source.set_phase(match source.health().phase {
                 _ if is_listing => Phase::Listing,
                 Phase::Watching => Phase::Watching,

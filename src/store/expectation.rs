@@ -81,6 +81,9 @@ impl<K: Key, T> Reader<K, T> {
     /// call also ends the wait. So an object whose deletion is held up at the source, for example
     /// by a finalizer, can still be there afterwards.
     ///
+    /// The wait ends at once if the store has not seen the object yet, and the watch may still bring
+    /// it. So if you delete what you have just created, wait for the creation first.
+    ///
     /// # Errors
     ///
     /// As for `wait_for_version`.

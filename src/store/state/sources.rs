@@ -42,6 +42,8 @@ pub(crate) struct SourceState {
     traits: SourceTraits,
     /// The source failed or stopped, so the store may be missing changes.
     cut_off: bool,
+    /// No watch is open, and no list has just ended.
+    between_watches: bool,
     /// The number of the latest request for a list.
     requested: u64,
     /// The latest request that was followed by a complete list and then a watch.
@@ -66,8 +68,13 @@ impl SourceState {
     pub(crate) fn connected(&mut self, served: u64) {
         self.health.phase = Phase::Watching;
         (self.health.last_error, self.health.throttled) = (None, false);
-        self.cut_off = false;
+        (self.cut_off, self.between_watches) = (false, false);
         self.served = served;
+    }
+
+    /// A watch has ended without an error, or another call has begun.
+    pub(crate) fn no_watch_is_open(&mut self) {
+        self.between_watches = true;
     }
 
     pub(crate) fn failed(&mut self, health: Health) {
@@ -128,6 +135,7 @@ impl SourceState {
     pub(super) fn list_completed(&mut self) {
         // A stopped source stays cut off: nothing will follow this list.
         self.cut_off = self.health.phase == Phase::Stopped;
+        self.between_watches = false;
         self.high_water.clear();
     }
 
@@ -148,10 +156,11 @@ impl SourceState {
         self.is_absent() || (self.served >= request.min(self.requested) && !self.cut_off)
     }
 
-    /// The version that the store has reached. A source that is cut off may come back with another
-    /// history, so until then there is none.
+    /// The version that the store has reached. A source that is cut off, or has no watch open,
+    /// may come back with another history, so until then there is none.
     pub(super) fn high_water(&self) -> Option<&str> {
-        Some(self.high_water.as_str()).filter(|version| !version.is_empty() && !self.cut_off)
+        let is_connected = !self.cut_off && !self.between_watches;
+        Some(self.high_water.as_str()).filter(|version| !version.is_empty() && is_connected)
     }
 
     pub(super) fn has_reached(&self, version: &str) -> bool {
