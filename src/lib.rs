@@ -142,6 +142,9 @@ pub use work_queue::{Follower, WorkQueue};
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[cfg(feature = "kube-examples")]
+    #[doc = include_str!("../docs/cache.md")]
+    mod cache {}
     #[doc = include_str!("../docs/comparison.md")]
     mod comparison {}
     #[doc = include_str!("../docs/controller.md")]

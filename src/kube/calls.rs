@@ -16,12 +16,13 @@ use serde::de::DeserializeOwned;
 
 use super::events::Events;
 use super::json::Envelope;
+use super::placement::Placement;
 use super::transport::{read, send_once};
-use super::{ObjectKey, page, status};
+use super::{page, status};
 use crate::informer::{Input, ListRequest, Page, SourceError, WatchRequest};
 use crate::store::compare_versions;
 
-pub(super) type ActiveCall<T> = BoxStream<'static, Input<ObjectKey, T>>;
+pub(super) type ActiveCall<K, T> = BoxStream<'static, Input<K, T>>;
 
 /// A collection on a server, and the selectors that narrow it.
 pub(super) struct Collection {
@@ -56,35 +57,48 @@ impl Collection {
         }
     }
 
-    pub(super) fn list<T>(self: Arc<Self>, request: ListRequest) -> ActiveCall<T>
+    pub(super) fn list<T, P: Placement<T>>(
+        self: Arc<Self>,
+        request: ListRequest,
+        placement: P,
+    ) -> ActiveCall<P::Key, P::Object>
     where
         T: DeserializeOwned + Send + 'static,
     {
-        let answer =
-            async move { self.page(request).await.map_or_else(Input::Failed, Input::Page) };
+        let answer = async move {
+            self.page(request, &placement).await.map_or_else(Input::Failed, Input::Page)
+        };
         answer.into_stream().boxed()
     }
 
-    pub(super) fn watch<T>(self: Arc<Self>, request: WatchRequest, start: Start) -> ActiveCall<T>
+    pub(super) fn watch<T, P: Placement<T>>(
+        self: Arc<Self>,
+        request: WatchRequest,
+        start: Start,
+        placement: P,
+    ) -> ActiveCall<P::Key, P::Object>
     where
         T: Resource + DeserializeOwned + Send + 'static,
     {
         let events = async move {
             match self.open_watch(request, start).await {
-                Ok(body) => stream::iter([Input::Connected]).chain(Events::new(body)).left_stream(),
+                Ok(body) => stream::iter([Input::Connected])
+                    .chain(Events::new(body, placement))
+                    .left_stream(),
                 Err(error) => stream::iter([Input::Failed(error)]).right_stream(),
             }
         };
         events.flatten_stream().boxed()
     }
 
-    async fn page<T: DeserializeOwned>(
+    async fn page<T: DeserializeOwned, P: Placement<T>>(
         &self,
         request: ListRequest,
-    ) -> Result<Page<ObjectKey, T>, SourceError> {
+        placement: &P,
+    ) -> Result<Page<P::Key, P::Object>, SourceError> {
         let json =
             self.fetch_list(self.fields.clone(), request.limit, request.continue_token).await?;
-        page::decode(&json).await.map_err(|_| not_a_list())
+        page::decode(&json, placement).await.map_err(|_| not_a_list())
     }
 
     /// Names no `resourceVersion`, which makes it a consistent read. That is as new as anything

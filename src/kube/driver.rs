@@ -13,6 +13,7 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::calls::{ActiveCall, Collection, Start};
+use super::placement::{Placement, Unchanged};
 use super::ticker::Ticker;
 use super::{ObjectKey, presence};
 use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
@@ -86,6 +87,14 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     ///
     /// If the store already has a source or is closed.
     pub fn attach(self, store: Store<ObjectKey, T>) -> Result<Driver, AttachError> {
+        self.attach_placed(store, Unchanged)
+    }
+
+    pub(super) fn attach_placed<P: Placement<T>>(
+        self,
+        store: Store<P::Key, P::Object>,
+        placement: P,
+    ) -> Result<Driver, AttachError> {
         let mut options = self.options.ordered_versions();
         options.streaming_lists = self.streaming_lists;
         options.traits.namespace = self.namespace;
@@ -93,9 +102,10 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let collection = Arc::new(self.collection);
         let is_selection = collection.labels.is_some() || collection.fields.is_some();
         let (check, answers) = presence::serve(Arc::clone(&collection), store.clock().clone());
-        store.set_presence_check(is_selection.then_some(check));
+        let check = move |key, reply| check(P::key_at_source(key), reply);
+        store.set_presence_check(is_selection.then(|| Arc::new(check) as _));
         let both = async move {
-            select(pin!(drive(session, collection)), pin!(answers)).await;
+            select(pin!(drive(session, collection, placement)), pin!(answers)).await;
         };
         Ok(Driver(both.boxed().fuse()))
     }
@@ -133,12 +143,15 @@ impl fmt::Debug for Driver {
     }
 }
 
-async fn drive<T>(mut session: Session<ObjectKey, T>, collection: Arc<Collection>)
-where
+async fn drive<T, P: Placement<T>>(
+    mut session: Session<P::Key, P::Object>,
+    collection: Arc<Collection>,
+    placement: P,
+) where
     T: Resource + DeserializeOwned + Send + Sync + 'static,
 {
     let (store, mut ticker) = (session.reader(), Ticker::new(session.clock().clone()));
-    let mut active: ActiveCall<T> = stream::pending().boxed();
+    let mut active: ActiveCall<P::Key, P::Object> = stream::pending().boxed();
     let mut start = Start::Resumed;
     let mut _recall = None;
     let mut budget = INPUTS_PER_TURN;
@@ -147,10 +160,14 @@ where
         let is_tick = matches!(input, Input::Tick);
         match session.handle(input) {
             Some(Command::Call(Call::List(request))) => {
-                (active, start) = (Arc::clone(&collection).list(request), Start::AfterList);
+                (active, start) =
+                    (Arc::clone(&collection).list(request, placement.clone()), Start::AfterList);
             }
             Some(Command::Call(Call::Watch(request))) => {
-                (active, start) = (Arc::clone(&collection).watch(request, start), Start::Resumed);
+                (active, start) = (
+                    Arc::clone(&collection).watch(request, start, placement.clone()),
+                    Start::Resumed,
+                );
             }
             Some(Command::Rest) => active = stream::pending().boxed(),
             Some(Command::Stop) => return,

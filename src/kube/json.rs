@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::ObjectKey;
+use super::placement::Placement;
 use crate::store::Undecodable;
+use crate::token::Token;
 use crate::util::unwind::catch;
 
 /// The text is not JSON, or not of the shape that the protocol has in its place.
@@ -132,7 +134,8 @@ struct Names {
 pub(super) struct Broken {
     pub(super) key: Option<ObjectKey>,
     pub(super) version: String,
-    pub(super) undecodable: Undecodable<ObjectKey>,
+    uid: Token,
+    fault: String,
 }
 
 impl Broken {
@@ -141,8 +144,13 @@ impl Broken {
         let names: Names =
             serde_json::from_str(json).map(|it: Envelope<_>| it.metadata).unwrap_or_default();
         let key = ObjectKey::from_parts(names.namespace.as_deref(), names.name.as_deref());
-        let undecodable = Undecodable::new(key.clone(), fault::<T>(json)).identity(names.uid);
-        Box::new(Self { key, version: names.resource_version.unwrap_or_default(), undecodable })
+        let version = names.resource_version.unwrap_or_default();
+        Box::new(Self { key, version, uid: names.uid.into(), fault: fault::<T>(json) })
+    }
+
+    pub(super) fn undecodable<T, P: Placement<T>>(&self, placement: &P) -> Undecodable<P::Key> {
+        let key = self.key.clone().map(|key| placement.key(key));
+        Undecodable::new(key, &self.fault).identity(self.uid)
     }
 }
 

@@ -26,6 +26,7 @@
 
 mod cache;
 mod calls;
+mod clusters;
 mod controller;
 mod driver;
 mod events;
@@ -33,6 +34,7 @@ mod json;
 mod key;
 mod namespaces;
 mod page;
+mod placement;
 mod presence;
 mod spawner;
 mod status;
@@ -40,6 +42,7 @@ mod ticker;
 mod transport;
 
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
+pub use clusters::{ClusterKey, InCluster};
 pub use controller::{annotations, generation, labels};
 pub use driver::{Driver, KubeSource};
 use futures_util::{Stream, StreamExt};

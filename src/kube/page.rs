@@ -3,8 +3,8 @@
 use kube::core::ListMeta;
 use serde::de::DeserializeOwned;
 
-use super::ObjectKey;
 use super::json::{Cursor, Malformed, Member};
+use super::placement::Placement;
 use crate::informer::Page;
 use crate::store::Undecodable;
 use crate::wait::yield_now;
@@ -13,15 +13,16 @@ use crate::wait::yield_now;
 const BYTES_PER_TURN: usize = 64 * 1024;
 
 /// The members may come in any order: for a custom resource, `metadata` follows `items`.
-pub(super) async fn decode<T: DeserializeOwned>(
+pub(super) async fn decode<T: DeserializeOwned, P: Placement<T>>(
     json: &str,
-) -> Result<Page<ObjectKey, T>, Malformed> {
+    placement: &P,
+) -> Result<Page<P::Key, P::Object>, Malformed> {
     let (mut items, mut metadata) = (None, ListMeta::default());
     let mut cursor = Cursor::new(json);
     cursor.enter("{")?;
     while let Some(member) = cursor.next_member()? {
         match member {
-            Member::Items => items = Some(decode_items(&mut cursor).await?),
+            Member::Items => items = Some(decode_items(&mut cursor, placement).await?),
             Member::Metadata => metadata = cursor.value()?,
             _ => _ = cursor.raw()?,
         }
@@ -35,9 +36,10 @@ pub(super) async fn decode<T: DeserializeOwned>(
     })
 }
 
-async fn decode_items<T: DeserializeOwned>(
+async fn decode_items<T: DeserializeOwned, P: Placement<T>>(
     cursor: &mut Cursor<'_>,
-) -> Result<Vec<Result<T, Undecodable<ObjectKey>>>, Malformed> {
+    placement: &P,
+) -> Result<Vec<Result<P::Object, Undecodable<P::Key>>>, Malformed> {
     let mut items = Vec::new();
     if cursor.skip("null") {
         return Ok(items);
@@ -45,7 +47,8 @@ async fn decode_items<T: DeserializeOwned>(
     cursor.enter("[")?;
     let mut turn_began = cursor.remaining();
     while cursor.has_next("]")? {
-        items.push(cursor.object()?.map_err(|broken| broken.undecodable));
+        let item = cursor.object()?.map(|object| placement.object(object));
+        items.push(item.map_err(|broken| broken.undecodable(placement)));
         if turn_began - cursor.remaining() >= BYTES_PER_TURN {
             turn_began = cursor.remaining();
             yield_now().await;

@@ -200,8 +200,9 @@ impl Cache {
 
     /// Ends every watch for good, and closes every store, also those that are asked for later.
     ///
-    /// Readers keep the objects that they had. A miss is [`Unknown`](crate::Lookup::Unknown), waits
-    /// end with [`WaitError::Closed`], and queues end once they are drained.
+    /// Readers keep the objects that they had. Waits end with [`WaitError::Closed`], and queues end
+    /// once they are drained. Once a watch's task has ended, a miss is
+    /// [`Unknown`](crate::Lookup::Unknown).
     pub fn stop(&self) {
         self.registry.stop();
     }

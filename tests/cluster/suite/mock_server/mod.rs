@@ -2,9 +2,11 @@
 //! what gateways and broken servers send. These tests start no cluster.
 
 mod decoding;
+mod partitions;
 mod refusals;
 mod resuming;
 mod store;
+mod waits;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;

@@ -1,0 +1,152 @@
+//! Objects of several clusters in one store.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+
+use super::placement::Placement;
+use super::{Driver, KubeSource, ObjectKey};
+use crate::informer::AttachError;
+use crate::store::{Partitions, Store, StoreBuilder};
+use crate::token::Token;
+
+/// The key of an object in one of several clusters. It displays as `cluster:namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterKey {
+    cluster: Arc<str>,
+    key: ObjectKey,
+}
+
+impl ClusterKey {
+    /// The key of the object that has `key` in the cluster of this name.
+    #[must_use]
+    pub fn new(cluster: &str, key: ObjectKey) -> Self {
+        Self { cluster: cluster.into(), key }
+    }
+
+    /// The name of its cluster.
+    #[must_use]
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// Its key within that cluster.
+    #[must_use]
+    pub fn key(&self) -> &ObjectKey {
+        &self.key
+    }
+}
+
+/// The namespace comes first, since look-ups find it through `leading_text`.
+impl Hash for ClusterKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.key, &self.cluster).hash(state);
+    }
+}
+
+impl fmt::Display for ClusterKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}:{}", self.cluster, self.key))
+    }
+}
+
+/// An object, with the name of the cluster that it came from. It dereferences to the object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InCluster<T> {
+    cluster: Arc<str>,
+    object: T,
+}
+
+impl<T> InCluster<T> {
+    /// Says that `object` is from the cluster of this name, for example to fill a store in a test.
+    pub fn new(cluster: &str, object: T) -> Self {
+        Self { cluster: cluster.into(), object }
+    }
+
+    /// The name of its cluster.
+    #[must_use]
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+}
+
+impl<T> Deref for InCluster<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.object
+    }
+}
+
+impl<T> DerefMut for InCluster<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.object
+    }
+}
+
+impl<T: Resource + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
+    /// As [`for_resource`](Store::for_resource), with the cluster in each key, so that objects of
+    /// one name in two clusters stay apart. Finish with
+    /// [`build_by_cluster`](StoreBuilder::build_by_cluster).
+    pub fn for_clusters() -> StoreBuilder<ClusterKey, InCluster<T>> {
+        let key = |InCluster { cluster, object }: &InCluster<T>| {
+            let key = ObjectKey::of(object).ok_or("it has no metadata.name");
+            key.map(|key| ClusterKey { cluster: Arc::clone(cluster), key })
+        };
+        Self::builder(key)
+            .identity(|object| Token::from(&object.meta().uid))
+            .version(|object| Token::from(&object.meta().resource_version))
+    }
+}
+
+impl<T: Send + Sync + 'static> StoreBuilder<ClusterKey, T> {
+    /// Makes a store with one [partition](Partitions) for each cluster. Look keys up in it with
+    /// [`lookup_key`](crate::Reader::lookup_key).
+    #[must_use]
+    pub fn build_by_cluster(self) -> Partitions<ClusterKey, T> {
+        self.build_partitioned(ClusterKey::cluster)
+    }
+}
+
+impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
+    /// Adds the partition `cluster` to a store from [`Store::for_clusters`], and makes this its
+    /// source. [Removing](Partitions::remove) the partition ends the driver.
+    ///
+    /// The store has synced once all the clusters that it knows of have, so attach them all before
+    /// you spawn the first driver.
+    ///
+    /// # Errors
+    ///
+    /// If that cluster already has a source, or the store is closed.
+    pub fn attach_cluster(
+        self,
+        store: &Partitions<ClusterKey, InCluster<T>>,
+        cluster: &str,
+    ) -> Result<Driver, AttachError> {
+        self.attach_placed(store.add(cluster), ClusterName(cluster.into()))
+    }
+}
+
+#[derive(Clone)]
+struct ClusterName(Arc<str>);
+
+impl<T: Send + Sync + 'static> Placement<T> for ClusterName {
+    type Key = ClusterKey;
+    type Object = InCluster<T>;
+
+    fn key(&self, key: ObjectKey) -> ClusterKey {
+        ClusterKey { cluster: Arc::clone(&self.0), key }
+    }
+
+    fn object(&self, object: T) -> InCluster<T> {
+        InCluster { cluster: Arc::clone(&self.0), object }
+    }
+
+    fn key_at_source(key: ClusterKey) -> ObjectKey {
+        key.key
+    }
+}

@@ -1,0 +1,92 @@
+//! Several servers or namespaces in one store, and how their sources are started.
+
+use deltafifo::Lookup;
+use deltafifo::kube::{Cache, ClusterKey};
+
+use super::*;
+
+/// A server that no source is attached to yet, and a client of it.
+async fn idle_server() -> (Rig, Client) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+    let rig = Rig { listener, store: Store::for_resource().build(), clock: ManualClock::new() };
+    (rig, config.try_into().unwrap())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_clusters_share_a_store_although_their_names_collide() {
+    let store = Store::for_clusters().build_by_cluster();
+    let ((east, east_client), (west, west_client)) = (idle_server().await, idle_server().await);
+    for (name, client) in [("east", east_client), ("west", west_client)] {
+        let source = KubeSource::new(Api::<ConfigMap>::default_namespaced(client));
+        tokio::spawn(source.attach_cluster(&store, name).unwrap());
+    }
+    let lookup = |cluster, name| store.lookup_key(&ClusterKey::new(cluster, key(name)));
+    let version = |cluster| {
+        let stored = store.get(&ClusterKey::new(cluster, key("a")));
+        stored.map(|it| {
+            format!("{} {}", it.cluster(), it.metadata.resource_version.as_ref().unwrap())
+        })
+    };
+
+    east.call("limit=500").await.page("900", "", &["a", "b"]);
+    store.wait_partition_synced_async("east", PATIENCE).await.unwrap();
+    assert_eq!((lookup("east", "c"), lookup("west", "c")), (Lookup::Absent, Lookup::Unknown));
+    let elsewhere = ClusterKey::new("east", ObjectKey::namespaced("other", "c"));
+    assert_eq!(store.lookup_key(&elsewhere), Lookup::Unknown);
+    west.call("limit=500").await.page("5", "", &["a"]);
+    store.wait_synced_async(PATIENCE).await.unwrap();
+    assert_eq!((store.len(), lookup("west", "b")), (3, Lookup::Absent));
+
+    // That east is at version 900 says nothing about west.
+    let west_a = ClusterKey::new("west", key("a"));
+    assert!(store.wait_for_version(&west_a, "6", Duration::ZERO).is_err());
+    let mut watch = west.call("resourceVersion=5 ").await;
+    watch.write("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n");
+    let mut broken = object("b", "6");
+    broken["data"] = 7.into();
+    watch.chunk(format!(r#"{{"type":"ADDED","object":{broken}}}"#) + "\n" + &added("a", "7"));
+    store.wait_for_version_async(&west_a, "7", PATIENCE).await.unwrap();
+    assert_eq!([version("east").unwrap(), version("west").unwrap()], ["east 1", "west 7"]);
+    assert_eq!(store.refusals()[0].key.as_ref().unwrap().to_string(), "west:default/b");
+
+    store.remove("west");
+    assert_eq!((store.len(), lookup("west", "a")), (2, Lookup::Unknown));
+}
+
+#[test]
+fn a_cache_that_is_made_outside_a_runtime_syncs() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (server, client) = runtime.block_on(idle_server());
+    let cache = Cache::new(client).paged_lists();
+    let maps = cache.reader::<ConfigMap>();
+    assert!(cache.set_namespaces(["shop"]).is_err());
+
+    runtime.block_on(server.call("/api/v1/configmaps?")).page("1", "", &["a"]);
+    cache.wait_synced(PATIENCE).unwrap();
+    assert_eq!(maps.keys(), [key("a")]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_namespace_whose_source_cannot_start_says_why_and_holds_up_no_other() {
+    let (server, client) = idle_server().await;
+    let store = Store::<_, ConfigMap>::for_resource().build_by_namespace();
+    let source = |namespace: &str| KubeSource::new(Api::namespaced(client.clone(), namespace));
+    store.watch_namespaces(["", "Shop", "default", "late"], |namespace| {
+        assert!(namespace != "late", "no client yet");
+        source(namespace)
+    });
+    assert_eq!(
+        store.health().last_error.unwrap(),
+        r#": "" is not a valid namespace name; Shop: "Shop" is not a valid namespace name; "#
+            .to_owned()
+            + "late: the source function panicked: no client yet"
+    );
+    server.call("/namespaces/default/").await.page("1", "", &["a"]);
+    let _watch = server.call("watch=true").await;
+
+    store.watch_namespaces(["default", "late"], source);
+    server.call("/namespaces/late/").await.page("1", "", &[]);
+    store.wait_synced_async(PATIENCE).await.unwrap();
+    assert_eq!(store.keys(), [key("a")]);
+}
