@@ -1,8 +1,6 @@
-//! The `watch` and `gc` examples, run as a user runs them.
+//! The examples, run as a user runs them. The operator has more tests in `operator`.
 
-use std::fs::{self, File};
-use std::path::Path;
-use std::process::{Child, Command};
+use std::fs;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
@@ -13,6 +11,7 @@ use crate::harness::*;
 
 const WATCH: &str = env!("CARGO_BIN_EXE_watch");
 const GC: &str = env!("CARGO_BIN_EXE_gc");
+const OPERATOR: &str = env!("CARGO_BIN_EXE_operator");
 
 #[tokio::test(flavor = "multi_thread")]
 async fn watch_prints_the_deltas_of_what_it_is_asked_for() {
@@ -90,57 +89,10 @@ async fn each_says_so_when_there_is_no_cluster() {
 
     for program in [WATCH, GC] {
         Program::run(program, &missing, &[]).fails_with("usage:").await;
+    }
+    for program in [WATCH, GC, OPERATOR] {
         Program::run(program, &missing, &["pods"]).fails_with("no usable kubeconfig").await;
         let unreachable = format!("cannot reach the cluster at {server}/: Connection refused");
         Program::run(program, &closed, &["pods"]).fails_with(&unreachable).await;
-    }
-}
-
-struct Program {
-    child: Child,
-    home: Scratch,
-}
-
-impl Program {
-    /// With an empty environment and home, it can find no cluster but that of `kubeconfig`.
-    fn run(program: &str, kubeconfig: &Path, args: &[&str]) -> Self {
-        let home = Scratch::new();
-        let file = |name| File::create(home.path().join(name)).unwrap();
-        let mut command = Command::new(program);
-        command.args(args).env_clear().env("HOME", home.path()).env("KUBECONFIG", kubeconfig);
-        let child = command.stdout(file("out")).stderr(file("err")).spawn().unwrap();
-        Self { child, home }
-    }
-
-    async fn prints(&self, part: &str) -> String {
-        let output = || (self.read("out"), self.read("err"));
-        until(part, output, |(out, _)| out.contains(part)).await.0
-    }
-
-    async fn succeeds(mut self) -> String {
-        assert_eq!(self.exit_code().await, Some(0), "{}", self.read("err"));
-        self.read("out")
-    }
-
-    async fn fails_with(mut self, part: &str) {
-        assert_eq!(self.exit_code().await, Some(1));
-        let complaint = self.read("err");
-        assert!(complaint.contains(part), "{complaint}");
-    }
-
-    async fn exit_code(&mut self) -> Option<i32> {
-        let status = until("it exits", || self.child.try_wait().unwrap(), Option::is_some).await;
-        status.unwrap().code()
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.home.path().join(name)).unwrap()
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }

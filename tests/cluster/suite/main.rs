@@ -9,11 +9,13 @@ mod harness;
 
 mod bad_objects;
 mod busy_objects;
+mod controllers;
 mod example_programs;
 mod feeding_a_controller;
 mod garbage_collection;
 mod mock_server;
 mod namespaces;
+mod operator;
 mod outages;
 mod own_writes;
 mod paging;

@@ -3,6 +3,7 @@
 mod cluster;
 mod consumer;
 mod objects;
+mod program;
 mod tap;
 mod widget;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Scratch, Server, User};
 pub use consumer::{Consumer, server_state};
 pub use objects::{create, create_many, delete, edit, grant, key, owned_by};
+pub use program::Program;
 pub use tap::{Exchange, Tap};
 pub use widget::Widget;
 

@@ -1,0 +1,62 @@
+//! An example that runs as a process of its own.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command};
+
+use super::{Scratch, until};
+
+pub struct Program {
+    child: Child,
+    home: Scratch,
+}
+
+impl Program {
+    /// With an empty environment and home, it can find no cluster but that of `kubeconfig`.
+    pub fn run(program: &str, kubeconfig: &Path, args: &[&str]) -> Self {
+        let home = Scratch::new();
+        let file = |name| File::create(home.path().join(name)).unwrap();
+        let mut command = Command::new(program);
+        command.args(args).env_clear().env("HOME", home.path()).env("KUBECONFIG", kubeconfig);
+        let child = command.stdout(file("out")).stderr(file("err")).spawn().unwrap();
+        Self { child, home }
+    }
+
+    pub async fn prints(&self, part: &str) -> String {
+        let output = || (self.read("out"), self.read("err"));
+        until(part, output, |(out, _)| out.contains(part)).await.0
+    }
+
+    /// Sends it SIGTERM.
+    pub fn terminate(&self) {
+        let kill = format!("kill -TERM {}", self.child.id());
+        assert!(Command::new("bash").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub async fn succeeds(mut self) -> String {
+        assert_eq!(self.exit_code().await, Some(0), "{}", self.read("err"));
+        self.read("out")
+    }
+
+    pub async fn fails_with(mut self, part: &str) {
+        assert_eq!(self.exit_code().await, Some(1));
+        let complaint = self.read("err");
+        assert!(complaint.contains(part), "{complaint}");
+    }
+
+    async fn exit_code(&mut self) -> Option<i32> {
+        let status = until("it exits", || self.child.try_wait().unwrap(), Option::is_some).await;
+        status.unwrap().code()
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.home.path().join(name)).unwrap()
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
