@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::link::{LAG, Link};
 use super::port::{self, Port};
 use super::replica::Replica;
-use super::site::{Harm, RECONFIGURED, Site};
+use super::site::{Harm, RECONFIGURED, SCALED_IN_OUTAGE, SCALED_LATER, Site};
 use super::{install_crd, reconcile, server};
 use crate::harness::*;
 
@@ -65,11 +65,9 @@ async fn lag_a_killed_leader_and_an_outage_cause_no_duplicate_and_no_missed_edit
     .await;
 
     step("the server is killed, once each has made 100 of the next 350");
-    join_all(
-        sides.iter().map(|side| async {
-            tokio::join!(biased; side.reach_creates(100), side.site.scale_up())
-        }),
-    )
+    join_all(sides.iter().map(|side| async {
+        tokio::join!(side.reach_creates(100), side.site.scale_to_ten(SCALED_IN_OUTAGE))
+    }))
     .await;
     for side in &sides {
         side.link.hold_watches();
@@ -83,8 +81,9 @@ async fn lag_a_killed_leader_and_an_outage_cause_no_duplicate_and_no_missed_edit
     sides.iter().for_each(|side| side.link.release_watches());
     join_all(sides.iter().map(Side::settle)).await;
 
-    step("ConfigMaps are edited, and apps are deleted");
+    step("with lag alone, apps are scaled and deleted, and ConfigMaps are edited");
     join_all(sides.iter().map(async |side| {
+        side.site.scale_to_ten(SCALED_LATER).await;
         side.site.edit_configs_and_delete_apps().await;
         side.settle().await;
     }))
@@ -106,7 +105,7 @@ async fn lag_a_killed_leader_and_an_outage_cause_no_duplicate_and_no_missed_edit
     assert_eq!(single, Harm::default());
     assert_eq!(guarded, Harm::default());
     // These also show that the faults were real, and that the counts can see them.
-    assert!(direct.duplicates > 0 && direct.deleted_from_live_apps > 0);
+    assert!(direct.duplicates != [0; 3] && direct.deleted_from_live_apps > 0);
     assert_eq!(direct.missed_edits, RECONFIGURED.len());
 }
 
@@ -146,6 +145,7 @@ impl Side {
         }
     }
 
+    /// Ends a step, once all is as it should be and the last write has had time to come back.
     async fn settle(&self) {
         let is_quiet = || self.link.time_without_writes() >= QUIET;
         eventually(self.site.namespace, async || {
@@ -157,6 +157,7 @@ impl Side {
             if is_quiet() { Ok(()) } else { Err("it is still writing".to_owned()) }
         })
         .await;
+        self.site.end_step().await;
     }
 }
 

@@ -1,5 +1,6 @@
 //! A client whose watches lag, and whose watches and creates can be held up.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,18 +87,24 @@ impl Link {
 type Frame = http_body::Frame<<Body as http_body::Body>::Data>;
 type Frames = StreamBody<stream::BoxStream<'static, kube::Result<Frame>>>;
 
-/// Gives each item `LAG` after it came, however many are on their way.
-fn delayed<T: Send + 'static>(
-    items: impl Stream<Item = T> + Send + 'static,
-) -> impl Stream<Item = T> {
+/// Gives each frame `LAG` after it came. As with a server that is behind, those that are still on
+/// their way are lost if the connection breaks.
+fn delayed(
+    frames: impl Stream<Item = kube::Result<Frame>> + Send + 'static,
+) -> impl Stream<Item = kube::Result<Frame>> {
     let (sender, receiver) = mpsc::unbounded_channel();
+    let (report_break, broken) = watch::channel(false);
     tokio::spawn(async move {
-        let pass_on = async |item| drop(sender.send((Instant::now() + LAG, item)));
-        items.take_until(sender.closed()).for_each(pass_on).await;
+        let pass_on = async |frame: kube::Result<Frame>| {
+            report_break.send_modify(|broken| *broken |= frame.is_err());
+            let _ = sender.send((Instant::now() + LAG, frame));
+        };
+        frames.take_until(sender.closed()).for_each(pass_on).await;
     });
-    stream::unfold(receiver, async |mut receiver| {
-        let (due, item) = receiver.recv().await?;
+    let late = stream::unfold(receiver, async |mut receiver| {
+        let (due, frame) = receiver.recv().await?;
         sleep_until(due).await;
-        Some((item, receiver))
-    })
+        Some((frame, receiver))
+    });
+    late.filter(move |frame| ready(frame.is_err() || !*broken.borrow()))
 }

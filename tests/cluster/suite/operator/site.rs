@@ -15,12 +15,14 @@ use super::raw_apps;
 use crate::harness::{create, delete, edit};
 
 const APPS: Range<usize> = 0..200;
-/// These start with 3 children, and later get 10. The others have 1.
-const SCALED: Range<usize> = 0..50;
+/// These start with 3 children, and the others with 1.
+pub const SCALED_IN_OUTAGE: Range<usize> = 0..50;
+pub const SCALED_LATER: Range<usize> = 60..80;
 const DELETED: Range<usize> = 50..60;
 /// The ConfigMaps of these are edited. Ten apps share one.
 pub const RECONFIGURED: Range<usize> = 150..200;
-const CHILDREN_ASKED_FOR: usize = 50 * 10 + 150;
+/// How many new children each of the three steps asks for.
+const ASKED_FOR: [usize; 3] = [50 * 3 + 150, 50 * 7, 20 * 9];
 
 pub struct Site {
     pub namespace: &'static str,
@@ -32,8 +34,8 @@ pub struct Site {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Harm {
-    /// Children that were ever created, beyond those that were asked for.
-    pub duplicates: usize,
+    /// Children that were created in each step, beyond those that it asked for.
+    pub duplicates: [usize; 3],
     /// Children that were deleted although their app was not.
     pub deleted_from_live_apps: usize,
     /// Apps with a child that does not have the data of their ConfigMap.
@@ -54,7 +56,7 @@ impl Site {
             create(&site.maps, &config_name(n), json!({"data": {"colour": "green"}})).await;
         }
         let add = async |n| {
-            let children = if SCALED.contains(&n) { 3 } else { 1 };
+            let children = if SCALED_IN_OUTAGE.contains(&n) { 3 } else { 1 };
             let spec = json!({"config": config_name(n), "children": children});
             let app = json!({"apiVersion": "example.com/v1", "kind": "App", "spec": spec});
             create(&site.raw_apps, &app_name(n), app).await;
@@ -63,8 +65,8 @@ impl Site {
         site
     }
 
-    pub async fn scale_up(&self) {
-        for n in SCALED {
+    pub async fn scale_to_ten(&self, apps: Range<usize>) {
+        for n in apps {
             edit(&self.raw_apps, &app_name(n), json!({"spec": {"children": 10}})).await;
         }
     }
@@ -76,6 +78,11 @@ impl Site {
         for n in DELETED {
             delete(&self.raw_apps, &app_name(n)).await;
         }
+    }
+
+    /// Leaves a mark in the namespace's history.
+    pub async fn end_step(&self) {
+        create(&self.maps, "", json!({"metadata": {"generateName": "end-of-step-"}})).await;
     }
 
     /// Whether each app has its finalizer, its number of children and a status that says so, and
@@ -101,13 +108,15 @@ impl Site {
         assert_eq!(apps.len(), APPS.len() - DELETED.len());
         let live: HashSet<String> = apps.iter().filter_map(App::uid).collect();
 
-        create(&self.maps, "end-of-history", json!({})).await;
         let history = self.maps.watch(&WatchParams::default(), &self.first_version).await.unwrap();
-        let (mut history, mut created, mut deleted_from_live_apps) = (pin!(history), 0, 0);
-        loop {
+        let mut history = pin!(history);
+        let (mut step, mut created, mut deleted_from_live_apps) = (0, [0; 3], 0);
+        while step < created.len() {
             match history.try_next().await.unwrap().expect("the history is complete") {
-                WatchEvent::Added(map) if map.name_any() == "end-of-history" => break,
-                WatchEvent::Added(map) if map.labels().contains_key(CHILD_LABEL) => created += 1,
+                WatchEvent::Added(map) if map.name_any().starts_with("end-of-step") => step += 1,
+                WatchEvent::Added(map) if map.labels().contains_key(CHILD_LABEL) => {
+                    created[step] += 1
+                }
                 WatchEvent::Deleted(map) if live.contains(&map.labels()[CHILD_LABEL]) => {
                     deleted_from_live_apps += 1;
                 }
@@ -122,7 +131,8 @@ impl Site {
             let is_stale = children[&app.uid().unwrap()].iter().any(|child| child.data != data);
             missed_edits += usize::from(is_stale);
         }
-        Harm { duplicates: created - CHILDREN_ASKED_FOR, deleted_from_live_apps, missed_edits }
+        let duplicates = std::array::from_fn(|step| created[step] - ASKED_FOR[step]);
+        Harm { duplicates, deleted_from_live_apps, missed_edits }
     }
 
     /// By the uid of their app.
