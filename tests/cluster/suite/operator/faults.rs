@@ -17,6 +17,8 @@ use super::site::{Harm, RECONFIGURED, SCALED_IN_OUTAGE, SCALED_LATER, Site};
 use super::{install_crd, reconcile, server};
 use crate::harness::*;
 
+/// Long enough for the last requests of a killed process to end. No cache can know of those.
+const RESTART: Duration = Duration::from_secs(2);
 const OUTAGE: Duration = Duration::from_secs(15);
 /// How long the server is back before the watches are.
 const WATCHES_LATE_BY: Duration = Duration::from_secs(3);
@@ -141,6 +143,7 @@ impl Side {
         worker.task.abort();
         assert!(worker.task.await.unwrap_err().is_cancelled());
         if self.processes.is_empty() {
+            sleep(RESTART).await;
             self.processes.push(Process::start(self.build, self.client.clone()));
         }
     }
