@@ -145,6 +145,7 @@ mod manual {
     #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../docs/cache.md")]
     mod cache {}
+    #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../docs/comparison.md")]
     mod comparison {}
     #[doc = include_str!("../docs/controller.md")]
