@@ -66,10 +66,10 @@ impl Link {
         let is_watch = uri.query().is_some_and(|query| query.contains("watch=true"));
         let is_create = method == Method::POST && uri.path().ends_with("/configmaps");
         let is_write = method != Method::GET && !uri.path().contains("/leases");
-        let may_pass = |state: &State| {
-            !(is_watch && state.watches_held) && !(is_create && state.creates_left == 0)
+        let is_held = |state: &State| {
+            (is_watch && state.watches_held) || (is_create && state.creates_left == 0)
         };
-        self.0.subscribe().wait_for(may_pass).await.unwrap();
+        self.0.subscribe().wait_for(|state| !is_held(state)).await.unwrap();
         if is_write {
             self.0.send_modify(|state| {
                 state.creates_left = state.creates_left.saturating_sub(is_create.into());
