@@ -26,17 +26,13 @@ pub struct Refused<K, T, Kind> {
 
 /// An object whose `Drop` may panic. Errors come in lists, and a second panic during the first
 /// would abort the process.
-struct HandedBack<T> {
-    /// Boxed, so that a large object does not make every `Result` large. `None` once it is taken.
-    object: Option<Box<T>>,
-    discard: fn(T),
-}
+///
+/// It is boxed, so that a large object does not make every `Result` large, and `None` once taken.
+struct HandedBack<T>(Option<Box<T>>);
 
 impl<T> Drop for HandedBack<T> {
     fn drop(&mut self) {
-        if let Some(object) = self.object.take() {
-            (self.discard)(*object);
-        }
+        discard(self.0.take());
     }
 }
 
@@ -54,13 +50,7 @@ pub type ReplaceError<K, T> = Refused<K, Vec<T>, Closed>;
 
 impl<K, T, Kind: Copy> Refused<K, T, Kind> {
     pub(crate) fn new(kind: Kind, key: Option<K>, cause: Option<Cause>, object: T) -> Self {
-        Self { kind, key, cause, object: HandedBack { object: Some(Box::new(object)), discard } }
-    }
-
-    /// For a `T` that holds several objects, which `discard` has to drop one by one.
-    pub(crate) fn discarded_by(mut self, discard: fn(T)) -> Self {
-        self.object.discard = discard;
-        self
+        Self { kind, key, cause, object: HandedBack(Some(Box::new(object))) }
     }
 
     /// Why the write was refused.
@@ -75,12 +65,12 @@ impl<K, T, Kind: Copy> Refused<K, T, Kind> {
 
     /// The object. A transform that ran has left its changes on it.
     pub fn object(&self) -> &T {
-        held(self.object.object.as_deref())
+        held(self.object.0.as_deref())
     }
 
     /// Takes the object back.
     pub fn into_object(mut self) -> T {
-        *held(self.object.object.take())
+        *held(self.object.0.take())
     }
 }
 

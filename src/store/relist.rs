@@ -10,7 +10,6 @@ use super::{ListReport, STEP, Store, Sweep, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::discard;
 use crate::wait::Unlock;
 
 /// A list that is applied item by item, so that no second copy of it is held.
@@ -101,7 +100,6 @@ impl<K: Key, T> Store<K, T> {
                 Err((_, item)) => item.1,
             });
             Refused::new(Closed, None, None, objects.collect())
-                .discarded_by(|objects: Vec<T>| objects.into_iter().for_each(discard))
         })?;
         self.log_complete(report.sweep);
         Ok(report)

@@ -100,10 +100,8 @@ impl<K: Key, T> Store<K, T> {
                 delta.discard();
                 Ok(())
             }
-            Ok(Err(key)) => Err(closed(key, delta).discarded_by(Delta::discard)),
-            Err(fault) => {
-                Err(self.refuse_write(*fault, delta, nothing).discarded_by(Delta::discard))
-            }
+            Ok(Err(key)) => Err(closed(key, delta)),
+            Err(fault) => Err(self.refuse_write(*fault, delta, nothing)),
         }
     }
 

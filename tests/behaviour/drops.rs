@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use deltafifo::{Delta, Mode, Ordered, Store, WorkQueue};
+use deltafifo::{Mode, Ordered, Store, WorkQueue, WriteError};
 
 use crate::support::*;
 
@@ -120,12 +120,17 @@ fn in_a_list_report_and_an_abandoned_relist() {
 }
 
 #[test]
-fn in_the_errors_of_a_closed_store() {
+fn in_a_list_of_errors() {
     all_are_dropped(|store, bombs| {
         store.close();
-        let error = store.replace([bombs.make(1), bombs.make(2), bombs.make(None)]).unwrap_err();
-        assert_eq!(error.object().len(), 3);
-        let (old, new) = (Arc::new(bombs.make(1)), Arc::new(bombs.make(1)));
-        assert!(store.forward(1, Delta::Updated { old, new }).is_err());
+        let errors = [1, 2].map(|key| store.update(bombs.make(key)).unwrap_err());
+        // An error must stay covariant, as a plain box of its object is.
+        fn shorten<'a>(it: WriteError<u8, &'static str>) -> WriteError<u8, &'a str> {
+            it
+        }
+        let names = Store::keyed_by(|_: &&str| 0).build();
+        names.close();
+        assert_eq!(*shorten(names.update("web").unwrap_err()).object(), "web");
+        drop(errors);
     });
 }
