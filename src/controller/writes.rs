@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use super::run::Hold;
+use super::{Dependency, Reason, Target};
 use crate::store::expectation::Expectation;
+use crate::store::presence::{Presence, Reply};
 use crate::store::{Expected, Reader};
 use crate::time::clock::Alarm;
 use crate::token::Token;
@@ -59,13 +61,17 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
     }
 
     /// The source made the write, and the object under `key` now has `version`.
+    ///
+    /// If the object is deleted again before the store has heard of it, no event will tell of
+    /// either. The handler's key then runs again all the same.
     pub fn committed(self, key: &J, version: &str) {
-        self.expect(key, Expected::Version(version.into()));
+        let new_object = self.store.get(key).is_none().then(|| key.clone());
+        self.expect(key, Expected::Version(version.into()), new_object);
     }
 
     /// The source deleted the object that had this key and identity.
     pub fn deleted(self, key: &J, identity: impl Into<Token>) {
-        self.expect(key, Expected::Deletion(identity.into()));
+        self.expect(key, Expected::Deletion(identity.into()), None);
     }
 
     /// The source definitely made no change, so there is nothing to wait for.
@@ -73,9 +79,9 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
         self.hold = None;
     }
 
-    fn expect(mut self, key: &J, expected: Expected) {
+    fn expect(mut self, key: &J, expected: Expected, new_object: Option<J>) {
         if let Some(hold) = self.hold.take() {
-            WriteWait::start(hold, self.store.expect(key, expected));
+            WriteWait::start(hold, self.store.expect(key, expected), new_object);
         }
     }
 }
@@ -87,7 +93,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Drop for PendingWrite<K, J, U> {
             return;
         }
         for expectation in self.store.expect_lists(self.partition.as_deref()) {
-            WriteWait::start(Hold::new(hold.run()), expectation);
+            WriteWait::start(Hold::new(hold.run()), expectation, None);
         }
     }
 }
@@ -99,18 +105,39 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> fmt::Debug for PendingWrite<K, J,
 }
 
 /// Releases a hold when an expectation is met. It is the expectation's waker, so the store keeps it
-/// alive until then. Waking it runs no user code.
+/// alive until then.
 struct WriteWait<K: Key, J: Key, U> {
     pending: Mutex<Option<Pending<K, J, U>>>,
+    /// The key that was written, if the store had no object under it.
+    new_object: Option<J>,
     alarm: Mutex<Option<Alarm>>,
 }
 
 type Pending<K, J, U> = (Expectation<J, U>, Hold<K>);
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> WriteWait<K, J, U> {
-    fn start(hold: Hold<K>, expectation: Expectation<J, U>) {
-        Arc::new(Self { pending: Mutex::new(Some((expectation, hold))), alarm: Mutex::new(None) })
-            .wake();
+    fn start(hold: Hold<K>, expectation: Expectation<J, U>, new_object: Option<J>) {
+        let pending = Mutex::new(Some((expectation, hold)));
+        Arc::new(Self { pending, new_object, alarm: Mutex::new(None) }).wake();
+    }
+
+    /// A relist can hide both the creation of an object and its deletion. The handler believes that
+    /// the object exists, so it has to run again, unless it is only the selector that hides it.
+    fn rerun_if_vanished(&self, store: &Reader<J, U>, hold: Hold<K>) {
+        let Some(key) = self.new_object.clone().filter(|key| store.get(key).is_none()) else {
+            return;
+        };
+        let target = Target::Key(format!("{key:?}"));
+        let reason =
+            Reason::Related(Arc::new(Dependency { store: store.name().to_owned(), target }));
+        let rerun = move || hold.run().shared.trigger(hold.run().key.clone(), &reason);
+        let Some(check) = store.presence_check(&key) else { return rerun() };
+        let receive = move |presence: Presence| {
+            if !matches!(presence, Ok(Some(_))) {
+                rerun();
+            }
+        };
+        check(key, Reply::new(receive));
     }
 }
 
@@ -129,16 +156,13 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Wake for WriteWait<K, J, U> {
                 let _replaced = Alarm::keep_later(&mut self.alarm.lock(), alarm);
             }
             Progress::Done(result) => {
-                let ended = pending.take();
+                let Some((expectation, hold)) = pending.take() else { return };
                 drop(pending);
-                if let (Err(_), Some((expectation, hold))) = (result, &ended) {
-                    let (key, store) = (&hold.run().key, expectation.store().name());
-                    log!(
-                        WARN,
-                        shared.name(),
-                        "{key:?} wrote an object that {store} does not watch"
-                    );
+                if result.is_ok() {
+                    return self.rerun_if_vanished(expectation.store(), hold);
                 }
+                let (key, store) = (&hold.run().key, expectation.store().name());
+                log!(WARN, shared.name(), "{key:?} wrote an object that {store} does not watch");
             }
         }
     }
