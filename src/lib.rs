@@ -1,5 +1,6 @@
 //! The queue between a list/watch source and a controller's handlers: a typed, keyed delta FIFO
-//! with its store, indexes, work queue and informer.
+//! with its store, indexes, work queue and informer. On top of it is a [`controller`] that tracks
+//! what it reads and sees its own writes.
 //!
 //! ```
 //! use deltafifo::{Delta, Mode, Store};
@@ -27,8 +28,11 @@
 //!
 //! | to | use |
 //! |---|---|
+//! | write a controller | [`controller`] |
 //! | hold objects and write to them | [`Store`], and [`Relist`] for a list in pages |
-//! | read them from a handler | [`Reader`], [`Index`] |
+//! | read them from a handler | [`Reader`], [`Index`], [`Snapshot`] |
+//! | give one store several sources | [`Partitions`] |
+//! | read your own write | [`Reader::wait_for_version`] |
 //! | be told of each change | [`Reader::subscribe`], with a [`Mode`] or [`Ordered`] |
 //! | work on changes in parallel, with retries | [`DeltaFifo::run`], or a [`Lease`] by hand |
 //! | reconcile by key, across stores | [`WorkQueue`] and its [`follow`](WorkQueue::follow) |
@@ -84,7 +88,7 @@
 //! | `kube` | the `kube` module: a Kubernetes source over kube 5 |
 //! | `tracing` | events for refusals, failures and parked keys |
 //! | `metrics` | client-go's workqueue metrics for each [named](QueueOptions::name) queue |
-//! | `testing` | the `testing` module: a manual clock and a faulty source |
+//! | `testing` | the `testing` module: a manual clock, a faulty source and the simulation |
 //! | `arbitrary` | `testing`, with operations for fuzz targets |
 #![warn(missing_docs, missing_debug_implementations, unnameable_types, unreachable_pub)]
 #![warn(clippy::missing_errors_doc)]
@@ -157,4 +161,6 @@ mod manual {
     mod observability {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
+    #[doc = include_str!("../docs/simulation.md")]
+    mod simulation {}
 }

@@ -30,9 +30,7 @@ impl<K: Key> Handle<K> {
     /// Runs every key that the controller knows, behind real changes and without shortening any
     /// backoff. Use it when something that all keys depend on has changed outside the stores.
     pub fn trigger_all(&self) {
-        let keys: Vec<K> =
-            self.shared.state.read(|it| it.keys.iter().map(|(key, _)| key.clone()).collect());
-        keys.into_iter().for_each(|key| self.shared.trigger(key, &Reason::Resync));
+        self.keys().into_iter().for_each(|key| self.shared.trigger(key, &Reason::Resync));
     }
 
     /// Starts no more runs until [`resume`](Self::resume). Those under way go on, unless you
@@ -157,6 +155,11 @@ impl<K: Key> Handle<K> {
             });
             hot.collect()
         })
+    }
+
+    /// Every key that the controller knows, the oldest first.
+    pub(crate) fn keys(&self) -> Vec<K> {
+        self.shared.state.read(|state| state.keys.iter().map(|(key, _)| key.clone()).collect())
     }
 
     fn begin_stop(&self, timeout: Duration) -> impl Poller<Result<(), Closed>> {

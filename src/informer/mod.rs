@@ -51,7 +51,7 @@ pub use options::InformerOptions;
 pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;
 pub use sink::Sink;
-#[cfg(feature = "kube")]
+#[cfg(any(feature = "kube", feature = "testing"))]
 pub(crate) use {
     session::{Command, Event, Input},
     state::Call,

@@ -19,7 +19,7 @@ impl Reply {
         Self(Some(Box::new(receive)))
     }
 
-    #[cfg(feature = "kube")]
+    #[cfg(any(feature = "kube", feature = "testing"))]
     pub(crate) fn send(mut self, presence: Presence) {
         if let Some(receive) = self.0.take() {
             receive(presence);
@@ -42,7 +42,7 @@ pub(crate) type PresenceCheck<K> = Arc<dyn Fn(K, Reply) + Send + Sync>;
 /// dropped is never taken for deleted merely because nobody is left to ask.
 pub(super) type PresenceChecks<K> = OsMutex<BTreeMap<Arc<str>, PresenceCheck<K>>>;
 
-#[cfg(feature = "kube")]
+#[cfg(any(feature = "kube", feature = "testing"))]
 impl<K: Key, T> super::Store<K, T> {
     /// Called as a source is attached: with a check if it lists only a selection.
     pub(crate) fn set_presence_check(&self, check: Option<PresenceCheck<K>>) {

@@ -64,6 +64,19 @@ impl ManualClock {
         })
     }
 
+    pub(super) fn simulated() -> Self {
+        Self(Arc::new(Manual::simulated()))
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.0.now()
+    }
+
+    /// When the next alarm rings.
+    pub(super) fn next_deadline(&self) -> Time {
+        self.0.next_alarm(None).map_or(Time::NEVER, |left| self.now() + left)
+    }
+
     fn clock(&self) -> Clock {
         Clock::Manual(Arc::clone(&self.0))
     }

@@ -1,5 +1,5 @@
-//! A kit for testing controllers: a clock that you move, a source that fails on cue and, with the
-//! `arbitrary` feature, operations for fuzz targets.
+//! A kit for testing controllers: a clock that you move, a source that fails on cue, a
+//! [`simulation`] of a whole controller and, with the `arbitrary` feature, operations for fuzz targets.
 //!
 //! For loom, build with `RUSTFLAGS="--cfg deltafifo_loom"`; that needs no feature.
 
@@ -7,6 +7,7 @@ mod clock;
 mod faults;
 #[cfg(feature = "arbitrary")]
 mod ops;
+pub mod simulation;
 mod source;
 
 pub use clock::ManualClock;

@@ -9,7 +9,12 @@ use crate::time::Time;
 use crate::util::sync::Mutex;
 use crate::util::unwind::wake_all;
 
-pub(crate) struct Manual(Mutex<ManualState>);
+pub(crate) struct Manual {
+    state: Mutex<ManualState>,
+    /// It belongs to a simulation, whose queues must not set alarms to sample their metrics.
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only sampling asks"))]
+    pub(crate) is_simulated: bool,
+}
 
 #[derive(Default)]
 struct ManualState {
@@ -21,15 +26,19 @@ struct ManualState {
 
 impl Manual {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(ManualState::default()))
+        Self { state: Mutex::new(ManualState::default()), is_simulated: false }
+    }
+
+    pub(crate) fn simulated() -> Self {
+        Self { is_simulated: true, ..Self::new() }
     }
 
     pub(crate) fn now(&self) -> Time {
-        self.0.lock().now
+        self.state.lock().now
     }
 
     pub(crate) fn advance(&self, span: Duration) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         // Never is never reached.
         let now = (state.now + span).min(Time::NEVER.earlier_by(Duration::from_nanos(1)));
         state.now = now;
@@ -40,7 +49,7 @@ impl Manual {
 
     /// The time to the next alarm. If there is none, `watcher` is woken when one is set.
     pub(crate) fn next_alarm(&self, watcher: Option<Waker>) -> Option<Duration> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let next = state.alarms.next().map(|deadline| deadline - state.now);
         if next.is_none() {
             state.watchers.extend(watcher);
@@ -49,7 +58,7 @@ impl Manual {
     }
 
     pub(super) fn set(&self, deadline: Time, waker: Waker) -> AlarmId {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let id = state.alarms.set(deadline, waker);
         // The clock may have passed the deadline since the caller looked.
         let now = state.now;
@@ -61,7 +70,7 @@ impl Manual {
     }
 
     pub(super) fn cancel(&self, id: AlarmId) -> Option<Waker> {
-        self.0.lock().alarms.cancel(id)
+        self.state.lock().alarms.cancel(id)
     }
 }
 

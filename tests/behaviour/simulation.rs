@@ -1,5 +1,8 @@
 //! An informer and flaky workers run against a faulty source, and must converge to its state.
 //!
+//! This covers what needs real threads: the informer's thread driver, calls that hang or panic, and
+//! the worker threads of a delta queue. Controllers are simulated on one thread in `tests/simulation`.
+//!
 //! `SIMULATION_SEEDS=0..1000` chooses the seeds. A seed fixes the changes and the dice, but not how
 //! the threads interleave, so a rare failure may need a few runs of its seed.
 

@@ -1,5 +1,7 @@
 //! A user's controller with no Kubernetes in it: it keeps the total of all account balances.
 
+pub mod statements;
+
 use arbitrary::{Arbitrary, Unstructured};
 use deltafifo::{Delta, Store};
 

@@ -1,0 +1,168 @@
+//! Drives the real list/watch state machine of one store from the simulated world.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::object::{Object, kind_name};
+use super::server::SharedServer;
+use super::world::World;
+use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session, SourceError};
+use crate::store::Reader;
+use crate::store::presence::{PresenceCheck, Reply};
+use crate::testing::ManualClock;
+use crate::time::Time;
+
+/// The call that the state machine has out.
+#[derive(Clone, Copy)]
+enum ActiveCall {
+    None,
+    List,
+    /// Each with the version after which its changes come.
+    Connecting(u64),
+    Watching(u64),
+}
+
+/// Narrows a store to the objects that it accepts.
+pub(super) struct Selector<T> {
+    pub(super) name: String,
+    pub(super) matches: Box<dyn Fn(&T) -> bool>,
+}
+
+pub(super) struct Feed<T: Object> {
+    pub(super) selector: Option<Selector<T>>,
+    /// `None` if the user's own `Object::store` made a store that takes no source.
+    session: Option<Session<T::Key, T>>,
+    pub(super) reader: Reader<T::Key, T>,
+    call: ActiveCall,
+}
+
+/// A [`Feed`] of any kind.
+pub(super) trait AnyFeed<S>: Any {
+    fn name(&self) -> &str;
+    /// Lets the state machine look at the time, and at what its store wants.
+    fn tick(&mut self);
+    fn deadline(&self) -> Time;
+    fn has_news(&self, world: &World<S>) -> bool;
+    /// Passes on the next list or event, if there is one. Returns what it was, for a story.
+    fn deliver(&mut self, server: &SharedServer<S>) -> Option<Box<dyn FnOnce() -> String>>;
+    fn fail(&mut self, error: SourceError);
+}
+
+impl<T: Object> Feed<T> {
+    pub(super) fn new<S: Send + 'static>(
+        server: &SharedServer<S>,
+        clock: &ManualClock,
+        selector: Option<Selector<T>>,
+    ) -> Self {
+        let name = selector.as_ref().map_or_else(kind_name::<T>, |it| it.name.clone());
+        let store = T::store().name(name).clock(clock).build();
+        store.set_presence_check(selector.as_ref().map(|_| live_read::<T, S>(Arc::clone(server))));
+        // Watches are never renewed, since nothing could be learned from that.
+        let mut options = InformerOptions::new().ordered_versions().watch_timeout(Duration::MAX);
+        options.jitter_seed = Some(0);
+        Self {
+            selector,
+            reader: store.reader(),
+            session: Session::attach(store, options).ok(),
+            call: ActiveCall::None,
+        }
+    }
+
+    fn selects(&self, object: &T) -> bool {
+        self.selector.as_ref().is_none_or(|selector| (selector.matches)(object))
+    }
+
+    fn handle(&mut self, mut input: Input<T::Key, T>) {
+        let Some(session) = &mut self.session else { return };
+        loop {
+            self.call = match session.handle(input) {
+                Some(Command::Call(Call::List(_))) => ActiveCall::List,
+                Some(Command::Call(Call::Watch(request))) => {
+                    ActiveCall::Connecting(request.version.parse().unwrap_or_default())
+                }
+                Some(Command::Rest | Command::Stop) => ActiveCall::None,
+                None => self.call,
+            };
+            if !session.is_busy() {
+                return;
+            }
+            input = Input::Tick;
+        }
+    }
+}
+
+/// Answers at once whether an object exists outside a store's selection.
+fn live_read<T: Object, S: Send + 'static>(server: SharedServer<S>) -> PresenceCheck<T::Key> {
+    Arc::new(move |key: T::Key, reply: Reply| {
+        // Only a store of the kind can tell in what form its identities are compared.
+        let (object, store) = (server.lock().world.get::<T>(&key), T::store().build());
+        object.into_iter().for_each(|object| _ = store.update(Arc::unwrap_or_clone(object)));
+        let (stored, _) = store.read_key(store.hasher().hash(&key), 0);
+        reply.send(Ok(stored.map(|stored| stored.identity)));
+    })
+}
+
+impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
+    fn name(&self) -> &str {
+        self.reader.name()
+    }
+
+    fn tick(&mut self) {
+        self.handle(Input::Tick);
+    }
+
+    fn deadline(&self) -> Time {
+        self.session.as_ref().map_or(Time::NEVER, Session::deadline)
+    }
+
+    fn has_news(&self, world: &World<S>) -> bool {
+        match self.call {
+            ActiveCall::None => false,
+            ActiveCall::List | ActiveCall::Connecting(_) => true,
+            ActiveCall::Watching(version) => world.event_after::<T>(version).is_some(),
+        }
+    }
+
+    fn deliver(&mut self, server: &SharedServer<S>) -> Option<Box<dyn FnOnce() -> String>> {
+        let server = server.lock();
+        let (input, told): (_, Box<dyn FnOnce() -> String>) = match self.call {
+            ActiveCall::None => return None,
+            ActiveCall::List => {
+                let objects = server.world.list::<T>().into_iter().filter(|it| self.selects(it));
+                let objects = objects.map(Arc::unwrap_or_clone);
+                let page = Page::new(objects, server.world.version().to_string());
+                (Input::Page(page), Box::new(|| "gets a list".to_owned()))
+            }
+            ActiveCall::Connecting(version) => {
+                self.call = ActiveCall::Watching(version);
+                (Input::Connected, Box::new(|| "opens its watch".to_owned()))
+            }
+            ActiveCall::Watching(version) => {
+                let event = server.world.event_after::<T>(version)?;
+                let (object, key) = (T::clone(&event.object), event.object.key());
+                let version = object.stamp().version;
+                self.call = ActiveCall::Watching(version);
+                let what = if event.is_deletion { "the deletion of" } else { "a write to" };
+                // An object that leaves the selection looks deleted, and one that was never in it
+                // deletes nothing.
+                let is_there = !event.is_deletion && self.selects(&object);
+                let event = if is_there { Event::Update(object) } else { Event::Delete(object) };
+                (
+                    Input::Event(event, version.to_string()),
+                    Box::new(move || format!("hears of {what} {key:?}")),
+                )
+            }
+        };
+        // The store runs the controller's filters and mappings, which may read the world.
+        drop(server);
+        self.handle(input);
+        Some(told)
+    }
+
+    fn fail(&mut self, error: SourceError) {
+        if !matches!(self.call, ActiveCall::None) {
+            self.handle(Input::Failed(error));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What the simulated world needs to know of an object.
+
+use std::fmt::Debug;
+
+use crate::store::{Store, StoreBuilder};
+use crate::util::hash::Key;
+
+/// The identity and the version that the [`World`](super::World) has given an object. Both are zero
+/// until it is created.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// No two objects ever have the same, even under one key.
+    pub identity: u64,
+    /// It rises with each change to any object.
+    pub version: u64,
+}
+
+/// A kind of object in the simulated world.
+///
+/// With the `kube` feature, every Kubernetes type is one. Its stamp is then its uid and its
+/// `resourceVersion`.
+pub trait Object: Clone + PartialEq + Debug + Send + Sync + 'static {
+    /// What it is stored under.
+    type Key: Key;
+
+    /// Its key.
+    fn key(&self) -> Self::Key;
+
+    /// The stamp that it was last given.
+    fn stamp(&self) -> Stamp;
+
+    /// Gives it a stamp. Only the world calls this.
+    fn set_stamp(&mut self, stamp: Stamp);
+
+    /// Declares the controller's store for this kind. Override it to add the transform that your
+    /// real store has.
+    fn store() -> StoreBuilder<Self::Key, Self> {
+        let builder = Store::keyed_by(Self::key);
+        builder.identity(|it| it.stamp().identity).version(|it| it.stamp().version)
+    }
+}
+
+#[cfg(feature = "kube")]
+impl<T> Object for T
+where
+    T: kube::Resource + Clone + PartialEq + Debug + Send + Sync + 'static,
+{
+    type Key = crate::kube::ObjectKey;
+
+    fn key(&self) -> Self::Key {
+        Self::Key::of(self).unwrap_or_else(|| Self::Key::cluster(""))
+    }
+
+    fn stamp(&self) -> Stamp {
+        let number = |text: &Option<String>| text.as_ref()?.parse().ok();
+        Stamp {
+            identity: number(&self.meta().uid).unwrap_or_default(),
+            version: number(&self.meta().resource_version).unwrap_or_default(),
+        }
+    }
+
+    fn set_stamp(&mut self, stamp: Stamp) {
+        self.meta_mut().uid = Some(stamp.identity.to_string());
+        self.meta_mut().resource_version = Some(stamp.version.to_string());
+    }
+
+    fn store() -> StoreBuilder<Self::Key, Self> {
+        Store::for_resource()
+    }
+}
+
+/// The name of a kind in a story: that of its type, without any paths.
+pub(super) fn kind_name<T>() -> String {
+    let parts = std::any::type_name::<T>().split_inclusive(['<', '>', ',', ' ']);
+    parts.filter_map(|part| part.rsplit("::").next()).collect()
+}

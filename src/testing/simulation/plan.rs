@@ -1,0 +1,223 @@
+//! The steps of one run, and where they come from: a seed, a fuzzer's bytes, or a replay line.
+//!
+//! Between steps, everything goes well and at once. Each step is one departure from that, and does
+//! nothing where it does not apply. So any part of a plan is a plan too, which makes shrinking easy.
+
+use std::fmt;
+
+use super::server::WriteFault;
+
+/// A way in which a simulation makes life hard for a controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Perturbation {
+    /// A store hears nothing for a while, or gets its changes one by one.
+    Lag,
+    /// A watch breaks, and is resumed or followed by a relist that hides the states in between.
+    DroppedWatch,
+    /// An object of the workload's is deleted and created again under the same key.
+    Recreation,
+    /// A write is refused or lost, or succeeds and reports failure.
+    FailedWrite,
+    /// The process crashes, at any moment or just before or after a write, and starts again.
+    Crash,
+    /// Requests and answers are delayed, and handlers and watches take turns in any order.
+    Interleaving,
+    /// The controller is paused, with or without cancelling its handlers, and resumed.
+    Pause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Operation {
+    Edit,
+    Wait,
+    Lag,
+    DeliverOne,
+    CatchUp,
+    DropWatch,
+    ExpireWatch,
+    Recreate,
+    Fault(WriteFault),
+    ReleaseMessages,
+    Shuffle,
+    Crash,
+    Pause,
+    PauseAndCancel,
+    Resume,
+}
+
+/// Each operation with its letter in a replay line, its weight, and what switches it off. A replay
+/// line in a user's test must keep its meaning, so a letter is never reused.
+const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 21] = {
+    use {Operation as O, Perturbation as P, WriteFault as F};
+    [
+        (O::Edit, 'e', 24, None),
+        (O::Wait, 'w', 6, None),
+        (O::Lag, 'l', 5, Some(P::Lag)),
+        (O::DeliverOne, 'o', 2, Some(P::Lag)),
+        (O::CatchUp, 'u', 4, Some(P::Lag)),
+        (O::DropWatch, 'd', 1, Some(P::DroppedWatch)),
+        (O::ExpireWatch, 'x', 2, Some(P::DroppedWatch)),
+        (O::Recreate, 'n', 3, Some(P::Recreation)),
+        (O::Fault(F::Refused), 'f', 1, Some(P::FailedWrite)),
+        (O::Fault(F::RequestLost), 'q', 1, Some(P::FailedWrite)),
+        (O::Fault(F::AnswerLost), 'a', 2, Some(P::FailedWrite)),
+        (O::Fault(F::CrashBefore), 'b', 1, Some(P::Crash)),
+        (O::Fault(F::CrashAfter), 'k', 1, Some(P::Crash)),
+        (O::Crash, 'c', 1, Some(P::Crash)),
+        (O::Fault(F::RequestDelayed), 'h', 1, Some(P::Interleaving)),
+        (O::Fault(F::AnswerDelayed), 'j', 1, Some(P::Interleaving)),
+        (O::ReleaseMessages, 'g', 2, Some(P::Interleaving)),
+        (O::Shuffle, 's', 2, Some(P::Interleaving)),
+        (O::Pause, 'p', 1, Some(P::Pause)),
+        (O::PauseAndCancel, 'z', 1, Some(P::Pause)),
+        (O::Resume, 'r', 2, Some(P::Pause)),
+    ]
+};
+
+/// Longer plans find little more, and a fuzzer's input can be of any length.
+const MAX_STEPS: usize = 64;
+const BYTES_PER_STEP: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Step {
+    pub(super) operation: Operation,
+    /// Decides whatever the operation leaves open, such as the store or the edit.
+    pub(super) choice: u16,
+}
+
+impl Step {
+    const MOMENT: Self = Self { operation: Operation::Wait, choice: 0 };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Plan(pub(super) Vec<Step>);
+
+impl Plan {
+    pub(super) fn from_seed(seed: u64, without: &[Perturbation]) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let bytes: Vec<u8> =
+            (0..rng.u32(4..32) * BYTES_PER_STEP as u32).map(|_| rng.u8(..)).collect();
+        let mut plan = Self::from_bytes(&bytes, without);
+        // Most plans begin with a controller that has started, and the rest disturb its start.
+        if rng.u8(..4) > 0 {
+            plan.0.insert(0, Step::MOMENT);
+        }
+        plan
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8], without: &[Perturbation]) -> Self {
+        let enabled =
+            OPERATIONS.iter().filter(|(.., kind)| kind.is_none_or(|it| !without.contains(&it)));
+        let weighted: Vec<Operation> = enabled
+            .flat_map(|&(operation, _, weight, _)| std::iter::repeat_n(operation, weight.into()))
+            .collect();
+        let step = |&[operation, low, high]: &[u8; BYTES_PER_STEP]| {
+            let operation = *weighted.get(usize::from(operation) % weighted.len())?;
+            Some(Step { operation, choice: u16::from_le_bytes([low, high]) })
+        };
+        Self(bytes.as_chunks().0.iter().take(MAX_STEPS).filter_map(step).collect())
+    }
+
+    /// Reads what `Display` wrote. Returns the word that is no step, if there is one.
+    pub(super) fn parse(line: &str) -> Result<Self, &str> {
+        let step = |word: &str| {
+            let &(operation, letter, ..) = OPERATIONS.iter().find(|it| word.starts_with(it.1))?;
+            Some(Step { operation, choice: word.strip_prefix(letter)?.parse().ok()? })
+        };
+        line.split_whitespace()
+            .map(|word| step(word).ok_or(word))
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+
+    /// A plan that still `fails`, and from which no step, and no two steps, can be left out.
+    pub(super) fn shrink(mut self, mut fails: impl FnMut(&Self) -> bool) -> Self {
+        // Each candidate is shorter, or has a plainer step or a smaller choice, so this ends.
+        while let Some(simpler) = self.simpler().into_iter().find(&mut fails) {
+            self = simpler;
+        }
+        self
+    }
+
+    /// Plans that are simpler than this one, the simplest first.
+    fn simpler(&self) -> Vec<Self> {
+        /// Small choices reach each store and each delay, and keep the replay line short.
+        const SMALL: u16 = 8;
+
+        let len = self.0.len();
+        let without = |is_dropped: &dyn Fn(usize) -> bool| {
+            Self(
+                self.0
+                    .iter()
+                    .enumerate()
+                    .filter(|(at, _)| !is_dropped(*at))
+                    .map(|(_, it)| *it)
+                    .collect(),
+            )
+        };
+        let sizes =
+            std::iter::successors(Some(len), |size| Some(size / 2)).take_while(|&size| size > 0);
+        let runs =
+            sizes.flat_map(|size| (0..len).step_by(size).map(move |start| start..start + size));
+        let mut plans: Vec<Self> = runs.map(|run| without(&|at| run.contains(&at))).collect();
+        let with = |plan: &Self, at: usize, step: Step| {
+            let mut plan = plan.clone();
+            plan.0.splice(at..=at, [step]);
+            plan
+        };
+        for (at, &step) in self.0.iter().enumerate() {
+            // A step that is needed only because it lets time pass is told better as a wait.
+            plans.extend((step.operation != Operation::Wait).then(|| with(self, at, Step::MOMENT)));
+            plans.extend(
+                (0..step.choice.min(SMALL)).map(|choice| with(self, at, Step { choice, ..step })),
+            );
+        }
+        // Leaving a step out changes what a random order does, so other orders get a try.
+        for shorter in (0..len).map(|dropped| without(&|at| at == dropped)) {
+            let operation = Operation::Shuffle;
+            let shuffles = shorter.0.iter().enumerate().filter(|(_, it)| it.operation == operation);
+            for (at, _) in shuffles {
+                plans.extend(
+                    (0..SMALL).map(|choice| with(&shorter, at, Step { operation, choice })),
+                );
+            }
+        }
+        let pairs = (0..len).flat_map(|first| (first + 1..len).map(move |second| [first, second]));
+        plans.extend(pairs.map(|pair| without(&|at| pair.contains(&at))));
+        plans
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = |step: &Step| {
+            let (_, letter, ..) = OPERATIONS.iter().find(|it| it.0 == step.operation)?;
+            Some(format!("{letter}{}", step.choice))
+        };
+        f.write_str(&self.0.iter().filter_map(word).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// The random choices of one edit. They come from the seed or the fuzzer, and so can be replayed.
+#[derive(Debug)]
+pub struct Choices(fastrand::Rng);
+
+impl Choices {
+    pub(super) fn new(choice: u16) -> Self {
+        Self(fastrand::Rng::with_seed(choice.into()))
+    }
+
+    /// A number below `limit`, or zero if that is zero.
+    pub fn below(&mut self, limit: u32) -> u32 {
+        self.0.u32(..limit.max(1))
+    }
+
+    /// One of `items`, unless there is none.
+    pub fn pick<I>(&mut self, items: impl IntoIterator<Item = I>) -> Option<I> {
+        let items: Vec<I> = items.into_iter().collect();
+        // It draws 32 bits on every machine.
+        let position = self.below(items.len() as u32);
+        items.into_iter().nth(position as usize)
+    }
+}

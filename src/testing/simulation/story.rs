@@ -1,0 +1,186 @@
+//! A failure, and the account in plain words of what led to it.
+
+use std::fmt;
+
+use super::world::Actor;
+
+/// What a simulation found.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Violation {
+    /// The invariant of this name was false.
+    #[error("the invariant \"{0}\" is broken")]
+    Invariant(String),
+    /// Everything settled, and the condition of this name was false.
+    #[error("everything has settled, but \"{0}\" is false")]
+    Settled(String),
+    /// The controller did not come to rest.
+    #[error("the controller never settles: {0}")]
+    NeverSettles(String),
+    /// A handler panicked.
+    #[error("{0}")]
+    Panic(String),
+    /// The line that was given to [`replay`](super::Simulation::replay) has this word, which is no step.
+    #[error("\"{0}\" is not a step of a replay line")]
+    InvalidReplay(String),
+}
+
+impl Violation {
+    /// Whether shrinking has kept the same failure, and has not found another.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::NeverSettles(_), Self::NeverSettles(_)) | (Self::Panic(_), Self::Panic(_)) => {
+                true
+            }
+            _ => self == other,
+        }
+    }
+}
+
+/// One step, or the start or the end of a run, with what followed from it.
+#[derive(Clone)]
+struct Scene {
+    heading: String,
+    is_step: bool,
+    events: Vec<String>,
+}
+
+/// Takes notes during the one run that is told. In all others it does nothing, and formats nothing.
+#[derive(Default)]
+pub(super) struct Journal {
+    scenes: Vec<Scene>,
+    is_recording: bool,
+    /// The key whose handler is being polled.
+    handler: String,
+}
+
+impl Journal {
+    pub(super) fn recording() -> Self {
+        Self { is_recording: true, ..Self::default() }
+    }
+
+    pub(super) fn step(&mut self, heading: impl FnOnce() -> String) {
+        if self.is_recording {
+            self.scenes.push(Scene { heading: heading(), is_step: true, events: Vec::new() });
+        }
+    }
+
+    /// Begins a part of the story that is not a step.
+    pub(super) fn interlude(&mut self, heading: &str) {
+        if self.is_recording {
+            self.scenes.push(Scene {
+                heading: heading.to_owned(),
+                is_step: false,
+                events: Vec::new(),
+            });
+        }
+    }
+
+    pub(super) fn enter(&mut self, key: impl FnOnce() -> String) {
+        if self.is_recording {
+            self.handler = key();
+        }
+    }
+
+    pub(super) fn act(&mut self, actor: Actor, action: impl FnOnce() -> String) {
+        let handler = std::mem::take(&mut self.handler);
+        self.note(|| match actor {
+            Actor::Workload => format!("the workload {}", action()),
+            Actor::Handler => format!("the handler for {handler} {}", action()),
+            Actor::Rule => format!("a rule {}", action()),
+        });
+        self.handler = handler;
+    }
+
+    pub(super) fn note(&mut self, event: impl FnOnce() -> String) {
+        if let Some(scene) = self.scenes.last_mut().filter(|_| self.is_recording) {
+            scene.events.push(event());
+        }
+    }
+
+    pub(super) fn end(&mut self) {
+        self.is_recording = false;
+    }
+}
+
+/// A failure that a simulation found, shrunk to the few steps that it needs.
+///
+/// It displays as a story in plain words. So does its `Debug`, so that `unwrap` prints that.
+#[derive(Clone)]
+pub struct Story {
+    violation: Violation,
+    seed: Option<u64>,
+    replay_line: String,
+    scenes: Vec<Scene>,
+}
+
+impl Story {
+    pub(super) fn new(
+        violation: Violation,
+        seed: Option<u64>,
+        replay_line: String,
+        journal: Journal,
+    ) -> Self {
+        Self { violation, seed, replay_line, scenes: journal.scenes }
+    }
+
+    /// What went wrong.
+    #[must_use]
+    pub fn violation(&self) -> &Violation {
+        &self.violation
+    }
+
+    /// The seed that found it, if it was found by one.
+    #[must_use]
+    pub fn seed(&self) -> Option<u64> {
+        self.seed
+    }
+
+    /// How many steps it has. A step is one edit, one perturbation, or a wait.
+    #[must_use]
+    pub fn steps(&self) -> usize {
+        self.scenes.iter().filter(|scene| scene.is_step).count()
+    }
+
+    /// What to give to [`replay`](super::Simulation::replay), to see the same again on any machine.
+    #[must_use]
+    pub fn replay_line(&self) -> &str {
+        &self.replay_line
+    }
+}
+
+impl fmt::Display for Story {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        /// How many of a scene's first and last events are told.
+        const FIRST: usize = 3;
+        const LAST: usize = 7;
+
+        let mut number = 0;
+        for Scene { heading, is_step, events } in &self.scenes {
+            number += usize::from(*is_step);
+            match is_step {
+                true => writeln!(f, "{number}. {heading}")?,
+                false if events.is_empty() => continue,
+                false => writeln!(f, "{heading}")?,
+            }
+            let left_out = events.len().saturating_sub(FIRST + LAST);
+            for (position, event) in events.iter().enumerate() {
+                if left_out < 2 || !(FIRST..FIRST + left_out).contains(&position) {
+                    writeln!(f, "     {event}")?;
+                } else if position == FIRST {
+                    writeln!(f, "     ({left_out} more things happen)")?;
+                }
+            }
+        }
+        writeln!(f, "Failure: {}.", self.violation)?;
+        write!(f, "Replay it with: simulation.replay({:?})", self.replay_line)
+    }
+}
+
+impl fmt::Debug for Story {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}
+
+impl std::error::Error for Story {}

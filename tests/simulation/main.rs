@@ -1,0 +1,36 @@
+//! The deterministic simulation finds realistic bugs, and passes their corrected twins.
+//!
+//! `SIMULATION_SEEDS=0..10000` chooses the seeds that each corrected controller must pass.
+
+mod bugs;
+mod mechanics;
+#[cfg(feature = "kube")]
+mod operator;
+mod regressions;
+#[path = "../../examples/simulate/replicas.rs"]
+mod replicas;
+mod twins;
+
+use std::ops::Range;
+
+use deltafifo::testing::simulation::{Simulation, Story};
+
+fn seeds() -> Range<u64> {
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..200".to_owned());
+    let (first, end) = seeds.split_once("..").expect("SIMULATION_SEEDS looks like 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Checks that default settings find the bug and shrink it, and that its line replays it.
+fn find<S: Clone + Send + 'static>(simulation: &Simulation<S>) -> Story {
+    let story = simulation.check(0..1000).expect_err("the bug was not found");
+    println!("seed {}, {} steps\n{story}\n", story.seed().unwrap(), story.steps());
+    assert!(story.steps() <= 10);
+    assert_eq!(simulation.replay(story.replay_line()).unwrap_err().to_string(), story.to_string());
+    story
+}
+
+/// Panics without filling the test's output.
+fn quiet_panic() -> ! {
+    std::panic::resume_unwind(Box::new("boom"))
+}
