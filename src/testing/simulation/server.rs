@@ -9,11 +9,12 @@ use crate::util::sync::OsMutex;
 use crate::util::unwind::catch;
 
 pub(super) type Rule<S> = Arc<dyn Fn(&mut World<S>) + Send + Sync>;
+type Predicate<S> = Box<dyn Fn(&World<S>) -> bool + Send + Sync>;
 
 /// A named condition on the world.
 pub(super) struct Condition<S> {
     pub(super) name: String,
-    pub(super) holds: Box<dyn Fn(&World<S>) -> bool + Send + Sync>,
+    pub(super) holds: Predicate<S>,
 }
 
 /// The name of the first condition that is false, or that panics.
