@@ -72,7 +72,7 @@ impl ManualClock {
         self.0.now()
     }
 
-    /// When the next alarm rings.
+    /// When the next alarm is due.
     pub(super) fn next_deadline(&self) -> Time {
         self.0.next_alarm(None).map_or(Time::NEVER, |left| self.now() + left)
     }

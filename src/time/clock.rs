@@ -145,7 +145,7 @@ impl Alarms {
 
 static TIMER: LazyLock<Timer> = LazyLock::new(Timer::default);
 
-/// The real clock's alarms, and the one thread that rings them.
+/// The real clock's alarms, and the one thread that wakes them.
 #[derive(Default)]
 struct Timer {
     state: OsMutex<TimerState>,
