@@ -130,7 +130,9 @@ fn an_old_snapshot_costs_at_most_one_more_copy_which_is_freed_with_it() {
         let mut snapshot = None;
         assert!(growth(|| snapshot = Some(store.snapshot())) < 1000);
         let held = growth(|| fill(&store, KEYS..4 * KEYS));
-        assert!(full / 2 < held && held <= full, "{held} bytes beside {full}");
+        // It holds at least each old object with its `Arc`, and the slot that points to that.
+        let least = KEYS as usize * (24 + 32);
+        assert!(least < held && held <= full, "{held} bytes beside {full}");
         assert!(snapshot.unwrap().iter().map(|(_, n)| **n).eq(0..KEYS));
     });
     assert!(kept < full / 5, "{kept} bytes are kept beside {full}");

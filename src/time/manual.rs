@@ -39,8 +39,7 @@ impl Manual {
 
     pub(crate) fn advance(&self, span: Duration) {
         let mut state = self.state.lock();
-        // Never is never reached.
-        let now = (state.now + span).min(Time::NEVER.earlier_by(Duration::from_nanos(1)));
+        let now = (state.now + span).min(Time::LATEST);
         state.now = now;
         let due = state.alarms.take_due(now);
         drop(state);

@@ -16,10 +16,9 @@ pub(crate) struct Time(u64);
 impl Time {
     pub(crate) const START: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
-
-    pub(crate) fn earlier_by(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(nanos(span)))
-    }
+    /// The latest time that a clock can show.
+    #[cfg(feature = "testing")]
+    pub(crate) const LATEST: Self = Self(u64::MAX - 1);
 }
 
 #[inline]
