@@ -27,7 +27,7 @@ pub struct Reader<K, T> {
     auto_traits: PhantomData<SendAndSyncLike<K, T>>,
 }
 
-type SendAndSyncLike<K, T> = Arc<Mutex<(K, Arc<T>)>>;
+type SendAndSyncLike<K, T> = Arc<Mutex<(K, Vec<Arc<T>>)>>;
 
 impl<K, T> Reader<K, T> {
     pub(super) fn new(shared: StoreShared<K, T>) -> Self
