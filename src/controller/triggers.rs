@@ -30,6 +30,13 @@ impl<T> Clone for Filter<T> {
     }
 }
 
+/// What a store's filters made of a commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Filtered {
+    Passed,
+    Hidden,
+}
+
 /// Whether `filters` hide a commit. They hide only an update on which all agree, and none panics.
 pub(super) fn is_hidden<K: Key, T>(
     store: &Reader<K, T>,
@@ -105,7 +112,7 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
     }
 
     /// The keys that the old and the new state map to. A hidden change still counts if those differ.
-    fn mapped_keys(&self, shared: &Shared<K>, commit: &Commit<J, U>, hidden: bool) -> Vec<K> {
+    fn mapped_keys(&self, shared: &Shared<K>, commit: &Commit<J, U>, filtered: Filtered) -> Vec<K> {
         let mut keys = Vec::new();
         for mapper in &self.triggers.mappers {
             let map = |object: Option<&Arc<U>>| {
@@ -119,7 +126,7 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
             let (old, new) = commit.change.objects();
             match (map(old), map(new)) {
                 (old, new) if old != new => keys.extend(old.into_iter().chain(new)),
-                (_, same) if !hidden => keys.extend(same),
+                (_, same) if filtered == Filtered::Passed => keys.extend(same),
                 _ => {}
             }
         }
@@ -153,7 +160,8 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
         self.triggers.primary.iter().for_each(|primary| primary.committed(commit));
         let hidden = is_hidden(&self.store, &self.filters, &commit.change);
 
-        let mut keys = self.mapped_keys(&shared, commit, hidden);
+        let filtered = if hidden { Filtered::Hidden } else { Filtered::Passed };
+        let mut keys = self.mapped_keys(&shared, commit, filtered);
         if matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched()) {
             // A key that left with the same partition would wait for ever, or look like a deletion.
             shared.state.read(|state| keys.retain(|key| state.keys.find(key).is_some()));

@@ -6,7 +6,7 @@ use std::vec;
 
 use super::InformerOptions;
 use super::protocol::{Failure, Page, SourceError};
-use super::state::{Call, ListWatchState};
+use super::state::{Call, ListDemand, ListWatchState};
 use crate::error::{AttachError, ListError};
 use crate::status::{Health, Phase};
 use crate::store::resync::{Resync, ResyncProgress};
@@ -161,7 +161,8 @@ impl<K: Key, T> Session<K, T> {
         if self.state.take_silence(now) {
             self.source.update(SourceState::went_silent);
         }
-        let Some(call) = self.state.next_call(now, requested > self.serving) else {
+        let list = if requested > self.serving { ListDemand::Wanted } else { ListDemand::None };
+        let Some(call) = self.state.next_call(now, list) else {
             return ends_call.then_some(Command::Rest);
         };
         self.begin(&call, requested);

@@ -33,6 +33,13 @@ impl Call {
     }
 }
 
+/// Whether the store has asked for a list since the last one began.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ListDemand {
+    None,
+    Wanted,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum State {
     /// No call is out, and the next is due at this time.
@@ -121,9 +128,10 @@ impl ListWatchState {
 
     /// The call to make now, in place of any that is out.
     ///
-    /// A list that is merely `wanted` waits until the last one has its watch, so that requests
+    /// A list that is merely wanted waits until the last one has its watch, so that requests
     /// cannot keep the source from ever connecting, nor cut a backoff short.
-    pub(super) fn next_call(&mut self, now: Time, wanted: bool) -> Option<Call> {
+    pub(super) fn next_call(&mut self, now: Time, list: ListDemand) -> Option<Call> {
+        let wanted = list == ListDemand::Wanted;
         match self.state {
             State::Between(due) if due <= now => {}
             State::Watching { .. } if wanted || self.relist_at <= now => self.needs_list = true,
@@ -343,10 +351,13 @@ mod tests {
     #[test]
     fn no_call_is_made_before_the_backoff_ends() {
         let mut state = ListWatchState::new(InformerOptions::new(), Time::START);
-        assert!(state.next_call(Time::START, false).is_some());
+        assert!(state.next_call(Time::START, ListDemand::None).is_some());
         state.failed(Time::START, &SourceError::throttled("429", STEADY));
-        assert_eq!(state.next_call(Time::START + (STEADY - Duration::from_nanos(1)), true), None);
-        assert!(state.next_call(Time::START + STEADY, false).is_some());
+        assert_eq!(
+            state.next_call(Time::START + (STEADY - Duration::from_nanos(1)), ListDemand::Wanted),
+            None
+        );
+        assert!(state.next_call(Time::START + STEADY, ListDemand::None).is_some());
     }
 
     #[test]
@@ -355,7 +366,7 @@ mod tests {
             ListWatchState::new(InformerOptions::new().call_timeout(STEADY), Time::START);
         state.page_received(Time::START, 0, "1", None).unwrap();
         state.page_applied(Time::START);
-        assert!(matches!(state.next_call(Time::START, false), Some(Call::Watch(_))));
+        assert!(matches!(state.next_call(Time::START, ListDemand::None), Some(Call::Watch(_))));
         assert_eq!(state.overdue(Time::START + (STEADY - Duration::from_nanos(1))), None);
         assert!(state.overdue(Time::START + STEADY).is_some());
     }

@@ -93,7 +93,11 @@ impl<S: Waitable> Monitor<S> {
     /// Waits for a condition.
     pub(crate) fn signal(&self, topic: S::Topic) -> impl Poller<Result<(), Closed>> {
         // All of a condition's waiters are woken, so their kind makes no difference.
-        self.poller(topic, WaiterKind::Task, move |state| state.readiness(topic).finished())
+        self.poller(topic, WaiterKind::Task, move |state| match state.readiness(topic) {
+            Readiness::Pending => None,
+            Readiness::Ready => Some(Ok(())),
+            Readiness::Closed => Some(Err(Closed)),
+        })
     }
 
     pub(crate) fn is_ready(&self, topic: S::Topic) -> bool {

@@ -1,6 +1,5 @@
 //! What can be waited for, and when a state owes its waiters a wake-up.
 
-use crate::error::Closed;
 use crate::time::Time;
 
 /// Which of a topic's waiters should look at the state again.
@@ -37,14 +36,6 @@ impl Readiness {
 
     pub(crate) fn wake_policy(self) -> WakePolicy {
         if self == Self::Pending { WakePolicy::NEVER } else { WakePolicy::All }
-    }
-
-    pub(crate) fn finished(self) -> Option<Result<(), Closed>> {
-        match self {
-            Self::Pending => None,
-            Self::Ready => Some(Ok(())),
-            Self::Closed => Some(Err(Closed)),
-        }
     }
 }
 

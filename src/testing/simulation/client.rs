@@ -98,7 +98,8 @@ impl<S: Send + 'static> Client<S> {
     }
 
     /// Waits until the simulation lets a message arrive. In a process that has crashed, none does.
-    async fn travel(&self, is_delayed: bool) {
+    async fn travel(&self, fault: Option<WriteFault>, delayed_by: WriteFault) {
+        let is_delayed = fault == Some(delayed_by);
         let mut sent: Option<InFlight<'_, S>> = None;
         poll_fn(|task| {
             let mut server = self.server.lock();
@@ -153,9 +154,9 @@ impl<S: Send + 'static, R> Request<'_, S, R> {
 
     async fn send(self) -> Result<R, WorldError> {
         let (client, fault) = (self.client, self.client.take_fault());
-        client.travel(fault == Some(WriteFault::RequestDelayed)).await;
+        client.travel(fault, WriteFault::RequestDelayed).await;
         let answer = self.arrive(fault);
-        client.travel(fault == Some(WriteFault::AnswerDelayed)).await;
+        client.travel(fault, WriteFault::AnswerDelayed).await;
         answer
     }
 
