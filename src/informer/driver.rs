@@ -6,7 +6,8 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, RecvError, Sender, after, bounded, never, select_biased};
 
-use super::session::{Command, Input, Session};
+use super::input::{Command, Input};
+use super::session::Session;
 use super::state::Call;
 use super::{ListWatch, Sink, SourceError};
 use crate::time::clock::Clock;

@@ -33,6 +33,7 @@
 //! ```
 
 mod driver;
+mod input;
 mod options;
 mod pacing;
 mod paging;
@@ -53,7 +54,8 @@ pub(crate) use session::Session;
 pub use sink::Sink;
 #[cfg(any(feature = "kube", feature = "testing"))]
 pub(crate) use {
-    session::{Command, Event, Input},
+    crate::store::source::Event,
+    input::{Command, Input},
     state::Call,
 };
 

@@ -5,14 +5,16 @@ use std::time::Duration;
 use std::vec;
 
 use super::InformerOptions;
+use super::input::{Command, Input};
 use super::protocol::{Failure, Page, SourceError};
 use super::state::{Call, ListDemand, ListWatchState};
 use crate::error::{AttachError, ListError};
 use crate::status::{Health, Phase};
 use crate::store::resync::{Resync, ResyncProgress};
-pub(crate) use crate::store::source::Event;
-use crate::store::source::{Attachment, Demand};
-use crate::store::{Freshness, Reader, Relist, STEP, SourceState, Store, Sweep, Undecodable};
+use crate::store::source::{Attachment, Demand, Event};
+use crate::store::{
+    Freshness, IntoPrepared, Reader, Relist, STEP, SourceState, Store, Sweep, Undecodable,
+};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
@@ -24,49 +26,18 @@ use crate::wait::Progress;
 /// many, so that it still ends and leaves the watch most of the time.
 const EVENTS_PER_RESYNC_STEP: usize = 4 * STEP;
 
-type Item<K, T> = Result<T, Undecodable<K>>;
-
-pub(crate) enum Input<K, T> {
-    /// The deadline has come, or the store may want something.
-    Tick,
-    Page(Page<K, T>),
-    Connected,
-    /// With the version to resume from.
-    Event(Event<K, T>, String),
-    /// A streamed list is complete, at this version.
-    InitialEventsEnd(String),
-    /// The watch returned.
-    Ended,
-    Failed(SourceError),
-}
-
-impl<K, T> Input<K, T> {
-    /// Drops its objects one by one, since a second panicking `Drop` would abort the process.
-    pub(super) fn discard(self) {
-        match self {
-            Self::Page(page) => page.items.into_iter().for_each(discard),
-            other => discard(other),
-        }
-    }
-}
-
-/// Each command ends the call that is out, whose further inputs must not be passed on.
-pub(crate) enum Command {
-    Call(Call),
-    Rest,
-    Stop,
-}
+type Item<K, O> = Result<O, Undecodable<K>>;
 
 /// A store's one source. Dropping it lets another attach.
 ///
 /// A page, a sweep and a resync are applied in steps, each on a `Tick`, for as long as the session
 /// [is busy](Self::is_busy). A watch event takes the store's lock once.
-pub(crate) struct Session<K: Key, T> {
+pub(crate) struct Session<K: Key, T, O = T> {
     source: Attachment<K, T>,
     state: ListWatchState,
     relist: Option<Relist<K, T>>,
     /// What is left to apply of the latest page. The last page stays until the sweep is done.
-    page: Option<vec::IntoIter<Item<K, T>>>,
+    page: Option<vec::IntoIter<Item<K, O>>>,
     /// The version of a streamed list, from its end marker until its sweep is done.
     end_marker: Option<String>,
     resync: Resyncing<K, T>,
@@ -82,7 +53,7 @@ enum Resyncing<K, T> {
     Running { resync: Resync<K, T>, events_since_step: usize },
 }
 
-impl<K: Key, T> Session<K, T> {
+impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     pub(crate) fn attach(
         store: Store<K, T>,
         options: InformerOptions,
@@ -135,7 +106,7 @@ impl<K: Key, T> Session<K, T> {
         &self,
         store: &'a Reader<K, T>,
         waker: &Waker,
-    ) -> impl Sized + use<'a, K, T> {
+    ) -> impl Sized + use<'a, K, T, O> {
         let noticed = if let Demand::Open { requested } = self.demand { requested } else { 0 };
         let mut poller = self.source.list_wanted(store, noticed);
         if let Progress::Done(_) = poller(Some(waker)) {
@@ -145,7 +116,7 @@ impl<K: Key, T> Session<K, T> {
     }
 
     /// `None` means that the call that is out, or the rest, goes on.
-    pub(crate) fn handle(&mut self, input: Input<K, T>) -> Option<Command> {
+    pub(crate) fn handle(&mut self, input: Input<K, T, O>) -> Option<Command> {
         let is_tick = matches!(input, Input::Tick);
         let ends_call = matches!(input, Input::Page(_) | Input::Ended);
         let now = self.clock().now();
@@ -170,7 +141,7 @@ impl<K: Key, T> Session<K, T> {
     }
 
     #[inline]
-    fn apply(&mut self, now: Time, input: Input<K, T>) -> Result<(), SourceError> {
+    fn apply(&mut self, now: Time, input: Input<K, T, O>) -> Result<(), SourceError> {
         while self.holds_up_input() && !matches!(input, Input::Tick) {
             if let Err(error) = self.stream_step() {
                 input.discard();
@@ -208,7 +179,7 @@ impl<K: Key, T> Session<K, T> {
     }
 
     #[inline]
-    fn apply_event(&mut self, now: Time, event: Event<K, T>, version: String) {
+    fn apply_event(&mut self, now: Time, event: Event<K, T, O>, version: String) {
         self.demand = self.source.apply(event, &version);
         let failures = self.state.failures;
         let is_first = self.state.watch_advanced(now, version);
@@ -225,7 +196,7 @@ impl<K: Key, T> Session<K, T> {
     }
 
     /// The items of a streamed list come in no order of versions, so no watch can resume from one.
-    fn apply_initial_event(&mut self, now: Time, event: Event<K, T>) -> Result<(), SourceError> {
+    fn apply_initial_event(&mut self, now: Time, event: Event<K, T, O>) -> Result<(), SourceError> {
         let item = match event {
             Event::Update(object) => Ok(object),
             Event::Refuse(undecodable) => Err(undecodable),
@@ -257,7 +228,7 @@ impl<K: Key, T> Session<K, T> {
         Ok(())
     }
 
-    fn receive_page(&mut self, now: Time, page: Page<K, T>) -> Result<(), SourceError> {
+    fn receive_page(&mut self, now: Time, page: Page<K, O>) -> Result<(), SourceError> {
         let Page { items, version, next } = page;
         let items = self.page.insert(items.into_iter());
         self.state.page_received(now, items.len(), &version, next)?;
@@ -346,13 +317,15 @@ impl<K: Key, T> Session<K, T> {
         };
         self.source.update(|source| source.failed(health));
     }
+}
 
+impl<K: Key, T, O> Session<K, T, O> {
     fn discard_page(&mut self) {
         self.page.take().into_iter().flatten().for_each(discard);
     }
 }
 
-impl<K: Key, T> Drop for Session<K, T> {
+impl<K: Key, T, O> Drop for Session<K, T, O> {
     fn drop(&mut self) {
         self.discard_page();
         discard(self.relist.take());
@@ -373,13 +346,12 @@ fn commit_step<K: Key, T>(
     Ok(sweep)
 }
 
-fn push<K: Key, T>(relist: &mut Relist<K, T>, item: Item<K, T>) -> Result<(), ListError> {
+fn push<K: Key, T>(
+    relist: &mut Relist<K, T>,
+    item: Item<K, impl IntoPrepared<K, T>>,
+) -> Result<(), ListError> {
     match item {
-        Ok(object) => relist.push(object).map_err(|refused| {
-            let kind = refused.kind();
-            discard(refused);
-            kind
-        }),
+        Ok(object) => relist.push_from_source(object),
         Err(undecodable) => relist.refuse(undecodable),
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::session::{Event, Input};
+use super::input::Input;
 use crate::error::Closed;
 use crate::store::Undecodable;
+use crate::store::source::Event;
 use crate::time::clock::Clock;
 
 /// Takes the events of one [`watch`](super::ListWatch::watch), in order.

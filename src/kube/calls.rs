@@ -14,15 +14,17 @@ use kube::core::{ListMeta, NamespaceResourceScope, Request};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use super::events::Events;
+use super::decoder::{Decoded, Decoder};
+use super::events::{Events, Stage};
 use super::json::Envelope;
 use super::placement::Placement;
 use super::transport::{read, send_once};
+use super::window::not_a_list;
 use super::{page, status};
-use crate::informer::{Input, ListRequest, Page, SourceError, WatchRequest};
+use crate::informer::{Input, ListRequest, SourceError, WatchRequest};
 use crate::store::compare_versions;
 
-pub(super) type ActiveCall<K, T> = BoxStream<'static, Input<K, T>>;
+pub(super) type ActiveCall<K, T> = BoxStream<'static, Decoded<K, T>>;
 
 /// A collection on a server, and the selectors that narrow it.
 pub(super) struct Collection {
@@ -60,30 +62,41 @@ impl Collection {
     pub(super) fn list<T, P: Placement<T>>(
         self: Arc<Self>,
         request: ListRequest,
-        placement: P,
+        decoder: Arc<Decoder<T, P>>,
     ) -> ActiveCall<P::Key, P::Object>
     where
-        T: DeserializeOwned + Send + 'static,
+        T: Resource + DeserializeOwned + Send + 'static,
     {
-        let answer = async move {
-            self.page(request, &placement).await.map_or_else(Input::Failed, Input::Page)
+        let ListRequest { limit, continue_token, .. } = request;
+        if continue_token.is_none() {
+            decoder.begin_list();
+        }
+        let page = async move {
+            let body = self.open_list(self.fields.clone(), limit, continue_token).await?;
+            page::decode(body, &decoder).await
         };
-        answer.into_stream().boxed()
+        page.map(|page| page.map_or_else(Input::Failed, Input::Page)).into_stream().boxed()
     }
 
     pub(super) fn watch<T, P: Placement<T>>(
         self: Arc<Self>,
         request: WatchRequest,
         start: Start,
-        placement: P,
+        decoder: Arc<Decoder<T, P>>,
     ) -> ActiveCall<P::Key, P::Object>
     where
         T: Resource + DeserializeOwned + Send + 'static,
     {
         let events = async move {
+            let stage = if request.send_initial_events {
+                decoder.begin_list();
+                Stage::List
+            } else {
+                Stage::Changes
+            };
             match self.open_watch(request, start).await {
                 Ok(body) => stream::iter([Input::Connected])
-                    .chain(Events::new(body, placement))
+                    .chain(Events::new(body, decoder, stage))
                     .left_stream(),
                 Err(error) => stream::iter([Input::Failed(error)]).right_stream(),
             }
@@ -91,24 +104,14 @@ impl Collection {
         events.flatten_stream().boxed()
     }
 
-    async fn page<T: DeserializeOwned, P: Placement<T>>(
-        &self,
-        request: ListRequest,
-        placement: &P,
-    ) -> Result<Page<P::Key, P::Object>, SourceError> {
-        let json =
-            self.fetch_list(self.fields.clone(), request.limit, request.continue_token).await?;
-        page::decode(&json, placement).await.map_err(|_| not_a_list())
-    }
-
     /// Names no `resourceVersion`, which makes it a consistent read. That is as new as anything
     /// seen before, whichever replica answers, and stays right after etcd is restored.
-    async fn fetch_list(
+    async fn open_list(
         &self,
         field_selector: Option<String>,
         limit: Option<u32>,
         continue_token: Option<String>,
-    ) -> Result<String, SourceError> {
+    ) -> Result<Body, SourceError> {
         let params = ListParams {
             label_selector: self.labels.clone(),
             field_selector,
@@ -117,8 +120,7 @@ impl Collection {
             ..ListParams::default()
         };
         let build = if self.metadata_only { Request::list_metadata } else { Request::list };
-        let body = self.send("list", build(&self.requests, &params)?).await?;
-        String::from_utf8(read(body, usize::MAX).await?).map_err(|_| not_a_list())
+        self.send("list", build(&self.requests, &params)?).await
     }
 
     /// The metadata of what `fields` selects, whatever the collection's own selectors say.
@@ -151,8 +153,9 @@ impl Collection {
     /// and says nothing. So ask it where it is, with both selectors, as permissions can depend on
     /// them.
     async fn check_not_rewound(&self, seen: &str) -> Result<(), SourceError> {
-        let json = self.fetch_list(self.fields_for_check(), Some(1), None).await?;
-        let list: Envelope<ListMeta> = serde_json::from_str(&json).map_err(|_| not_a_list())?;
+        let body = self.open_list(self.fields_for_check(), Some(1), None).await?;
+        let json = read(body, usize::MAX).await?;
+        let list: Envelope<ListMeta> = serde_json::from_slice(&json).map_err(|_| not_a_list())?;
         let current = list.metadata.resource_version.unwrap_or_default();
         match compare_versions(&current, seen) {
             Some(Ordering::Less) => Err(SourceError::expired(format_args!(
@@ -188,8 +191,4 @@ impl Collection {
             Err(status::from_response(response).await)
         }
     }
-}
-
-fn not_a_list() -> SourceError {
-    SourceError::failed("the server's answer is not a list")
 }

@@ -13,11 +13,13 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::calls::{ActiveCall, Collection, Start};
+use super::decoder::{Decoder, UnchangedObjects};
+use super::json::ManagedFields;
 use super::placement::{Placement, Unchanged};
 use super::ticker::Ticker;
 use super::{ObjectKey, presence};
 use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
-use crate::store::Store;
+use crate::store::{Prepared, Store};
 use crate::wait::yield_now;
 
 /// How many inputs in a row are handled before other tasks get a turn.
@@ -26,12 +28,14 @@ const INPUTS_PER_TURN: u32 = 32;
 /// A collection on an API server, as the source of a store.
 ///
 /// `T` can be a built-in type, a custom resource or `DynamicObject`. With `PartialObjectMeta<_>`,
-/// only metadata is fetched.
+/// only metadata is fetched. With [`Slim`](super::Slim), only the fields that you declare are decoded.
 #[must_use = "call `attach` and spawn what it returns"]
 pub struct KubeSource<T> {
     collection: Collection,
     options: InformerOptions,
     streaming_lists: bool,
+    managed_fields: ManagedFields,
+    unchanged: UnchangedObjects,
     namespace: Option<Box<str>>,
     decodes_to: PhantomData<fn() -> T>,
 }
@@ -46,6 +50,8 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
             collection: Collection::new(api),
             options: InformerOptions::new(),
             streaming_lists: false,
+            managed_fields: ManagedFields::Keep,
+            unchanged: UnchangedObjects::Decode,
             decodes_to: PhantomData,
         }
     }
@@ -71,6 +77,24 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// before its end marker, that list is fetched in pages.
     pub fn streaming_lists(mut self) -> Self {
         self.streaming_lists = true;
+        self
+    }
+
+    /// Passes over each object's `metadata.managedFields` instead of decoding it. Few controllers
+    /// read it, and it can take more time and memory than all the rest of the object.
+    pub fn skip_managed_fields(mut self) -> Self {
+        self.managed_fields = ManagedFields::Skip;
+        self
+    }
+
+    /// Makes a relist keep each stored object whose JSON has not changed, instead of decoding it
+    /// again. A [`Cache`](super::Cache) always does this.
+    ///
+    /// The JSON is compared by its length and a 64-bit hash, which take about 60 bytes for each
+    /// object. The store's transform does not run again for an object that is kept, so its result
+    /// should depend only on the object.
+    pub fn skip_unchanged(mut self) -> Self {
+        self.unchanged = UnchangedObjects::Skip;
         self
     }
 
@@ -104,8 +128,9 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let (check, answers) = presence::serve(Arc::clone(&collection), store.clock().clone());
         let check = move |key, reply| check(P::key_at_source(key), reply);
         store.set_presence_check(is_selection.then(|| Arc::new(check) as _));
+        let decoder = Arc::new(Decoder::new(store, placement, self.managed_fields, self.unchanged));
         let both = async move {
-            select(pin!(drive(session, collection, placement)), pin!(answers)).await;
+            select(pin!(drive(session, collection, decoder)), pin!(answers)).await;
         };
         Ok(Driver(both.boxed().fuse()))
     }
@@ -144,9 +169,9 @@ impl fmt::Debug for Driver {
 }
 
 async fn drive<T, P: Placement<T>>(
-    mut session: Session<P::Key, P::Object>,
+    mut session: Session<P::Key, P::Object, Prepared<P::Key, P::Object>>,
     collection: Arc<Collection>,
-    placement: P,
+    decoder: Arc<Decoder<T, P>>,
 ) where
     T: Resource + DeserializeOwned + Send + Sync + 'static,
 {
@@ -161,11 +186,11 @@ async fn drive<T, P: Placement<T>>(
         match session.handle(input) {
             Some(Command::Call(Call::List(request))) => {
                 (active, start) =
-                    (Arc::clone(&collection).list(request, placement.clone()), Start::AfterList);
+                    (Arc::clone(&collection).list(request, Arc::clone(&decoder)), Start::AfterList);
             }
             Some(Command::Call(Call::Watch(request))) => {
                 (active, start) = (
-                    Arc::clone(&collection).watch(request, start, placement.clone()),
+                    Arc::clone(&collection).watch(request, start, Arc::clone(&decoder)),
                     Start::Resumed,
                 );
             }

@@ -4,14 +4,14 @@
 //!
 //! ```no_run
 //! use std::time::Duration;
-//! use deltafifo::kube::{KubeSource, strip_managed_fields};
+//! use deltafifo::kube::KubeSource;
 //! use deltafifo::{Mode, Store};
 //! use k8s_openapi::api::core::v1::Pod;
 //!
 //! # async fn example(api: kube::Api<Pod>) -> Result<(), Box<dyn std::error::Error>> {
-//! let pods = Store::for_resource().transform(strip_managed_fields).build();
+//! let pods = Store::for_resource().build();
 //! let fifo = pods.subscribe(Mode::Coalesce);
-//! tokio::spawn(KubeSource::new(api).labels("app=web").attach(pods.clone())?);
+//! tokio::spawn(KubeSource::new(api).labels("app=web").skip_managed_fields().attach(pods.clone())?);
 //! pods.wait_synced_async(Duration::from_secs(60)).await?;
 //!
 //! while let Ok(changes) = fifo.pop_async().await {
@@ -24,22 +24,27 @@
 //! The application depends on kube and k8s-openapi itself, and so chooses the TLS stack and the
 //! Kubernetes version.
 
+mod broken;
 mod cache;
 mod calls;
 mod clusters;
 mod controller;
+mod decoder;
 mod driver;
 mod events;
+mod fingerprints;
 mod json;
 mod key;
 mod namespaces;
 mod page;
 mod placement;
 mod presence;
+mod slim;
 mod spawner;
 mod status;
 mod ticker;
 mod transport;
+mod window;
 
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
 pub use clusters::{ClusterKey, InCluster};
@@ -49,6 +54,7 @@ use futures_util::{Stream, StreamExt};
 pub use key::{KnownScope, ObjectKey};
 use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
+pub use slim::{Slim, SlimFields};
 
 use crate::fifo::{Delivery, DeltaFifo};
 use crate::store::{Partitions, Store, StoreBuilder};
@@ -75,6 +81,9 @@ impl<T: Send + Sync + 'static> StoreBuilder<ObjectKey, T> {
 
 /// A [transform](StoreBuilder::transform) that drops `metadata.managedFields`, which is large and
 /// rarely read.
+///
+/// For a store that a [`KubeSource`] feeds, [`skip_managed_fields`](KubeSource::skip_managed_fields)
+/// has the same result and is faster, since those fields are then never decoded.
 pub fn strip_managed_fields<T: Resource>(object: &mut T) {
     object.meta_mut().managed_fields = None;
 }

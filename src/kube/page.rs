@@ -1,58 +1,84 @@
-//! Decodes one page of a list.
+//! Decodes one page of a list while it arrives.
 
+use kube::Resource;
+use kube::client::Body;
 use kube::core::ListMeta;
 use serde::de::DeserializeOwned;
 
-use super::json::{Cursor, Malformed, Member};
+use super::decoder::{Decoder, Item};
+use super::json::{Cursor, Malformed};
 use super::placement::Placement;
-use crate::informer::Page;
-use crate::store::Undecodable;
-use crate::wait::yield_now;
+use super::window::{Window, not_a_list};
+use crate::informer::{Page, SourceError};
+use crate::store::Prepared;
+use crate::util::unwind::discard;
 
-/// How much JSON is decoded before other tasks get a turn.
-const BYTES_PER_TURN: usize = 64 * 1024;
+/// The items of a page that may yet fail or be cancelled.
+struct Items<K, T>(Vec<Item<K, T>>);
 
-/// The members may come in any order: for a custom resource, `metadata` follows `items`.
-pub(super) async fn decode<T: DeserializeOwned, P: Placement<T>>(
-    json: &str,
-    placement: &P,
-) -> Result<Page<P::Key, P::Object>, Malformed> {
-    let (mut items, mut metadata) = (None, ListMeta::default());
-    let mut cursor = Cursor::new(json);
-    cursor.enter("{")?;
-    while let Some(member) = cursor.next_member()? {
-        match member {
-            Member::Items => items = Some(decode_items(&mut cursor, placement).await?),
-            Member::Metadata => metadata = cursor.value()?,
-            _ => _ = cursor.raw()?,
-        }
+/// Drops them one by one, since a second panicking `Drop` would abort the process.
+impl<K, T> Drop for Items<K, T> {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(discard);
     }
-    cursor.end()?;
-    Ok(Page {
-        // Taking an answer without `items` for an empty list would delete everything.
-        items: items.ok_or(Malformed)?,
-        version: metadata.resource_version.unwrap_or_default(),
-        next: metadata.continue_,
-    })
 }
 
-async fn decode_items<T: DeserializeOwned, P: Placement<T>>(
-    cursor: &mut Cursor<'_>,
-    placement: &P,
-) -> Result<Vec<Result<P::Object, Undecodable<P::Key>>>, Malformed> {
-    let mut items = Vec::new();
-    if cursor.skip("null") {
-        return Ok(items);
-    }
-    cursor.enter("[")?;
-    let mut turn_began = cursor.remaining();
-    while cursor.has_next("]")? {
-        let item = cursor.object()?.map(|object| placement.object(object));
-        items.push(item.map_err(|broken| broken.undecodable(placement)));
-        if turn_began - cursor.remaining() >= BYTES_PER_TURN {
-            turn_began = cursor.remaining();
-            yield_now().await;
+/// What a list's next member turned out to be.
+enum Member {
+    /// The cursor is now at the first of them.
+    Items,
+    NoItems,
+    Metadata(ListMeta),
+    Other,
+}
+
+/// The members may come in any order: for a custom resource, `metadata` follows `items`.
+pub(super) async fn decode<T: Resource + DeserializeOwned, P: Placement<T>>(
+    body: Body,
+    decoder: &Decoder<T, P>,
+) -> Result<Page<P::Key, Prepared<P::Key, P::Object>>, SourceError> {
+    let (mut window, mut items, mut metadata) = (Window::new(body), None, ListMeta::default());
+    window.parse(|cursor| cursor.enter("{")).await?;
+    while let Some(member) = window.parse(next_member).await? {
+        match member {
+            Member::Items => items = Some(decode_items(&mut window, decoder).await?),
+            Member::NoItems => items = Some(Items(Vec::new())),
+            Member::Metadata(read) => metadata = read,
+            Member::Other => {}
         }
     }
+    window.end().await?;
+    // Taking an answer without `items` for an empty list would delete everything.
+    let items = std::mem::take(&mut items.ok_or_else(not_a_list)?.0);
+    if metadata.continue_.as_ref().is_none_or(String::is_empty) {
+        decoder.end_list();
+    }
+    let version = metadata.resource_version.unwrap_or_default();
+    Ok(Page { items, version, next: metadata.continue_ })
+}
+
+fn next_member(cursor: &mut Cursor<'_>) -> Result<Option<Member>, Malformed> {
+    let Some(name) = cursor.next_member()? else { return Ok(None) };
+    Ok(Some(match &*name {
+        "items" if cursor.skip("null") => Member::NoItems,
+        "items" => cursor.enter("[").map(|()| Member::Items)?,
+        "metadata" => Member::Metadata(cursor.value()?),
+        _ => cursor.skip_value().map(|_| Member::Other)?,
+    }))
+}
+
+async fn decode_items<T: Resource + DeserializeOwned, P: Placement<T>>(
+    window: &mut Window,
+    decoder: &Decoder<T, P>,
+) -> Result<Items<P::Key, P::Object>, SourceError> {
+    let mut items = Items(Vec::new());
+    let mut read_item = |cursor: &mut Cursor<'_>| {
+        let has_next = cursor.has_next("]")?;
+        if has_next {
+            items.0.push(decoder.item(cursor)?);
+        }
+        Ok(has_next)
+    };
+    while window.parse(&mut read_item).await? {}
     Ok(items)
 }

@@ -9,6 +9,7 @@ mod late_index;
 pub(crate) mod observer;
 mod partitions;
 mod pipeline;
+mod prepared;
 pub(crate) mod presence;
 mod reader;
 mod relist;
@@ -30,6 +31,9 @@ pub use builder::StoreBuilder;
 pub use index::Index;
 pub use partitions::Partitions;
 use pipeline::Pipeline;
+pub(crate) use prepared::IntoPrepared;
+#[cfg(feature = "kube")]
+pub(crate) use prepared::Prepared;
 pub use reader::Reader;
 pub use relist::Relist;
 pub use report::{ListReport, Sweep};

@@ -171,7 +171,7 @@ impl<K: Key, T> Pipeline<K, T> {
     }
 
     #[inline]
-    fn values(
+    pub(super) fn values(
         &self,
         key: &Hashed<K>,
         identity: Token,

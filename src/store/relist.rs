@@ -6,10 +6,11 @@ use super::pipeline::{Fault, reclaim};
 use super::state::{
     Freshness, Incoming, ListId, Origin, Outbox, PartitionId, Rejection, StoreState,
 };
-use super::{ListReport, STEP, Store, Sweep, Undecodable};
+use super::{IntoPrepared, ListReport, STEP, Store, Sweep, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
 use crate::util::hash::Key;
 use crate::util::log::log;
+use crate::util::unwind::discard;
 use crate::wait::Unlock;
 
 /// A list that is applied item by item, so that no second copy of it is held.
@@ -121,21 +122,31 @@ impl<K: Key, T> Relist<K, T> {
     /// If a newer list has begun, or the store is closed.
     #[inline]
     pub fn push(&mut self, object: T) -> Result<(), PushError<K, T>> {
-        let incoming = match self.store.prepare(object) {
-            Ok(incoming) => incoming,
-            Err(refused) => return self.push_refused(refused.0, refused.1),
-        };
-        let pushed =
-            self.store.write_objects(incoming, Incoming::add_values, |state, incoming, out| {
-                match self.check(state) {
-                    Ok(()) => Ok(state.put(self.store.partition, incoming, Origin::List, out)),
-                    Err(error) => Err((error, incoming)),
-                }
-            });
-        let pushed = pushed.unwrap_or_else(|incoming| Err((ListError::Closed, incoming)));
-        pushed.map(drop).map_err(|(error, Incoming { key, stored, .. })| {
-            Refused::new(error, Some(key.key), None, reclaim(stored.object))
-        })
+        match self.store.prepare(object) {
+            Ok(incoming) => self.put(incoming).map_err(|(error, Incoming { key, stored, .. })| {
+                Refused::new(error, Some(key.key), None, reclaim(stored.object))
+            }),
+            Err(refused) => self.push_refused(refused.0, refused.1),
+        }
+    }
+
+    /// [`push`](Self::push) for a source, which wants no object back. The store remembers a refusal.
+    #[inline]
+    pub(crate) fn push_from_source(
+        &mut self,
+        object: impl IntoPrepared<K, T>,
+    ) -> Result<(), ListError> {
+        match object.into_prepared(&self.store).0 {
+            Ok(incoming) => self.put(incoming).map_err(|(error, incoming)| {
+                discard(incoming);
+                error
+            }),
+            Err(refused) => {
+                let rejection = refused.0.rejection();
+                discard(refused);
+                self.reject(rejection)
+            }
+        }
     }
 
     /// Reports an item that does not decode.
@@ -177,6 +188,18 @@ impl<K: Key, T> Relist<K, T> {
         })?;
         self.tombstones = tombstones;
         Ok(sweep.inspect(|&sweep| self.store.log_complete(sweep)))
+    }
+
+    #[inline]
+    fn put(&self, incoming: Incoming<K, T>) -> Result<(), (ListError, Incoming<K, T>)> {
+        let put =
+            self.store.write_objects(incoming, Incoming::add_values, |state, incoming, out| {
+                match self.check(state) {
+                    Ok(()) => Ok(_ = state.put(self.store.partition, incoming, Origin::List, out)),
+                    Err(error) => Err((error, incoming)),
+                }
+            });
+        put.unwrap_or_else(|incoming| Err((ListError::Closed, incoming)))
     }
 
     #[cold]

@@ -2,15 +2,15 @@
 
 use super::resync::Resync;
 use super::state::{Freshness, Outbox, SourceState, SourceTraits, StoreState, StoreTopic};
-use super::{Reader, Relist, Store, Undecodable};
+use super::{IntoPrepared, Reader, Relist, Store, Undecodable};
 use crate::error::{AttachError, Closed};
 use crate::util::hash::Key;
 use crate::util::unwind::contain;
 use crate::wait::{Poller, Unlock};
 
-/// One event of a watch.
-pub(crate) enum Event<K, T> {
-    Update(T),
+/// One event of a watch. `O` is the object itself, or one that the source has prepared.
+pub(crate) enum Event<K, T, O = T> {
+    Update(O),
     Delete(T),
     DeleteKey(K),
     Refuse(Undecodable<K>),
@@ -43,7 +43,11 @@ impl<K: Key, T> Attachment<K, T> {
 
     /// Applies an event and moves the high-water mark to `version`, under one lock. An object that
     /// is refused is remembered as that by the store.
-    pub(crate) fn apply(&self, event: Event<K, T>, version: &str) -> Demand {
+    pub(crate) fn apply(
+        &self,
+        event: Event<K, T, impl IntoPrepared<K, T>>,
+        version: &str,
+    ) -> Demand {
         let (store, mut demand) = (&self.store, Demand::Closed);
         let mut then = |state: &mut StoreState<K, T>, out: &mut Outbox<'_, K, T>| {
             state.source_reached(store.partition, version, out);
@@ -51,7 +55,9 @@ impl<K: Key, T> Attachment<K, T> {
         };
         // Dropping an error drops its object.
         contain(|| match event {
-            Event::Update(object) => drop(store.update_then(object, &mut then)),
+            Event::Update(object) => {
+                store.update_prepared_then(object.into_prepared(store), &mut then)
+            }
             Event::Delete(object) => drop(store.delete_then(object, &mut then)),
             Event::DeleteKey(key) => drop(store.delete_key_then(key, &mut then)),
             Event::Refuse(object) => store.reject(object.rejection(store.hasher()), &mut then),

@@ -27,6 +27,7 @@ use super::{KnownScope, ObjectKey, namespaces};
 use crate::error::{Closed, WaitError};
 use crate::fifo::SyncError;
 use crate::informer::InformerOptions;
+use crate::kube::json::ManagedFields;
 use crate::store::Reader;
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -77,6 +78,7 @@ struct Settings {
     spawner: Spawner,
     options: InformerOptions,
     streaming_lists: bool,
+    managed_fields: ManagedFields,
 }
 
 /// [`Cache::set_namespaces`] was called on a cache that watches all namespaces.
@@ -89,7 +91,13 @@ impl Cache {
     /// A cache over all namespaces. It watches nothing until a reader is asked for.
     pub fn new(client: Client) -> Self {
         let (spawner, options) = (Spawner::current(), InformerOptions::new());
-        let settings = Settings { client, spawner, options, streaming_lists: true };
+        let settings = Settings {
+            client,
+            spawner,
+            options,
+            streaming_lists: true,
+            managed_fields: ManagedFields::Keep,
+        };
         Self { registry: Arc::new(Registry::new()), settings, namespaces: None }
     }
 
@@ -115,6 +123,16 @@ impl Cache {
     /// [stream](super::KubeSource::streaming_lists) them. That suits a mock which only serves lists.
     pub fn paged_lists(mut self) -> Self {
         self.settings.streaming_lists = false;
+        self
+    }
+
+    /// Leaves `metadata.managedFields` out of the objects, which saves much of the time and memory
+    /// that they take. See [`KubeSource::skip_managed_fields`](super::KubeSource::skip_managed_fields).
+    ///
+    /// It applies to the readers that are asked of the result and of its clones. They share no store
+    /// with a reader that has those fields.
+    pub fn skip_managed_fields(mut self) -> Self {
+        self.settings.managed_fields = ManagedFields::Skip;
         self
     }
 

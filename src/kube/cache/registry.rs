@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::watched::{AnyWatched, NamespaceSet};
 use crate::error::Closed;
+use crate::kube::json::ManagedFields;
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
 
@@ -22,6 +23,7 @@ pub(super) struct Query {
 pub(super) struct StoreKey {
     pub(super) object_type: TypeId,
     pub(super) query: Query,
+    pub(super) managed_fields: ManagedFields,
     /// The type of each transform. `None` if one holds data, so that its type does not identify it.
     pub(super) transforms: Option<Vec<TypeId>>,
 }
@@ -32,7 +34,9 @@ impl StoreKey {
     }
 
     fn transforms_same(&self, other: &Self) -> bool {
-        self.transforms.is_some() && self.transforms == other.transforms
+        self.transforms.is_some()
+            && self.transforms == other.transforms
+            && self.managed_fields == other.managed_fields
     }
 }
 

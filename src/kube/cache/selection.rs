@@ -21,11 +21,15 @@ use crate::store::{Reader, Store, StoreBuilder};
 /// the same. Each store runs until the cache stops.
 ///
 /// ```no_run
-/// use deltafifo::kube::{Cache, strip_managed_fields};
+/// use deltafifo::kube::Cache;
 /// use k8s_openapi::api::core::v1::Pod;
 ///
+/// fn drop_status(pod: &mut Pod) {
+///     pod.status = None;
+/// }
+///
 /// # fn example(cache: Cache) {
-/// let web = cache.select::<Pod>().labels("app=web").transform(strip_managed_fields).reader();
+/// let web = cache.select::<Pod>().labels("app=web").transform(drop_status).reader();
 /// # }
 /// ```
 #[must_use = "call `reader` to get the store"]
@@ -101,6 +105,7 @@ where
         let key = StoreKey {
             object_type: TypeId::of::<T>(),
             query: query.clone(),
+            managed_fields: cache.settings.managed_fields,
             transforms: transforms.iter().map(|transform| transform.id).collect(),
         };
         let (builder, settings) = (builder.name(name), cache.settings.clone());

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use super::registry::Query;
 use super::{Settings, SourceStatus};
 use crate::error::Closed;
+use crate::kube::json::ManagedFields;
 use crate::kube::key::NamespacedApi;
 use crate::kube::{KubeSource, ObjectKey};
 use crate::status::{Health, Phase};
@@ -95,7 +96,11 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Watched<T> {
     }
 
     fn source(&self, api: Api<T>) -> KubeSource<T> {
-        let mut source = KubeSource::new(api).options(self.settings.options.clone());
+        let mut source =
+            KubeSource::new(api).options(self.settings.options.clone()).skip_unchanged();
+        if self.settings.managed_fields == ManagedFields::Skip {
+            source = source.skip_managed_fields();
+        }
         if let Some(labels) = &self.query.labels {
             source = source.labels(labels);
         }

@@ -120,3 +120,24 @@ async fn a_large_page_is_decoded_once_and_other_tasks_run_meanwhile() {
     .await;
     assert_eq!((DECODED.load(Relaxed), store.len()), (OBJECTS, OBJECTS));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_page_is_read_whatever_the_sizes_of_its_objects_and_chunks() {
+    let sizes = [0, 5_000, 10, 40_000, 40_000, 300_000, 1, 7_000];
+    let items = sizes.iter().enumerate().map(|(n, size)| {
+        let metadata = &object(&n.to_string(), "1")["metadata"];
+        json!({"metadata": metadata, "data": {"k": "é€".repeat(*size)}})
+    });
+    let page =
+        json!({"items": Vec::from_iter(items), "metadata": {"resourceVersion": "1"}, "z": 12});
+    for chunk_size in [1_001, 65_536, usize::MAX] {
+        let rig = Rig::new().await;
+        let mut list = rig.call("limit=500").await;
+        list.write("HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
+        format!("{page:#}\n").as_bytes().chunks(chunk_size).for_each(|chunk| list.chunk(chunk));
+        list.chunk("");
+        rig.store.wait_synced_async(PATIENCE).await.unwrap();
+        let values = rig.store.list().into_iter().map(|it| it.data.as_ref().unwrap()["k"].clone());
+        assert!(values.eq(sizes.map(|size| "é€".repeat(size))));
+    }
+}

@@ -5,7 +5,9 @@ mod decoding;
 mod partitions;
 mod refusals;
 mod resuming;
+mod slim;
 mod store;
+mod unchanged;
 mod waits;
 
 use std::io::{BufRead, BufReader, Write};

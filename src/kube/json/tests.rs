@@ -1,0 +1,141 @@
+//! Compares the skipping and the deserializer with serde_json, on random documents.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::*;
+
+const SEEDS: u64 = 500;
+
+/// Its characters are those that could be mistaken for structure.
+fn string(rng: &mut Rng) -> String {
+    let (length, characters) =
+        (rng.usize(..40), ['"', '\\', '\\', '{', '}', '[', ']', ',', 'é', '\n']);
+    let plain = rng.bool();
+    (0..length).map(|_| if plain { 'a' } else { rng.choice(characters).unwrap() }).collect()
+}
+
+fn value(rng: &mut Rng, depth: usize) -> Value {
+    match rng.usize(..if depth == 0 { 5 } else { 11 }) {
+        0 => Value::Null,
+        1 => rng.bool().into(),
+        2 => rng.i64(..).into(),
+        3 => (f64::from(rng.i16(..)) / 4.0).into(),
+        4 => string(rng).into(),
+        5..8 => (0..rng.usize(..5)).map(|_| value(rng, depth - 1)).collect(),
+        _ => (0..rng.usize(..5)).map(|_| (string(rng), value(rng, depth - 1))).collect(),
+    }
+}
+
+fn documents() -> impl Iterator<Item = (Value, String)> {
+    (0..SEEDS).map(|seed| {
+        let document = json!([value(&mut Rng::with_seed(seed), 3)]);
+        let text = if seed % 2 == 0 { format!("{document}") } else { format!("{document:#}") };
+        (document, text)
+    })
+}
+
+fn decode<T: DeserializeOwned>(json: &str, managed_fields: ManagedFields) -> Result<T, Malformed> {
+    let mut cursor = Cursor::new(json);
+    let value = T::deserialize(Deserializer::new(&mut cursor, managed_fields))?;
+    cursor.end().map(|()| value)
+}
+
+#[test]
+fn a_value_is_skipped_to_its_very_end() {
+    for (document, _) in documents() {
+        let text = document[0].to_string();
+        assert_eq!(Cursor::new(&format!(r#" {text},"]}}\"#)).skip_value(), Ok(&*text));
+    }
+}
+
+#[test]
+fn an_escape_holds_across_the_edge_of_a_block() {
+    for (padding, backslashes) in (55..70).flat_map(|it| (0..5).map(move |n| (it, n))) {
+        let text = json!([" ".repeat(padding) + &"\\".repeat(backslashes), "\"]"]).to_string();
+        assert_eq!(Cursor::new(&format!("{text}]")).skip_value(), Ok(&*text));
+    }
+}
+
+#[test]
+fn a_document_that_is_cut_short_is_neither_skipped_nor_decoded() {
+    for (_, text) in documents().take(40) {
+        for cut in text.char_indices().map(|(end, _)| &text[..end]) {
+            assert_eq!(Cursor::new(cut).skip_value(), Err(Malformed), "{cut}");
+            assert_eq!(decode::<Value>(cut, ManagedFields::Keep), Err(Malformed), "{cut}");
+        }
+    }
+}
+
+#[test]
+fn a_document_decodes_as_it_does_with_serde_json() {
+    for (document, text) in documents() {
+        assert_eq!(decode(&text, ManagedFields::Skip), Ok(document));
+        assert!(decode::<Vec<IgnoredAny>>(&text, ManagedFields::Keep).is_ok());
+    }
+}
+
+#[test]
+fn a_damaged_document_decodes_only_to_what_serde_json_reads() {
+    let mut rng = Rng::with_seed(0);
+    for (_, text) in documents().step_by(2) {
+        let mut characters: Vec<char> = text.chars().collect();
+        let position = rng.usize(..characters.len());
+        characters[position] = rng.choice(['"', '\\', '{', '}', '[', ']', ',', ':', '1']).unwrap();
+        let text = String::from_iter(characters);
+        let ours = decode::<Value>(&text, ManagedFields::Keep).ok();
+        assert_eq!(ours, serde_json::from_str(&text).ok(), "{text}");
+    }
+}
+
+#[test]
+fn typed_values_decode_as_they_do_with_serde_json() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    enum Kind {
+        Unit,
+        Pair(u8, Option<String>),
+    }
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Name(String);
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Typed {
+        kinds: Vec<Kind>,
+        name: Option<Name>,
+        ratio: (f64, bool),
+        #[serde(flatten)]
+        others: BTreeMap<String, u64>,
+    }
+
+    for (text, is_valid) in [
+        (r#"{"kinds": ["Unit", {"Pair": [1, null]}], "name": "\u00e9", "ratio": [1, true]}"#, true),
+        (r#"{"kinds": [], "name": null, "ratio": [0.5, false], "a\tb": 7 }"#, true),
+        (r#"{"kinds": [{"Pair": [256, null]}], "ratio": [1, true]}"#, false),
+        (r#"{"kinds": [], "ratio": [1, true, 2]}"#, false),
+        (r#"{"kinds": {}, "ratio": [1, true]}"#, false),
+        (r#"{"kinds": [], "name": 7, "ratio": [1, true]}"#, false),
+    ] {
+        let expected = serde_json::from_str::<Typed>(text).ok();
+        assert_eq!(expected.is_some(), is_valid, "{text}");
+        assert_eq!(decode(text, ManagedFields::Keep).ok(), expected, "{text}");
+    }
+}
+
+#[test]
+fn only_the_managed_fields_of_the_objects_own_metadata_are_skipped() {
+    let inner = json!({"managedFields": 1, "metadata": {"managedFields": 2}});
+    let object = json!({"managedFields": 3, "metadata": inner, "spec": inner});
+    let mut skipped = object.clone();
+    skipped["metadata"].as_object_mut().unwrap().remove("managedFields");
+    assert_eq!(decode(&object.to_string(), ManagedFields::Skip), Ok(skipped));
+    assert_eq!(decode(&object.to_string(), ManagedFields::Keep), Ok(object));
+}
+
+#[test]
+fn deep_nesting_is_an_error_to_decode_and_no_trouble_to_skip() {
+    let text = "[".repeat(100_000) + &"]".repeat(100_000);
+    assert_eq!(decode::<Value>(&text, ManagedFields::Keep), Err(Malformed));
+    assert_eq!(Cursor::new(&text).skip_value(), Ok(&*text));
+}

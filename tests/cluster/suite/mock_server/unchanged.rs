@@ -1,0 +1,128 @@
+//! With `skip_unchanged`, a relist keeps an object only if its JSON is the same as before.
+
+use std::sync::Arc;
+
+use super::*;
+
+fn config(name: &str, value: &str) -> String {
+    format!(r#"{{"metadata":{},"data":{{"k":"{value}"}}}}"#, object(name, "1")["metadata"])
+}
+
+/// As the server sends it in a watch, where it also has its type.
+fn event(event_type: &str, object: &str) -> String {
+    let object = object.replacen('{', r#"{"kind":"ConfigMap","apiVersion":"v1","#, 1);
+    format!("{{\"type\":\"{event_type}\",\"object\":{object}}}\n")
+}
+
+fn end_marker(version: &str) -> String {
+    let annotations = json!({"k8s.io/initial-events-end": "true"});
+    let metadata = json!({"resourceVersion": version, "annotations": annotations});
+    event("BOOKMARK", &json!({"metadata": metadata}).to_string())
+}
+
+impl Rig {
+    /// Answers a list with these objects, and opens the watch that follows.
+    async fn list(&self, version: &str, objects: &[&str]) -> Call {
+        let items = objects.join(",");
+        let page = format!(r#"{{"metadata":{{"resourceVersion":"{version}"}},"items":[{items}]}}"#);
+        self.call("limit=500").await.answer(200, "", &page);
+        self.open_watch(version).await
+    }
+
+    /// Time has to pass between two lists that are asked for.
+    fn request_relist(&self) {
+        self.clock.advance(10 * SECOND);
+        self.store.request_relist();
+    }
+
+    fn held(&self, name: &str) -> Arc<ConfigMap> {
+        self.store.get(&key(name)).unwrap()
+    }
+
+    fn value(&self, name: &str) -> String {
+        self.held(name).data.as_ref().unwrap()["k"].clone()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_relist_keeps_what_a_list_or_a_watch_brought_and_deletes_what_it_lacks() {
+    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let [a, b, c] = ["a", "b", "c"].map(|name| config(name, "x"));
+    let mut watch = rig.list("10", &[&a, &b]).await;
+    watch.chunk(event("ADDED", &c));
+    rig.holds(&["a", "b", "c"]).await;
+    let before = ["a", "c"].map(|name| (name, rig.held(name)));
+
+    for version in ["11", "12"] {
+        rig.request_relist();
+        let _watch = rig.list(version, &[&a, &c]).await;
+        assert_eq!(rig.store.keys(), [key("a"), key("c")]);
+        assert!(before.iter().all(|(name, object)| Arc::ptr_eq(object, &rig.held(name))));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn by_default_a_relist_decodes_every_object() {
+    let rig = Rig::new().await;
+    let _watch = rig.list("10", &[&config("a", "x")]).await;
+    let before = rig.held("a");
+    rig.request_relist();
+    let _watch = rig.list("11", &[&config("a", "x")]).await;
+    assert!(!Arc::ptr_eq(&before, &rig.held("a")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn other_content_under_the_same_version_is_decoded() {
+    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let _watch = rig.list("10", &[&config("a", "x")]).await;
+    for value in ["y", "longer", "", "x"] {
+        rig.request_relist();
+        let _watch = rig.list("10", &[&config("a", value), &config("b", "z")]).await;
+        assert_eq!(rig.value("a"), value);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_relist_undoes_what_the_program_wrote_into_the_store() {
+    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let [a, b] = ["a", "b"].map(|name| config(name, "server"));
+    let _watch = rig.list("10", &[&a, &b]).await;
+    rig.store.update(serde_json::from_str(&config("a", "local")).unwrap()).unwrap();
+    rig.store.delete_key(&key("b")).unwrap();
+    rig.request_relist();
+    let _watch = rig.list("11", &[&a, &b]).await;
+    assert_eq!([rig.value("a"), rig.value("b")], ["server", "server"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_object_that_goes_back_to_its_last_good_json_is_no_longer_refused() {
+    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let good = config("a", "x");
+    let mut watch = rig.list("10", &[&good]).await;
+    watch.chunk(event("MODIFIED", &good.replace(r#""x""#, "7")));
+    until("it is refused", || rig.store.refusals().len(), |refusals| *refusals == 1).await;
+    rig.request_relist();
+    let _watch = rig.list("11", &[&good]).await;
+    assert_eq!((rig.store.refusals().len(), rig.value("a")), (0, "x".to_owned()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_streamed_relist_keeps_unchanged_objects_too() {
+    let rig = Rig::with(|source| source.skip_unchanged().streaming_lists()).await;
+    let stream = async |version: &str, objects: &[String]| {
+        let mut watch = rig.call("sendInitialEvents=true").await;
+        watch.write("HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
+        objects.iter().for_each(|object| watch.chunk(event("ADDED", object)));
+        watch.chunk(end_marker(version));
+        watch
+    };
+    let _watch = stream("10", &["a", "b", "c"].map(|name| config(name, "x"))).await;
+    rig.reach(Phase::Watching).await;
+    let before = rig.held("a");
+
+    rig.request_relist();
+    let _watch = stream("11", &[config("a", "x"), config("b", "y")]).await;
+    rig.holds(&["a", "b"]).await;
+    assert!(Arc::ptr_eq(&before, &rig.held("a")));
+    assert_eq!(rig.value("b"), "y");
+}
