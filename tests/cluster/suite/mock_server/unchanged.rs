@@ -29,12 +29,6 @@ impl Rig {
         self.open_watch(version).await
     }
 
-    /// Time has to pass between two lists that are asked for.
-    fn request_relist(&self) {
-        self.clock.advance(10 * SECOND);
-        self.store.request_relist();
-    }
-
     fn held(&self, name: &str) -> Arc<ConfigMap> {
         self.store.get(&key(name)).unwrap()
     }
@@ -53,9 +47,10 @@ async fn a_relist_keeps_what_a_list_or_a_watch_brought_and_deletes_what_it_lacks
     rig.holds(&["a", "b", "c"]).await;
     let before = ["a", "c"].map(|name| (name, rig.held(name)));
 
+    let mut watches = Vec::new();
     for version in ["11", "12"] {
-        rig.request_relist();
-        let _watch = rig.list(version, &[&a, &c]).await;
+        rig.store.request_relist();
+        watches.push(rig.list(version, &[&a, &c]).await);
         assert_eq!(rig.store.keys(), [key("a"), key("c")]);
         assert!(before.iter().all(|(name, object)| Arc::ptr_eq(object, &rig.held(name))));
     }
@@ -66,7 +61,7 @@ async fn by_default_a_relist_decodes_every_object() {
     let rig = Rig::new().await;
     let _watch = rig.list("10", &[&config("a", "x")]).await;
     let before = rig.held("a");
-    rig.request_relist();
+    rig.store.request_relist();
     let _watch = rig.list("11", &[&config("a", "x")]).await;
     assert!(!Arc::ptr_eq(&before, &rig.held("a")));
 }
@@ -74,10 +69,10 @@ async fn by_default_a_relist_decodes_every_object() {
 #[tokio::test(flavor = "multi_thread")]
 async fn other_content_under_the_same_version_is_decoded() {
     let rig = Rig::with(KubeSource::skip_unchanged).await;
-    let _watch = rig.list("10", &[&config("a", "x")]).await;
+    let mut watches = vec![rig.list("10", &[&config("a", "x")]).await];
     for value in ["y", "longer", "", "x"] {
-        rig.request_relist();
-        let _watch = rig.list("10", &[&config("a", value), &config("b", "z")]).await;
+        rig.store.request_relist();
+        watches.push(rig.list("10", &[&config("a", value), &config("b", "z")]).await);
         assert_eq!(rig.value("a"), value);
     }
 }
@@ -89,7 +84,7 @@ async fn a_relist_undoes_what_the_program_wrote_into_the_store() {
     let _watch = rig.list("10", &[&a, &b]).await;
     rig.store.update(serde_json::from_str(&config("a", "local")).unwrap()).unwrap();
     rig.store.delete_key(&key("b")).unwrap();
-    rig.request_relist();
+    rig.store.request_relist();
     let _watch = rig.list("11", &[&a, &b]).await;
     assert_eq!([rig.value("a"), rig.value("b")], ["server", "server"]);
 }
@@ -101,7 +96,7 @@ async fn an_object_that_goes_back_to_its_last_good_json_is_no_longer_refused() {
     let mut watch = rig.list("10", &[&good]).await;
     watch.chunk(event("MODIFIED", &good.replace(r#""x""#, "7")));
     until("it is refused", || rig.store.refusals().len(), |refusals| *refusals == 1).await;
-    rig.request_relist();
+    rig.store.request_relist();
     let _watch = rig.list("11", &[&good]).await;
     assert_eq!((rig.store.refusals().len(), rig.value("a")), (0, "x".to_owned()));
 }
@@ -120,7 +115,7 @@ async fn a_streamed_relist_keeps_unchanged_objects_too() {
     rig.reach(Phase::Watching).await;
     let before = rig.held("a");
 
-    rig.request_relist();
+    rig.store.request_relist();
     let _watch = stream("11", &[config("a", "x"), config("b", "y")]).await;
     rig.holds(&["a", "b"]).await;
     assert!(Arc::ptr_eq(&before, &rig.held("a")));
