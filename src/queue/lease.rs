@@ -90,6 +90,11 @@ impl<W> Lease<W> {
         }
     }
 
+    /// Call it together with the scheduler's `set_failures`.
+    pub(crate) fn set_attempt(&mut self, attempt: u32) {
+        self.info.attempt = attempt;
+    }
+
     pub(crate) fn end(&mut self, outcome: Outcome) {
         if let Some(owner) = self.owner.take() {
             owner.end(&self.work, self.info, outcome);

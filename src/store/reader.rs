@@ -15,8 +15,9 @@ use crate::time::clock::Clock;
 use crate::util::hash::{Hasher, Key};
 use crate::wait::{Poller, Unlock, block, suspend};
 
-/// Reads a [`Store`](crate::Store) and subscribes to it. It is cheap to clone and keeps nothing
-/// open, so it is the handle to give to handlers.
+/// Reads a [`Store`](crate::Store) and subscribes to it. It is cheap to clone and cannot write,
+/// so it is the handle to give to handlers. It does not keep a store that you built open, but a
+/// reader from the `kube` feature's `Cache` keeps its watch running.
 ///
 /// The store is never behind its queues: it may already hold a newer state than the delta in hand.
 pub struct Reader<K, T> {
@@ -36,6 +37,28 @@ impl<K, T> Reader<K, T> {
         T: Send + Sync + 'static,
     {
         Self { shared: Arc::new(shared), auto_traits: PhantomData }
+    }
+
+    /// A reader of the same store, which drops `owner` when its last clone is dropped.
+    #[cfg(feature = "kube")]
+    pub(crate) fn keeping_alive(&self, owner: impl Send + Sync + 'static) -> Self
+    where
+        K: Key,
+        T: Send + Sync + 'static,
+    {
+        struct WithOwner<K, T, O> {
+            reader: Reader<K, T>,
+            _owner: O,
+        }
+
+        impl<K, T, O> AsRef<StoreShared<K, T>> for WithOwner<K, T, O> {
+            fn as_ref(&self) -> &StoreShared<K, T> {
+                self.reader.shared()
+            }
+        }
+
+        let shared = Arc::new(WithOwner { reader: self.clone(), _owner: owner });
+        Self { shared, auto_traits: PhantomData }
     }
 
     #[inline]

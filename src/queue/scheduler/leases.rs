@@ -158,6 +158,13 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         parks
     }
 
+    /// Sets how many leases failed in a row before the one that is in flight.
+    pub(crate) fn set_failures(&mut self, key: Hashed<&K>, failures: u32) {
+        if let Some(in_flight) = self.in_flight.get_mut(key) {
+            in_flight.item.failures = failures;
+        }
+    }
+
     /// Makes the work ready again as it was, with whatever is newer.
     pub(crate) fn give_back(&mut self, key: Hashed<&K>, drops: &mut P::DeferredDrops) {
         let now = self.now();

@@ -58,7 +58,7 @@ pub(crate) struct Outbox<'a, K, T> {
 pub(crate) struct StoreStatus {
     pub(crate) synced: bool,
     pub(crate) closed: bool,
-    /// Rises whenever a miss that was unknown may have become known.
+    /// Rises whenever a miss that was unknown may have become known, and when a source stops.
     pub(crate) knowledge: u64,
 }
 

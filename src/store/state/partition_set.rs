@@ -140,6 +140,7 @@ impl<K, T> StoreState<K, T> {
 
     pub(crate) fn detach(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
         self.update_source(id, out, SourceState::detach);
+        self.status.knowledge += 1;
     }
 
     pub(crate) fn source(&self, id: PartitionId) -> Option<&SourceState> {
