@@ -117,6 +117,7 @@ mod store;
 pub mod testing;
 mod time;
 mod token;
+mod type_name;
 mod util;
 mod wait;
 mod work_queue;

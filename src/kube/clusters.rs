@@ -8,6 +8,7 @@ use std::sync::Arc;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
+use super::controller::is_lifecycle_change;
 use super::placement::Placement;
 use super::{Driver, KubeSource, ObjectKey};
 use crate::informer::AttachError;
@@ -89,9 +90,20 @@ impl<T> DerefMut for InCluster<T> {
 }
 
 impl<T: Resource + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
-    /// As [`for_resource`](Store::for_resource), with the cluster in each key, so that objects of
-    /// one name in two clusters stay apart. Finish with
-    /// [`build_by_cluster`](StoreBuilder::build_by_cluster).
+    /// Starts a store like [`for_resource`](Store::for_resource), but with the cluster in each key,
+    /// so that objects with the same name in two clusters do not collide.
+    ///
+    /// Build it with one [partition](Partitions) for each cluster, give each partition a source
+    /// with [`attach_cluster`](KubeSource::attach_cluster), and look keys up with
+    /// [`lookup_key`](crate::Reader::lookup_key).
+    ///
+    /// ```
+    /// use deltafifo::Store;
+    /// use deltafifo::kube::{ClusterKey, InCluster};
+    /// use k8s_openapi::api::core::v1::Pod;
+    ///
+    /// let pods = Store::<_, InCluster<Pod>>::for_clusters().build_partitioned(ClusterKey::cluster);
+    /// ```
     pub fn for_clusters() -> StoreBuilder<ClusterKey, InCluster<T>> {
         let key = |InCluster { cluster, object }: &InCluster<T>| {
             let key = ObjectKey::of(object).ok_or("it has no metadata.name");
@@ -100,15 +112,7 @@ impl<T: Resource + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
         Self::builder(key)
             .identity(|object| Token::from(&object.meta().uid))
             .version(|object| Token::from(&object.meta().resource_version))
-    }
-}
-
-impl<T: Send + Sync + 'static> StoreBuilder<ClusterKey, T> {
-    /// Makes a store with one [partition](Partitions) for each cluster. Look keys up in it with
-    /// [`lookup_key`](crate::Reader::lookup_key).
-    #[must_use]
-    pub fn build_by_cluster(self) -> Partitions<ClusterKey, T> {
-        self.build_partitioned(ClusterKey::cluster)
+            .lifecycle(|old, new| is_lifecycle_change(&old.object, &new.object))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Keys that know their scope.
 
 use std::fmt;
+use std::str::FromStr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope};
@@ -10,7 +11,13 @@ use kube::{Api, Client, Resource};
 
 /// The key of a Kubernetes object. A cluster-scoped one has no namespace.
 ///
-/// It displays as `namespace/name`, or as `name`.
+/// It displays as `namespace/name`, or as `name`, and parses from the same text.
+///
+/// ```
+/// use deltafifo::kube::ObjectKey;
+///
+/// assert_eq!("shop/web".parse(), Ok(ObjectKey::namespaced("shop", "web")));
+/// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
     /// Empty if there is none. It comes first, since look-ups find it through `leading_text`.
@@ -116,6 +123,26 @@ impl fmt::Display for ObjectKey {
         }
     }
 }
+
+impl FromStr for ObjectKey {
+    type Err = ParseKeyError;
+
+    fn from_str(text: &str) -> Result<Self, ParseKeyError> {
+        let is_valid = |part: &str| !part.is_empty() && !part.contains('/');
+        match text.split_once('/') {
+            None if is_valid(text) => Ok(Self::cluster(text)),
+            Some((namespace, name)) if is_valid(namespace) && is_valid(name) => {
+                Ok(Self::namespaced(namespace, name))
+            }
+            _ => Err(ParseKeyError(text.to_owned())),
+        }
+    }
+}
+
+/// The error from parsing an [`ObjectKey`] whose text is neither `namespace/name` nor `name`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not an object key of the form \"namespace/name\" or \"name\"")]
+pub struct ParseKeyError(String);
 
 impl fmt::Debug for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -51,7 +51,7 @@ pub use clusters::{ClusterKey, InCluster};
 pub use controller::{annotations, generation, labels};
 pub use driver::{Driver, KubeSource};
 use futures_util::{Stream, StreamExt};
-pub use key::{KnownScope, ObjectKey};
+pub use key::{KnownScope, ObjectKey, ParseKeyError};
 use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
 pub use slim::{Slim, SlimFields};

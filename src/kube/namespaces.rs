@@ -9,47 +9,17 @@ use super::spawner::{Spawner, report_not_started};
 use super::{KubeSource, ObjectKey};
 use crate::status::Phase;
 use crate::store::Partitions;
-use crate::util::unwind::catch;
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Partitions<ObjectKey, T> {
-    /// Watches exactly these namespaces, in a store from
-    /// [`build_by_namespace`](crate::StoreBuilder::build_by_namespace). Call it again to change
-    /// them. The client needs only a Role in each, to list and to watch.
+    /// Makes the store watch exactly these namespaces.
     ///
-    /// `source` is called for each namespace that has no running source. One that is already
-    /// watched is left alone, and one that is no longer named is [removed](Self::remove). If a name
-    /// is not valid or `source` panics, the health of that namespace says so.
-    ///
-    /// The sources run as tasks, as [those of a cache](super::Cache#runtime) do, until the store is
-    /// [closed](Self::close).
-    ///
-    /// ```no_run
-    /// use deltafifo::Store;
-    /// use deltafifo::kube::KubeSource;
-    /// use k8s_openapi::api::core::v1::Pod;
-    /// use kube::Api;
-    ///
-    /// # fn example(client: kube::Client) {
-    /// let pods = Store::<_, Pod>::for_resource().build_by_namespace();
-    /// let source = |namespace: &str| KubeSource::new(Api::namespaced(client.clone(), namespace));
-    /// pods.watch_namespaces(["shop", "billing"], source);
-    /// // Later, billing goes and search comes. The watch of shop carries on.
-    /// pods.watch_namespaces(["shop", "search"], source);
-    /// # }
-    /// ```
-    pub fn watch_namespaces(
-        &self,
-        namespaces: impl IntoIterator<Item: Into<String>>,
-        source: impl FnMut(&str) -> KubeSource<T>,
-    ) {
-        self.watch_namespaces_on(&Spawner::current(), &collect(namespaces), source);
-    }
-
-    pub(super) fn watch_namespaces_on(
+    /// It calls `source` for each namespace that has no running source, and removes each namespace
+    /// that is not named. The health of a namespace with an invalid name reports that.
+    pub(super) fn watch_namespaces(
         &self,
         spawner: &Spawner,
         namespaces: &BTreeSet<String>,
-        mut source: impl FnMut(&str) -> KubeSource<T>,
+        source: impl Fn(&str) -> KubeSource<T>,
     ) {
         // The store syncs once all of its partitions have, so the new ones go in before anything else.
         let stores: Vec<_> = namespaces.iter().map(|name| (name, self.add(name))).collect();
@@ -62,13 +32,10 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Partitions<ObjectKe
             }
         }
         for (name, store) in stores.into_iter().filter(|(name, _)| !running.contains(*name)) {
-            if !is_namespace_name(name) {
+            if is_namespace_name(name) {
+                spawner.start(source(name), store);
+            } else {
                 report_not_started(store, format!("{name:?} is not a valid namespace name"));
-                continue;
-            }
-            match catch(|| source(name)) {
-                Ok(source) => spawner.start(source, store),
-                Err(panic) => report_not_started(store, format!("the source function {panic}")),
             }
         }
     }

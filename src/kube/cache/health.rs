@@ -29,7 +29,8 @@ pub struct SourceStatus {
 }
 
 impl CacheHealth {
-    /// Whether every source [is healthy](SourceStatus::is_healthy).
+    /// Returns `true` if every source has synced, is running, and has not failed since its last
+    /// watch opened.
     #[must_use]
     pub fn is_healthy(&self) -> bool {
         self.sources.iter().all(SourceStatus::is_healthy)
@@ -42,9 +43,7 @@ impl CacheHealth {
 }
 
 impl SourceStatus {
-    /// Whether it has synced, is running, and has had no failure since its last watch opened.
-    #[must_use]
-    pub fn is_healthy(&self) -> bool {
+    fn is_healthy(&self) -> bool {
         self.synced && self.health.last_error.is_none() && self.health.phase != Phase::Stopped
     }
 

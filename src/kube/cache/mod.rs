@@ -54,8 +54,9 @@ use crate::wait::{Poller, Progress, block, suspend};
 ///
 /// # Stopping
 ///
-/// **Keep the cache for as long as you use its readers.** Clones share it, and dropping the last
-/// one [stops](Self::stop) it, since a reader keeps nothing open.
+/// A store's watch runs until you call [`stop`](Self::stop), or until the cache, its clones and all
+/// readers of that store are dropped. A queue, an index or a controller of the store counts as a
+/// reader. So you can drop the cache once you have the readers that you need.
 ///
 /// # Runtime
 ///
@@ -63,7 +64,7 @@ use crate::wait::{Poller, Progress, block, suspend};
 /// ask for a reader. If it was made outside a runtime, they run on one background thread. Either
 /// way, the runtime in which the client was made must keep running, as kube requires.
 #[derive(Clone)]
-#[must_use = "dropping the cache stops its watches"]
+#[must_use = "a cache watches nothing until you ask it for a reader"]
 pub struct Cache {
     registry: Arc<Registry>,
     settings: Settings,

@@ -40,7 +40,7 @@ impl StoreKey {
     }
 }
 
-/// Dropping it stops the cache. Sources do not hold it.
+/// The stores that all clones of one cache share.
 pub(super) struct Registry(OsMutex<State>);
 
 struct State {
@@ -96,16 +96,5 @@ impl Registry {
     pub(super) fn stop(&self) {
         self.0.lock().stopped = true;
         self.stores().iter().for_each(|store| store.close());
-    }
-}
-
-impl Drop for Registry {
-    fn drop(&mut self) {
-        if !self.0.get_mut().stopped {
-            for store in self.stores() {
-                log!(INFO, store.name(), "the cache was dropped, so the watch stops");
-            }
-            self.stop();
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! A request for a store with selectors or transforms.
 
-use std::any::{TypeId, type_name};
+use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,12 +13,13 @@ use super::watched::Watched;
 use crate::kube::ObjectKey;
 use crate::kube::key::NamespacedApi;
 use crate::store::{Reader, Store, StoreBuilder};
+use crate::type_name::short_type_name;
 
 /// Says which objects of a type a [`Cache`] is to hold, and in what form. It comes from
 /// [`Cache::select`] or [`Cache::select_dynamic`].
 ///
 /// Requests share a store if their types, the text of their selectors and their transforms are
-/// the same. Each store runs until the cache stops.
+/// the same.
 ///
 /// ```no_run
 /// use deltafifo::kube::Cache;
@@ -44,7 +45,7 @@ pub struct Selection<'a, T: Resource> {
 }
 
 struct Transform {
-    name: &'static str,
+    name: String,
     /// `None` if it holds data, since two of one type can then differ.
     id: Option<TypeId>,
 }
@@ -92,7 +93,7 @@ where
     /// reader.
     pub fn transform<F: Fn(&mut T) + Send + Sync + 'static>(mut self, transform: F) -> Self {
         let id = (size_of::<F>() == 0).then(TypeId::of::<F>);
-        self.transforms.push(Transform { name: function_name::<F>(), id });
+        self.transforms.push(Transform { name: short_type_name::<F>(), id });
         self.builder = self.builder.transform(transform);
         self
     }
@@ -110,7 +111,8 @@ where
         };
         let (builder, settings) = (builder.name(name), cache.settings.clone());
         let new = Arc::new(Watched::new(builder, settings, dyntype, namespaced_api, query));
-        cache.registry.share(key, &new).reader().clone()
+        let watched = cache.registry.share(key, &new);
+        watched.reader().keeping_alive(Arc::clone(&watched))
     }
 }
 
@@ -133,10 +135,4 @@ impl<T: Resource> fmt::Debug for Selection<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Selection").field("name", &self.name()).finish_non_exhaustive()
     }
-}
-
-/// A function's own name, without its path and type arguments.
-fn function_name<F>() -> &'static str {
-    let path = type_name::<F>().split(['<', '(']).next().unwrap_or_default();
-    path.rsplit("::").next().unwrap_or(path)
 }

@@ -59,6 +59,8 @@ pub(super) trait AnyWatched: Any + Send + Sync {
     fn next_sync(&self) -> Option<BoxFuture<'static, Result<(), Closed>>>;
 }
 
+/// The cache and each of this store's readers hold it. Its sources do not, so dropping the last of
+/// those handles closes the store, which stops the sources.
 pub(super) struct Watched<T: Resource> {
     layout: Layout<T>,
     settings: Settings,
@@ -69,6 +71,21 @@ pub(super) struct Watched<T: Resource> {
 enum Layout<T: Resource> {
     Whole(Store<ObjectKey, T>),
     ByNamespace { store: Partitions<ObjectKey, T>, set: Arc<NamespaceSet>, api: NamespacedApi<T> },
+}
+
+impl<T: Resource> Layout<T> {
+    fn close(&self) {
+        match self {
+            Self::Whole(store) => store.close(),
+            Self::ByNamespace { store, .. } => store.close(),
+        }
+    }
+}
+
+impl<T: Resource> Drop for Watched<T> {
+    fn drop(&mut self) {
+        self.layout.close();
+    }
 }
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Watched<T> {
@@ -131,7 +148,7 @@ where
             // that finds that it has applied an outdated set applies the new one.
             Layout::ByNamespace { store, set, api } => loop {
                 let names = set.names();
-                store.watch_namespaces_on(spawner, &names, |namespace| {
+                store.watch_namespaces(spawner, &names, |namespace| {
                     self.source(api(client.clone(), namespace, &self.dyntype))
                 });
                 if Arc::ptr_eq(&names, &set.names()) {
@@ -142,10 +159,7 @@ where
     }
 
     fn close(&self) {
-        match &self.layout {
-            Layout::Whole(store) => store.close(),
-            Layout::ByNamespace { store, .. } => store.close(),
-        }
+        self.layout.close();
     }
 
     fn sources(&self) -> Vec<SourceStatus> {

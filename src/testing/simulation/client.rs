@@ -5,11 +5,12 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::object::{Object, kind_name};
+use super::object::Object;
 use super::server::{Message, SharedServer, WriteFault};
 use super::world::{Actor, World, WorldError};
 use crate::controller::Context;
 use crate::store::Reader;
+use crate::type_name::short_type_name;
 use crate::util::hash::Key;
 
 /// A handler's connection to the [`World`], from [`Process::client`](super::Process::client).
@@ -88,7 +89,7 @@ impl<S: Send + 'static> Client<S> {
         key: T::Key,
         write: impl FnOnce(&mut World<S>) -> Result<Arc<T>, WorldError> + Send + 'a,
     ) -> Request<'a, S, Arc<T>> {
-        let describe = Box::new(move || format!("{verb} {} {key:?}", kind_name::<T>()));
+        let describe = Box::new(move || format!("{verb} {} {key:?}", short_type_name::<T>()));
         Request { client: self, describe, write: Box::new(write) }
     }
 

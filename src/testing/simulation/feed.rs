@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::object::{Object, kind_name};
+use super::object::Object;
 use super::server::SharedServer;
 use super::world::World;
 use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session, SourceError};
@@ -12,6 +12,7 @@ use crate::store::Reader;
 use crate::store::presence::{PresenceCheck, Reply};
 use crate::testing::ManualClock;
 use crate::time::Time;
+use crate::type_name::short_type_name;
 
 /// The call that the state machine has out.
 #[derive(Clone, Copy)]
@@ -55,7 +56,7 @@ impl<T: Object> Feed<T> {
         clock: &ManualClock,
         selector: Option<Selector<T>>,
     ) -> Self {
-        let name = selector.as_ref().map_or_else(kind_name::<T>, |it| it.name.clone());
+        let name = selector.as_ref().map_or_else(short_type_name::<T>, |it| it.name.clone());
         let store = T::store().name(name).clock(clock).build();
         store.set_presence_check(selector.as_ref().map(|_| live_read::<T, S>(Arc::clone(server))));
         // Watches are never renewed, since nothing could be learned from that.

@@ -68,9 +68,3 @@ where
         Store::for_resource()
     }
 }
-
-/// The name of a kind in a story: that of its type, without any paths.
-pub(super) fn kind_name<T>() -> String {
-    let parts = std::any::type_name::<T>().split_inclusive(['<', '>', ',', ' ']);
-    parts.filter_map(|part| part.rsplit("::").next()).collect()
-}

@@ -4,8 +4,9 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::object::{Object, Stamp, kind_name};
+use super::object::{Object, Stamp};
 use super::story::Journal;
+use crate::type_name::short_type_name;
 
 /// Why a write to the [`World`] failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -235,7 +236,8 @@ impl<S: 'static> World<S> {
         change: impl FnOnce(&mut Vec<Entry<T>>),
     ) -> Arc<T> {
         let object = Arc::clone(&event.object);
-        self.journal.act(self.actor, || format!("{verb} {} {:?}", kind_name::<T>(), object.key()));
+        self.journal
+            .act(self.actor, || format!("{verb} {} {:?}", short_type_name::<T>(), object.key()));
         if self.kind::<T>().is_none() {
             self.kinds.push(Box::new(Kind::<T> { entries: Vec::new(), history: Vec::new() }));
         }

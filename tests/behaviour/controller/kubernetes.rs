@@ -3,7 +3,7 @@
 use std::future::ready;
 
 use deltafifo::Store;
-use deltafifo::kube::{ObjectKey, annotations, generation, labels};
+use deltafifo::kube::{ClusterKey, InCluster, ObjectKey, annotations, generation, labels};
 use deltafifo::testing::ManualClock;
 use either::Either;
 use k8s_openapi::api::core::v1::Pod;
@@ -17,6 +17,12 @@ type Pods = Store<ObjectKey, Pod>;
 impl Shown for Pod {
     fn shown(&self) -> String {
         self.uid().unwrap()
+    }
+}
+
+impl Shown for InCluster<Pod> {
+    fn shown(&self) -> String {
+        self.cluster().to_owned()
     }
 }
 
@@ -110,6 +116,28 @@ fn each_filter_lets_its_own_field_and_the_start_of_a_deletion_through() {
         let rigs = controllers.map(|controller| Rig::idle(controller).after(["a"]));
         write(&apps, pod("a2", change.clone()));
         assert_eq!(rigs.map(|mut rig| rig.runs().len()), runs, "{change}");
+    }
+}
+
+#[test]
+fn no_filter_hides_the_start_of_a_deletion_in_a_store_of_several_clusters() {
+    let apps = Store::for_clusters().build_partitioned(ClusterKey::cluster);
+    let east = apps.add("east");
+    assert!(east.replace([InCluster::new("east", plain("a1"))]).is_ok());
+    let mut rig = Rig::idle(Controller::new(&apps).filter(|_| ())).after(["east"]);
+    let deleting = pod("a2", json!({"deletionTimestamp": "2030-01-01T00:00:00Z"}));
+    assert!(east.update(InCluster::new("east", deleting)).is_ok());
+    assert_eq!(rig.runs(), ["east"]);
+}
+
+#[test]
+fn a_key_parses_from_its_own_text_and_from_nothing_else() {
+    for key in [ObjectKey::namespaced("shop", "web"), ObjectKey::cluster("system:node")] {
+        assert_eq!(key.to_string().parse(), Ok(key));
+    }
+    for text in ["", "/", "shop/", "/web", "shop/web/1"] {
+        let error = text.parse::<ObjectKey>().unwrap_err().to_string();
+        assert!(error.starts_with(&format!("{text:?} is not")), "{error}");
     }
 }
 

@@ -86,7 +86,7 @@ async fn keeps_selections_and_transforms_apart(cluster: &Cluster) {
             "ConfigMap [labels app=web]",
             "ConfigMap [fields metadata.name=db]",
             "ConfigMap",
-            "ConfigMap [transform strip_managed_fields]",
+            "ConfigMap [transform strip_managed_fields<ConfigMap>]",
         ]
     );
     assert_eq!((names.len(), tap.seen("").len()), (6, 6));
@@ -138,9 +138,8 @@ async fn stops_every_watch(cluster: &Cluster) {
         .await;
     };
     let [(stopped, tap), (dropped, _)] = [tapped_cache(cluster).await, tapped_cache(cluster).await];
-    let stores = [stopped.reader::<Secret>(), dropped.reader::<Secret>()];
-    let maps = dropped.reader::<ConfigMap>();
-    drop(dropped.clone());
+    let (secrets, maps) = (stopped.reader::<Secret>(), dropped.reader::<ConfigMap>());
+    drop((dropped.reader::<Secret>(), dropped.clone()));
     dropped.wait_synced_async(PATIENCE).await.unwrap();
     open_watches(2).await;
 
@@ -148,11 +147,9 @@ async fn stops_every_watch(cluster: &Cluster) {
     assert!(stopped.health().sources.iter().all(|it| it.health.phase == Phase::Stopped));
     drop(dropped);
     open_watches(0).await;
-    for store in stores {
-        assert!(store.is_closed());
-        assert_eq!(store.lookup(&key("missing")), Lookup::Unknown);
-    }
-    assert_eq!(maps.len(), 2);
+    assert!(secrets.is_closed());
+    assert_eq!(secrets.lookup(&key("missing")), Lookup::Unknown);
+    assert_eq!((maps.len(), maps.lookup(&key("missing"))), (2, Lookup::Absent));
 
     assert!(stopped.reader::<Node>().is_closed());
     assert_eq!(stopped.wait_synced_async(PATIENCE).await.unwrap_err().kind, WaitError::Closed);

@@ -1,7 +1,9 @@
 //! Several servers or namespaces in one store, and how their sources are started.
 
-use deltafifo::Lookup;
+use std::sync::Arc;
+
 use deltafifo::kube::{Cache, ClusterKey};
+use deltafifo::{Lookup, Mode};
 
 use super::*;
 
@@ -15,7 +17,7 @@ async fn idle_server() -> (Rig, Client) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_clusters_share_a_store_although_their_names_collide() {
-    let store = Store::for_clusters().build_by_cluster();
+    let store = Store::for_clusters().build_partitioned(ClusterKey::cluster);
     let ((east, east_client), (west, west_client)) = (idle_server().await, idle_server().await);
     for (name, client) in [("east", east_client), ("west", west_client)] {
         let source = KubeSource::new(Api::<ConfigMap>::default_namespaced(client));
@@ -68,25 +70,34 @@ fn a_cache_that_is_made_outside_a_runtime_syncs() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_reader_or_a_queue_keeps_its_watch_running_after_the_cache_is_dropped() {
+    let (server, client) = idle_server().await;
+    let fifo = Cache::new(client).paged_lists().reader::<ConfigMap>().subscribe(Mode::Coalesce);
+    server.call("/api/v1/configmaps?").await.page("1", "", &["a"]);
+    fifo.reader().wait_synced_async(PATIENCE).await.unwrap();
+
+    let maps = fifo.reader();
+    drop(fifo);
+    assert!(!maps.is_closed());
+    let object = Arc::downgrade(&maps.get(&key("a")).unwrap());
+    drop(maps);
+    until("the store is freed", || object.strong_count(), |&count| count == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_namespace_whose_source_cannot_start_says_why_and_holds_up_no_other() {
     let (server, client) = idle_server().await;
-    let store = Store::<_, ConfigMap>::for_resource().build_by_namespace();
-    let source = |namespace: &str| KubeSource::new(Api::namespaced(client.clone(), namespace));
-    store.watch_namespaces(["", "Shop", "default", "late"], |namespace| {
-        assert!(namespace != "late", "no client yet");
-        source(namespace)
-    });
+    let cache = Cache::new(client).paged_lists().namespaces(["", "Shop", "default"]);
+    let store = cache.reader::<ConfigMap>();
     assert_eq!(
         store.health().last_error.unwrap(),
-        r#": "" is not a valid namespace name; Shop: "Shop" is not a valid namespace name; "#
-            .to_owned()
-            + "late: the source function panicked: no client yet"
+        r#": "" is not a valid namespace name; Shop: "Shop" is not a valid namespace name"#
     );
     server.call("/namespaces/default/").await.page("1", "", &["a"]);
     let _watch = server.call("watch=true").await;
 
-    store.watch_namespaces(["default", "late"], source);
+    cache.set_namespaces(["default", "late"]).unwrap();
     server.call("/namespaces/late/").await.page("1", "", &[]);
-    store.wait_synced_async(PATIENCE).await.unwrap();
+    cache.wait_synced_async(PATIENCE).await.unwrap();
     assert_eq!(store.keys(), [key("a")]);
 }
