@@ -90,6 +90,11 @@ pub struct Stats {
     pub retries: u64,
     /// Total of the deltas, or of a work queue's adds, that merged into others or cancelled out.
     pub coalesced: u64,
+    /// Total of the calls of a controller's handler that have ended. Only a controller's
+    /// [`Handle`](crate::controller::Handle::stats) reports it.
+    pub runs: u64,
+    /// How many of those runs failed, panicked or timed out.
+    pub failed_runs: u64,
 }
 
 /// How a store's source is doing. It displays as one line, for a log or a readiness probe.

@@ -8,7 +8,7 @@ use kube::Client;
 
 use super::app::App;
 use super::election::Election;
-use super::reconcile::controller;
+use super::reconcile::{controller, reconcile};
 use super::server::Server;
 
 /// How long running handlers get to finish. A pod has 30 s after SIGTERM by default.
@@ -23,7 +23,11 @@ pub struct Replica {
 impl Replica {
     pub fn new(client: Client) -> Self {
         let server = Server::new(&client);
-        let controller = controller(&server.stores).workers(8).timeout(Duration::from_secs(60));
+        let controller = controller(&server.stores)
+            .workers(8)
+            .timeout(Duration::from_secs(60))
+            .deletion_ttl_while_paused(Duration::from_secs(600))
+            .on_failure(|key, failure| eprintln!("{key}: {}", failure.message()));
         Self { server, controller, election: Election::new(client) }
     }
 
@@ -37,7 +41,8 @@ impl Replica {
         let Self { server, controller, mut election } = self;
         handle.pause();
 
-        let work = controller.run_async(async move |_, cx| server.handle(cx).await);
+        let work =
+            controller.run_async(async move |_, cx| reconcile(&cx, &server.stores, &server).await);
         let stop = async {
             shutdown.await;
             Ok(handle.stop_async(STOP_TIMEOUT).await)

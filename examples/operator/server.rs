@@ -1,6 +1,6 @@
 //! The operator's watches and writes, on a real API server.
 
-use deltafifo::controller::{Action, Failure};
+use deltafifo::controller::Failure;
 use deltafifo::kube::Cache;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
@@ -8,15 +8,13 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::app::{App, AppStatus, CHILD_LABEL};
-use super::reconcile::{Cluster, Cx, Stores, reconcile};
+use super::reconcile::{Cluster, Cx, Stores};
 
 /// Works in the client's default namespace.
 pub struct Server {
     pub stores: Stores,
     apps: Api<App>,
     children: Api<ConfigMap>,
-    /// The watches run for as long as this is kept.
-    _cache: Cache,
 }
 
 impl Server {
@@ -31,14 +29,7 @@ impl Server {
             stores,
             apps: Api::default_namespaced(client.clone()),
             children: Api::default_namespaced(client.clone()),
-            _cache: cache,
         }
-    }
-
-    /// Runs one app. The controller retries a failure, so this only has to report it.
-    pub async fn handle(&self, cx: Cx) -> Result<Action, Failure> {
-        let result = reconcile(&cx, &self.stores, self).await;
-        result.inspect_err(|failure| eprintln!("{}: {}", cx.key(), failure.message()))
     }
 }
 

@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use super::metrics::Metrics;
 use super::primary::Primary;
-use super::runner::Runner;
+use super::runner::{FailureCallback, Runner};
 use super::shared::{Shared, Started};
 use super::stores::{Filters, Role};
 use super::triggers::{Filter, Mapper, Triggers};
-use super::{Handle, Reason};
+use super::{Failure, Handle, Reason};
 use crate::queue::options::QueueOptions;
 use crate::queue::scheduler::Flow;
 use crate::queue::shared::QueueName;
 use crate::store::Reader;
 use crate::store::observer::StoreId;
+use crate::type_name::short_type_name;
 use crate::util::hash::Key;
 use crate::work_queue::WorkQueue;
 
@@ -38,6 +39,8 @@ pub struct Controller<K: Key, T> {
     timeout: Duration,
     sync_timeout: Duration,
     report_left_selection: bool,
+    paused_deletion_ttl: Duration,
+    on_failure: Option<FailureCallback<K>>,
 }
 
 /// A store that the builder named, with its triggers.
@@ -76,6 +79,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             timeout: Duration::MAX,
             sync_timeout: Duration::from_secs(120),
             report_left_selection: false,
+            paused_deletion_ttl: Duration::MAX,
+            on_failure: None,
         }
     }
 
@@ -172,6 +177,34 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
+    /// Limits how long a [paused](Handle::pause) controller keeps a deletion that it has not handled.
+    ///
+    /// By default it keeps each deleted object's last state until the clean-up has run, so a standby
+    /// replica that never becomes the leader uses more memory with each deletion. With this option,
+    /// each new deletion during a pause makes the controller forget those older than `ttl`, and the
+    /// handler never sees them. Choose a time within which the leader is sure to have cleaned up.
+    pub fn deletion_ttl_while_paused(mut self, ttl: Duration) -> Self {
+        self.paused_deletion_ttl = ttl;
+        self
+    }
+
+    /// Calls `callback` after each failed run, for example to log it. That includes panics and
+    /// time-outs. It does not include a run that ended with [`Unknown`](super::Unknown) or was
+    /// cancelled through the [`Handle`], since those do not count as failures.
+    ///
+    /// The callback runs before the retry is scheduled, so keep it quick. If it panics, the panic is
+    /// caught. Calling this method again replaces the callback.
+    ///
+    /// ```
+    /// # let apps = deltafifo::Store::keyed_by(|app: &u32| *app).build();
+    /// let controller = deltafifo::controller::Controller::new(&apps)
+    ///     .on_failure(|key, failure| eprintln!("{key} failed: {}", failure.message()));
+    /// ```
+    pub fn on_failure(mut self, callback: impl Fn(&K, &Failure) + Send + Sync + 'static) -> Self {
+        self.on_failure = Some(Box::new(callback));
+        self
+    }
+
     /// Cancels a run that takes longer, which counts as a failure. By default there is no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
@@ -220,7 +253,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     pub(super) fn start(mut self) -> (Arc<Runner<K, T>>, WorkQueue<K>, usize) {
         let Declaration(_, mut triggers) = self.take_declaration(&self.primary.clone());
         let Self { shared, primary: store, workers, timeout, report_left_selection, .. } = self;
-        let name: Arc<str> = self.name.unwrap_or_else(default_name::<T>).into();
+        let default_name = || short_type_name::<T>().to_lowercase();
+        let name: Arc<str> = self.name.unwrap_or_else(default_name).into();
         let options = QueueOptions { clock: shared.clock.clone(), ..self.queue };
         let queue = WorkQueue::with_name(options, QueueName::Controller(Arc::clone(&name)));
         queue.shared.schedule(|scheduler| scheduler.set_flow(Flow::Paused));
@@ -230,6 +264,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             queue: queue.clone(),
             filters: self.filters,
             metrics,
+            sync_timeout: self.sync_timeout,
         });
 
         let early: Vec<(K, Reason)> = shared.state.read(|state| {
@@ -238,7 +273,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         early.into_iter().for_each(|(key, reason)| shared.enqueue(key, &reason));
 
         let deadline = shared.clock.after(self.sync_timeout);
-        let primary = Arc::new(Primary::new(&shared, store.clone(), self.primary_filters));
+        let (filters, ttl) = (self.primary_filters, self.paused_deletion_ttl);
+        let primary = Arc::new(Primary::new(&shared, store.clone(), filters, ttl));
         triggers.primary = Some(Arc::clone(&primary) as _);
         let primary_store = Arc::downgrade(&shared.watch(&store, Role::Primary, triggers));
         self.stores.into_iter().for_each(|declaration| declaration.watch(&shared));
@@ -250,6 +286,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             primary_store,
             timeout,
             report_left_selection,
+            on_failure: self.on_failure,
             #[cfg(feature = "kube")]
             indexes: Default::default(),
         };
@@ -276,12 +313,6 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         let known = known.and_then(|declaration| (declaration as Box<dyn Any>).downcast().ok());
         known.map_or_else(|| Declaration(store.clone(), Triggers::default()), |known| *known)
     }
-}
-
-/// `T`'s name without its path and its type arguments, in lower case.
-fn default_name<T>() -> String {
-    let path = std::any::type_name::<T>().split('<').next().unwrap_or_default();
-    path.rsplit("::").next().unwrap_or_default().to_lowercase()
 }
 
 impl<K: Key, T> fmt::Debug for Controller<K, T> {

@@ -92,7 +92,9 @@ impl<K: Key> Handle<K> {
     /// The depth and totals of its work queue.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        self.shared.started.get().map(|started| started.queue.stats()).unwrap_or_default()
+        let queue = self.shared.started.get().map(|it| it.queue.stats()).unwrap_or_default();
+        let (runs, failed_runs) = self.shared.state.read(|it| (it.calls, it.failed_calls));
+        Stats { runs, failed_runs, ..queue }
     }
 
     /// Where `key` stands, why it ran, and what it depends on.
@@ -125,7 +127,7 @@ impl<K: Key> Handle<K> {
             KeyReport {
                 state: key_state,
                 reason: record.map(|record| record.reason.clone()),
-                attempts,
+                attempts: attempts.max(record.map_or(0, |record| record.saved_failures)),
                 last_error: record
                     .and_then(|record| record.last_error.as_deref())
                     .map(str::to_owned),

@@ -80,6 +80,9 @@ pub(super) struct Record {
     pub(super) triggered: bool,
     /// The last run ended because a store could not answer.
     pub(super) waiting: bool,
+    /// How many runs had failed in a row before the key began to wait for a store. The work queue
+    /// does not hold a waiting key, so the count is kept here until the key's next run.
+    pub(super) saved_failures: u32,
     pub(super) last_error: Option<Box<str>>,
     edges: Vec<Edge>,
 }
@@ -149,6 +152,7 @@ impl<K: Key> Keys<K> {
             reason: reason.clone(),
             triggered: true,
             waiting: false,
+            saved_failures: 0,
             last_error: None,
             edges: Vec::new(),
         };

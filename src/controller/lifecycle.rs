@@ -121,7 +121,10 @@ impl<K: Key> Shared<K> {
             return Err(error.unwrap_or(Error::NotRunning));
         }
         let behind = self.behind();
-        if behind.is_empty() { Ok(()) } else { Err(Error::NotSynced(behind)) }
+        if !behind.is_empty() {
+            return Err(Error::NotSynced(behind));
+        }
+        self.state.read(declared).iter().try_for_each(|store| store.check_sources())
     }
 
     pub(super) fn pause(&self) {

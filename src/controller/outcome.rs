@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::{Dependency, Target};
+use super::report::{Dependency, Target};
 use crate::fifo::Behind;
 use crate::queue::scheduler::Retry;
 use crate::util::unwind::describe;
@@ -99,6 +99,10 @@ pub enum Error {
     /// A store that the controller needs was closed, so it would never hear of another change.
     #[error("the store {0} is closed")]
     StoreClosed(String),
+    /// The informer or driver of this store, or of the named partitions of it, has stopped while
+    /// the store is still open. The store receives no changes until a new source is attached.
+    #[error("the source of {0} has stopped")]
+    SourceStopped(String),
     /// It has not been started or has been stopped, or all of its workers were dropped.
     #[error("the controller is not running")]
     NotRunning,

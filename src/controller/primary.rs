@@ -2,15 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::Reason;
-use super::shared::Shared;
-use super::triggers::{Filter, is_hidden, routine_reason};
+use super::shared::{Shared, State};
+use super::triggers::{Filter, Filtered, apply_filters, routine_reason};
 use crate::delta::Deleted;
 use crate::store::commit::{Change, Commit};
 use crate::store::observer::Observer;
 use crate::store::presence::PresenceCheck;
 use crate::store::{Coverage, Reader, StoreStatus};
+use crate::time::Time;
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
 use crate::util::map::OrderedMap;
@@ -32,6 +34,8 @@ pub(super) struct Departure<T> {
     pub(super) last: Option<Deleted<T>>,
     identity: Token,
     pub(super) fate: Fate,
+    /// From this time on, a paused controller may forget it.
+    expires: Time,
 }
 
 impl<T> Departure<T> {
@@ -76,6 +80,7 @@ pub(super) struct Primary<K: Key, T> {
     shared: Weak<Shared<K>>,
     pub(super) store: Reader<K, T>,
     filters: Vec<Filter<T>>,
+    paused_deletion_ttl: Duration,
     /// For each key, the oldest first. They are noted under the store's lock, so that no run sees a
     /// successor, or a gap, before it can see what went.
     departures: Mutex<OrderedMap<K, VecDeque<Departure<T>>>>,
@@ -86,9 +91,10 @@ impl<K: Key, T> Primary<K, T> {
         shared: &Arc<Shared<K>>,
         store: Reader<K, T>,
         filters: Vec<Filter<T>>,
+        paused_deletion_ttl: Duration,
     ) -> Self {
         let departures = Mutex::new(OrderedMap::default());
-        Self { shared: Arc::downgrade(shared), store, filters, departures }
+        Self { shared: Arc::downgrade(shared), store, filters, paused_deletion_ttl, departures }
     }
 
     /// `None` if the store cannot tell yet.
@@ -110,10 +116,7 @@ impl<K: Key, T> Primary<K, T> {
             (None, Coverage::Current) => Some(match self.store.presence_check(key.key) {
                 None => Next::Run(Subject::Absent),
                 Some(check) => {
-                    self.note(
-                        key,
-                        Departure { last: None, identity: Token::NONE, fate: Fate::Unchecked },
-                    );
+                    self.note(key, None, Token::NONE, Fate::Unchecked);
                     Next::Check(check)
                 }
             }),
@@ -185,7 +188,40 @@ impl<K: Key, T> Primary<K, T> {
         self.departures.lock().get(key)?.front().cloned()
     }
 
-    fn note(&self, key: Hashed<&K>, departure: Departure<T>) {
+    /// Forgets the departures that have expired, if the controller is paused.
+    fn expire_departures(&self, shared: &Shared<K>) {
+        if self.paused_deletion_ttl == Duration::MAX {
+            return;
+        }
+        let now = shared.clock.now();
+        while let Some((key, expired)) = shared.state.read(|state| self.take_expired(state, now)) {
+            discard(expired);
+            let has_more = self.departures.lock().get(key.as_ref()).is_some();
+            if !has_more && self.store.get(&key.key).is_none() {
+                shared.forget(&key.key);
+            }
+        }
+    }
+
+    /// Removes the oldest departure if it has expired. The caller holds the controller's lock, so
+    /// that no run can begin with that departure meanwhile.
+    fn take_expired(&self, state: &State<K>, now: Time) -> Option<(Hashed<K>, Departure<T>)> {
+        let mut departures = self.departures.lock();
+        let (key, queue) = departures.iter().next().filter(|_| state.lifecycle.is_paused())?;
+        if now < queue.front()?.expires || state.running.values().any(|it| it.run.key == key.key) {
+            return None;
+        }
+        let (key, mut queue) = departures.pop_front()?;
+        let expired = queue.pop_front()?;
+        if !queue.is_empty() {
+            departures.push(key.clone(), queue);
+        }
+        Some((key, expired))
+    }
+
+    fn note(&self, key: Hashed<&K>, last: Option<Deleted<T>>, identity: Token, fate: Fate) {
+        let expires = self.store.clock().after(self.paused_deletion_ttl);
+        let departure = Departure { last, identity, fate, expires };
         let mut departures = self.departures.lock();
         match departures.get_mut(key) {
             Some(queue) => queue.push_back(departure),
@@ -205,10 +241,7 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
             }
             _ => return,
         };
-        self.note(
-            commit.key.as_ref(),
-            Departure { last: Some(last), identity: old.identity, fate },
-        );
+        self.note(commit.key.as_ref(), Some(last), old.identity, fate);
     }
 
     fn committed(&self, commit: &Commit<K, T>) {
@@ -220,7 +253,9 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
                 }
                 return;
             }
-            change if is_hidden(&self.store, &self.filters, change) => return,
+            change if apply_filters(&self.store, &self.filters, change) == Filtered::Hidden => {
+                return;
+            }
             Change::Deleted { .. } | Change::Replaced { .. } => {
                 self.merge_departures(key.as_ref());
                 Reason::Deleted
@@ -228,7 +263,11 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
             Change::Added(_) => Reason::Added,
             _ => Reason::Updated,
         };
+        let is_deletion = reason == Reason::Deleted;
         shared.trigger(key.key.clone(), &routine_reason(commit).unwrap_or(reason));
+        if is_deletion {
+            self.expire_departures(&shared);
+        }
     }
 
     fn status_changed(&self, _: StoreStatus) {}

@@ -4,6 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::store::Reader;
+use crate::util::hash::Key;
+use crate::util::unwind::catch;
+
 /// Why a key runs. If there were several causes, it is the first real change among them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,27 +58,34 @@ impl fmt::Display for Reason {
     }
 }
 
-/// Something in a store that a key depends on.
+/// Something that a key depends on: an object, an index value, a whole store, or a store's source.
+///
+/// It displays in words, such as `"shop/theme" in ConfigMap`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Dependency {
-    /// The store's name.
-    pub store: String,
-    /// What in it.
-    pub target: Target,
+    pub(super) store: String,
+    pub(super) target: Target,
 }
 
-/// The part of a store that a [`Dependency`] is about. Keys and values are in their `Debug` form.
+impl Dependency {
+    /// Runs the key's `Debug`, so no lock may be held. If that panics, the key's text is left empty,
+    /// because the keys that depend on the object must still run.
+    pub(super) fn on_object<J: Key, U>(store: &Reader<J, U>, key: &J) -> Arc<Self> {
+        let target = Target::Key(catch(|| format!("{key:?}")).unwrap_or_default());
+        Arc::new(Self { store: store.name().to_owned(), target })
+    }
+}
+
+/// The part of a store that a [`Dependency`] refers to. Keys and values are in their `Debug` form.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Target {
+pub(super) enum Target {
     /// The object under this key, or its absence.
     Key(String),
-    /// The objects that have this value in one of its indexes.
+    /// The objects that have this value in one of the store's indexes.
     IndexValue(String),
-    /// All of its objects.
+    /// All objects of the store.
     All,
-    /// Its source, which has to catch up before a read can be answered.
+    /// The store's source, which has to catch up before a read can be answered.
     Source,
 }
 

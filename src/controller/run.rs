@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::keys::{Edge, Fingerprint, ReadKind};
+use super::report::Target;
 use super::shared::Shared;
 use super::stores::WatchedStore;
-use super::{Dependency, Reason, Target, Unknown};
+use super::{Dependency, Reason, Unknown};
 use crate::queue::lease::{Lease, Outcome};
 use crate::time::Time;
 use crate::util::hash::Key;

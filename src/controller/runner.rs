@@ -15,7 +15,7 @@ use crate::queue::scheduler::{Flow, Retry, Trigger};
 use crate::store::presence::{PresenceCheck, Reply};
 use crate::time::Time;
 use crate::util::hash::Key;
-use crate::util::unwind::{Panic, discard};
+use crate::util::unwind::{Panic, contain, discard};
 
 pub(super) struct Runner<K: Key, T> {
     pub(super) shared: Arc<Shared<K>>,
@@ -23,9 +23,12 @@ pub(super) struct Runner<K: Key, T> {
     pub(super) primary_store: std::sync::Weak<WatchedStore>,
     pub(super) timeout: Duration,
     pub(super) report_left_selection: bool,
+    pub(super) on_failure: Option<FailureCallback<K>>,
     #[cfg(feature = "kube")]
     pub(super) indexes: super::own_indexes::OwnIndexes,
 }
+
+pub(super) type FailureCallback<K> = Box<dyn Fn(&K, &Failure) + Send + Sync>;
 
 /// How a handler's call ended.
 pub(super) enum Ending {
@@ -90,7 +93,7 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
 
     /// A worker can get a lease just before a pause or a stop, so this checks again.
     fn register(self: &Arc<Self>, mut lease: Lease<K>) -> Option<Attempt<K, T>> {
-        let began = self.shared.clock.now();
+        let (began, queued_attempt) = (self.shared.clock.now(), lease.attempt());
         let run = self.shared.state.write(|state| {
             if state.lifecycle.flow() != Flow::Running {
                 return None;
@@ -99,6 +102,8 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             let record = state.keys.get_mut(key)?;
             // A key that wakes from waiting keeps its reason, and has not been triggered anew.
             (record.triggered, record.waiting) = (false, false);
+            let saved_attempt = std::mem::take(&mut record.saved_failures).saturating_add(1);
+            lease.set_attempt(queued_attempt.max(saved_attempt));
             state.run_count += 1;
             let (shared, reason) = (Arc::clone(&self.shared), record.reason.clone());
             let run =
@@ -112,6 +117,11 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             lease.end(Outcome::GivenBack);
             return None;
         };
+        if let Some(started) = self.shared.started.get().filter(|_| run.attempt > queued_attempt) {
+            let queue = &started.queue.shared;
+            let key = queue.hasher.hash(&run.key);
+            queue.schedule(|scheduler| scheduler.set_failures(key, run.attempt - 1));
+        }
         Some(Attempt {
             runner: Arc::clone(self),
             run,
@@ -120,6 +130,14 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             called: false,
             began,
         })
+    }
+}
+
+impl<K: Key, T> Runner<K, T> {
+    fn report_failure(&self, key: &K, failure: &Failure) {
+        if let Some(on_failure) = &self.on_failure {
+            contain(|| on_failure(key, failure));
+        }
     }
 }
 
@@ -153,6 +171,9 @@ impl<K: Key, T> Attempt<K, T> {
         if let Some(started) = shared.started.get() {
             started.metrics.run_ended(result, || shared.clock.now() - self.began);
         }
+        if let Verdict::Failed(failure) = &verdict {
+            self.runner.report_failure(&self.run.key, failure);
+        }
         self.conclude(verdict);
     }
 
@@ -182,6 +203,7 @@ impl<K: Key, T> Attempt<K, T> {
                                 (false, Some(error.as_str().into()));
                         }
                     });
+                    runner.report_failure(&lease, &Failure::from(&error));
                     lease.fail(error);
                 }
             }
@@ -223,6 +245,8 @@ impl<K: Key, T> Attempt<K, T> {
     /// Ends the run in the controller's state. Says whether the key still has a record.
     fn update_record(&self, verdict: &Verdict, next: Option<&Reason>) -> bool {
         let (ended, is_kept) = self.runner.shared.state.write(|state| {
+            state.calls += u64::from(self.called);
+            state.failed_calls += u64::from(matches!(verdict, Verdict::Failed(_)));
             let State { running, keys, lifecycle, .. } = state;
             let Some(Running { run, key, reads }) = running.remove(&self.run.number) else {
                 debug_assert!(false, "a run ends once");
@@ -237,6 +261,7 @@ impl<K: Key, T> Attempt<K, T> {
                 record.count_run(self.began);
             }
             record.waiting = matches!(verdict, Verdict::Waiting);
+            record.saved_failures = if record.waiting { run.attempt - 1 } else { 0 };
             let again = match verdict {
                 Verdict::Succeeded(action) => {
                     record.last_error = None;

@@ -33,6 +33,7 @@ pub(super) struct Started<K> {
     pub(super) queue: WorkQueue<K>,
     pub(super) filters: Filters,
     pub(super) metrics: Metrics,
+    pub(super) sync_timeout: Duration,
 }
 
 pub(super) struct State<K: Key> {
@@ -44,6 +45,9 @@ pub(super) struct State<K: Key> {
     /// By the number of the run.
     pub(super) running: BTreeMap<u64, Running<K>>,
     pub(super) run_count: u64,
+    /// How many calls of the handler have ended, and how many of those failed.
+    pub(super) calls: u64,
+    pub(super) failed_calls: u64,
 }
 
 pub(super) struct Running<K: Key> {
@@ -78,6 +82,8 @@ impl<K: Key> Shared<K> {
             store_count: 0,
             running: BTreeMap::new(),
             run_count: 0,
+            calls: 0,
+            failed_calls: 0,
         });
         Arc::new(Self { clock, state, started: OnceLock::new() })
     }

@@ -4,8 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::Error;
 use super::keys::StoreTag;
 use super::shared::Shared;
+use super::stopped_sources::StoppedSources;
 use super::triggers::{Filter, StoreObserver, Triggers};
 use crate::fifo::Behind;
 use crate::status::{Health, Phase};
@@ -32,6 +34,7 @@ trait AnyReader: Send + Sync {
     /// The store's health, if it is closed.
     fn final_health(&self) -> Option<Health>;
     fn behind(&self) -> Vec<Behind>;
+    fn stopped_sources(&self) -> StoppedSources;
 }
 
 impl<J: Key, U: Send + Sync> AnyReader for Reader<J, U> {
@@ -45,6 +48,10 @@ impl<J: Key, U: Send + Sync> AnyReader for Reader<J, U> {
 
     fn request_catch_up(&self) -> u64 {
         self.request_catch_up()
+    }
+
+    fn stopped_sources(&self) -> StoppedSources {
+        StoppedSources::of(self)
     }
 
     fn final_health(&self) -> Option<Health> {
@@ -112,6 +119,11 @@ impl WatchedStore {
         self.reader.behind()
     }
 
+    /// Returns an error that names the sources which have stopped, if there are any.
+    pub(super) fn check_sources(&self) -> Result<(), Error> {
+        self.reader.stopped_sources().error(self.name()).map_or(Ok(()), Err)
+    }
+
     pub(super) fn catch_up(&self) {
         self.since.fetch_max(self.reader.request_catch_up(), Ordering::AcqRel);
     }
@@ -167,7 +179,7 @@ impl<K: Key> Shared<K> {
         });
         let filters = self.started.get().map(|it| it.filters.of(reader)).unwrap_or_default();
         let start = triggers.start();
-        let observer = StoreObserver::new(self, reader, tag, filters, triggers);
+        let observer = StoreObserver::new(self, reader, role, tag, filters, triggers);
         let store = Arc::new(WatchedStore {
             id: reader.id(),
             tag,

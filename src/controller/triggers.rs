@@ -3,8 +3,11 @@
 use std::sync::{Arc, Weak};
 
 use super::keys::{Fingerprint, ReadKind, StoreTag};
+use super::report::Target;
 use super::shared::Shared;
-use super::{Dependency, Reason, Target};
+use super::stopped_sources::SourceMonitor;
+use super::stores::Role;
+use super::{Dependency, Reason};
 use crate::store::commit::{Change, Commit};
 use crate::store::observer::Observer;
 use crate::store::subscribers::Start;
@@ -30,26 +33,30 @@ impl<T> Clone for Filter<T> {
     }
 }
 
-/// What a store's filters made of a commit.
+/// The result of applying a store's filters to a commit.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Filtered {
+pub(super) enum Filtered {
     Passed,
     Hidden,
 }
 
-/// Whether `filters` hide a commit. They hide only an update on which all agree, and none panics.
-pub(super) fn is_hidden<K: Key, T>(
+/// Applies `filters` to a change. An update is hidden only if every filter hides it and none panics.
+pub(super) fn apply_filters<K: Key, T>(
     store: &Reader<K, T>,
     filters: &[Filter<T>],
     change: &Change<T>,
-) -> bool {
-    let Change::Updated { old, new } = change else { return false };
+) -> Filtered {
+    let Change::Updated { old, new } = change else { return Filtered::Passed };
     let (old_object, new_object) = (&*old.object, &*new.object);
     let differs = || {
         store.is_lifecycle_change(old_object, new_object)
             || filters.iter().any(|filter| (filter.0)(old_object, new_object))
     };
-    !filters.is_empty() && old.identity == new.identity && !catch(differs).unwrap_or(true)
+    if filters.is_empty() || old.identity != new.identity || catch(differs).unwrap_or(true) {
+        Filtered::Passed
+    } else {
+        Filtered::Hidden
+    }
 }
 
 /// The reason for a commit that is routine work, and not news.
@@ -89,26 +96,20 @@ pub(super) struct StoreObserver<K: Key, J, U> {
     tag: StoreTag,
     filters: Vec<Filter<U>>,
     triggers: Triggers<K, J, U>,
+    sources: SourceMonitor,
 }
 
 impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
     pub(super) fn new(
         shared: &Arc<Shared<K>>,
         store: &Reader<J, U>,
+        role: Role,
         tag: StoreTag,
         filters: Vec<Filter<U>>,
         triggers: Triggers<K, J, U>,
     ) -> Self {
-        Self { shared: Arc::downgrade(shared), store: store.clone(), tag, filters, triggers }
-    }
-
-    fn dependency(&self, target: Target) -> Arc<Dependency> {
-        Arc::new(Dependency { store: self.store.name().to_owned(), target })
-    }
-
-    fn changed_object(&self, commit: &Commit<J, U>) -> Arc<Dependency> {
-        // A key whose `Debug` panics must still trigger those who depend on it.
-        self.dependency(Target::Key(catch(|| format!("{:?}", commit.key.key)).unwrap_or_default()))
+        let (shared, sources) = (Arc::downgrade(shared), SourceMonitor::new(role));
+        Self { shared, store: store.clone(), tag, filters, triggers, sources }
     }
 
     /// The keys that the old and the new state map to. A hidden change still counts if those differ.
@@ -158,35 +159,39 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
     fn committed(&self, commit: &Commit<J, U>) {
         let Some(shared) = self.shared.upgrade() else { return };
         self.triggers.primary.iter().for_each(|primary| primary.committed(commit));
-        let hidden = is_hidden(&self.store, &self.filters, &commit.change);
+        let filtered = apply_filters(&self.store, &self.filters, &commit.change);
+        let object = || Dependency::on_object(&self.store, &commit.key.key);
 
-        let filtered = if hidden { Filtered::Hidden } else { Filtered::Passed };
         let mut keys = self.mapped_keys(&shared, commit, filtered);
         if matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched()) {
             // A key that left with the same partition would wait for ever, or look like a deletion.
             shared.state.read(|state| keys.retain(|key| state.keys.find(key).is_some()));
         }
         if !keys.is_empty() {
-            let reason = routine_reason(commit)
-                .unwrap_or_else(|| Reason::Related(self.changed_object(commit)));
+            let reason = routine_reason(commit).unwrap_or_else(|| Reason::Related(object()));
             keys.into_iter().for_each(|key| shared.trigger(key, &reason));
         }
 
         // No filter hides an object's entering or leaving an index value.
-        let values = commit.index_values.iter().filter(|value| value.moved || !hidden);
+        let values =
+            commit.index_values.iter().filter(|value| value.moved || filtered == Filtered::Passed);
         let values = values.map(|value| (ReadKind::IndexValue, value.hash));
         let whole = [(ReadKind::Key, commit.key.hash), (ReadKind::All, 0)];
-        let reads = whole.into_iter().filter(|_| !hidden).chain(values);
+        let reads = whole.into_iter().filter(|_| filtered == Filtered::Passed).chain(values);
         let reads = reads.map(|(kind, hash)| Fingerprint::new(self.tag, kind, hash));
         self.trigger_readers(&shared, reads, || {
-            routine_reason(commit).unwrap_or_else(|| Reason::Read(self.changed_object(commit)))
+            routine_reason(commit).unwrap_or_else(|| Reason::Read(object()))
         });
     }
 
     fn status_changed(&self, status: StoreStatus) {
         let Some(shared) = self.shared.upgrade() else { return };
         let source = std::iter::once(Fingerprint::new(self.tag, ReadKind::Source, 0));
-        self.trigger_readers(&shared, source, || Reason::Read(self.dependency(Target::Source)));
+        self.trigger_readers(&shared, source, || {
+            let store = self.store.name().to_owned();
+            Reason::Read(Arc::new(Dependency { store, target: Target::Source }))
+        });
+        self.sources.check(&shared, &self.store);
         shared.check_stores();
         if status.closed {
             shared.release_store(self.store.id());

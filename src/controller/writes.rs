@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use super::run::Hold;
-use super::{Dependency, Reason, Target};
+use super::{Dependency, Reason};
 use crate::store::expectation::Expectation;
 use crate::store::presence::{Presence, Reply};
 use crate::store::{Expected, Reader};
@@ -127,9 +127,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> WriteWait<K, J, U> {
         let Some(key) = self.new_object.clone().filter(|key| store.get(key).is_none()) else {
             return;
         };
-        let target = Target::Key(format!("{key:?}"));
-        let reason =
-            Reason::Related(Arc::new(Dependency { store: store.name().to_owned(), target }));
+        let reason = Reason::Related(Dependency::on_object(store, &key));
         let rerun = move || hold.run().shared.trigger(hold.run().key.clone(), &reason);
         let Some(check) = store.presence_check(&key) else { return rerun() };
         let receive = move |presence: Presence| {

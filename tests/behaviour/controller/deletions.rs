@@ -118,3 +118,39 @@ fn nothing_is_kept_of_a_key_after_its_clean_up() {
     clock.advance(DAY);
     assert_eq!((rig.runs(), rig.handle.hottest(9), object.strong_count()), (vec![], vec![], 0));
 }
+
+#[test]
+fn a_paused_controller_forgets_the_deletions_that_are_older_than_its_limit() {
+    let (apps, clock) = listed("a1 b1 c1 d1");
+    let controller = Controller::new(&apps).deletion_ttl_while_paused(10 * SECOND);
+    let mut rig = Rig::idle(controller).after(["a1", "b1", "c1", "d1"]);
+    let oldest = Arc::downgrade(&apps.get("a").unwrap());
+    rig.handle.pause();
+    apps.delete_key("a").unwrap();
+    put(&apps, "b'1");
+    clock.advance(SECOND);
+    delete(&apps, "c2");
+    clock.advance(9 * SECOND);
+    delete(&apps, "d2");
+    assert_eq!(oldest.strong_count(), 0);
+    rig.assert_forgotten("a");
+    rig.handle.resume();
+    assert_eq!(rig.runs(), ["b'1", "deleted c2", "deleted d2"]);
+}
+
+#[test]
+fn the_limit_on_deletions_spares_a_controller_that_is_not_paused_and_a_clean_up_under_way() {
+    let ((apps, _), hangs) = (listed("a1 b1"), Cell::new(true));
+    let controller = Controller::new(&apps).deletion_ttl_while_paused(Duration::ZERO);
+    let mut rig = Rig::new(controller, async |cx| {
+        if cx.deleted().is_some() && hangs.replace(false) { pending().await } else { DONE }
+    })
+    .after(["a1", "b1"]);
+    delete(&apps, "a2");
+    assert_eq!(rig.runs(), ["deleted a2"]);
+    rig.handle.pause();
+    delete(&apps, "b2");
+    rig.handle.cancel_running();
+    rig.handle.resume();
+    assert!(rig.runs().contains(&"deleted a2".to_owned()));
+}

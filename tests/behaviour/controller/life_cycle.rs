@@ -67,6 +67,46 @@ fn a_store_that_it_needs_and_that_closes_is_an_error() {
 }
 
 #[test]
+fn a_resume_does_not_wait_for_ever_for_a_source_that_has_stopped() {
+    let (apps, clock) = timed_store();
+    let server = Server::listing(&apps, "a1");
+    let mut rig = Rig::idle(Controller::new(&apps).sync_timeout(60 * SECOND)).after(["a1"]);
+    rig.handle.pause();
+    drop(server);
+    rig.handle.resume();
+    let error = rig.handle.ready().unwrap_err();
+    assert!(matches!(error, Error::SourceStopped(_)), "{error}");
+    clock.advance(59 * SECOND);
+    assert_eq!((rig.runs(), &rig.result), (vec![], &None));
+    clock.advance(SECOND);
+    assert_eq!((rig.runs(), rig.result.take()), (vec![], Some(Err(error))));
+}
+
+#[test]
+fn a_source_that_is_replaced_in_time_does_not_stop_the_controller() {
+    let (apps, clock) = timed_store();
+    let server = Server::listing(&apps, "a1");
+    let mut rig = Rig::idle(Controller::new(&apps).sync_timeout(SECOND)).after(["a1"]);
+    drop(server);
+    let server = Server::new(&apps);
+    clock.advance(SECOND);
+    server.list("a2");
+    assert_eq!((rig.next_runs(), rig.handle.ready()), (vec!["a2".to_owned()], Ok(())));
+}
+
+#[test]
+fn a_stopped_source_of_a_store_that_was_not_declared_does_not_stop_the_controller() {
+    let (apps, clock) = listed("a1");
+    let configs = unlisted("configs", &clock);
+    let server = Server::listing(&configs, "c1");
+    let handler = async |cx: &Cx| cx.get(&configs, "c").map(|_| DONE)?;
+    let mut rig = Rig::new(Controller::new(&apps), handler).after(["a1"]);
+    drop(server);
+    clock.advance(DAY);
+    assert_eq!((rig.runs(), rig.handle.ready()), (vec![], Ok(())));
+}
+
+#[test]
 fn workers_that_are_never_spawned_are_an_error() {
     let (apps, _) = listed("a1");
     let run = Controller::new(&apps).run_spawned(async |_, _| DONE, drop);

@@ -36,6 +36,56 @@ fn a_failure_backs_off_and_a_success_starts_over() {
 }
 
 #[test]
+fn waiting_for_a_store_keeps_the_count_of_failures() {
+    let ((apps, clock), runs) = (listed("a1"), Cell::new(0));
+    let configs = unlisted("configs", &clock);
+    let controller = Controller::new(&apps).queue(|queue| queue.max_attempts(4));
+    let mut rig = Rig::new(controller, async |cx| {
+        if runs.replace(runs.get() + 1) == 2 {
+            cx.get(&configs, "c")?;
+        }
+        Err(format!("attempt {}", cx.attempt()).into())
+    })
+    .after(["a1"]);
+    assert_eq!(rig.runs_at(&clock, 5 * MILLI), ["a1"]);
+    assert_eq!(rig.runs_at(&clock, 10 * MILLI), ["a1"]);
+    let KeyReport { state, attempts, .. } = rig.explain("a");
+    assert_eq!((state, attempts), (KeyState::WaitingForStore, 2));
+
+    list(&configs, "");
+    assert_eq!(rig.runs(), ["a1"]);
+    assert_eq!(rig.explain("a").last_error.as_deref(), Some("attempt 3"));
+    assert_eq!(rig.runs_at(&clock, 20 * MILLI), ["a1"]);
+    assert_eq!(rig.explain("a").state, KeyState::Parked);
+}
+
+#[test]
+fn each_failure_is_reported_and_counted_but_an_unknown_read_is_not() {
+    let (apps, clock) = listed("good1 bad1 panics1 waits1 hangs1");
+    let (configs, (report, reports)) = (unlisted("configs", &clock), std::sync::mpsc::channel());
+    let controller = Controller::new(&apps)
+        .timeout(SECOND)
+        .queue(|queue| queue.max_attempts(1))
+        .on_failure(move |key, failure| {
+            report.send(format!("{key}: {}", failure.message())).unwrap();
+            quiet_panic("in the callback");
+        });
+    let mut rig = Rig::new(controller, async |cx| match cx.key().as_str() {
+        "bad" => Err("no".into()),
+        "panics" => quiet_panic("oops"),
+        "waits" => cx.get(&configs, "c").map(|_| DONE)?,
+        "hangs" => pending().await,
+        _ => DONE,
+    });
+    assert_eq!(rig.runs().len(), 5);
+    assert_eq!(rig.runs_at(&clock, SECOND), NOTHING);
+    let reports: Vec<String> = reports.try_iter().collect();
+    assert_eq!(reports, ["bad: no", "panics: panicked: oops", "hangs: timed out after 1s"]);
+    let stats = rig.handle.stats();
+    assert_eq!((stats.runs, stats.failed_runs, stats.parked), (5, 3, 3));
+}
+
+#[test]
 fn no_change_shortens_the_delay_that_a_failure_asks_for() {
     let (apps, clock) = listed("a1");
     let busy = async |_: &Cx| Err(Failure::retry_after("busy", 30 * SECOND));

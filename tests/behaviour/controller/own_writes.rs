@@ -102,6 +102,41 @@ fn a_create_whose_answer_is_lost_waits_for_a_list_and_is_not_repeated() {
 }
 
 #[test]
+fn a_lost_write_does_not_wait_for_ever_for_a_source_that_has_stopped() {
+    let (apps, clock) = listed("a1");
+    let (pods, created) = (unlisted("pods", &clock), Cell::new(0));
+    let server = Server::listing(&pods, "");
+    let lost = async |_write| Err("the connection was reset".into());
+    let controller = Controller::new(&apps).reads(&pods);
+    let mut rig = creating(controller, &pods, &created, lost).after(["a1"]);
+    drop(server);
+    assert_eq!(rig.runs_at(&clock, 120 * SECOND), NOTHING);
+    assert_eq!(rig.result, Some(Err(Error::SourceStopped("pods".into()))));
+}
+
+#[test]
+fn a_new_object_that_vanishes_reruns_its_writer_even_if_its_key_cannot_be_printed() {
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    struct Unprintable;
+
+    impl std::fmt::Debug for Unprintable {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            quiet_panic("in Debug")
+        }
+    }
+
+    let (apps, clock) = listed("a1");
+    let pods = deltafifo::Store::keyed_by(|_: &Obj| Unprintable).clock(&clock).build();
+    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+        cx.begin_write(&pods).committed(&Unprintable, "7");
+        DONE
+    })
+    .after(["a1"]);
+    assert!(pods.replace([]).is_ok());
+    assert_eq!(rig.runs(), ["a1"]);
+}
+
+#[test]
 fn cancelled_writes_share_one_catch_up() {
     let (apps, clock) = listed("a1 b1 c1");
     let (pods, created) = (unlisted("pods", &clock), Cell::new(0));

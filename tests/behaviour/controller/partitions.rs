@@ -39,6 +39,22 @@ fn a_forbidden_partition_holds_up_only_the_keys_that_need_it() {
 }
 
 #[test]
+fn a_partition_whose_source_has_stopped_is_reported_and_stops_no_other() {
+    let clock = ManualClock::new();
+    let apps = split("apps", &clock);
+    let (a, b) = (apps.add("a"), Server::new(&apps.add("b")));
+    list(&a, "");
+    b.list("bx1");
+    until("b has synced", || apps.has_synced());
+    let mut rig = Rig::idle(Controller::new(&apps)).after(["bx1"]);
+    drop(b);
+    assert_eq!(rig.handle.ready(), Err(Error::SourceStopped("apps in b".into())));
+    clock.advance(DAY);
+    put(&a, "ax1");
+    assert_eq!(rig.runs(), ["ax1"]);
+}
+
+#[test]
 fn a_known_key_waits_for_its_own_partition() {
     let apps = split("apps", &ManualClock::new());
     let (a, b) = (apps.add("a"), apps.add("b"));

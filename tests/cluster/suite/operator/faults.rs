@@ -184,7 +184,9 @@ impl Process {
                 let server = server::Server::new(&client);
                 let controller = reconcile::controller(&server.stores).workers(8);
                 let handle = Some(controller.handle());
-                let run = controller.run_async(async move |_, cx| server.handle(cx).await);
+                let run = controller.run_async(async move |_, cx| {
+                    reconcile::reconcile(&cx, &server.stores, &server).await
+                });
                 Self { task: tokio::spawn(async { run.await.unwrap() }), handle }
             }
             Build::KubeRuntime(port) => {
