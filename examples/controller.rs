@@ -34,7 +34,7 @@ fn pod(name: &'static str, host: u8, node: &'static str) -> Pod {
 /// Stands in for the kernel's routing table, which outlives the agent.
 type Routes = BTreeMap<Ipv4Addr, Pod>;
 
-/// Makes one address's route match the store, whatever happened to lead here.
+/// Makes the route for one address match the store, regardless of which change triggered the call.
 fn reconcile(
     address: Ipv4Addr,
     by_address: &Index<&'static str, Pod, Ipv4Addr>,
@@ -78,7 +78,8 @@ fn main() -> Result<()> {
     let quickly = InformerOptions::new().backoff(Duration::from_millis(20), Duration::from_secs(1));
     let informer = Informer::spawn_with(pods.clone(), cluster.clone(), quickly)?;
 
-    // What follows is the story that the agent lives through; a real one would wait for a signal.
+    // The rest of this function scripts the changes that the agent sees. A real agent would wait
+    // for a signal.
     let settle = || -> Result<()> {
         pods.wait_caught_up(PATIENCE)?;
         follower.wait_idle(PATIENCE)?;
@@ -114,7 +115,8 @@ fn main() -> Result<()> {
     };
 
     println!("A warm start, with routes for web and retired.");
-    // Until the first list, a missing pod proves nothing, so the workers start after it.
+    // Before the first list, a pod that is missing from the store may still exist, so the workers
+    // start after that list.
     pods.wait_synced(PATIENCE)?;
     thread::scope(|scope| {
         scope.spawn(|| work.run(4, |address| reconcile(address, &by_address, &routes)));

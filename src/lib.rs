@@ -1,6 +1,73 @@
-//! The queue between a list/watch source and a controller's handlers: a typed, keyed delta FIFO
-//! with its store, indexes, work queue and informer. On top of it is a [`controller`] that tracks
-//! what it reads and sees its own writes.
+//! A library for writing controllers, for Kubernetes or for any source that can be listed and watched.
+//!
+//! A [`Controller`](controller::Controller) calls your handler with a key whenever that key's object
+//! changes, or anything else that the handler read. It retries failures, delivers deletions with the
+//! object's last state, and can hold a key back until the stores show the handler's own writes.
+//!
+//! ```
+//! use deltafifo::Store;
+//! use deltafifo::controller::{Action, Controller};
+//!
+//! struct App { name: String, config: String }
+//! struct Config { name: String, colour: String }
+//!
+//! // In a real program, `kube::Cache` or an informer keeps these stores up to date.
+//! let apps = Store::keyed_by(|app: &App| app.name.clone()).build();
+//! let configs = Store::keyed_by(|config: &Config| config.name.clone()).build();
+//! let _ = apps.replace([App { name: "shop".into(), config: "theme".into() }])?;
+//! let _ = configs.replace([Config { name: "theme".into(), colour: "green".into() }])?;
+//!
+//! let controller = Controller::new(&apps)
+//!     .reads(&configs)
+//!     .workers(4)
+//!     .on_failure(|name, failure| eprintln!("{name}: {}", failure.message()));
+//! # let handle = controller.handle();
+//!
+//! // This blocks until the controller is stopped. `run_async` takes an async handler.
+//! controller.run(|name, cx| {
+//! #   handle.stop(std::time::Duration::ZERO);
+//!     let Some(app) = cx.object() else {
+//!         println!("{name} was deleted");
+//!         return Ok(Action::Done);
+//!     };
+//!     // The read is tracked, so the app runs again when its config changes.
+//!     if let Some(config) = cx.get(&configs, &app.config)? {
+//!         println!("{name} is {}", config.colour);
+//!     }
+//!     Ok(Action::Done)
+//! })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The controller is built on a store, a typed delta FIFO, a work queue and an informer. You can also
+//! use each of those by itself.
+//!
+//! # Where to look
+//!
+//! | to | use |
+//! |---|---|
+//! | write a controller | [`controller`] |
+//! | watch Kubernetes objects | `kube::Cache`, with the `kube` feature |
+//! | hold objects and write to them | [`Store`], and [`Relist`] for a list in pages |
+//! | read them from a handler | [`Reader`], [`Index`], [`Snapshot`] |
+//! | give one store several sources | [`Partitions`] |
+//! | read your own write | [`Reader::wait_for_version`] |
+//! | be told of each change | [`Reader::subscribe`], with a [`Mode`] or [`Ordered`] |
+//! | work on changes in parallel, with retries | [`DeltaFifo::run`], or a [`Lease`] by hand |
+//! | reconcile by key, across stores | [`WorkQueue`] and its [`follow`](WorkQueue::follow) |
+//! | fill a store from a source | [`informer`], or the `kube` module |
+//! | clean up what went away during a restart | [`QueueOptions::skip_existing`] |
+//! | wait for start-up | [`Reader::wait_synced`], [`wait_all_synced`] |
+//! | test a controller | the `testing` module |
+//!
+//! Each call that can wait has a blocking version, and an `_async` version that works on any
+//! runtime. A time-out of `Duration::MAX` means no limit.
+//!
+//! # The store and the delta FIFO
+//!
+//! A [`DeltaFifo`] delivers each change to a [`Store`]. If the watch missed a deletion, the next list
+//! turns it into a typed tombstone with the object's last known state. An object without a valid key
+//! is refused with an error that returns the object.
 //!
 //! ```
 //! use deltafifo::{Delta, Mode, Store};
@@ -24,27 +91,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! # Where to look
+//! # The informer and the work queue
 //!
-//! | to | use |
-//! |---|---|
-//! | write a controller | [`controller`] |
-//! | hold objects and write to them | [`Store`], and [`Relist`] for a list in pages |
-//! | read them from a handler | [`Reader`], [`Index`], [`Snapshot`] |
-//! | give one store several sources | [`Partitions`] |
-//! | read your own write | [`Reader::wait_for_version`] |
-//! | be told of each change | [`Reader::subscribe`], with a [`Mode`] or [`Ordered`] |
-//! | work on changes in parallel, with retries | [`DeltaFifo::run`], or a [`Lease`] by hand |
-//! | reconcile by key, across stores | [`WorkQueue`] and its [`follow`](WorkQueue::follow) |
-//! | fill a store from a source | [`informer`], or the `kube` module |
-//! | clean up what went away during a restart | [`QueueOptions::skip_existing`] |
-//! | wait for start-up | [`Reader::wait_synced`], [`wait_all_synced`] |
-//! | test a controller | the `testing` module |
-//!
-//! A call that can wait blocks under its plain name, and has an `_async` twin that needs no
-//! particular runtime. Where it takes a time-out, `Duration::MAX` means none.
-//!
-//! # Informer, work queue, workers
+//! An [`Informer`](informer::Informer) keeps a store up to date, and a [`WorkQueue`] hands the keys
+//! of its changes to workers.
 //!
 //! ```
 //! use std::time::Duration;
@@ -76,18 +126,19 @@
 //!
 //! # User code
 //!
-//! A store's functions, handlers, wakers and an object's `Drop` run with no lock held, so they may
-//! call back in, and their panics are caught. Only the traits of a [`Key`] are trusted.
+//! Your key, index and transform functions, your handlers, wakers and an object's `Drop` all run
+//! with no lock held. They may call back into this crate, and their panics are caught. The only
+//! exception is the trait methods of a [`Key`], which must not panic or call back in.
 //!
 //! # Features
 //!
-//! None is on by default, and each only adds.
+//! No feature is on by default, and each one only adds to the API.
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `kube` | the `kube` module: a Kubernetes source over kube 5 |
-//! | `tracing` | events for refusals, failures and parked keys |
-//! | `metrics` | client-go's workqueue metrics for each [named](QueueOptions::name) queue |
+//! | `kube` | the `kube` module: a shared cache, a source and controller helpers for kube 5 |
+//! | `tracing` | events for refusals, failures and parked keys, and a span for each run of a controller |
+//! | `metrics` | client-go's workqueue metrics for each [named](QueueOptions::name) queue, and controller-runtime's reconcile metrics |
 //! | `testing` | the `testing` module: a manual clock, a faulty source and the simulation |
 //! | `arbitrary` | `testing`, with operations for fuzz targets |
 #![warn(missing_docs, missing_debug_implementations, unnameable_types, unreachable_pub)]

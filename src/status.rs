@@ -1,20 +1,20 @@
-//! Plain values that say what a write did and how a store, a queue or a source is doing.
+//! The types that report the result of a write, and the state of a store, a queue or a source.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// What an accepted write did.
+/// The effect of a write that the store accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Written {
-    /// The key was new: `Added` is queued.
+    /// The key was new, so `Added` is queued.
     Added,
-    /// The same object in another version: `Updated` is queued.
+    /// The store had another version of the same object, so `Updated` is queued.
     Updated,
-    /// Another object held the key: its tombstone is queued, then `Added`.
+    /// Another object had the key, so a tombstone for that object is queued, followed by `Added`.
     Replaced,
-    /// The same object and version: the store took the incoming copy and queued nothing.
+    /// The store already had this version of the object. It keeps the new copy and queues nothing.
     Unchanged,
 }
 
@@ -24,10 +24,11 @@ pub enum Written {
 pub enum Lookup<T> {
     /// The store holds this object.
     Found(Arc<T>),
-    /// The source had no such object when the store last heard from it.
+    /// The source had no such object when it last reported to the store.
     Absent,
-    /// A miss that proves nothing: there was no complete list yet, the source is cut off, no source
-    /// covers the key, or an object that could have this key was refused.
+    /// The store has no such object, but the source may have one. That is the case before the first
+    /// complete list, while the source is disconnected, when no source covers the key, and when an
+    /// object that could have this key was refused.
     Unknown,
 }
 
@@ -41,13 +42,15 @@ impl<T> Clone for Lookup<T> {
     }
 }
 
-/// An object that the store refused and has heard nothing better of since.
+/// An object that the store refused. The refusal is listed until a valid write, a delete or a
+/// complete list replaces it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Refusal<K> {
-    /// Its key. The latest unkeyable object stands for all of them.
+    /// The object's key, or `None` if it had no valid key. Only the latest refusal without a key is
+    /// listed.
     pub key: Option<K>,
-    /// What failed, with the cause.
+    /// The error, with its causes.
     pub reason: String,
 }
 
@@ -59,55 +62,58 @@ pub struct Parked<W> {
     pub work: W,
     /// How many leases in a row failed.
     pub attempts: u32,
-    /// What the last one failed with.
+    /// The error of the last of those leases.
     pub error: String,
 }
 
-/// A snapshot of a queue, or of a store and the sum of its queues.
+/// The current sizes and running totals of a queue or a controller, or of a store and all its
+/// queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Keys that are ready to be handed out. An [`Ordered`](crate::Ordered) queue counts deltas.
+    /// The number of keys that are ready to be handed out. An [`Ordered`](crate::Ordered) queue
+    /// counts deltas instead.
     pub depth: usize,
-    /// Keys that are lent.
+    /// The number of keys that have an open lease.
     pub in_flight: usize,
-    /// Keys that wait out a backoff or a delay.
+    /// The number of keys that are waiting for a backoff or a delay to end.
     pub waiting: usize,
-    /// Keys that are parked.
+    /// The number of keys that are parked.
     pub parked: usize,
     /// How long the oldest ready key has been ready, at its present priority.
     pub oldest_age: Option<Duration>,
-    /// Total of the updates, deletes and list items that the store accepted, or of the adds that
-    /// the work queue did.
+    /// The total number of updates, deletes and list items that the store accepted. For a work
+    /// queue, it is the total number of adds.
     pub writes: u64,
-    /// Total of the objects that the store refused for a fault of their own.
+    /// The total number of objects that the store refused because the object itself was invalid.
     pub refusals: u64,
-    /// Total of the tombstones that the store made.
+    /// The total number of tombstones that the store made.
     pub tombstones: u64,
-    /// Total of the times that a key became ready.
+    /// The total number of times that a key became ready.
     pub enqueued: u64,
-    /// Total of the failed leases that were put back for another attempt.
+    /// The total number of failed leases that were queued for another attempt.
     pub retries: u64,
-    /// Total of the deltas, or of a work queue's adds, that merged into others or cancelled out.
+    /// The total number of deltas that were merged into others or cancelled out. For a work queue,
+    /// it counts merged adds.
     pub coalesced: u64,
-    /// Total of the calls of a controller's handler that have ended. Only a controller's
-    /// [`Handle`](crate::controller::Handle::stats) reports it.
+    /// The total number of finished calls of a controller's handler. Only
+    /// [`Handle::stats`](crate::controller::Handle::stats) reports it, and it is zero elsewhere.
     pub runs: u64,
     /// How many of those runs failed, panicked or timed out.
     pub failed_runs: u64,
 }
 
-/// How a store's source is doing. It displays as one line, for a log or a readiness probe.
+/// The state of a store's source. It displays as one line, for a log or a readiness probe.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
-    /// What it is doing now.
+    /// What the source is doing now.
     pub phase: Phase,
-    /// Failures since it last made real progress: a watch brought a new version, or stayed open.
+    /// The number of failures since a watch last reported a new version or stayed open.
     pub failures: u32,
-    /// The latest failure, until a watch is open again.
+    /// The latest error. It is cleared when a watch opens.
     pub last_error: Option<String>,
-    /// Whether that failure was the source saying that it is too busy.
+    /// Whether that error was the source reporting that it is too busy.
     pub throttled: bool,
 }
 
@@ -128,15 +134,15 @@ impl fmt::Display for Health {
     }
 }
 
-/// How one of a store's [partitions](crate::Partitions) is doing.
+/// The state of one of a store's [partitions](crate::Partitions).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionStatus {
-    /// The name under which it was added.
+    /// The name under which the partition was added.
     pub name: String,
-    /// Whether it has had a complete list.
+    /// Whether the partition has completed its first list.
     pub synced: bool,
-    /// How its source is doing.
+    /// The state of the partition's source.
     pub health: Health,
 }
 
@@ -147,14 +153,14 @@ pub enum Phase {
     /// No source was ever attached.
     #[default]
     NoSource,
-    /// A list is under way.
+    /// A list is in progress.
     Listing,
-    /// It is opening a watch after a list or a failure.
+    /// The source is opening a watch after a list or a failure.
     Connecting,
     /// A watch is open, or is being renewed after its time ran out.
     Watching,
-    /// It waits to try again.
+    /// The source is waiting to retry after a failure.
     BackingOff,
-    /// It was stopped, and another can be attached.
+    /// The source was stopped, and another one can be attached.
     Stopped,
 }

@@ -1,4 +1,5 @@
-//! Decides whether an object is an orphan, and deletes it. In any doubt, the object stays.
+//! Decides whether an object is an orphan, and deletes it if so. An object is kept if there is any
+//! doubt.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -52,7 +53,8 @@ impl Collector {
         Self { client, discovery, stores: HashMap::new(), drivers: JoinSet::new() }
     }
 
-    /// The store of all objects of a type, started on first use, once it has had its chance to sync.
+    /// Returns the store of all objects of a type. The first call starts the store and waits a
+    /// limited time for it to sync.
     pub async fn store(&mut self, resource: &ApiResource) -> Result<Reader<ObjectKey, Object>> {
         if !self.stores.contains_key(resource) {
             let store = Store::for_resource().transform(strip_managed_fields).build();
@@ -77,8 +79,8 @@ impl Collector {
         Ok(verdict)
     }
 
-    /// Deletes exactly the object that was judged: not a namesake, and not one that has been adopted
-    /// since. Says whether it was still there.
+    /// Deletes the object only if it has not been replaced or changed since it was checked, for
+    /// example by gaining an owner. Returns `true` if it was deleted.
     pub async fn delete(&self, resource: &ApiResource, child: &Object) -> Result<bool> {
         let judged = Preconditions { uid: child.uid(), resource_version: child.resource_version() };
         let params = DeleteParams::background().preconditions(judged);
@@ -108,7 +110,7 @@ impl Collector {
             Lookup::Found(object) if is_owner(&object) => return Ok(Verdict::OwnerExists),
             Lookup::Found(_) | Lookup::Absent => {}
         }
-        // Any cache can lag, so only the server's word condemns.
+        // Any cache can lag, so confirm with the server that the owner is gone.
         let live = self.api(&resource, key.namespace()).get_opt(key.name()).await.map_err(plain)?;
         Ok(if live.as_ref().is_some_and(is_owner) { Verdict::OwnerExists } else { Verdict::Orphan })
     }

@@ -8,12 +8,14 @@ use deltafifo::{Phase, Reader};
 use kube::discovery::{ApiGroup, ApiResource, Scope};
 use kube::{Client, Config, Discovery};
 
-/// The cluster of the current kubeconfig context, or the one that this runs in.
+/// Connects to the cluster of the current kubeconfig context, or to the cluster that this program
+/// runs in.
 pub async fn connect() -> Result<(Client, Discovery)> {
     let mut config = Config::infer().await.ok().context(
         "no cluster: found no usable kubeconfig (set KUBECONFIG), and this is not running in a pod",
     )?;
-    // The driver retries by itself, and can only report the answers that the client passes on.
+    // The driver does its own retries, and can report only the responses that the client passes on
+    // to it.
     config.default_retry = false;
     let url = config.cluster_url.clone();
     let client = Client::try_from(config).context("the kubeconfig cannot be used")?;
@@ -31,7 +33,7 @@ pub async fn connect() -> Result<(Client, Discovery)> {
     }
 }
 
-/// The resource that a name such as `pods` or `deployments.apps` stands for.
+/// Finds the resource for a name such as `pods` or `deployments.apps`.
 pub fn find(discovery: &Discovery, name: &str) -> Result<(ApiResource, Scope)> {
     let groups = discovery.groups_alphabetical().into_iter();
     groups
@@ -41,7 +43,8 @@ pub fn find(discovery: &Discovery, name: &str) -> Result<(ApiResource, Scope)> {
         .with_context(|| format!("the cluster has no resource named {name}"))
 }
 
-/// Waits until `store` is listed and watched. Its driver never gives up, but a command should.
+/// Waits until `store` has synced and is being watched. The driver would retry for ever, so this
+/// gives up after four failures.
 pub async fn started<T>(store: &Reader<ObjectKey, T>) -> Result<()> {
     loop {
         let health = store.health();

@@ -40,7 +40,8 @@ async fn collect() -> Result<()> {
     let children =
         collector.store(&resource).await.with_context(|| format!("cannot list {name}"))?;
 
-    // A new queue starts with the store's contents, and a closed one takes no more: one pass.
+    // A new queue starts with the store's contents, and a closed queue accepts no more changes. So
+    // this makes exactly one pass.
     let fifo = children.subscribe(Mode::Coalesce);
     fifo.close();
     let mut failed = 0;

@@ -10,7 +10,7 @@ use kube::core::{NamespaceResourceScope, ObjectMeta};
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-/// Keeps an app until its children are gone.
+/// The finalizer that delays an app's deletion until its children are gone.
 pub const FINALIZER: &str = "example.com/children";
 
 /// Each child has this label, with its app's uid as the value.
@@ -58,7 +58,7 @@ impl App {
         [self.other_finalizers(), vec![FINALIZER.to_owned()]].concat()
     }
 
-    /// A copy of `config` that this app owns. The server chooses its name.
+    /// Returns a copy of `config` that this app owns. The server generates its name.
     pub fn new_child(&self, config: &ConfigMap) -> ConfigMap {
         let metadata = ObjectMeta {
             generate_name: Some(format!("{}-", self.name_any())),
@@ -70,7 +70,7 @@ impl App {
         ConfigMap { metadata, data: config.data.clone(), ..ConfigMap::default() }
     }
 
-    /// The status that describes these children, given the app's ConfigMap if there is one.
+    /// Returns the status for these children. `config` is the app's ConfigMap, if it exists.
     pub fn status_of(
         &self,
         children: &[impl AsRef<ConfigMap>],

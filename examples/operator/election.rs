@@ -13,7 +13,8 @@ const LEASE: &str = "app-operator";
 const LEASE_SECONDS: u64 = 15;
 /// The leader renews the lease when this much of it is left.
 const GRACE_SECONDS: u64 = 10;
-/// A renewal is two requests, so a leader that gets no answer steps down before its lease ends.
+/// A renewal takes two requests. With this time-out, a leader that gets no response steps down
+/// before its lease ends.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Election {
@@ -31,7 +32,8 @@ impl Election {
         Self { client: Client::new(impatient, namespace), candidate: None }
     }
 
-    /// Resumes `controller` whenever this replica leads, and pauses it whenever that is in doubt.
+    /// Resumes `controller` when this replica becomes the leader, and pauses it as soon as it may
+    /// no longer be.
     pub async fn steer(&mut self, controller: &Handle<ObjectKey>) -> Infallible {
         loop {
             let Err(error) = self.stand(controller).await;
@@ -47,7 +49,8 @@ impl Election {
         candidate.release().await
     }
 
-    /// Each call has a new identity, so a leader whose renewal failed has to win the lease again.
+    /// Takes part in the election. Each call uses a new identity, so a leader whose renewal failed
+    /// has to win the lease again.
     async fn stand(
         &mut self,
         controller: &Handle<ObjectKey>,

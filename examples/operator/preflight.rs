@@ -19,12 +19,14 @@ const PERMISSIONS: [(&str, &str, &[&str]); 4] = [
     ("coordination.k8s.io", "leases", &["get", "create", "patch"]),
 ];
 
-/// A client for the current kubeconfig context, or for the cluster that this runs in.
+/// Returns a client for the current kubeconfig context, or for the cluster that this program runs
+/// in.
 pub async fn connect() -> Result<Client> {
     let Ok(mut config) = Config::infer().await else {
         bail!("no cluster: there is no usable kubeconfig (set KUBECONFIG), and this is not a pod");
     };
-    // kube would repeat a create that was answered 504, although it may have made a child.
+    // By default kube retries a create after a 504, although the first request may have created the
+    // child.
     config.default_retry = false;
     let url = config.cluster_url.to_string();
     let client = Client::try_from(config).context("the kubeconfig cannot be used")?;

@@ -1,4 +1,5 @@
-//! What the operator decides. It does no I/O of its own, so a test can run it without a server.
+//! The operator's reconcile logic. It does no I/O of its own, so a test can run it without a
+//! server.
 
 use deltafifo::Reader;
 use deltafifo::controller::{Action, Context, Controller, Failure};
@@ -28,7 +29,8 @@ pub trait Cluster {
     async fn set_finalizers(&self, cx: &Cx, app: &App, names: Vec<String>) -> Result<(), Failure>;
 }
 
-/// Nothing maps a ConfigMap to the apps that name it: an app runs again when what it read changes.
+/// Declares the controller. It needs no mapping from a ConfigMap to the apps that name it, because
+/// an app runs again when anything that it read changes.
 pub fn controller(stores: &Stores) -> Controller<ObjectKey, App> {
     Controller::new(&stores.apps).filter(generation).owns(&stores.children).reads(&stores.configs)
 }
@@ -39,7 +41,7 @@ pub async fn reconcile(
     cluster: &impl Cluster,
 ) -> Result<Action, Failure> {
     let Some(app) = cx.object() else { return Ok(Action::Done) };
-    // These include all that the last run created, however far the watch lags.
+    // These include every child that the last run created, however far the watch lags.
     let mut children = cx.owned(&stores.children)?;
 
     if app.metadata.deletion_timestamp.is_some() {
@@ -72,7 +74,7 @@ pub async fn reconcile(
         }
     }
 
-    // Each write to a child brings another run, which counts it.
+    // Each write to a child triggers another run, which updates the status to include that write.
     let status = app.status_of(&children, config.as_deref());
     if status != app.status {
         cluster.set_status(cx, &app, status).await?;

@@ -35,7 +35,8 @@ impl Replica {
         self.controller.handle()
     }
 
-    /// Keeps its stores warm, and works while it is the leader, until `shutdown` completes.
+    /// Runs until `shutdown` completes. The stores stay in sync throughout, and handlers run only
+    /// while this replica is the leader.
     pub async fn run(self, shutdown: impl Future) -> Result<Stopped<ObjectKey>, Error> {
         let handle = self.handle();
         let Self { server, controller, mut election } = self;

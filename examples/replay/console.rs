@@ -1,4 +1,5 @@
-//! The only way to stdout and stderr, so that no input can send a control code to the terminal.
+//! All output goes through here and is escaped, so that no input can send a control code to the
+//! terminal.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -25,13 +26,14 @@ impl<'a> Console<'a> {
 
     /// Writes a line to stderr, after all that was printed so far.
     pub fn warn(&mut self, line: impl Display) {
-        // A failure of stdout comes up again at the next flush; one of stderr has nowhere to go.
+        // An error on stdout is reported at the next flush. An error on stderr cannot be reported.
         let _ = self.out.flush();
         let _ = self.err.write_all(escaped(format_args!("replay: {line}")).as_bytes());
     }
 }
 
-/// One whole line. Its escapes are JSON's, so a line of JSON keeps its meaning.
+/// Returns the line with its control characters escaped. It uses JSON's escapes, so a line of JSON
+/// keeps its meaning.
 fn escaped(line: impl Display) -> String {
     let line = line.to_string();
     let mut safe = String::with_capacity(line.len() + 1);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-/// Stands on the last byte that was read. A newline belongs to the line that it ends.
+/// The position of the last byte that was read. A newline belongs to the line that it ends.
 #[derive(Default)]
 pub struct Cursor {
     lines_before: Cell<u64>,
@@ -25,12 +25,12 @@ impl Cursor {
         self.lines_before.get() + 1
     }
 
-    /// In characters.
+    /// Returns the column, counted in characters.
     pub fn column(&self) -> u64 {
         self.column.get()
     }
 
-    /// The line of the next byte.
+    /// Returns the line of the next byte.
     pub fn next_line(&self) -> u64 {
         self.line() + u64::from(self.on_newline.get())
     }

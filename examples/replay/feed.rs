@@ -62,11 +62,12 @@ struct OpenList {
     version: Option<String>,
     first_key: Option<String>,
     pages: u64,
-    /// It is the rest of a list that was abandoned.
+    /// Whether this is the rest of a list that was abandoned.
     is_remainder: bool,
 }
 
-/// A page does not say whether it is the first of its list. This is what the recording shows.
+/// What the recording shows about the next list. A page itself does not say whether it is the first
+/// of its list.
 enum NextList {
     /// No list has begun, so the recording may have started in the middle of one.
     MayLackPages,
@@ -89,7 +90,7 @@ impl Feed<'_, '_> {
             let value = match input.next_value() {
                 Ok(Some(value)) => value,
                 Ok(None) => break Ok(()),
-                // With nothing read, a summary would only bury the message.
+                // If nothing was read, a summary would only distract from the error.
                 Err(error) if self.report.is_blank() => return Err(error),
                 Err(error) => break Err(error),
             };
@@ -203,7 +204,8 @@ impl Feed<'_, '_> {
         Ok(())
     }
 
-    /// Only a complete list proves absence: dropping a relist keeps its items and deletes nothing.
+    /// Abandons the open list. Its items are kept and nothing is deleted, because only a complete
+    /// list shows which objects are gone.
     fn abandon_list(&mut self, why: &str) -> Result<()> {
         let Some(OpenList { version, first_key, pages, is_remainder, .. }) = self.list.take()
         else {
@@ -260,7 +262,7 @@ impl Feed<'_, '_> {
     fn delete(&mut self, item: Item) -> Result<()> {
         let (key, was_held) = match item {
             Ok(object) => (object.key.clone(), self.store.delete(object)?),
-            // The deletion stands even though its final state cannot be read.
+            // The deletion is applied even though the object's final state cannot be read.
             Err(Flaw { key: Some(key), line, problem }) => {
                 self.report.warn(line, format_args!("deleting {key} by its key alone: {problem}"));
                 let was_held = self.store.delete_key(&key)?;

@@ -134,7 +134,7 @@ impl Flaw {
 }
 
 impl Status {
-    /// It is only shown, so a field of the wrong type is as good as none.
+    /// The status is only printed, so a field of the wrong type is treated as missing.
     fn new(status: &Node) -> Self {
         let code = match status.get("code").map(|code| &code.json) {
             Some(Json::Number(code)) => Some(*code),
@@ -168,7 +168,7 @@ fn metadata(owner: &Node, name: &str) -> Result<Option<String>, Flaw> {
     }
 }
 
-/// A string field. To Kubernetes, missing, null and empty are all the same.
+/// Returns a string field. Kubernetes treats a missing, null or empty field alike.
 fn text(owner: &Node, name: &str) -> Result<Option<String>, Flaw> {
     let Some(field) = owner.get(name) else { return Ok(None) };
     match &field.json {

@@ -39,7 +39,8 @@ pub enum Json {
 }
 
 impl Node {
-    /// A field of an object. Of two with one name the last counts, as it does for the API server.
+    /// Returns a field of an object. If two fields have the same name the last one is used, as the
+    /// API server does.
     pub fn get(&self, name: &str) -> Option<&Node> {
         debug_assert!(KEPT.contains(&name), "`{name}` is not kept");
         let Json::Object(fields) = &self.json else { return None };

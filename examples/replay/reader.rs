@@ -17,8 +17,8 @@ const LONGEST_WORD: usize = 256;
 
 type Utf8<R> = Peekable<Bytes<BufReader<DecodeReaderBytes<R, Vec<u8>>>>>;
 
-/// Holds no raw input beyond a fixed buffer, so whitespace costs nothing, and broken JSON fails at
-/// its first bad byte.
+/// Reads JSON values one at a time. It keeps no raw input beyond a fixed buffer, so whitespace uses
+/// no memory, and invalid JSON fails at its first bad byte.
 pub struct Reader<R: Read> {
     bytes: Utf8<R>,
     cursor: Cursor,
@@ -47,7 +47,7 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// An object, an array or a string. The parser reads nothing past the closing byte.
+    /// Parses an object, an array or a string. The parser reads nothing past the closing byte.
     fn delimited(&mut self) -> Result<Node> {
         let Self { bytes, cursor } = self;
         let first_line = cursor.next_line();
@@ -57,7 +57,8 @@ impl<R: Read> Reader<R> {
             .map_err(|error| explain(&error, first_line, cursor))
     }
 
-    /// Anything else. Gives `None` for a byte order mark, which `cat` leaves between two files.
+    /// Parses any other value. Returns `None` for a byte order mark, which `cat` leaves between two
+    /// files.
     fn word(&mut self) -> Result<Option<Node>> {
         let in_word = |byte| !is_space(byte) && !opens_value(byte);
         let word: Vec<u8> =
@@ -113,7 +114,7 @@ fn explain(error: &serde_json::Error, first_line: u64, at: &Cursor) -> anyhow::E
     }
 }
 
-/// Hands the parser one byte at a time, so that the cursor is the parser's own.
+/// Gives the parser one byte at a time, so that the cursor always matches the parser's position.
 struct Tracked<'a, R: Read> {
     bytes: &'a mut Utf8<R>,
     cursor: &'a Cursor,

@@ -1,4 +1,4 @@
-//! Lays out what happens, as a timeline or as JSON lines.
+//! Formats the events of a replay, as a timeline or as JSON lines.
 
 use std::fmt::Display;
 
@@ -68,7 +68,7 @@ impl<'a, 'c> Report<'a, 'c> {
         self.label = "end".to_owned();
     }
 
-    /// Something that the source did, or what follows from it.
+    /// Reports something that the source did, or a consequence of it.
     pub fn step(&mut self, text: impl Display) -> Result<()> {
         let label = std::mem::take(&mut self.label);
         self.narrate(format_args!("{label:MARGIN$} {text}"))
@@ -168,7 +168,8 @@ impl Kind {
     }
 }
 
-/// The uid is shown where it tells an object from its namesake, cut short as a commit's hash is.
+/// Formats a delta's versions. A shortened uid is added where it is needed to tell two objects with
+/// the same name apart.
 fn versions(delta: &Delta<Object>) -> String {
     let (uid, version) = (or_none(&delta.object().uid), or_none(&delta.object().version));
     match delta {

@@ -1,4 +1,5 @@
-//! Finds a duplicate-child bug in a small controller, tells how it happens, and checks the cure.
+//! Finds a duplicate-child bug in a small controller, prints the steps that cause it, and checks
+//! the corrected controller.
 //!
 //! ```sh
 //! cargo run --example simulate                  # find the bug, then check the corrected controller

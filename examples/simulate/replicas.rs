@@ -58,7 +58,7 @@ pub enum Writes {
     ThroughTheContext,
 }
 
-/// `apps` apps, each of which starts with one replica.
+/// Returns a simulation with `apps` apps, each of which starts with one replica.
 pub fn simulation(writes: Writes, apps: usize) -> Simulation {
     Simulation::new(move |process| {
         let (apps, pods) = (process.reader::<App>(), process.reader::<Pod>());

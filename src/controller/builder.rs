@@ -1,4 +1,4 @@
-//! Declares a controller: its stores, triggers, filters and pace.
+//! The builder that declares a controller's stores, triggers, filters and options.
 
 use std::any::Any;
 use std::fmt;
@@ -21,11 +21,12 @@ use crate::type_name::short_type_name;
 use crate::util::hash::Key;
 use crate::work_queue::WorkQueue;
 
-/// Calls a handler for each key of a store whenever something that matters to that key changes.
+/// Calls a handler for a key whenever the key's object changes, or anything else that it depends
+/// on.
 ///
-/// Declare it with the methods here, take a [`Handle`] if you need one, and start it with
-/// [`run`](Self::run), [`run_async`](Self::run_async) or [`run_spawned`](Self::run_spawned). The
-/// [module's documentation](super) has an example.
+/// Configure the controller with the methods here, take a [`Handle`] if you need one, and start it
+/// with [`run`](Self::run), [`run_async`](Self::run_async) or [`run_spawned`](Self::run_spawned).
+/// The [module's documentation](super) has an example.
 #[must_use = "a controller does nothing until it is run"]
 pub struct Controller<K: Key, T> {
     pub(super) shared: Arc<Shared<K>>,
@@ -43,7 +44,7 @@ pub struct Controller<K: Key, T> {
     on_failure: Option<FailureCallback<K>>,
 }
 
-/// A store that the builder named, with its triggers.
+/// A store that was declared through the builder, with its triggers.
 struct Declaration<K, J, U>(Reader<J, U>, Triggers<K, J, U>);
 
 trait AnyDeclaration<K: Key>: Any + Send + Sync {
@@ -62,7 +63,8 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> AnyDeclaration<K> for Declaration
 }
 
 impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
-    /// A controller for the objects of `store`, its primary store. It runs on that store's clock.
+    /// Creates a controller for the objects of `store`, which becomes its primary store. The
+    /// controller uses that store's clock.
     pub fn new(store: &Reader<K, T>) -> Self {
         let queue = QueueOptions::new()
             .backoff_floor(Duration::from_secs(1))
@@ -84,25 +86,26 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         }
     }
 
-    /// Names it in logs and metrics. The default is the name of `T` in lower case, so name each of
-    /// several controllers for one type.
+    /// Sets the controller's name in logs and metrics. The default is the name of the type `T` in
+    /// lower case, so set a name if you run several controllers for one type.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self
     }
 
-    /// How many keys may run at once. One key never runs twice at once. The default is one, and zero
-    /// counts as one.
+    /// Sets how many keys may run at the same time. The same key never runs on two workers at once.
+    /// The default is one, and zero counts as one.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers.max(1);
         self
     }
 
-    /// Runs an object's key for an update only if `projection` differs between the two states. With
-    /// several filters, it is enough that one differs.
+    /// Ignores an update to a primary object unless `projection` returns different values for the
+    /// old and the new state. With several filters, the key runs if any of them sees a difference.
     ///
-    /// No filter hides an addition, a deletion or a new identity, nor, for Kubernetes objects, the
-    /// start of a deletion or a change of finalizers.
+    /// A filter never hides an addition, a deletion, a resync, or an object's replacement by one
+    /// with another identity. For Kubernetes objects, it also never hides the start of a deletion
+    /// or a change of finalizers.
     pub fn filter<P: PartialEq>(
         mut self,
         projection: impl Fn(&T) -> P + Send + Sync + 'static,
@@ -111,11 +114,12 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
-    /// For each change in `store`, runs the keys that `keys` gives for the old and the new state.
+    /// Runs keys of this controller when an object in another store changes. `keys` maps an object
+    /// to the keys to run, and is called for both the old and the new state.
     ///
     /// You need this only for objects that the handler does not read through its
-    /// [`Context`](super::Context). `keys` runs on the store's writer's thread, so keep it quick.
-    /// If it panics, that is logged and the other state is still mapped.
+    /// [`Context`](super::Context). `keys` runs on the thread that writes to `store`, so keep it
+    /// quick. If it panics for one state, the panic is logged and the other state is still mapped.
     pub fn watches<J, U, I>(
         self,
         store: &Reader<J, U>,
@@ -132,18 +136,20 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         )
     }
 
-    /// Declares a store that the handler reads, so that no handler runs before it has synced, and
-    /// so that the start fails if it never does.
+    /// Declares a store that the handler reads. No handler runs before that store has synced, and
+    /// the controller fails if it does not sync within the [`sync_timeout`](Self::sync_timeout).
     ///
-    /// A handler can read any store without this. Then only the keys that read it wait for it.
+    /// A handler can also read a store that was not declared. Then only the keys that read the
+    /// store wait for it, and they wait with no time limit.
     pub fn reads<J: Key, U: Send + Sync + 'static>(self, store: &Reader<J, U>) -> Self {
         self.declare(store, None)
     }
 
-    /// [`filter`](Self::filter) for what `store` triggers through a mapping or a tracked read. The
-    /// projection must cover all that the handler uses of those objects.
+    /// Like [`filter`](Self::filter), but for the runs that `store` triggers through
+    /// [`watches`](Self::watches) or a tracked read. The projection must include every part of
+    /// those objects that the handler uses.
     ///
-    /// It does not hide a change of the keys that an object maps to, or of its index values.
+    /// The filter never hides a change to the keys that an object maps to, or to its index values.
     pub fn filter_store<J, U, P>(
         mut self,
         store: &Reader<J, U>,
@@ -158,20 +164,24 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
-    /// The keys of your outside table, such as rows or rules that you made before a restart. Each
-    /// runs once the store knows about it, so the handler can clean up after objects that were
-    /// deleted while the process was down.
+    /// Runs each of these keys once at start-up, as soon as the store can tell whether its object
+    /// exists.
+    ///
+    /// Pass the keys of the external state that you created before a restart, such as database rows
+    /// or firewall rules. The handler can then clean up after objects that were deleted while the
+    /// process was down. If the source has a selector, and you also want to clean up after objects
+    /// that no longer match it, add [`report_left_selection`](Self::report_left_selection).
     pub fn known_keys(self, keys: impl IntoIterator<Item = K>) -> Self {
         keys.into_iter().for_each(|key| self.shared.trigger(key, &Reason::FirstList));
         self
     }
 
-    /// Also calls the handler for an object that still exists but has left the source's selector,
-    /// with no [`object`](super::Context::object) and with
-    /// [`has_left_selection`](super::Context::has_left_selection) true.
+    /// Also calls the handler when an object still exists but no longer matches the source's
+    /// selector. In such a run, [`object`](super::Context::object) returns `None` and
+    /// [`has_left_selection`](super::Context::has_left_selection) returns `true`.
     ///
-    /// By default such an object is forgotten without a run, so that a handler which cleans up
-    /// whenever there is no object cannot harm a live one.
+    /// By default the controller forgets such an object without a run. A handler that cleans up
+    /// whenever there is no object then cannot harm an object that still exists.
     pub fn report_left_selection(mut self) -> Self {
         self.report_left_selection = true;
         self
@@ -205,22 +215,28 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
-    /// Cancels a run that takes longer, which counts as a failure. By default there is no limit.
+    /// Cancels any run that takes longer than `timeout`, and counts it as a failure. By default
+    /// there is no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// How long the declared stores may take to sync before the controller gives up with an error.
-    /// The default is two minutes, and `Duration::MAX` waits without end.
+    /// Sets how long the declared stores may take to sync before the controller fails with
+    /// [`Error::NotSynced`](super::Error::NotSynced). The default is two minutes, and
+    /// `Duration::MAX` means no limit. A store with partitions counts as synced once one partition
+    /// has synced.
     ///
-    /// A store with partitions counts as synced once one of them has.
+    /// The same limit applies if all sources of a declared store stop later. Unless a new source is
+    /// attached in time, the controller fails with
+    /// [`Error::SourceStopped`](super::Error::SourceStopped).
     pub fn sync_timeout(mut self, timeout: Duration) -> Self {
         self.sync_timeout = timeout;
         self
     }
 
-    /// Changes the options of its work queue, such as the backoff, a debounce or a rate limit.
+    /// Changes the options of the controller's work queue, such as the backoff, a debounce or a
+    /// rate limit.
     ///
     /// A controller starts from [`QueueOptions::new`], with a
     /// [`backoff_floor`](QueueOptions::backoff_floor) of 1 s and
@@ -238,7 +254,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
-    /// A handle to trigger, pause, stop and inspect it. It can be used before the controller runs.
+    /// Returns a handle that can trigger, pause, stop and inspect the controller. You can use the
+    /// handle before the controller runs.
     #[must_use]
     pub fn handle(&self) -> Handle<K> {
         Handle { shared: Arc::clone(&self.shared) }
@@ -249,7 +266,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         &self.primary
     }
 
-    /// Subscribes to the stores. Returns what a worker needs, and how many there are to be.
+    /// Subscribes to the stores. Returns the runner and the queue for the workers, and the number
+    /// of workers.
     pub(super) fn start(mut self) -> (Arc<Runner<K, T>>, WorkQueue<K>, usize) {
         let Declaration(_, mut triggers) = self.take_declaration(&self.primary.clone());
         let Self { shared, primary: store, workers, timeout, report_left_selection, .. } = self;

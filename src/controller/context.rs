@@ -1,4 +1,4 @@
-//! What a handler is given: its object, tracked reads, and a way to announce its writes.
+//! The handler's context: its object, its tracked reads, and the way to announce its writes.
 
 use std::borrow::Borrow;
 use std::fmt::{self, Debug};
@@ -17,12 +17,13 @@ use crate::time::Time;
 use crate::util::hash::Key;
 use crate::wait::{WaiterKind, block, suspend};
 
-/// One run of one key. It is cheap to clone.
+/// Gives a handler its object, and records what the handler reads and writes during one run. It is
+/// cheap to clone.
 ///
-/// **What you read through the context is tracked:** when any of it changes, the key runs again.
-/// Each run replaces what the last one read, and a run that fails is tracked too. A read through a
-/// [`Reader`] itself is not tracked. A key that has no object is forgotten, with what it read, once
-/// a run of it is [done](super::Action::Done).
+/// **Reads through the context are tracked:** when anything that a run has read changes, the key
+/// runs again. Each run replaces the reads of the key's previous run, even if it fails. Reads made
+/// directly on a [`Reader`] are not tracked. If a key has no object and its run returns
+/// [`Action::Done`](super::Action::Done), the controller forgets the key and its reads.
 pub struct Context<K: Key, T> {
     pub(super) run: Arc<Run<K>>,
     pub(super) runner: Arc<Runner<K, T>>,
@@ -30,41 +31,45 @@ pub struct Context<K: Key, T> {
 }
 
 impl<K: Key, T> Context<K, T> {
-    /// The key that this run is for.
+    /// Returns the key that this run is for.
     #[must_use]
     pub fn key(&self) -> &K {
         &self.run.key
     }
 
-    /// The key's object as it was when the run began, or `None` if it does not exist.
+    /// Returns the key's object as it was when the run began, or `None` if it does not exist.
     ///
-    /// It is never `None` merely because the store does not know: such a key waits instead. It is
-    /// `None` for the clean-up of a [deleted](Self::deleted) object even if a successor has taken
-    /// its name. The successor's run comes next.
+    /// If the store cannot tell whether the object exists, the key waits and the handler is not
+    /// called. During the clean-up of a [deleted](Self::deleted) object this returns `None`, even
+    /// if a new object already has the same key. The new object gets the next run.
     #[must_use]
     pub fn object(&self) -> Option<Arc<T>> {
         if let Subject::Object(object) = &self.subject { Some(Arc::clone(object)) } else { None }
     }
 
-    /// The deletion that this run is to clean up after, with the object's last known state. It comes
-    /// again until a run succeeds. A clean-up that fails [for good](super::Failure::permanent) is
-    /// parked like any other run, and is given up only if another object has taken the name.
+    /// Returns the deletion that this run should clean up after, with the object's last known
+    /// state.
     ///
-    /// This and [`object`](Self::object) are both `None` for a key whose object this process never
-    /// saw, or has already cleaned up after.
+    /// The handler receives the same deletion again until a run succeeds. After a [permanent
+    /// failure](super::Failure::permanent) the key is parked as usual. The clean-up is abandoned
+    /// only if it fails permanently and a new object has taken the key.
+    ///
+    /// Both this and [`object`](Self::object) return `None` if this process never saw the key's
+    /// object, or has already cleaned up after it.
     #[must_use]
     pub fn deleted(&self) -> Option<&Deleted<T>> {
         self.departure(Fate::Deleted)?.last.as_ref()
     }
 
-    /// Whether the object still exists, but no longer matches the source's selector. Only a
-    /// controller that [asks for them](super::Controller::report_left_selection) has such runs.
+    /// Returns `true` if the object still exists but no longer matches the source's selector. Such
+    /// runs happen only with [`report_left_selection`](super::Controller::report_left_selection).
     #[must_use]
     pub fn has_left_selection(&self) -> bool {
         self.departure(Fate::LeftSelection).is_some()
     }
 
-    /// The object, or else the last known state of the one that was deleted or left the selection.
+    /// Returns the object if there is one. Otherwise returns the last known state of the object
+    /// that was deleted or left the selection.
     #[must_use]
     pub fn last_known(&self) -> Option<&Arc<T>> {
         match &self.subject {
@@ -74,25 +79,26 @@ impl<K: Key, T> Context<K, T> {
         }
     }
 
-    /// Why this run happened. It is for logs and for debugging. Causes merge, so a handler that
-    /// acts on it will miss some.
+    /// Returns the reason for this run, for logs and debugging. Several triggers can merge into one
+    /// run with one reason, so do not base the handler's work on it.
     #[must_use]
     pub fn reason(&self) -> &Reason {
         &self.run.reason
     }
 
-    /// One, plus how many runs of this key have failed in a row.
+    /// Returns the number of this attempt: 1 at first, and one more after each failure in a row. A
+    /// run that ends with [`Unknown`] leaves the number unchanged.
     #[must_use]
     pub fn attempt(&self) -> u32 {
         self.run.attempt
     }
 
-    /// The object under `key` in any store, or `None` if there is none. The run's key runs again
-    /// when that object is added, changed or deleted.
+    /// Returns the object under `key` in `store`, or `None` if it does not exist. The key of this
+    /// run runs again when that object is added, changed or deleted.
     ///
     /// # Errors
     ///
-    /// If the store cannot tell whether the object exists.
+    /// Returns [`Unknown`] if the store cannot tell whether the object exists.
     pub fn get<J, U, Q>(&self, store: &Reader<J, U>, key: &Q) -> Result<Option<Arc<U>>, Unknown>
     where
         J: Key,
@@ -109,12 +115,13 @@ impl<K: Key, T> Context<K, T> {
         self.run.read(&self.run.shared.watched(store), (ReadKind::Key, key.hash), label, read)
     }
 
-    /// The objects that have `value` in an index. The run's key runs again when one of them changes,
-    /// and when an object gains or loses that value.
+    /// Returns the objects that have `value` in `index`. The key of this run runs again when one of
+    /// them changes, and when an object gains or loses that value.
     ///
     /// # Errors
     ///
-    /// If a source that could add to them has not synced or is cut off.
+    /// Returns [`Unknown`] if a source that could hold such objects has not synced or is
+    /// disconnected.
     pub fn indexed<J, U, V, Q>(
         &self,
         index: &Index<J, U, V>,
@@ -129,12 +136,12 @@ impl<K: Key, T> Context<K, T> {
         self.indexed_near(index, value, None)
     }
 
-    /// All objects of a store. The run's key runs again at each change to it, so prefer
-    /// [`indexed`](Self::indexed) for a store that is large or busy.
+    /// Returns a snapshot of all objects in `store`. The key of this run runs again after every
+    /// change to the store, so prefer [`indexed`](Self::indexed) for a store that is large or busy.
     ///
     /// # Errors
     ///
-    /// If one of its sources has not synced or is cut off.
+    /// Returns [`Unknown`] if one of the store's sources has not synced or is disconnected.
     pub fn list<J: Key, U: Send + Sync + 'static>(
         &self,
         store: &Reader<J, U>,
@@ -143,11 +150,12 @@ impl<K: Key, T> Context<K, T> {
         self.run.read(&self.run.shared.watched(store), (ReadKind::All, 0), String::new, read)
     }
 
-    /// Announces a write to the source of `store`. Call it before you send the request, and tell
-    /// the [`PendingWrite`] how that ended. The next run of this key then sees the write.
+    /// Announces a write to the source of `store`, so that the key's next run sees that write. Call
+    /// this before you send the request, and report the result through the returned
+    /// [`PendingWrite`].
     ///
-    /// The write still triggers the key like any other change, since its answer may carry someone
-    /// else's edit.
+    /// The write still triggers the key like any other change, because the written object may also
+    /// contain someone else's edit.
     pub fn begin_write<J: Key, U: Send + Sync + 'static>(
         &self,
         store: &Reader<J, U>,
@@ -156,39 +164,42 @@ impl<K: Key, T> Context<K, T> {
         PendingWrite::new(Hold::new(&self.run), store, partition.map(Into::into))
     }
 
-    /// Whether the run has been cancelled, by its time-out or through a [`Handle`](super::Handle).
+    /// Returns `true` if the run has been cancelled, by its time-out or through a
+    /// [`Handle`](super::Handle).
     ///
-    /// An async handler is simply dropped then. A handler on a thread cannot be, so it should look
-    /// here between its steps and return. What it returns after that is ignored.
+    /// A cancelled async handler is dropped. A handler on a thread cannot be interrupted, so it
+    /// should call this between its steps and return early. The result of a cancelled run is
+    /// ignored.
     #[must_use]
     pub fn is_cancelled(&self) -> bool {
         self.run.cancellation().is_some()
     }
 
-    /// How long it is until the run is cancelled, if a time is set. Give it to blocking calls as
-    /// their time-out.
+    /// Returns the time until the run is cancelled, or `None` if it has no deadline. Pass it to
+    /// blocking calls as their time-out.
     #[must_use]
     pub fn time_left(&self) -> Option<Duration> {
         let deadline = self.run.deadline();
         (deadline != Time::NEVER).then(|| deadline - self.run.shared.clock.now())
     }
 
-    /// Waits up to `timeout` for the run to be cancelled, and says whether it was. A handler on a
-    /// thread can use it in place of a sleep.
+    /// Blocks until the run is cancelled or `timeout` has passed, and returns `true` if it was
+    /// cancelled. A handler on a thread can use this in place of a sleep.
     #[must_use]
     pub fn wait_cancelled(&self, timeout: Duration) -> bool {
         block(&self.run.shared.clock, timeout, self.run.cancelled(WaiterKind::Thread)).is_ok()
     }
 
-    /// [`wait_cancelled`](Self::wait_cancelled) for a task. Cancel-safe.
+    /// The async version of [`wait_cancelled`](Self::wait_cancelled). It is cancel-safe.
     pub async fn wait_cancelled_async(&self, timeout: Duration) -> bool {
-        // Each is woken by itself, since the handler's own future may wait here too.
+        // Each waiter needs its own wake-up, since the worker waits for the same cancellation.
         suspend(&self.run.shared.clock, timeout, self.run.cancelled(WaiterKind::Stream))
             .await
             .is_ok()
     }
 
-    /// [`indexed`](Self::indexed) for a value whose objects are all in the partition of `near`.
+    /// Like [`indexed`](Self::indexed). If `near` is given, only the partition of that key has to
+    /// be in sync, because all objects with `value` are in it.
     pub(crate) fn indexed_near<J, U, V, Q>(
         &self,
         index: &Index<J, U, V>,
@@ -218,7 +229,8 @@ impl<K: Key, T> Context<K, T> {
         )
     }
 
-    /// An index that the controller keeps on `store` for itself, which `make` adds at first use.
+    /// Returns an index that the controller keeps on `store` for its own use. The first call adds
+    /// it with `make`.
     #[cfg(feature = "kube")]
     pub(crate) fn own_index<J: Key, U: Send + Sync + 'static, V: Key>(
         &self,

@@ -22,74 +22,81 @@ pub struct Handle<K: Key> {
 }
 
 impl<K: Key> Handle<K> {
-    /// Runs `key` because of an event that no store shows, such as a webhook or a file's change.
+    /// Queues a run of `key`. Use it for an event that no store shows, such as a webhook or a
+    /// changed file.
     pub fn trigger(&self, key: K) {
         self.shared.trigger(key, &Reason::Triggered);
     }
 
-    /// Runs every key that the controller knows, behind real changes and without shortening any
-    /// backoff. Use it when something that all keys depend on has changed outside the stores.
+    /// Queues a run of every key that the controller knows. These runs have a low priority and do
+    /// not shorten a backoff. Use it when something outside the stores has changed that all keys
+    /// depend on.
     pub fn trigger_all(&self) {
         self.keys().into_iter().for_each(|key| self.shared.trigger(key, &Reason::Resync));
     }
 
-    /// Starts no more runs until [`resume`](Self::resume). Those under way go on, unless you
-    /// [cancel](Self::cancel_running) them.
+    /// Stops new runs from starting until you call [`resume`](Self::resume). Runs in progress
+    /// continue unless you [cancel](Self::cancel_running) them.
     ///
-    /// The stores and triggers keep working, so nothing is missed. That includes deletions: the
-    /// last state of each deleted object is kept until its clean-up has run.
+    /// The stores and triggers keep working, so no change is missed. The last state of each deleted
+    /// object is kept until its clean-up has run, unless you set
+    /// [`deletion_ttl_while_paused`](super::Controller::deletion_ttl_while_paused).
     ///
-    /// For leader election, pause before you run the controller, resume on becoming the leader,
-    /// and pause and cancel on losing the lead.
+    /// For leader election, pause before you run the controller. Resume when this replica becomes
+    /// the leader, and pause and cancel when it stops being the leader.
     pub fn pause(&self) {
         self.shared.pause();
     }
 
-    /// Cancels the runs that are under way. Their keys run again later, and no failure is counted.
+    /// Cancels the runs that are in progress. Their keys run again later, and no failure is
+    /// counted.
     pub fn cancel_running(&self) {
         self.shared.cancel_running(Time::START, CancelCause::Interrupted);
     }
 
-    /// Ends a pause. It does nothing if there is none.
+    /// Ends a pause. It does nothing if the controller is not paused.
     ///
-    /// The last leader's writes may not have arrived yet, so each store is first asked for a list,
-    /// and keys run once those are complete.
+    /// The previous leader's writes may not have reached the stores yet. So each store's source
+    /// first lists again, and keys run once those lists are complete.
     pub fn resume(&self) {
         self.shared.resume();
     }
 
-    /// Whether it is paused.
+    /// Returns `true` if the controller is paused.
     #[must_use]
     pub fn is_paused(&self) -> bool {
         self.shared.state.read(|state| state.lifecycle.is_paused())
     }
 
-    /// Stops the controller for good, and says what was left.
+    /// Stops the controller permanently, and returns a report of the work that was left.
     ///
-    /// No more runs start, not even of keys that are due. Those under way get `timeout` to finish,
-    /// and are then cancelled. This returns at that deadline, even if a handler hangs.
+    /// No new run starts, even for a key that is already queued. Runs in progress get `timeout` to
+    /// finish, and are then cancelled. This call returns at that deadline even if a handler hangs.
     pub fn stop(&self, timeout: Duration) -> Stopped<K> {
         let _ = block(&self.shared.clock, timeout, self.begin_stop(timeout));
         self.leftovers()
     }
 
-    /// [`stop`](Self::stop) for a task. Once it has been polled, the controller stops and the
-    /// deadline holds, even if this future is dropped.
+    /// The async version of [`stop`](Self::stop). Once the future has been polled, the controller
+    /// stops and the deadline applies, even if you drop the future.
     pub async fn stop_async(&self, timeout: Duration) -> Stopped<K> {
         let _ = suspend(&self.shared.clock, timeout, self.begin_stop(timeout)).await;
         self.leftovers()
     }
 
-    /// The check for a readiness probe. A controller that is paused is ready.
+    /// Checks that the controller is running and that its declared stores have synced. Use it for a
+    /// readiness probe. A paused controller counts as ready.
     ///
     /// # Errors
     ///
-    /// If it is not running, or with each declared store and partition that has not synced and why.
+    /// Returns [`Error::NotSynced`] with each declared store and partition that has not synced and
+    /// why, or [`Error::SourceStopped`] if a source of one has stopped. If the controller is not
+    /// running, returns the error that stopped it, or else [`Error::NotRunning`].
     pub fn ready(&self) -> Result<(), Error> {
         self.shared.readiness()
     }
 
-    /// The depth and totals of its work queue.
+    /// Returns the totals of the controller's runs, and the depth and totals of its work queue.
     #[must_use]
     pub fn stats(&self) -> Stats {
         let queue = self.shared.started.get().map(|it| it.queue.stats()).unwrap_or_default();
@@ -97,7 +104,8 @@ impl<K: Key> Handle<K> {
         Stats { runs, failed_runs, ..queue }
     }
 
-    /// Where `key` stands, why it ran, and what it depends on.
+    /// Returns the state of `key`, the reason for its latest run, its failures and its
+    /// dependencies.
     #[must_use]
     pub fn explain(&self, key: &K) -> KeyReport {
         let placed = self.shared.started.get().and_then(|started| {
@@ -137,8 +145,8 @@ impl<K: Key> Handle<K> {
         })
     }
 
-    /// The `count` keys that have lately run most often, the busiest first. A key that triggers
-    /// itself shows here. O(keys).
+    /// Returns the `count` keys that have run most often recently, the busiest first. Use it to
+    /// find a key that keeps triggering itself. It takes time in proportion to the number of keys.
     #[must_use]
     pub fn hottest(&self, count: usize) -> Vec<HotKey<K>> {
         let now = self.shared.clock.now();
@@ -159,7 +167,7 @@ impl<K: Key> Handle<K> {
         })
     }
 
-    /// Every key that the controller knows, the oldest first.
+    /// Returns every key that the controller knows, the oldest first.
     pub(crate) fn keys(&self) -> Vec<K> {
         self.shared.state.read(|state| state.keys.iter().map(|(key, _)| key.clone()).collect())
     }

@@ -1,4 +1,5 @@
-//! What is remembered of each key, and who depends on what. It is a pure state machine.
+//! The record of each key, and the index from each read to the keys that depend on it. It is a pure
+//! state machine.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use crate::time::Time;
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::map::OrderedMap;
 
-/// What a read is about.
+/// The kind of thing that a run has read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ReadKind {
     Key,
@@ -16,14 +17,14 @@ pub(super) enum ReadKind {
     Source,
 }
 
-/// One thing that can be read: a tag for its store, its kind, and 50 bits of its hash.
+/// Identifies something that a run has read, by its store's tag, its kind, and 50 bits of its hash.
 ///
 /// Two things with the same fingerprint trigger each other's readers. That is very rare, and costs
 /// only a run that was not needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Fingerprint(u64);
 
-/// Stands for a store in a [`Fingerprint`].
+/// Identifies a store within a [`Fingerprint`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct StoreTag(u16);
 
@@ -52,7 +53,8 @@ impl Fingerprint {
     }
 }
 
-/// Finds a key's record without a copy of the key. Ids are ordered by the age of their records.
+/// Identifies a key's record without holding a copy of the key. Ids sort by the age of their
+/// records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct KeyId {
     serial: u32,
@@ -72,13 +74,14 @@ pub(super) struct Edge {
 
 pub(super) struct Record {
     serial: u32,
-    /// The number of its runs, each decayed by its age at `last_run`.
+    /// The number of runs up to `last_run`, with exponential decay so that older runs count for
+    /// less.
     heat: f32,
     last_run: Time,
     pub(super) reason: Reason,
-    /// `reason` came after the last run began.
+    /// Whether the key has been triggered since its last run began.
     pub(super) triggered: bool,
-    /// The last run ended because a store could not answer.
+    /// Whether the last run ended because a store could not answer a read.
     pub(super) waiting: bool,
     /// How many runs had failed in a row before the key began to wait for a store. The work queue
     /// does not hold a waiting key, so the count is kept here until the key's next run.
@@ -100,7 +103,8 @@ impl Record {
         (self.heat, self.last_run) = (self.heat(now) + 1.0, now);
     }
 
-    /// The first real change since the last run is the one to tell of.
+    /// Keeps the first reason since the last run, except that a real change replaces a routine
+    /// reason.
     fn trigger(&mut self, reason: &Reason) {
         if !self.triggered || (self.reason.is_routine() && !reason.is_routine()) {
             self.reason = reason.clone();
@@ -112,7 +116,7 @@ impl Record {
 pub(super) struct Keys<K> {
     hasher: Hasher,
     records: OrderedMap<K, Record>,
-    /// Each edge again, by what was read. A change finds its dependents in O(log n + dependents).
+    /// All edges, sorted by what was read. A change finds its dependents in O(log n + dependents).
     dependents: BTreeSet<(Fingerprint, KeyId)>,
     issued: u32,
 }
@@ -132,12 +136,12 @@ impl<K: Key> Keys<K> {
         self.records.get(key).map(|it| (KeyId { serial: it.serial, hash: key.hash as u32 }, it))
     }
 
-    /// `None` once the key has been forgotten.
+    /// Returns `None` if the key has been forgotten.
     pub(super) fn get_mut(&mut self, id: KeyId) -> Option<&mut Record> {
         self.entry(id).map(|(_, record)| record)
     }
 
-    /// The key's id. A key that is new gets a record with `reason`.
+    /// Returns the key's id. A new key gets a record with `reason`.
     pub(super) fn insert(&mut self, key: &K, reason: &Reason) -> KeyId {
         if let Some((id, _)) = self.find(key) {
             return id;
@@ -171,8 +175,9 @@ impl<K: Key> Keys<K> {
         self.dependents_of(read).next().is_some()
     }
 
-    /// Notes `reason` for each key that read this, and returns those keys with their reasons. A key
-    /// that only waited for a source or its first list keeps the reason for which it wanted to run.
+    /// Records `reason` for each key that depends on `read`, and returns those keys with their
+    /// reasons. A key that was only waiting for a source or its first list keeps its original
+    /// reason.
     pub(super) fn trigger_dependents(
         &mut self,
         read: Fingerprint,
@@ -229,7 +234,7 @@ impl<K: Key> Keys<K> {
         self.dependents.range((read, KeyId::MIN)..=(read, KeyId::MAX)).map(|&(_, id)| id)
     }
 
-    /// Only 32 bits are used, so that an id can hold them all.
+    /// Keeps 32 bits of the hash, so that a [`KeyId`] can hold all of it.
     fn hash<'a>(&self, key: &'a K) -> Hashed<&'a K> {
         Hashed { hash: self.hasher.hash(key).hash >> 32, key }
     }

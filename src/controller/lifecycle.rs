@@ -1,4 +1,5 @@
-//! Starting, pausing, resuming and stopping: when the work queue may hand out keys.
+//! Starts, pauses, resumes and stops a controller, by deciding when its work queue may hand out
+//! keys.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,15 +17,15 @@ use crate::util::log::log;
 use crate::util::unwind::wake_all;
 use crate::wait::{Unlock, Wakers};
 
-/// How often a controller that cannot start says what it is waiting for.
+/// How often a controller that is waiting to start logs what it is waiting for.
 const REMINDER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Built,
-    /// Its stores have yet to sync.
+    /// The declared stores have not synced yet.
     Syncing,
-    /// It was resumed, and its stores have yet to catch up.
+    /// The controller was resumed, and its stores have not finished listing again.
     CatchingUp,
     Ready,
     Stopped,
@@ -33,11 +34,11 @@ enum Stage {
 pub(super) struct Lifecycle<K> {
     stage: Stage,
     paused: bool,
-    /// How often it has been resumed.
+    /// Increases at the start and at the end of each resume.
     resumes: u64,
-    /// Why it stopped, unless it was asked to.
+    /// The error that stopped the controller, if one did.
     error: Option<Error>,
-    /// The next look at a start that is taking long.
+    /// The alarm for the next check of a slow start.
     reminder: Option<Alarm>,
     /// The keys whose runs were cancelled at the deadline of a stop.
     pub(super) cut_short: Vec<K>,
@@ -83,7 +84,7 @@ impl<K> Lifecycle<K> {
 }
 
 impl<K: Key> Shared<K> {
-    /// Lets keys run once the declared stores have synced, or gives up at `deadline`.
+    /// Lets keys run once the declared stores have synced, or fails the controller at `deadline`.
     pub(super) fn await_stores(self: &Arc<Self>, deadline: Time) {
         self.change(|state| {
             if state.lifecycle.stage == Stage::Built {
@@ -94,7 +95,8 @@ impl<K: Key> Shared<K> {
         self.remind(deadline);
     }
 
-    /// Goes on if the stores are ready, and stops if one of them never will be.
+    /// Lets keys run if the declared stores are ready, and fails the controller if one of them has
+    /// been closed.
     pub(super) fn check_stores(&self) {
         let (stores, resumes, stage) =
             self.state.read(|it| (declared(it), it.lifecycle.resumes, it.lifecycle.stage));
@@ -106,7 +108,8 @@ impl<K: Key> Shared<K> {
         }
         if stage != Stage::Ready && stores.iter().all(|store| store.is_ready()) {
             let _reminder = self.change(|State { lifecycle, .. }| {
-                // A resume since then has asked for lists that this check knew nothing of.
+                // If there was a resume meanwhile, it asked for lists that this check did not wait
+                // for.
                 if lifecycle.is_waiting() && lifecycle.resumes == resumes {
                     lifecycle.stage = Stage::Ready;
                 }
@@ -155,7 +158,7 @@ impl<K: Key> Shared<K> {
         runs.iter().for_each(|run| run.cancel_at(deadline, cause));
     }
 
-    /// Starts no more runs, and lets go of the stores.
+    /// Stops new runs from starting, and unsubscribes from the stores.
     pub(super) fn stop(&self) {
         // Unsubscribing takes a store's lock, so these are dropped after unlocking.
         let _released = self.change(|state| {
@@ -164,7 +167,7 @@ impl<K: Key> Shared<K> {
         });
     }
 
-    /// Stops it because of `error`, unless it has been stopped already.
+    /// Stops the controller with `error`, unless it has already stopped.
     pub(super) fn fail(&self, error: Error) {
         let is_first = self.state.write(|State { lifecycle, .. }| {
             let is_first = !lifecycle.is_stopped() && lifecycle.error.is_none();
@@ -177,7 +180,7 @@ impl<K: Key> Shared<K> {
         self.stop();
     }
 
-    /// What the call that ran the controller returns.
+    /// Returns the result for `run`, `run_async` or `run_spawned`.
     pub(super) fn result(&self) -> Result<(), Error> {
         self.state.read(|state| state.lifecycle.error.clone()).map_or(Ok(()), Err)
     }
@@ -186,14 +189,15 @@ impl<K: Key> Shared<K> {
         self.state.read(declared).iter().flat_map(|store| store.behind()).collect()
     }
 
-    /// Says what the start is waiting for, and does so again until `deadline`.
+    /// Logs which stores the start is waiting for, and repeats that until `deadline`.
     fn remind(self: &Arc<Self>, deadline: Time) {
         let is_syncing = |state: &State<K>| state.lifecycle.stage == Stage::Syncing;
         let behind = self.behind();
         if !self.state.read(is_syncing) {
             return;
         }
-        // With nothing behind, it is only catching up after a resume, which may take as long as it likes.
+        // If every store has synced, the controller is only catching up after a resume. That has no
+        // deadline.
         if behind.is_empty() || self.state.read(declared).iter().all(|store| store.has_synced()) {
             return;
         }

@@ -1,5 +1,5 @@
-//! controller-runtime's reconcile metrics, and a span for each run. Each does nothing without its
-//! feature.
+//! Publishes controller-runtime's reconcile metrics, and makes a span for each run. Each does
+//! nothing unless its feature is on.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use super::{Action, Reason};
 
-/// How a run ended, as far as the metrics tell runs apart.
+/// The result of a run, in the categories that the metrics use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RunResult {
     Success,
     RequeueAfter,
-    /// It waits for a store, or was interrupted. It runs again, and is no error.
+    /// The run has to wait for a store, or was interrupted. The key runs again, and this is not an
+    /// error.
     Requeue,
     Error,
     Terminal,

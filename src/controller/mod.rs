@@ -1,7 +1,9 @@
 //! A controller that tracks what it reads and sees its own writes.
 //!
-//! A [`Controller`] calls your handler with a key whenever the key's object changes, or anything
-//! that the handler read through its [`Context`] the last time. It needs no feature and no runtime.
+//! A [`Controller`] calls your handler with a key whenever that key's object changes. It also calls
+//! the handler again when anything changes that the key's last run read through its [`Context`].
+//! One call of the handler is a *run*, which other libraries call a reconcile. A controller needs
+//! no Cargo feature and no async runtime.
 //!
 //! ```
 //! use std::time::Duration;
@@ -30,7 +32,7 @@
 //!     });
 //!     assert_eq!(reports.recv(), Ok(None));
 //!
-//!     // Nothing maps configs to apps, and yet the app runs again.
+//!     // The app runs again because it read this config. No mapping is needed.
 //!     assert!(configs.update(Config { name: "theme".into(), colour: "green" }).is_ok());
 //!     assert_eq!(reports.recv(), Ok(Some("green")));
 //!     handle.stop(Duration::from_secs(30));
@@ -45,11 +47,12 @@
 //! | clean up after a deletion | [`Context::deleted`], and [`Controller::known_keys`] for a restart |
 //! | ignore changes that do not matter | [`Controller::filter`] |
 //! | run later, retry later, or give up | [`Action`] and [`Failure`] |
+//! | log failures | [`Controller::on_failure`] |
 //! | elect a leader, or shut down | [`Handle::pause`], [`resume`](Handle::resume) and [`stop`](Handle::stop) |
 //! | find out why a key runs or does not | [`Context::reason`], [`Handle::explain`] and [`hottest`](Handle::hottest) |
 //!
-//! With the `kube` feature, a controller also has `owns`, and a context has `owned`, `write` and
-//! `delete`.
+//! The `kube` feature adds `Controller::owns`, `Context::owned`, `Context::write` and
+//! `Context::delete`.
 
 mod builder;
 mod context;

@@ -1,4 +1,4 @@
-//! What a handler returns, and what can go wrong with a controller itself.
+//! The results of a handler, and the errors of the controller itself.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -8,20 +8,24 @@ use crate::fifo::Behind;
 use crate::queue::scheduler::Retry;
 use crate::util::unwind::describe;
 
-/// What a handler that succeeded wants next.
+/// Tells the controller when to run a key again after a successful run.
+///
+/// kube-runtime's `Action` does not convert to this type, because its delay cannot be read. With
+/// kube's `finalizer` helper, discard the helper's `Action` and return one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
-    /// Run again when the object changes, or anything that this run read.
+    /// Run the key again when its object changes, or when anything that this run read changes.
     Done,
-    /// The same, and in any case after this delay. The next run cancels the delay.
+    /// Like `Done`, but also run the key again after this delay. An earlier run cancels the delay.
     RequeueAfter(Duration),
 }
 
-/// Why a handler failed, and when its key is tried again.
+/// The error that a handler returns. It holds a message, and decides when the key is retried.
 ///
-/// `?` makes one from any error, and that is retried after the key's backoff. To allow that, this
-/// type is not an error itself, and does not implement `Display`.
+/// The `?` operator converts any error into a `Failure` that is retried after the key's backoff.
+/// Only the error's `Display` text is kept. To allow that conversion, this type implements neither
+/// `Error` nor `Display`: use [`message`](Self::message).
 ///
 /// ```
 /// use std::time::Duration;
@@ -44,17 +48,19 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that is retried after its backoff, but no sooner than `delay`, whatever changes.
+    /// Creates a failure that is retried after the key's backoff, but no sooner than `delay`. A
+    /// change to the object does not shorten `delay`.
     pub fn retry_after(error: impl Display, delay: Duration) -> Self {
         Self { message: describe(error), retry: Retry::NoSoonerThan(delay) }
     }
 
-    /// A failure that a retry cannot mend. The key is parked until a change or a resync triggers it.
+    /// Creates a failure that is not retried. The key is parked until a change or a resync triggers
+    /// it.
     pub fn permanent(error: impl Display) -> Self {
         Self { message: describe(error), retry: Retry::OnChange }
     }
 
-    /// What the error said.
+    /// Returns the error's message.
     #[must_use]
     pub fn message(&self) -> &str {
         &self.message
@@ -73,37 +79,41 @@ impl fmt::Debug for Failure {
     }
 }
 
-/// A store cannot answer a handler's read yet, because it has not synced or is cut off.
+/// The error from a read that a store cannot answer yet, for example because its source has not
+/// synced or is disconnected.
 ///
-/// Pass it on with `?`. The key then waits until the store knows, and no failure is counted. That
-/// also holds if you wrap it in an error of your own whose message includes this one's.
+/// Return it from the handler with `?`. The key then waits until the store can answer, and no
+/// failure is counted. You can wrap it in your own error type, provided that your error's message
+/// includes this one's, as it does with `#[error(transparent)]` or `anyhow`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot read {0} until its source has caught up")]
 pub struct Unknown(pub(super) Box<Dependency>);
 
 impl Unknown {
-    /// For an index whose store has not been built.
+    /// Creates the error for a read of an index whose store has not been built.
     pub(super) fn unbuilt(value: String) -> Self {
         let store = "a store that was never built".to_owned();
         Self(Box::new(Dependency { store, target: Target::IndexValue(value) }))
     }
 }
 
-/// Why a controller is not ready, or has ended without being asked to.
+/// The reason why a controller is not ready, or why it stopped by itself.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// These stores or partitions have not had a complete list.
+    /// These stores or partitions have not completed their first list.
     #[error("not synced: {}", .0.iter().map(Behind::to_string).collect::<Vec<_>>().join(", "))]
     NotSynced(Vec<Behind>),
-    /// A store that the controller needs was closed, so it would never hear of another change.
+    /// The declared store with this name was closed, so the controller would receive no more
+    /// changes from it.
     #[error("the store {0} is closed")]
     StoreClosed(String),
     /// The informer or driver of this store, or of the named partitions of it, has stopped while
     /// the store is still open. The store receives no changes until a new source is attached.
     #[error("the source of {0} has stopped")]
     SourceStopped(String),
-    /// It has not been started or has been stopped, or all of its workers were dropped.
+    /// The controller has not been started, has been stopped, or has had all of its workers
+    /// dropped.
     #[error("the controller is not running")]
     NotRunning,
 }

@@ -6,12 +6,14 @@ use crate::store::{Index, Reader};
 use crate::util::hash::Key;
 use crate::util::sync::OsMutex;
 
-/// At most one for each store and type of value. They go with the controller.
+/// Holds at most one index for each store and value type. The indexes are dropped with the
+/// controller.
 #[derive(Default)]
 pub(super) struct OwnIndexes(OsMutex<Vec<Box<dyn Any + Send + Sync>>>);
 
 impl OwnIndexes {
-    /// Workers that need an index wait for the one that is filling it.
+    /// Returns the index, and adds it if it is missing. Other workers wait while one worker fills
+    /// it.
     pub(super) fn get_or_add<J: Key, U: Send + Sync + 'static, V: Key>(
         &self,
         store: &Reader<J, U>,

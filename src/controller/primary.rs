@@ -1,4 +1,4 @@
-//! The primary store's side of a controller: its own keys, and the objects that have left it.
+//! Triggers the keys of the primary store, and remembers the objects that have left it.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -19,27 +19,29 @@ use crate::util::map::OrderedMap;
 use crate::util::sync::Mutex;
 use crate::util::unwind::discard;
 
-/// What became of an object that is no longer in the store.
+/// The reason why an object is no longer in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
-    /// Its source lists only a selection, and has not been asked yet.
+    /// The source has not been asked yet whether the object was deleted or only left its selection.
     Unchecked,
     Deleted,
     LeftSelection,
 }
 
-/// An object that has left the store, and that no run has dealt with yet.
+/// An object that has left the store, and that no run has cleaned up after yet.
 pub(super) struct Departure<T> {
-    /// `None` for a key that was triggered while the store had no object for it.
+    /// The last known state, or `None` if the key was triggered while the store had no object for
+    /// it.
     pub(super) last: Option<Deleted<T>>,
     identity: Token,
     pub(super) fate: Fate,
-    /// From this time on, a paused controller may forget it.
+    /// The time from which a paused controller may forget this departure.
     expires: Time,
 }
 
 impl<T> Departure<T> {
-    /// Without identities, no two objects are known to be the same.
+    /// Returns `true` if the departed object has this identity. Without identities, it returns
+    /// `false`.
     fn is(&self, identity: Token) -> bool {
         identity.is_some() && identity == self.identity
     }
@@ -51,11 +53,11 @@ impl<T> Clone for Departure<T> {
     }
 }
 
-/// What a run is about.
+/// The object or the departure that a run has to handle.
 pub(super) enum Subject<T> {
     Object(Arc<T>),
     Departed(Departure<T>),
-    /// There is no object, and none is known to have gone.
+    /// The key has no object, and no departure is recorded for it.
     Absent,
 }
 
@@ -69,7 +71,7 @@ impl<T> Clone for Subject<T> {
     }
 }
 
-/// What has to happen for a key next.
+/// The next step for a key.
 pub(super) enum Next<K, T> {
     Run(Subject<T>),
     /// Ask the source whether the object still exists.
@@ -81,8 +83,8 @@ pub(super) struct Primary<K: Key, T> {
     pub(super) store: Reader<K, T>,
     filters: Vec<Filter<T>>,
     paused_deletion_ttl: Duration,
-    /// For each key, the oldest first. They are noted under the store's lock, so that no run sees a
-    /// successor, or a gap, before it can see what went.
+    /// The departures of each key, the oldest first. They are recorded under the store's lock, so a
+    /// run that sees an object missing or replaced also sees its departure.
     departures: Mutex<OrderedMap<K, VecDeque<Departure<T>>>>,
 }
 
@@ -97,11 +99,13 @@ impl<K: Key, T> Primary<K, T> {
         Self { shared: Arc::downgrade(shared), store, filters, paused_deletion_ttl, departures }
     }
 
-    /// `None` if the store cannot tell yet.
+    /// Returns the key's next step, or `None` if the store cannot tell yet whether its object
+    /// exists.
     pub(super) fn next(&self, key: &K, since: u64) -> Option<Next<K, T>> {
         let key = self.store.hasher().hash(key);
         let (stored, coverage) = loop {
-            // The store comes first, so that what it shows is never ahead of the departures.
+            // Reading the store first ensures that each change it shows is already in the
+            // departures.
             let read = self.store.read_key(key, since);
             let Some(departure) = self.first_departure(key) else { break read };
             if let Some(next) = self.next_for(key, departure) {
@@ -124,7 +128,8 @@ impl<K: Key, T> Primary<K, T> {
         }
     }
 
-    /// Settles the fate of the key's oldest departure, given the identity that the source has.
+    /// Sets the fate of the key's oldest departure. `present` is the identity of the object that
+    /// the source now has under the key.
     pub(super) fn checked(&self, key: &K, present: Option<Token>) {
         let mut departures = self.departures.lock();
         if let Some(first) =
@@ -151,14 +156,15 @@ impl<K: Key, T> Primary<K, T> {
             .or_else(|| self.store.get(key.key).map(|_| Reason::Added))
     }
 
-    /// Whether another object has had the key since its oldest departure.
+    /// Returns `true` if another object has had the key since its oldest departure.
     pub(super) fn has_successor(&self, key: &K) -> bool {
         let hashed = self.store.hasher().hash(key);
         let has_more = self.departures.lock().get(hashed).is_some_and(|queue| queue.len() > 1);
         has_more || self.store.get(key).is_some()
     }
 
-    /// `None` if the object is back, so that there is nothing to clean up.
+    /// Returns the next step for a departure, or `None` if the object is back and needs no
+    /// clean-up.
     fn next_for(&self, key: Hashed<&K>, mut departure: Departure<T>) -> Option<Next<K, T>> {
         let (stored, _) = self.store.read_key(key, 0);
         if stored.as_ref().is_some_and(|it| departure.last.is_none() || departure.is(it.identity)) {
@@ -174,8 +180,9 @@ impl<K: Key, T> Primary<K, T> {
         Some(Next::Run(Subject::Departed(departure)))
     }
 
-    /// Keeps only the latest departure of an object that leaves again and again, so that a paused
-    /// controller does not grow. The key's oldest stays, since a run may have it in hand.
+    /// Keeps only the latest departure of an object that leaves repeatedly, so that a paused
+    /// controller's memory does not grow. The key's oldest departure stays, because a run may be
+    /// handling it.
     fn merge_departures(&self, key: Hashed<&K>) {
         let earlier = self.departures.lock().get_mut(key).and_then(|queue| {
             let earlier = queue.len().checked_sub(2).filter(|&position| position > 0)?;

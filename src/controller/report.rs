@@ -1,4 +1,4 @@
-//! Plain values in which a controller explains itself.
+//! The types in which a controller reports its state.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,8 @@ use crate::store::Reader;
 use crate::util::hash::Key;
 use crate::util::unwind::catch;
 
-/// Why a key runs. If there were several causes, it is the first real change among them.
+/// The reason why a key runs. If several triggers merged into one run, this is the first of them,
+/// except that a first list, a resync or a requeue gives way to any other reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
@@ -22,9 +23,9 @@ pub enum Reason {
     Updated,
     /// The key's object was deleted, or left the source's selection.
     Deleted,
-    /// This object changed, and maps to the key through `watches` or `owns`.
+    /// This related object changed, and `watches` or `owns` maps it to the key.
     Related(Arc<Dependency>),
-    /// This changed, and the key's last run had read it.
+    /// This dependency changed, and the key's last run had read it.
     Read(Arc<Dependency>),
     /// [`Handle::trigger`](super::Handle::trigger) was called.
     Triggered,
@@ -35,7 +36,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Whether it is routine work, which real changes go ahead of.
+    /// Returns `true` for routine work, which has a lower priority than real changes.
     pub(super) fn is_routine(&self) -> bool {
         matches!(self, Self::FirstList | Self::Resync | Self::Requeued)
     }
@@ -101,25 +102,25 @@ impl fmt::Display for Dependency {
     }
 }
 
-/// Where a key stands.
+/// The state of a key in a controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KeyState {
-    /// Nothing is to be done until something changes.
+    /// The key has no work until something triggers it.
     Idle,
-    /// It runs as soon as a worker is free, unless the controller is paused or still starting.
+    /// The key runs as soon as a worker is free, unless the controller is paused or still starting.
     Queued,
-    /// It waits out a debounce, or the delay that its last run asked for.
+    /// The key is waiting for a debounce to end, or for the delay that its last run asked for.
     Delayed,
-    /// It waits to be retried after a failure.
+    /// The key is waiting to be retried after a failure.
     BackingOff,
-    /// Its handler is running.
+    /// The handler is running for the key.
     Running,
-    /// It is held back until the stores show what its last run wrote.
+    /// The key cannot run until the stores show what its last run wrote.
     WaitingForWrite,
-    /// It waits until a store can answer a read. Its dependencies say which.
+    /// The key is waiting until a store can answer a read. Its dependencies name that store.
     WaitingForStore,
-    /// It failed for good or used up its attempts, and waits for a change.
+    /// The key failed permanently or used up its attempts. It runs again at its next trigger.
     Parked,
 }
 
@@ -127,17 +128,18 @@ pub enum KeyState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyReport {
-    /// Where it stands.
+    /// The key's state.
     pub state: KeyState,
-    /// Why it is to run, or else why it last ran. `None` if nothing has triggered it.
+    /// The reason for the key's next run, or for its last run if none is pending. It is `None` if
+    /// nothing has triggered the key, or if the controller has forgotten it.
     pub reason: Option<Reason>,
-    /// How many of its runs have failed in a row.
+    /// How many of the key's runs have failed in a row.
     pub attempts: u32,
-    /// What the last of those failed with.
+    /// The message of the latest of those failures.
     pub last_error: Option<String>,
-    /// How long until it is due, if it is queued, delayed or backing off.
+    /// The time until the next run is due, if the key is queued, delayed or backing off.
     pub next_run: Option<Duration>,
-    /// What its last run read.
+    /// What the key's last run read.
     pub dependencies: Vec<Dependency>,
 }
 
@@ -147,13 +149,14 @@ pub struct KeyReport {
 pub struct HotKey<K> {
     /// The key.
     pub key: K,
-    /// About how often it ran in the last minute. Older runs count for less and less.
+    /// An estimate of the key's runs in the last minute. It is a moving average in which older runs
+    /// count for less.
     pub runs_per_minute: f32,
-    /// Why it is to run, or else why it last ran.
+    /// The reason for the key's next run, or for its last run if none is pending.
     pub reason: Reason,
 }
 
-/// What was left when a controller was stopped.
+/// The work that was left when a controller was stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stopped<K> {

@@ -1,4 +1,5 @@
-//! One run of one key: what it reads, when it is cancelled, and what holds its key afterwards.
+//! The state of one run: its reads, its cancellation, and the holds that keep its key from running
+//! again.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -18,7 +19,7 @@ use crate::wait::{Monitor, Poller, WaiterKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CancelCause {
     TimedOut,
-    /// It is no fault of the key's, which runs again if the controller does.
+    /// The run was cancelled without failing. Its key runs again when the controller lets it.
     Interrupted,
     Stopped,
 }
@@ -76,7 +77,7 @@ impl<K: Key> Run<K> {
         }
     }
 
-    /// Of two deadlines, the earlier holds.
+    /// Cancels the run at `time`, unless it already has an earlier deadline.
     pub(super) fn cancel_at(&self, time: Time, cause: CancelCause) {
         self.deadline.write(|deadline| {
             if time < deadline.0 {
@@ -102,7 +103,7 @@ impl<K: Key> Run<K> {
         self.shared.clock.has_reached(time).then_some(cause)
     }
 
-    /// Reads through `read`, which gives `None` if the store cannot tell.
+    /// Makes a tracked read with `read`, which returns `None` if the store cannot answer.
     ///
     /// The edge is recorded before the store is read. So a commit is either seen by the read, or
     /// finds the edge and triggers the key again.
@@ -122,7 +123,7 @@ impl<K: Key> Run<K> {
         })
     }
 
-    /// If `read` gives nothing, the key runs again when the store has learned more.
+    /// Calls `read`. If that returns `None`, the key runs again when the store's status changes.
     pub(super) fn read_when_known<R>(
         &self,
         store: &WatchedStore,
@@ -134,12 +135,12 @@ impl<K: Key> Run<K> {
         })
     }
 
-    /// Whether this error only passes on a read that a store could not answer.
+    /// Returns `true` if this error message contains that of an [`Unknown`] from this run.
     pub(super) fn is_unknown(&self, message: &str) -> bool {
         self.unknown.lock().iter().any(|unknown| message.contains(&unknown.to_string()))
     }
 
-    /// A context that has outlived its run tracks nothing.
+    /// Records a read. It does nothing if the run has ended, since a context can outlive its run.
     fn track(&self, read: Fingerprint, label: impl Fn() -> String) {
         let state = &self.shared.state;
         let is_new = state.write(|state| {
@@ -148,7 +149,7 @@ impl<K: Key> Run<K> {
             !state.keys.has_edge(running.key, read)
         });
         if is_new {
-            // A key's `Debug` is user code, so it runs between the two steps.
+            // A key's `Debug` is user code, so it runs while the lock is released.
             let edge = Edge { read, label: label().into() };
             state.write(|state| {
                 if let Some(running) = state.running.get(&self.number) {

@@ -1,4 +1,5 @@
-//! Takes one lease from start to end: what to run, and what its result means for the key.
+//! Handles one lease: decides what the handler is given, and applies the handler's result to the
+//! key.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,13 +38,13 @@ pub(super) enum Ending {
     Cancelled(CancelCause),
 }
 
-/// What a lease came to.
+/// The result of one lease.
 enum Verdict {
     Succeeded(Action),
     Failed(Failure),
     /// A store cannot answer yet. The key runs again when it can.
     Waiting,
-    /// The run was cut short through no fault of the key's.
+    /// The run was cancelled, and that does not count as a failure.
     Interrupted(CancelCause),
 }
 
@@ -91,7 +92,8 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
         Some((attempt, Context { run, runner: Arc::clone(self), subject }))
     }
 
-    /// A worker can get a lease just before a pause or a stop, so this checks again.
+    /// Registers the run. It gives the lease back if the controller was paused or stopped just
+    /// after the worker took it.
     fn register(self: &Arc<Self>, mut lease: Lease<K>) -> Option<Attempt<K, T>> {
         let (began, queued_attempt) = (self.shared.clock.now(), lease.attempt());
         let run = self.shared.state.write(|state| {
@@ -100,7 +102,8 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             }
             let key = state.keys.insert(&lease, &Reason::Retry);
             let record = state.keys.get_mut(key)?;
-            // A key that wakes from waiting keeps its reason, and has not been triggered anew.
+            // The reason stays, so that a key which has to wait for a store keeps it for its next
+            // run.
             (record.triggered, record.waiting) = (false, false);
             let saved_attempt = std::mem::take(&mut record.saved_failures).saturating_add(1);
             lease.set_attempt(queued_attempt.max(saved_attempt));
@@ -177,7 +180,8 @@ impl<K: Key, T> Attempt<K, T> {
         self.conclude(verdict);
     }
 
-    /// Keeps the lease until the source has answered, and then has the key run.
+    /// Asks the source whether the object still exists. The lease is kept until the answer comes,
+    /// and the key is then queued again.
     fn check_presence(mut self, check: &PresenceCheck<K>)
     where
         T: Send + Sync + 'static,
@@ -218,7 +222,7 @@ impl<K: Key, T> Attempt<K, T> {
         let is_cleaned_up = matches!(self.subject, Some(Subject::Departed(_)))
             && match &verdict {
                 Verdict::Succeeded(_) => true,
-                // A clean-up that cannot succeed must not hold up the name's next object for ever.
+                // A clean-up that failed permanently must not block the key's next object for ever.
                 Verdict::Failed(it) => it.retry == Retry::OnChange && primary.has_successor(key),
                 Verdict::Waiting | Verdict::Interrupted(_) => false,
             };
@@ -242,7 +246,7 @@ impl<K: Key, T> Attempt<K, T> {
         self.run.end_lease(lease, outcome);
     }
 
-    /// Ends the run in the controller's state. Says whether the key still has a record.
+    /// Ends the run in the controller's state. Returns `true` if the key still has a record.
     fn update_record(&self, verdict: &Verdict, next: Option<&Reason>) -> bool {
         let (ended, is_kept) = self.runner.shared.state.write(|state| {
             state.calls += u64::from(self.called);

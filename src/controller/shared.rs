@@ -23,11 +23,11 @@ use crate::work_queue::WorkQueue;
 pub(super) struct Shared<K: Key> {
     pub(super) clock: Clock,
     pub(super) state: Monitor<State<K>>,
-    /// Set as the controller starts. Handles exist before that.
+    /// It is set when the controller starts. Handles can exist before that.
     pub(super) started: OnceLock<Started<K>>,
 }
 
-/// What is fixed once the controller starts.
+/// The parts that do not change after the controller has started.
 pub(super) struct Started<K> {
     pub(super) name: Arc<str>,
     pub(super) queue: WorkQueue<K>,
@@ -42,7 +42,7 @@ pub(super) struct State<K: Key> {
     pub(super) stores: Vec<Arc<WatchedStore>>,
     /// How many stores were ever watched.
     pub(super) store_count: usize,
-    /// By the number of the run.
+    /// The runs in progress, by their numbers.
     pub(super) running: BTreeMap<u64, Running<K>>,
     pub(super) run_count: u64,
     /// How many calls of the handler have ended, and how many of those failed.
@@ -92,17 +92,19 @@ impl<K: Key> Shared<K> {
         self.started.get().map_or("controller", |started| &started.name)
     }
 
-    /// Before the start, the record alone remembers the trigger.
+    /// Records a trigger and queues the key. Before the start there is no queue, so only the record
+    /// keeps the trigger.
     pub(super) fn trigger(&self, key: K, reason: &Reason) {
         self.state.write(|state| state.keys.trigger(&key, reason));
         self.enqueue(key, reason);
     }
 
-    /// Queues a key whose record has been told of `reason`.
+    /// Queues a key for which `reason` has already been recorded.
     pub(super) fn enqueue(&self, key: K, reason: &Reason) {
         let trigger = match reason {
             Reason::Resync => Trigger::Resync,
-            // A first list can wait its turn, but it is news to a key that is failing.
+            // A first list has a low priority, but unlike a resync it shortens a failing key's
+            // backoff.
             _ if reason.is_routine() => Trigger::After(Duration::ZERO),
             _ => Trigger::Change,
         };
@@ -116,7 +118,7 @@ impl<K: Key> Shared<K> {
         }
     }
 
-    /// Drops all that is kept for a key that has left the controller's view.
+    /// Removes the record and the queued work of a key that the controller no longer handles.
     pub(super) fn forget(&self, key: &K) {
         self.state.write(|state| {
             if let Some((id, _)) = state.keys.find(key) {

@@ -20,9 +20,9 @@ use crate::util::log::log;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Primary,
-    /// The builder named it, so no handler runs before it has synced.
+    /// The store was declared through the builder, so no handler runs before it has synced.
     Declared,
-    /// A handler has read it.
+    /// A handler has read the store, which was not declared.
     Read,
 }
 
@@ -31,7 +31,7 @@ trait AnyReader: Send + Sync {
     fn name(&self) -> &str;
     fn has_any_listed(&self, since: u64) -> bool;
     fn request_catch_up(&self) -> u64;
-    /// The store's health, if it is closed.
+    /// Returns the store's health if the store is closed.
     fn final_health(&self) -> Option<Health>;
     fn behind(&self) -> Vec<Behind>;
     fn stopped_sources(&self) -> StoppedSources;
@@ -80,7 +80,8 @@ pub(super) struct WatchedStore {
     pub(super) tag: StoreTag,
     role: Role,
     reader: Box<dyn AnyReader>,
-    /// The request for a list that the last resume made. Reads wait for it to be served.
+    /// The number of the list request that the last resume made. Reads wait until that list is
+    /// complete.
     since: AtomicU64,
     /// Dropping it unsubscribes.
     _subscription: Box<dyn Send + Sync>,
@@ -103,12 +104,14 @@ impl WatchedStore {
         self.reader.has_any_listed(0)
     }
 
-    /// Whether keys may run. One partition is enough: each read checks its own.
+    /// Returns `true` if keys may run. One listed partition is enough, because each read checks its
+    /// own partition.
     pub(super) fn is_ready(&self) -> bool {
         self.reader.has_any_listed(self.since())
     }
 
-    /// Whether the controller cannot go on. Only a store of fixed contents can be closed and of use.
+    /// Returns `true` if the store is closed and the controller cannot continue. A closed store is
+    /// still usable if it is not the primary one, has synced, and never had a source.
     pub(super) fn has_ended(&self) -> bool {
         self.reader.final_health().is_some_and(|health| {
             self.role == Role::Primary || health.phase != Phase::NoSource || !self.has_synced()
@@ -129,8 +132,8 @@ impl WatchedStore {
     }
 }
 
-/// The filters of whole stores. Each holds a [`Filter`] of its store's type, and a handle that keeps
-/// the id from being reused.
+/// The filters from `filter_store`. Each entry holds a [`Filter`] for its store's object type, and
+/// a reader that keeps the store's id from being reused.
 #[derive(Default)]
 pub(super) struct Filters(Vec<(StoreId, Box<dyn Any + Send + Sync>)>);
 
@@ -151,7 +154,7 @@ impl Filters {
 }
 
 impl<K: Key> Shared<K> {
-    /// The store's entry. One that a handler reads for the first time is subscribed to first.
+    /// Returns the store's entry, and subscribes to the store if this is the first read of it.
     pub(super) fn watched<J: Key, U: Send + Sync + 'static>(
         self: &Arc<Self>,
         reader: &Reader<J, U>,
@@ -159,7 +162,8 @@ impl<K: Key> Shared<K> {
         let known = self.state.read(|it| it.stores.iter().find(|it| it.id == reader.id()).cloned());
         known.unwrap_or_else(|| {
             let store = self.watch(reader, Role::Read, Triggers::default());
-            // No start-up check covers this store, and its readers must not wait in silence.
+            // The start-up check does not cover this store, so log why the keys that read it have
+            // to wait.
             for behind in store.behind() {
                 log!(INFO, self.name(), "keys that read {behind} wait until it has synced");
             }
@@ -190,7 +194,8 @@ impl<K: Key> Shared<K> {
         });
         let mut caught_up_with = 0;
         loop {
-            // Another worker may have been quicker, and a resume must not pass this store by.
+            // Another worker may have added the store meanwhile. After a resume, the store must
+            // first be asked to catch up like the others.
             let added = self.state.write(|state| {
                 if let Some(other) = state.stores.iter().find(|other| other.id == store.id) {
                     return Ok(Arc::clone(other));
@@ -209,7 +214,7 @@ impl<K: Key> Shared<K> {
         }
     }
 
-    /// Lets go of a closed store that only handlers had read, so that its objects can be freed.
+    /// Unsubscribes from a closed store that was not declared, so that its objects can be freed.
     pub(super) fn release_store(&self, id: StoreId) {
         let _released = self.state.write(|state| {
             state.stores.extract_if(.., |store| store.id == id && !store.is_declared()).next()

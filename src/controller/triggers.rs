@@ -1,4 +1,5 @@
-//! Turns a store's commits into runs: of the primary key, of mapped keys, and of those who read it.
+//! Turns a store's commits into runs of the object's own key, the keys that it maps to, and the
+//! keys that read it.
 
 use std::sync::{Arc, Weak};
 
@@ -16,7 +17,7 @@ use crate::util::hash::Key;
 use crate::util::log::log;
 use crate::util::unwind::catch;
 
-/// Says whether two states of one object differ in what it looks at.
+/// Compares two states of an object, and returns `true` if the filter's projection differs.
 pub(super) struct Filter<T>(Arc<Differs<T>>);
 
 type Differs<T> = dyn Fn(&T, &T) -> bool + Send + Sync;
@@ -59,7 +60,8 @@ pub(super) fn apply_filters<K: Key, T>(
     }
 }
 
-/// The reason for a commit that is routine work, and not news.
+/// Returns the reason for a commit that belongs to a resync or a first list, and `None` for a real
+/// change.
 pub(super) fn routine_reason<K, T>(commit: &Commit<K, T>) -> Option<Reason> {
     match commit.change {
         Change::Synced(_) => Some(Reason::Resync),
@@ -67,10 +69,10 @@ pub(super) fn routine_reason<K, T>(commit: &Commit<K, T>) -> Option<Reason> {
     }
 }
 
-/// Gives the controller's keys for an object of another store.
+/// Maps an object of another store to the controller's keys.
 pub(super) type Mapper<K, J, U> = Box<dyn Fn(&J, &U) -> Vec<K> + Send + Sync>;
 
-/// What a controller declared for one store.
+/// The triggers that a controller declared for one store.
 pub(super) struct Triggers<K, J, U> {
     /// Handles the store's own keys, if it is the primary one.
     pub(super) primary: Option<Arc<dyn Observer<J, U>>>,
@@ -112,7 +114,8 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
         Self { shared, store: store.clone(), tag, filters, triggers, sources }
     }
 
-    /// The keys that the old and the new state map to. A hidden change still counts if those differ.
+    /// Returns the keys that the old and the new state map to. A hidden change returns them only if
+    /// the two states map to different keys.
     fn mapped_keys(&self, shared: &Shared<K>, commit: &Commit<J, U>, filtered: Filtered) -> Vec<K> {
         let mut keys = Vec::new();
         for mapper in &self.triggers.mappers {
@@ -164,7 +167,8 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
 
         let mut keys = self.mapped_keys(&shared, commit, filtered);
         if matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched()) {
-            // A key that left with the same partition would wait for ever, or look like a deletion.
+            // Skip keys that were removed with the same partition. They would wait for ever, or
+            // their runs would look like deletions.
             shared.state.read(|state| keys.retain(|key| state.keys.find(key).is_some()));
         }
         if !keys.is_empty() {
@@ -172,7 +176,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
             keys.into_iter().for_each(|key| shared.trigger(key, &reason));
         }
 
-        // No filter hides an object's entering or leaving an index value.
+        // A filter never hides that an object gained or lost an index value.
         let values =
             commit.index_values.iter().filter(|value| value.moved || filtered == Filtered::Passed);
         let values = values.map(|value| (ReadKind::IndexValue, value.hash));

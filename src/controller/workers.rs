@@ -1,4 +1,4 @@
-//! The three ways to run a controller, all on the work queue's own worker loops.
+//! The three ways to run a controller. All of them use the work queue's worker loops.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -17,7 +17,7 @@ use crate::util::hash::Key;
 use crate::util::unwind::{catch, contain};
 use crate::wait::{WaiterKind, suspend};
 
-/// Stops the controller when the call that runs it ends, even if that is by being dropped.
+/// Stops the controller when the call that runs it returns or its future is dropped.
 struct StopOnDrop<K: Key>(Arc<Shared<K>>);
 
 impl<K: Key> Drop for StopOnDrop<K> {
@@ -31,12 +31,14 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// Runs `handler` on threads until the controller is [stopped](super::Handle::stop). The calling
     /// thread is one of the [workers](Self::workers).
     ///
-    /// A thread cannot be interrupted, so this returns only when each handler has. `stop` itself
-    /// returns at its deadline, so a program can exit from the thread that called it.
+    /// A thread cannot be interrupted, so this returns only after every handler has returned.
+    /// `stop` returns at its deadline regardless, so a program can exit from the thread that called
+    /// `stop`.
     ///
     /// # Errors
     ///
-    /// If a declared store does not sync [in time](Self::sync_timeout), or is closed.
+    /// Returns an error if a declared store does not sync [in time](Self::sync_timeout), is closed,
+    /// or has had no running source for that same time.
     pub fn run(
         self,
         handler: impl Fn(K, Context<K, T>) -> Result<Action, Failure> + Sync,
@@ -59,15 +61,15 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         runner.shared.result()
     }
 
-    /// [`run`](Self::run) for an async handler, on any runtime. Up to [`workers`](Self::workers) runs
-    /// are under way at once, all on the calling task. To use several cores, see
-    /// [`run_spawned`](Self::run_spawned).
+    /// Like [`run`](Self::run), but for an async handler on any runtime. Up to
+    /// [`workers`](Self::workers) runs are in progress at once, all on the calling task. To use
+    /// several cores, see [`run_spawned`](Self::run_spawned).
     ///
     /// Dropping the future stops the controller and cancels its handlers.
     ///
     /// # Errors
     ///
-    /// As for `run`.
+    /// Returns the same errors as [`run`](Self::run).
     pub async fn run_async<H>(self, handler: H) -> Result<(), Error>
     where
         H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
@@ -75,14 +77,16 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         let (runner, queue, workers) = self.start();
         let work = |lease| work(&runner, &handler, lease);
         let running = pin!(queue.shared.for_each_concurrently(workers, work));
-        // It is dropped before the handlers, whose unanswered writes then ask for no list.
+        // This guard is dropped before the handlers, so that their unanswered writes request no
+        // list.
         let _stop = StopOnDrop(Arc::clone(&runner.shared));
         running.await;
         runner.shared.result()
     }
 
-    /// [`run_async`](Self::run_async) with each [`Worker`] as a task of its own, so that handlers can
-    /// use every core of a multi-threaded runtime. `spawn` is called once for each worker.
+    /// Like [`run_async`](Self::run_async), but each [`Worker`] is a separate task, so that
+    /// handlers can use every core of a multi-threaded runtime. `spawn` is called once for each
+    /// worker.
     ///
     /// ```no_run
     /// use deltafifo::controller::{Action, Controller};
@@ -98,7 +102,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     ///
     /// # Errors
     ///
-    /// As for `run`, and [`Error::NotRunning`] if all workers are dropped before it is stopped.
+    /// Returns the same errors as [`run`](Self::run). Returns [`Error::NotRunning`] if all workers
+    /// are dropped before the controller is stopped.
     pub async fn run_spawned<H, R>(
         self,
         handler: H,
@@ -162,7 +167,8 @@ async fn work<K: Key, T: Send + Sync + 'static, H>(
     let Some((attempt, cx)) = runner.begin(lease) else { return };
     let (run, span) = (Arc::clone(attempt.run()), attempt.span());
     let mut call = pin!(Some(async move { handler(cx.key().clone(), cx).await }));
-    // It is first polled when the handler has to wait, so one that never waits pays nothing for it.
+    // This is polled only if the handler returns `Pending`, so a handler that never waits does not
+    // pay for it.
     let mut cancelled =
         pin!(suspend(&run.shared.clock, Duration::MAX, run.cancelled(WaiterKind::Stream)));
     let ending = poll_fn(|task| {
@@ -180,7 +186,7 @@ async fn work<K: Key, T: Send + Sync + 'static, H>(
         }
     })
     .await;
-    // Its pending writes have to be dropped, and so noted, before the lease can end.
+    // Drop the handler before the lease ends, so that its pending writes are recorded as lost.
     contain(|| call.set(None));
     attempt.finish(ending);
 }

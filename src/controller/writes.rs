@@ -1,4 +1,4 @@
-//! Holds a key back until the stores show what its handler wrote.
+//! Keeps a key from running again until the stores show what its handler wrote.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,12 +18,14 @@ use crate::wait::Progress;
 
 /// A write that a handler is about to make, from [`Context::begin_write`](super::Context::begin_write).
 ///
-/// Say how it ended with one of the three methods. The key then does not run again until the store
-/// shows the write, and no worker waits meanwhile.
+/// Report the result with [`committed`](Self::committed), [`deleted`](Self::deleted) or
+/// [`refused`](Self::refused). The key then does not run again until the store shows the write. No
+/// worker is blocked meanwhile.
 ///
-/// **Dropping it means that the write may have happened,** which is right when the answer was lost
-/// or the handler was cancelled. The key then waits for a fresh list, which all such keys share.
-/// A write can land later still, so only a name that is the same on each try rules out a duplicate.
+/// **Dropping it without a result means that the write may have happened.** That is correct when
+/// the response was lost or the handler was cancelled. The key then waits until the source has
+/// listed again, and all such keys share that list. A lost write can still take effect after the
+/// list, so only a name that is the same on each attempt rules out a duplicate.
 ///
 /// ```
 /// use deltafifo::Reader;
@@ -51,7 +53,7 @@ pub struct PendingWrite<K: Key, J: Key, U: Send + Sync + 'static> {
     store: Reader<J, U>,
     /// The partition of the run's own object.
     partition: Option<Box<str>>,
-    /// `None` once the write has ended.
+    /// It is `None` once the write's result has been reported.
     hold: Option<Hold<K>>,
 }
 
@@ -60,21 +62,26 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
         Self { store: store.clone(), partition, hold: Some(hold) }
     }
 
-    /// The source made the write, and the object under `key` now has `version`.
+    /// Reports that the source made the write, and that the object under `key` now has `version`.
     ///
-    /// If the object is deleted again before the store has heard of it, no event will tell of
-    /// either. The handler's key then runs again all the same.
+    /// The key can run again once the stored object has that
+    /// [version](crate::StoreBuilder::version), the source's watch has reached it, or a list that
+    /// began after this call is complete.
+    ///
+    /// If a new object is deleted again before the store has seen it, no event reports either
+    /// change. The handler's key still runs again in that case.
     pub fn committed(self, key: &J, version: &str) {
         let new_object = self.store.get(key).is_none().then(|| key.clone());
         self.expect(key, Expected::Version(version.into()), new_object);
     }
 
-    /// The source deleted the object that had this key and identity.
+    /// Reports that the source deleted the object with this key and identity. If the store has no
+    /// [identity function](crate::StoreBuilder::identity), any `identity` matches.
     pub fn deleted(self, key: &J, identity: impl Into<Token>) {
         self.expect(key, Expected::Deletion(identity.into()), None);
     }
 
-    /// The source definitely made no change, so there is nothing to wait for.
+    /// Reports that the source definitely made no change, so that there is nothing to wait for.
     pub fn refused(mut self) {
         self.hold = None;
     }
@@ -121,8 +128,9 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> WriteWait<K, J, U> {
         Arc::new(Self { pending, new_object, alarm: Mutex::new(None) }).wake();
     }
 
-    /// A relist can hide both the creation of an object and its deletion. The handler believes that
-    /// the object exists, so it has to run again, unless it is only the selector that hides it.
+    /// Runs the key again if the object that it created is not in the store. A relist can hide both
+    /// the creation and the deletion of an object, and the handler would go on believing that it
+    /// exists. No run is needed if the object exists and only the selector hides it.
     fn rerun_if_vanished(&self, store: &Reader<J, U>, hold: Hold<K>) {
         let Some(key) = self.new_object.clone().filter(|key| store.get(key).is_none()) else {
             return;

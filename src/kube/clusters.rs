@@ -23,26 +23,26 @@ pub struct ClusterKey {
 }
 
 impl ClusterKey {
-    /// The key of the object that has `key` in the cluster of this name.
+    /// Creates the key of the object that has `key` in the named cluster.
     #[must_use]
     pub fn new(cluster: &str, key: ObjectKey) -> Self {
         Self { cluster: cluster.into(), key }
     }
 
-    /// The name of its cluster.
+    /// Returns the name of the object's cluster.
     #[must_use]
     pub fn cluster(&self) -> &str {
         &self.cluster
     }
 
-    /// Its key within that cluster.
+    /// Returns the object's key within its cluster.
     #[must_use]
     pub fn key(&self) -> &ObjectKey {
         &self.key
     }
 }
 
-/// The namespace comes first, since look-ups find it through `leading_text`.
+/// The namespace must be hashed first, because look-ups find it through `leading_text`.
 impl Hash for ClusterKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.key, &self.cluster).hash(state);
@@ -63,12 +63,12 @@ pub struct InCluster<T> {
 }
 
 impl<T> InCluster<T> {
-    /// Says that `object` is from the cluster of this name, for example to fill a store in a test.
+    /// Marks `object` as belonging to the named cluster, for example to fill a store in a test.
     pub fn new(cluster: &str, object: T) -> Self {
         Self { cluster: cluster.into(), object }
     }
 
-    /// The name of its cluster.
+    /// Returns the name of the object's cluster.
     #[must_use]
     pub fn cluster(&self) -> &str {
         &self.cluster
@@ -120,12 +120,12 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// Adds the partition `cluster` to a store from [`Store::for_clusters`], and makes this its
     /// source. [Removing](Partitions::remove) the partition ends the driver.
     ///
-    /// The store has synced once all the clusters that it knows of have, so attach them all before
-    /// you spawn the first driver.
+    /// The store counts as synced once all clusters that have been added to it have synced. So
+    /// attach every cluster before you spawn the first driver.
     ///
     /// # Errors
     ///
-    /// If that cluster already has a source, or the store is closed.
+    /// Returns an error if that cluster already has a source, or if the store is closed.
     pub fn attach_cluster(
         self,
         store: &Partitions<ClusterKey, InCluster<T>>,

@@ -1,4 +1,4 @@
-//! What a controller can do with Kubernetes objects: owners, writes, and the usual filters.
+//! The controller's helpers for Kubernetes objects: owners, writes, and the common filters.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use crate::store::Reader;
 use crate::token::Token;
 use crate::util::hash::Key;
 
-/// A [filter](Controller::filter) that hides changes to the status and the metadata.
+/// A [filter](Controller::filter) that runs a key when `metadata.generation` changes. It hides
+/// changes to the status and the metadata.
 ///
 /// For a type that has no `metadata.generation`, such as a ConfigMap, it hides nothing.
 pub fn generation<T: Resource>(object: &T) -> Token {
@@ -22,17 +23,18 @@ pub fn generation<T: Resource>(object: &T) -> Token {
     meta.generation.map_or_else(|| Token::from(&meta.resource_version), Token::from)
 }
 
-/// A [filter](Controller::filter) that lets changes to the labels through.
+/// A [filter](Controller::filter) that runs a key when the object's labels change.
 pub fn labels<T: Resource>(object: &T) -> BTreeMap<String, String> {
     object.meta().labels.clone().unwrap_or_default()
 }
 
-/// A [filter](Controller::filter) that lets changes to the annotations through.
+/// A [filter](Controller::filter) that runs a key when the object's annotations change.
 pub fn annotations<T: Resource>(object: &T) -> BTreeMap<String, String> {
     object.meta().annotations.clone().unwrap_or_default()
 }
 
-/// What no filter may hide. A handler that has added its finalizer waits for that very change.
+/// Returns `true` for an update that no filter may hide: the start of a deletion, or a change of
+/// finalizers. A handler that has just added its finalizer relies on that change for its next run.
 pub(super) fn is_lifecycle_change<T: Resource>(old: &T, new: &T) -> bool {
     let (old, new) = (old.meta(), new.meta());
     old.deletion_timestamp != new.deletion_timestamp || old.finalizers != new.finalizers
@@ -48,11 +50,12 @@ struct ControlledBy(String);
 
 impl<T: Resource + Send + Sync + 'static> Controller<ObjectKey, T> {
     /// Runs an object's key when one of its children in `store` changes. If a child moves from one
-    /// owner to another, both run.
+    /// owner to another, both owners run.
     ///
-    /// A child is an object whose controller reference has the owner's name and uid, and which is in
-    /// the owner's namespace if that has one. So the children of an earlier owner of the same name
-    /// trigger nothing. It needs no type information, and so works for dynamic types too.
+    /// A child is an object whose controller reference has the owner's name and uid. If the owner
+    /// is namespaced, the child must be in the same namespace. So the children of an earlier owner
+    /// with the same name trigger nothing. The match uses no type information, so it also works for
+    /// dynamic types.
     pub fn owns<U: Resource + Send + Sync + 'static>(self, store: &Reader<ObjectKey, U>) -> Self {
         let owners = self.primary().clone();
         self.watches(store, move |key, child| {
@@ -68,12 +71,14 @@ impl<T: Resource + Send + Sync + 'static> Controller<ObjectKey, T> {
 }
 
 impl<T: Resource> Context<ObjectKey, T> {
-    /// The children of this run's object in `store`, as [`owns`](Controller::owns) defines them. It
-    /// is a tracked read. In the clean-up of a deleted object, they are that object's children.
+    /// Returns the children in `store` of this run's object, as [`owns`](Controller::owns) defines
+    /// them. This is a tracked read. During the clean-up of a deleted object, it returns that
+    /// object's children.
     ///
     /// # Errors
     ///
-    /// If the source that would list them has not synced or is cut off.
+    /// Returns [`Unknown`] if the source that would list the children has not synced or is
+    /// disconnected.
     pub fn owned<U: Resource + Send + Sync + 'static>(
         &self,
         store: &Reader<ObjectKey, U>,
@@ -93,11 +98,13 @@ impl<T: Resource> Context<ObjectKey, T> {
 }
 
 impl<K: Key, T> Context<K, T> {
-    /// Awaits a create, replace or patch, and keeps this key from running again until `store` shows
-    /// it. It is [`begin_write`](Self::begin_write) for kube's `Api`.
+    /// Awaits a create, replace or patch request, and keeps this key from running again until
+    /// `store` shows the write. It calls [`begin_write`](Self::begin_write) and reports the result
+    /// for you.
     ///
-    /// A 4xx answer means that nothing was written. After any other error, or if the handler is
-    /// cancelled, the write may have happened, and the key waits for a fresh list.
+    /// A 4xx response other than 408 means that nothing was written. After any other error, or if
+    /// the handler is cancelled, the write may have happened, so the key waits until the source has
+    /// listed again.
     ///
     /// ```no_run
     /// use deltafifo::Reader;
@@ -121,7 +128,7 @@ impl<K: Key, T> Context<K, T> {
     ///
     /// # Errors
     ///
-    /// The request's own.
+    /// Returns the request's error.
     pub async fn write<U: Send + Sync + 'static, R: Resource>(
         &self,
         store: &Reader<ObjectKey, U>,
@@ -137,12 +144,14 @@ impl<K: Key, T> Context<K, T> {
         answer
     }
 
-    /// [`write`](Self::write) for the deletion of `object`. If a finalizer or a grace period keeps
-    /// the object, the key waits only until the store shows that its deletion has begun.
+    /// Like [`write`](Self::write), but for a request that deletes `object`. If a finalizer or a
+    /// grace period delays the deletion, the key waits only until the store shows that the deletion
+    /// has begun.
     ///
     /// # Errors
     ///
-    /// The request's own, except that an object which is gone already is no error.
+    /// Returns the request's error, except that a 404 counts as success because the object is
+    /// already gone.
     pub async fn delete<U: Resource + Send + Sync + 'static, R: Resource>(
         &self,
         store: &Reader<ObjectKey, U>,
@@ -165,7 +174,8 @@ impl<K: Key, T> Context<K, T> {
     }
 }
 
-/// An answer with no name or version does not say what to wait for, so it counts as lost.
+/// Reports a successful write. A response with no name or version does not say what to wait for, so
+/// it counts as lost.
 fn committed<K: Key, U: Send + Sync>(write: PendingWrite<K, ObjectKey, U>, answer: &impl Resource) {
     if let Some((key, version)) = ObjectKey::of(answer).zip(answer.meta().resource_version.as_ref())
     {
@@ -185,7 +195,8 @@ fn lingers(object: &impl Resource) -> bool {
     has_finalizers || meta.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
 }
 
-/// Whether the server has definitely made no change. A 408 can come from a proxy that gave up.
+/// Returns `true` if the server definitely made no change. A 408 does not prove that, since it can
+/// come from a proxy that stopped waiting.
 fn is_refusal(error: &kube::Error) -> bool {
     match error {
         kube::Error::Api(status) => (400..500).contains(&status.code) && status.code != 408,

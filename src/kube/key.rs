@@ -1,4 +1,4 @@
-//! Keys that know their scope.
+//! The key of a Kubernetes object, and the keys of its owners.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,7 +9,7 @@ use kube::discovery::Scope;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Client, Resource};
 
-/// The key of a Kubernetes object. A cluster-scoped one has no namespace.
+/// The key of a Kubernetes object: its name, and its namespace unless it is cluster-scoped.
 ///
 /// It displays as `namespace/name`, or as `name`, and parses from the same text.
 ///
@@ -20,35 +20,39 @@ use kube::{Api, Client, Resource};
 /// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
-    /// Empty if there is none. It comes first, since look-ups find it through `leading_text`.
+    /// It is empty for a cluster-scoped object. It must be the first field, because look-ups find
+    /// it through `leading_text`.
     namespace: Box<str>,
     name: Box<str>,
 }
 
 impl ObjectKey {
-    /// The key of a namespaced object. An empty namespace is none, as it is to Kubernetes.
+    /// Creates the key of a namespaced object. As in Kubernetes, an empty namespace means no
+    /// namespace.
     #[must_use]
     pub fn namespaced(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    /// The key of a cluster-scoped object.
+    /// Creates the key of a cluster-scoped object.
     #[must_use]
     pub fn cluster(name: &str) -> Self {
         Self::namespaced("", name)
     }
 
-    /// The key of `object`, if it has a name.
+    /// Returns the key of `object`, or `None` if it has no name.
     #[must_use]
     pub fn of(object: &impl Resource) -> Option<Self> {
         Self::from_parts(object.meta().namespace.as_deref(), object.meta().name.as_deref())
     }
 
-    /// The key that `owner` stands for on `child`, given the scope of the owner's type.
+    /// Returns the key of the object that the reference `owner` on `child` points to. `scope` is
+    /// the scope of the owner's type.
     ///
-    /// An `ownerReference` has no namespace: a namespaced owner is in the child's, and a
-    /// cluster-scoped one is in none. `None` means that the reference cannot be resolved, as a
-    /// cluster-scoped child cannot have a namespaced owner. It does not mean that the owner is gone.
+    /// An `ownerReference` has no namespace: a namespaced owner is in the child's namespace, and a
+    /// cluster-scoped owner has none. This returns `None` if the reference is invalid, because a
+    /// cluster-scoped child cannot have a namespaced owner. `None` does not mean that the owner is
+    /// gone.
     #[must_use]
     pub fn of_owner(child: &impl Resource, owner: &OwnerReference, scope: &Scope) -> Option<Self> {
         match scope {
@@ -60,7 +64,8 @@ impl ObjectKey {
         }
     }
 
-    /// The keys of `child`'s owners of type `Owner`, in any version of its group.
+    /// Returns the keys of `child`'s owners of type `Owner`, in any version of that type's API
+    /// group.
     ///
     /// ```
     /// use deltafifo::kube::ObjectKey;
@@ -90,19 +95,19 @@ impl ObjectKey {
             .collect()
     }
 
-    /// Its namespace, unless it is cluster-scoped.
+    /// Returns the namespace, or `None` for a cluster-scoped object.
     #[must_use]
     pub fn namespace(&self) -> Option<&str> {
         Some(&*self.namespace).filter(|namespace| !namespace.is_empty())
     }
 
-    /// Its name.
+    /// Returns the object's name.
     #[must_use]
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The same key as kube-runtime's reference. `dyntype` is `()` for a static type.
+    /// Converts the key to kube-runtime's `ObjectRef`. Pass `()` as `dyntype` for a static type.
     #[must_use]
     pub fn to_object_ref<T: Resource>(&self, dyntype: T::DynamicType) -> ObjectRef<T> {
         let mut reference = ObjectRef::new_with(&self.name, dyntype);
@@ -150,7 +155,7 @@ impl fmt::Debug for ObjectKey {
     }
 }
 
-/// The scope of a type that states it, which a dynamic one does not.
+/// A resource scope that is known at compile time. Dynamic types do not have one.
 pub trait KnownScope: sealed::Known {}
 
 impl KnownScope for ClusterResourceScope {}
@@ -159,7 +164,7 @@ impl KnownScope for NamespaceResourceScope {}
 /// Makes the `Api` of one namespace.
 pub(super) type NamespacedApi<T> = fn(Client, &str, &<T as Resource>::DynamicType) -> Api<T>;
 
-/// `None` if `T` is cluster-scoped.
+/// Returns the constructor of `T`'s namespaced `Api`, or `None` if `T` is cluster-scoped.
 pub(super) fn namespaced_api<T>() -> Option<NamespacedApi<T>>
 where
     T: Resource<DynamicType = (), Scope: KnownScope>,

@@ -21,7 +21,8 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Partitions<ObjectKe
         namespaces: &BTreeSet<String>,
         source: impl Fn(&str) -> KubeSource<T>,
     ) {
-        // The store syncs once all of its partitions have, so the new ones go in before anything else.
+        // Add the new partitions first. Otherwise the store could count as synced before they have
+        // listed.
         let stores: Vec<_> = namespaces.iter().map(|name| (name, self.add(name))).collect();
         let mut running = BTreeSet::new();
         for partition in self.partitions() {
@@ -45,8 +46,8 @@ pub(super) fn collect(namespaces: impl IntoIterator<Item: Into<String>>) -> BTre
     namespaces.into_iter().map(Into::into).collect()
 }
 
-/// Whether it is an RFC 1123 label. The name goes into a URL as it is, and for a namespace that
-/// cannot exist the server would answer with an empty list.
+/// Returns `true` if `name` is an RFC 1123 label. The check is needed because the name goes into a
+/// URL unescaped, and the server answers with an empty list for a namespace that cannot exist.
 fn is_namespace_name(name: &str) -> bool {
     let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
     (1..=63).contains(&name.len())

@@ -1,4 +1,5 @@
-//! The live read that tells a deleted object from one that has only left a selector.
+//! Asks the server whether an object that left the store was deleted, or only stopped matching the
+//! selector.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::time::clock::Clock;
 use crate::token::Token;
 use crate::wait::{Progress, suspend};
 
-/// How many reads may be out at once. A relist can drop thousands of objects together.
+/// How many reads may be in progress at once. One relist can remove thousands of objects.
 const CONCURRENT: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -33,8 +34,8 @@ struct Item {
     metadata: ObjectMeta,
 }
 
-/// A check for the store, and the future that answers it. The reads run on the source's task, so a
-/// controller on plain threads can ask for them too.
+/// Returns a check for the store to call, and the future that serves those calls. The reads run on
+/// the source's task, so a controller on plain threads can use the check too.
 pub(super) fn serve(
     collection: Arc<Collection>,
     clock: Clock,
@@ -60,7 +61,8 @@ async fn read(collection: &Collection, clock: &Clock, key: &ObjectKey) -> Presen
     }
 }
 
-/// It is a list by name and not a `get`, so that it needs no further verb in the source's role.
+/// Returns the uid of the object under `key`, if it exists. It lists by name instead of using
+/// `get`, so the source needs no further permission.
 async fn identity(collection: &Collection, key: &ObjectKey) -> Result<Option<Token>, SourceError> {
     let escape = |value: &str| value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
     let mut fields = format!("metadata.name={}", escape(key.name()));

@@ -1,4 +1,4 @@
-//! Runs drivers as tokio tasks, wherever the caller is.
+//! Spawns drivers as tokio tasks, whether or not the caller is inside a runtime.
 
 use std::sync::LazyLock;
 use std::{future, io, thread};
@@ -13,8 +13,8 @@ use crate::store::source::Attachment;
 use crate::store::{SourceTraits, Store};
 use crate::util::log::log;
 
-/// For callers outside any runtime. It never shuts down, because a client keeps the connections
-/// that were opened here and uses them for the application's own requests.
+/// The runtime for callers that are outside any runtime. It never shuts down, because a client
+/// keeps the connections that were opened on it and reuses them for the application's own requests.
 static BACKGROUND: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
@@ -23,7 +23,7 @@ static BACKGROUND: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
     Ok(handle)
 });
 
-/// The runtime in which it was made, if there was one.
+/// Holds the runtime in which the spawner was created, if there was one.
 #[derive(Clone)]
 pub(super) struct Spawner(Option<Handle>);
 
@@ -44,7 +44,7 @@ impl Spawner {
     }
 }
 
-/// Makes the store's health say why it has no source.
+/// Records in the store's health why its source was not started.
 pub(super) fn report_not_started<T>(store: Store<ObjectKey, T>, reason: String) {
     log!(WARN, store.name(), "the source was not started: {reason}");
     let health =

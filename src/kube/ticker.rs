@@ -40,8 +40,8 @@ impl Ticker {
         &self.waker
     }
 
-    /// Ready at `deadline`, or sooner. Each event moves the deadline back, and an early tick does
-    /// no harm, so an alarm that is set for an earlier time stays.
+    /// Becomes ready at `deadline` or earlier. Each event postpones the deadline and an early tick
+    /// is harmless, so an alarm that is already set for an earlier time is kept.
     pub(super) fn poll_until(&mut self, deadline: Time, cx: &Context<'_>) -> Poll<()> {
         self.flag.task.register(cx.waker());
         if self.flag.is_set.swap(false, Ordering::Acquire) {
@@ -57,8 +57,8 @@ impl Ticker {
         Poll::Pending
     }
 
-    /// Another input has ended the wait. A test can see a manual clock's alarms, so there none may
-    /// outlive its wait.
+    /// Call it when another input has ended the wait. It cancels a manual clock's alarm, because a
+    /// test can see those alarms and must not see one that nobody waits for.
     pub(super) fn interrupt(&mut self) {
         if !matches!(self.clock, Clock::Real) {
             self.alarm = None;

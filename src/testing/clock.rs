@@ -12,10 +12,10 @@ use crate::time::clock::Clock;
 use crate::time::manual::Manual;
 use crate::wait::{Progress, block};
 
-/// A clock that moves only when it is told to. Clones share it.
+/// A clock that moves only when you call [`advance`](Self::advance). Clones share the same time.
 ///
-/// It drives every time-out, backoff, delay and rate limit of what it is given to, for threads and
-/// tasks alike.
+/// Give it to a store or a work queue, and it controls all of their time-outs, backoffs, delays and
+/// rate limits, for both threads and tasks.
 ///
 /// ```
 /// use std::time::Duration;
@@ -35,29 +35,30 @@ use crate::wait::{Progress, block};
 pub struct ManualClock(Arc<Manual>);
 
 impl ManualClock {
-    /// A clock at its start.
+    /// Creates a clock on which no time has passed.
     #[must_use]
     pub fn new() -> Self {
         Self(Arc::new(Manual::new()))
     }
 
-    /// How far it has been moved.
+    /// Returns how far the clock has been advanced in total.
     #[must_use]
     pub fn elapsed(&self) -> Duration {
         self.0.now() - Time::START
     }
 
-    /// Moves it forward, and wakes whoever waits for a time that has now come.
+    /// Moves the clock forward, and wakes each thread and task whose deadline has now passed.
     pub fn advance(&self, span: Duration) {
         self.0.advance(span);
     }
 
-    /// Waits until a thread or task sleeps on this clock with a deadline, and returns how far off
-    /// the nearest one is. Advancing after this cannot race with the sleeper reading the time.
+    /// Blocks until a thread or task is waiting for a deadline on this clock, and returns the time
+    /// until the nearest deadline. Call it before `advance`, so that advancing cannot race with the
+    /// waiter reading the time.
     ///
     /// # Errors
     ///
-    /// If nobody does so within `timeout` of real time.
+    /// Returns an error if nothing waits on the clock within `timeout` of real time.
     pub fn wait_for_sleeper(&self, timeout: Duration) -> Result<Duration, TimedOut> {
         block(&Clock::Real, timeout, |waker: Option<&Waker>| {
             self.0.next_alarm(waker.cloned()).map_or(Progress::Until(Time::NEVER), Progress::Done)
@@ -72,7 +73,7 @@ impl ManualClock {
         self.0.now()
     }
 
-    /// When the next alarm is due.
+    /// Returns the time at which the next alarm is due.
     pub(super) fn next_deadline(&self) -> Time {
         self.0.next_alarm(None).map_or(Time::NEVER, |left| self.now() + left)
     }

@@ -1,12 +1,12 @@
-//! Which fault strikes next: scripted ones first, then seeded ones.
+//! Decides when a fault occurs, from a script or from a seed.
 
-/// A way in which a [`FakeSource`](super::FakeSource) can misbehave, once.
+/// A single fault that a [`FakeSource`](super::FakeSource) can produce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fault {
-    /// The open watch, or the next, breaks.
+    /// The open watch fails. If none is open, the next one does.
     DroppedWatch,
-    /// The open watch, or the next, is told that its version has expired.
+    /// The open watch fails because its version has expired. If none is open, the next one does.
     ExpiredVersion,
     /// The last page of the next list fails. A streamed list breaks half-way.
     ListCutShort,
@@ -18,22 +18,22 @@ pub enum Fault {
     Hang,
     /// The next call panics.
     Panic,
-    /// The next call is told that the source is busy, with no time to wait.
+    /// The next call fails as throttled, without saying how long to wait.
     Throttled,
-    /// The next streamed list is refused, so that it has to come in pages.
+    /// The next streamed list is refused, so the informer has to fetch it in pages.
     StreamRefused,
 }
 
 #[derive(Default)]
 pub(super) struct Faults {
     pub(super) scripted: Vec<Fault>,
-    /// The dice, and the chance at each opportunity.
+    /// The random number generator, and the probability of a fault at each opportunity.
     pub(super) seeded: Option<(fastrand::Rng, f64)>,
     pub(super) struck: u64,
 }
 
 impl Faults {
-    /// Whether `fault` strikes at this opportunity for it.
+    /// Returns `true` if `fault` occurs at this opportunity.
     pub(super) fn strikes(&mut self, fault: Fault) -> bool {
         let by_chance = self.seeded.as_mut().is_some_and(|(dice, chance)| dice.f64() < *chance);
         let scripted =

@@ -1,7 +1,7 @@
-//! A kit for testing controllers: a clock that you move, a source that fails on cue, a
-//! [`simulation`] of a whole controller and, with the `arbitrary` feature, operations for fuzz targets.
+//! Tools for testing controllers: a manual clock, an in-memory source with injected faults, and a
+//! [`simulation`] of a whole controller. The `arbitrary` feature adds operations for fuzz targets.
 //!
-//! For loom, build with `RUSTFLAGS="--cfg deltafifo_loom"`; that needs no feature.
+//! To test with loom, build with `RUSTFLAGS="--cfg deltafifo_loom"`. That needs no feature.
 
 mod clock;
 mod faults;

@@ -1,4 +1,4 @@
-//! Writes as data, so that a fuzzer can make them up.
+//! Store operations as values, so that a fuzzer can generate them.
 
 use std::fmt;
 
@@ -7,35 +7,35 @@ use arbitrary::Arbitrary;
 use crate::store::{Relist, Store, Undecodable};
 use crate::util::hash::Key;
 
-/// One thing that a source can do to a store. Any sequence of them is valid.
+/// One operation that a source can perform on a store. Any sequence of operations is valid.
 ///
-/// Keep the range of keys small, so that the fuzzer hits the same one again.
+/// Keep the range of keys small, so that the fuzzer often uses the same key again.
 #[derive(Arbitrary, Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Op<K, T> {
-    /// [`Store::update`].
+    /// Calls [`Store::update`].
     Update(T),
-    /// [`Store::delete`].
+    /// Calls [`Store::delete`].
     Delete(T),
-    /// [`Store::delete_key`].
+    /// Calls [`Store::delete_key`].
     DeleteKey(K),
-    /// [`Store::refuse`], with or without a key.
+    /// Calls [`Store::refuse`], with or without a key.
     Refuse(Option<K>),
-    /// [`Store::replace`].
+    /// Calls [`Store::replace`].
     Replace(Vec<T>),
-    /// [`Store::relist`], in place of any that is open.
+    /// Calls [`Store::relist`]. The new relist replaces any that is open.
     BeginRelist,
-    /// [`Relist::push`], if one is open.
+    /// Calls [`Relist::push`] if a relist is open.
     Push(T),
-    /// [`Relist::commit`], if one is open.
+    /// Calls [`Relist::commit`] if a relist is open.
     Commit,
     /// Drops the open relist.
     AbandonRelist,
-    /// [`Store::resync`].
+    /// Calls [`Store::resync`].
     Resync,
 }
 
-/// Plays [`Op`]s into a store, holding the relist that is open between them.
+/// Applies [`Op`]s to a store, and holds the open relist from one operation to the next.
 ///
 /// ```
 /// use arbitrary::{Arbitrary, Unstructured};
@@ -58,13 +58,13 @@ pub struct Player<K, T> {
 }
 
 impl<K: Key, T> Player<K, T> {
-    /// A player that writes to `store`.
+    /// Creates a player that writes to `store`.
     #[must_use]
     pub fn new(store: Store<K, T>) -> Self {
         Self { store, relist: None }
     }
 
-    /// Does `op`, and says whether the store accepted the call.
+    /// Applies `op`, and returns `true` if the store accepted the call.
     pub fn play(&mut self, op: Op<K, T>) -> bool {
         match op {
             Op::Update(object) => self.store.update(object).is_ok(),

@@ -1,30 +1,31 @@
-//! How all of a cache's sources are doing.
+//! The health of all sources of a cache.
 
 use std::fmt;
 
 use crate::fifo::Behind;
 use crate::status::{Health, Phase};
 
-/// How a [`Cache`](super::Cache) is doing. It displays as one line for each source.
+/// The health of every watch of a [`Cache`](super::Cache). It displays as one line for each source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use]
 pub struct CacheHealth {
-    /// In the order in which their stores were first asked for, and then by namespace.
+    /// The sources, in the order in which their stores were first requested, and then by namespace.
     pub sources: Vec<SourceStatus>,
 }
 
-/// How one watch of a [`Cache`](super::Cache) is doing. It displays as one line.
+/// The health of one watch of a [`Cache`](super::Cache). It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceStatus {
-    /// The name of its store: the kind and the selection, as in `Deployment.apps [labels app=web]`.
+    /// The name of the source's store. It gives the kind and the selection, as in
+    /// `Deployment.apps [labels app=web]`.
     pub store: String,
-    /// Its namespace, unless it watches the whole cluster.
+    /// The watched namespace, or `None` if the source watches the whole cluster.
     pub namespace: Option<String>,
-    /// Whether it has had a complete list.
+    /// Whether the source has completed its first list.
     pub synced: bool,
-    /// What it is doing now, and its latest failure.
+    /// What the source is doing now, and its latest error.
     pub health: Health,
 }
 

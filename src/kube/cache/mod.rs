@@ -33,10 +33,11 @@ use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::wait::{Poller, Progress, block, suspend};
 
-/// Stores of Kubernetes objects that a whole program shares, like client-go's informer factory.
+/// A set of stores of Kubernetes objects that a whole program shares, like client-go's informer
+/// factory.
 ///
-/// Ask for a type and get a [`Reader`]. The first request starts the watch, and all later ones for
-/// the same type and [selection](Selection) get the same store.
+/// Call [`reader`](Self::reader) to get a [`Reader`] for a type. The first request starts the
+/// watch, and later requests for the same type and [selection](Selection) get the same store.
 ///
 /// ```no_run
 /// use std::time::Duration;
@@ -60,19 +61,19 @@ use crate::wait::{Poller, Progress, block, suspend};
 ///
 /// # Runtime
 ///
-/// The watches are tasks of the tokio runtime in which the cache was made, so any thread can then
-/// ask for a reader. If it was made outside a runtime, they run on one background thread. Either
-/// way, the runtime in which the client was made must keep running, as kube requires.
+/// The watches run as tasks on the tokio runtime in which the cache was created, so any thread can
+/// request a reader. If the cache was created outside a runtime, they run on one background thread.
+/// In both cases kube requires that the runtime in which the client was created keeps running.
 #[derive(Clone)]
 #[must_use = "a cache watches nothing until you ask it for a reader"]
 pub struct Cache {
     registry: Arc<Registry>,
     settings: Settings,
-    /// `None` for all namespaces.
+    /// It is `None` if the cache watches all namespaces.
     namespaces: Option<Arc<NamespaceSet>>,
 }
 
-/// How a handle starts its sources.
+/// The settings with which one clone of the cache starts its sources.
 #[derive(Clone)]
 struct Settings {
     client: Client,
@@ -82,14 +83,14 @@ struct Settings {
     managed_fields: ManagedFields,
 }
 
-/// [`Cache::set_namespaces`] was called on a cache that watches all namespaces.
+/// The error from calling [`Cache::set_namespaces`] on a cache that watches all namespaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the cache watches all namespaces; make it with `namespaces` to change them later")]
 #[non_exhaustive]
 pub struct WatchesAllNamespaces;
 
 impl Cache {
-    /// A cache over all namespaces. It watches nothing until a reader is asked for.
+    /// Creates a cache for all namespaces. It watches nothing until you request a reader.
     pub fn new(client: Client) -> Self {
         let (spawner, options) = (Spawner::current(), InformerOptions::new());
         let settings = Settings {
@@ -102,26 +103,28 @@ impl Cache {
         Self { registry: Arc::new(Registry::new()), settings, namespaces: None }
     }
 
-    /// Watches only these namespaces, each by itself, so the client needs only a Role in each.
-    /// Cluster-scoped types ignore them. With none, a store stays empty and does not sync until
-    /// [one is set](Self::set_namespaces).
+    /// Limits the cache to these namespaces. Each gets its own watch, so the client needs only a
+    /// Role in each. Cluster-scoped types are not affected. If the list is empty, the stores stay
+    /// empty and do not sync until you call [`set_namespaces`](Self::set_namespaces).
     ///
-    /// It applies to the readers that are asked of the result and of its clones. So
-    /// `cache.clone().namespaces(..)` gives some types other namespaces, in stores of their own.
+    /// The limit applies to readers that you request from the returned cache and its clones. To
+    /// watch some types in other namespaces, request them from `cache.clone().namespaces(..)`,
+    /// which gives them separate stores.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces = Some(Arc::new(NamespaceSet::new(namespaces::collect(namespaces))));
         self
     }
 
-    /// Sets the page size, time-outs, backoff and periods of the watches that the result starts.
-    /// A watch that is already running keeps its own.
+    /// Sets the page size, time-outs, backoff and periods for the watches that the returned cache
+    /// starts. Watches that are already running keep their options.
     pub fn options(mut self, options: InformerOptions) -> Self {
         self.settings.options = options;
         self
     }
 
-    /// Makes the watches that the result starts fetch their lists in pages, without first trying to
-    /// [stream](super::KubeSource::streaming_lists) them. That suits a mock which only serves lists.
+    /// Makes the watches that the returned cache starts fetch their lists in pages, without first
+    /// trying to [stream](super::KubeSource::streaming_lists) them. Use it with a mock server that
+    /// cannot stream a list.
     pub fn paged_lists(mut self) -> Self {
         self.settings.streaming_lists = false;
         self
@@ -130,19 +133,19 @@ impl Cache {
     /// Leaves `metadata.managedFields` out of the objects, which saves much of the time and memory
     /// that they take. See [`KubeSource::skip_managed_fields`](super::KubeSource::skip_managed_fields).
     ///
-    /// It applies to the readers that are asked of the result and of its clones. They share no store
-    /// with a reader that has those fields.
+    /// This applies to readers that you request from the returned cache and its clones. They do not
+    /// share a store with a reader that keeps those fields.
     pub fn skip_managed_fields(mut self) -> Self {
         self.settings.managed_fields = ManagedFields::Skip;
         self
     }
 
-    /// The shared store of all objects of type `T`. With `PartialObjectMeta<_>`, only metadata is
-    /// fetched.
+    /// Returns a reader of the shared store of all objects of type `T`. If `T` is
+    /// `PartialObjectMeta<_>`, only metadata is fetched.
     ///
-    /// It returns at once, and the store syncs later. A source that fails tries again, so a custom
-    /// resource that is not installed yet syncs when it is. Until then, [`health`](Self::health)
-    /// has the server's answer.
+    /// This returns at once, and the store syncs in the background. A source that fails keeps
+    /// retrying, so the store of a custom resource that is not installed yet syncs once it is
+    /// installed. Until then, [`health`](Self::health) shows the server's error.
     #[must_use]
     pub fn reader<T>(&self) -> Reader<ObjectKey, T>
     where
@@ -174,13 +177,15 @@ impl Cache {
 
     /// Replaces the [`namespaces`](Self::namespaces) of all the stores that watch them.
     ///
-    /// Those that stay keep their watches. The objects of one that goes leave the stores as
-    /// [unwatched](crate::Deleted::is_unwatched), which takes time in proportion to each store. To
-    /// wait for the new ones, call [`wait_synced`](Self::wait_synced).
+    /// Namespaces that remain in the set keep their watches. The objects of a removed namespace
+    /// leave the stores as [unwatched](crate::Deleted::is_unwatched), which takes time in
+    /// proportion to the size of each store. To wait for the added namespaces, call
+    /// [`wait_synced`](Self::wait_synced).
     ///
     /// # Errors
     ///
-    /// If the cache watches all namespaces. One watch then serves them all, and cannot be split.
+    /// Returns an error if the cache watches all namespaces, because that single watch cannot be
+    /// split.
     pub fn set_namespaces(
         &self,
         namespaces: impl IntoIterator<Item: Into<String>>,
@@ -191,33 +196,34 @@ impl Cache {
         Ok(())
     }
 
-    /// How each source is doing: one for each store and watched namespace.
+    /// Returns the health of each source. There is one source for each store and watched namespace.
     pub fn health(&self) -> CacheHealth {
         let stores = self.registry.stores();
         CacheHealth { sources: stores.iter().flat_map(|store| store.sources()).collect() }
     }
 
-    /// Waits until every source has had its first complete list. That includes a namespace which
-    /// was added after its store had synced. `Duration::MAX` waits without end.
+    /// Blocks until every source has completed its first list. That includes a namespace that was
+    /// added after its store had synced. `Duration::MAX` means no time limit.
     ///
     /// # Errors
     ///
-    /// If the time-out ends or the cache is stopped first. The error names each store and namespace
-    /// that is behind, with its last failure.
+    /// Returns an error if the time-out ends or the cache is stopped first. The error names each
+    /// store and namespace that has not synced, with its last failure.
     pub fn wait_synced(&self, timeout: Duration) -> Result<(), SyncError> {
         self.explain(WaitError::flatten(block(&Clock::Real, timeout, self.synced())))
     }
 
-    /// [`wait_synced`](Self::wait_synced) for a task. Cancel-safe.
+    /// The async version of [`wait_synced`](Self::wait_synced). It is cancel-safe.
     ///
     /// # Errors
     ///
-    /// As for `wait_synced`.
+    /// Returns the same errors as [`wait_synced`](Self::wait_synced).
     pub async fn wait_synced_async(&self, timeout: Duration) -> Result<(), SyncError> {
         self.explain(WaitError::flatten(suspend(&Clock::Real, timeout, self.synced()).await))
     }
 
-    /// Ends every watch for good, and closes every store, also those that are asked for later.
+    /// Stops every watch permanently and closes every store, including stores that are requested
+    /// later.
     ///
     /// Readers keep the objects that they had. Waits end with [`WaitError::Closed`], and queues end
     /// once they are drained. Once a watch's task has ended, a miss is
@@ -239,7 +245,7 @@ impl Cache {
     fn explain(&self, result: Result<(), WaitError>) -> Result<(), SyncError> {
         let Err(kind) = result else { return Ok(()) };
         let behind = self.health().behind();
-        // The last one may have synced just after the time-out.
+        // The last source may have synced just after the time-out.
         if behind.is_empty() { Ok(()) } else { Err(SyncError { kind, behind }) }
     }
 }

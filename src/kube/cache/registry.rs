@@ -1,4 +1,4 @@
-//! The stores of a cache, and what decides whether two requests share one.
+//! The stores of a cache, and the rule for when two requests share one.
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -24,7 +24,8 @@ pub(super) struct StoreKey {
     pub(super) object_type: TypeId,
     pub(super) query: Query,
     pub(super) managed_fields: ManagedFields,
-    /// The type of each transform. `None` if one holds data, so that its type does not identify it.
+    /// The type of each transform. It is `None` if a transform captures data, because its type then
+    /// does not identify it.
     pub(super) transforms: Option<Vec<TypeId>>,
 }
 
@@ -53,7 +54,8 @@ impl Registry {
         Self(OsMutex::new(State { stores: Vec::new(), stopped: false }))
     }
 
-    /// The store for `key`, which is `new` if there was none. It has been started, or else closed.
+    /// Returns the store for `key`, and registers `new` if there is none yet. The returned store
+    /// has been started, or closed if the cache is stopped.
     pub(super) fn share<W: AnyWatched>(&self, key: StoreKey, new: &Arc<W>) -> Arc<W> {
         let mut state = self.0.lock();
         let similar = state.stores.iter().filter(|(known, _)| known.selects_same(&key));
@@ -72,7 +74,7 @@ impl Registry {
         if is_second_watch {
             log!(WARN, store.name(), "other transforms need another watch of the same objects");
         }
-        // Each caller does this, so that none gets a store whose sources do not exist yet.
+        // Every caller starts the store, so that no caller gets one whose sources do not exist yet.
         if stopped {
             store.close()
         } else {
@@ -85,7 +87,8 @@ impl Registry {
         self.0.lock().stores.iter().map(|(_, store)| Arc::clone(store)).collect()
     }
 
-    /// Stores and namespaces come and go meanwhile, so it looks at them all again after each wait.
+    /// Waits until every source has synced. Stores and namespaces can be added and removed
+    /// meanwhile, so it checks them all again after each wait.
     pub(super) async fn synced(&self) -> Result<(), Closed> {
         while let Some(wait) = self.stores().iter().find_map(|store| store.next_sync()) {
             wait.await?;

@@ -15,11 +15,11 @@ use crate::kube::key::NamespacedApi;
 use crate::store::{Reader, Store, StoreBuilder};
 use crate::type_name::short_type_name;
 
-/// Says which objects of a type a [`Cache`] is to hold, and in what form. It comes from
-/// [`Cache::select`] or [`Cache::select_dynamic`].
+/// A request to a [`Cache`] that says which objects of a type to store, and in what form. Create
+/// one with [`Cache::select`] or [`Cache::select_dynamic`].
 ///
-/// Requests share a store if their types, the text of their selectors and their transforms are
-/// the same.
+/// Two requests share a store if they have the same type, the same selector text and the same
+/// transforms.
 ///
 /// ```no_run
 /// use deltafifo::kube::Cache;
@@ -37,7 +37,7 @@ use crate::type_name::short_type_name;
 pub struct Selection<'a, T: Resource> {
     cache: &'a Cache,
     dyntype: T::DynamicType,
-    /// `None` for a cluster-scoped type.
+    /// It is `None` for a cluster-scoped type.
     namespaced_api: Option<NamespacedApi<T>>,
     query: Query,
     builder: StoreBuilder<ObjectKey, T>,
@@ -46,7 +46,7 @@ pub struct Selection<'a, T: Resource> {
 
 struct Transform {
     name: String,
-    /// `None` if it holds data, since two of one type can then differ.
+    /// It is `None` if the transform captures data, because two values of its type can then differ.
     id: Option<TypeId>,
 }
 
@@ -69,15 +69,15 @@ where
         Self { cache, dyntype, namespaced_api, query, builder, transforms: Vec::new() }
     }
 
-    /// Only objects that match a label selector, such as `app=web,tier!=db`. An object that stops
-    /// matching leaves the store.
+    /// Keeps only the objects that match a label selector, such as `app=web,tier!=db`. An object
+    /// that stops matching leaves the store.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
         self.query.labels = Some(selector.into()).filter(|selector| !selector.is_empty());
         self
     }
 
-    /// Only objects that match a field selector, such as `spec.nodeName=n1`. An object that stops
-    /// matching leaves the store.
+    /// Keeps only the objects that match a field selector, such as `spec.nodeName=n1`. An object
+    /// that stops matching leaves the store.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
         self.query.fields = Some(selector.into()).filter(|selector| !selector.is_empty());
         self
@@ -85,12 +85,13 @@ where
 
     /// Edits each object before it is stored, as [`StoreBuilder::transform`] does.
     ///
-    /// You always get objects in the form that you asked for. So a request with other transforms,
-    /// or with none, gets another store and another watch, and the cache logs a warning.
+    /// A request never receives objects that another request's transform has changed. So a request
+    /// with different transforms, or with none, gets a separate store and watch, and the cache logs
+    /// a warning.
     ///
-    /// To share a store, pass the same function by name. A closure that captures something, or a
-    /// function pointer, cannot be compared and gets a new store each time: ask once, and clone the
-    /// reader.
+    /// To share a store, pass the same function by name. A function pointer, or a closure that
+    /// captures something, cannot be compared and gets a new store each time. In that case request
+    /// the reader once and clone it.
     pub fn transform<F: Fn(&mut T) + Send + Sync + 'static>(mut self, transform: F) -> Self {
         let id = (size_of::<F>() == 0).then(TypeId::of::<F>);
         self.transforms.push(Transform { name: short_type_name::<F>(), id });
@@ -98,7 +99,7 @@ where
         self
     }
 
-    /// The shared store of this selection. See [`Cache::reader`].
+    /// Returns a reader of the shared store for this selection. See [`Cache::reader`].
     #[must_use]
     pub fn reader(self) -> Reader<ObjectKey, T> {
         let name = self.name();
@@ -117,7 +118,7 @@ where
 }
 
 impl<T: Resource> Selection<'_, T> {
-    /// For example `Deployment.apps [metadata only; labels app=web]`.
+    /// Returns the store's name, such as `Deployment.apps [metadata only; labels app=web]`.
     fn name(&self) -> String {
         let (kind, group) = (T::kind(&self.dyntype), T::group(&self.dyntype));
         let kind = if group.is_empty() { kind.into_owned() } else { format!("{kind}.{group}") };

@@ -37,7 +37,8 @@ impl NamespaceSet {
     }
 }
 
-/// Two sets can change apart, so having the same names now does not make them equal.
+/// Two sets can be changed independently, so they are not equal even if they hold the same names
+/// now.
 impl PartialEq for NamespaceSet {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
@@ -55,7 +56,8 @@ pub(super) trait AnyWatched: Any + Send + Sync {
 
     fn sources(&self) -> Vec<SourceStatus>;
 
-    /// A wait for one source that has not synced, if there is any. Its removal ends the wait too.
+    /// Returns a wait for one source that has not synced, if there is one. Removing that source
+    /// also ends the wait.
     fn next_sync(&self) -> Option<BoxFuture<'static, Result<(), Closed>>>;
 }
 
@@ -144,8 +146,8 @@ where
                 let source = self.source(Api::all_with(client.clone(), &self.dyntype));
                 spawner.start(source, store.clone());
             }
-            // Removing a namespace runs user code, so no lock can keep callers apart. Instead, one
-            // that finds that it has applied an outdated set applies the new one.
+            // Removing a namespace runs user code, so callers cannot be serialised with a lock.
+            // Instead, a caller that has applied an outdated set goes on to apply the current one.
             Layout::ByNamespace { store, set, api } => loop {
                 let names = set.names();
                 store.watch_namespaces(spawner, &names, |namespace| {
@@ -168,7 +170,7 @@ where
             store: self.name().to_owned(),
             namespace,
             synced,
-            // A driver notices only when it next runs.
+            // A driver notices that its store is closed only when it is next polled.
             health: if is_closed { Health { phase: Phase::Stopped, ..health } } else { health },
         };
         match &self.layout {

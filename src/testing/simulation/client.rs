@@ -15,8 +15,8 @@ use crate::util::hash::Key;
 
 /// A handler's connection to the [`World`], from [`Process::client`](super::Process::client).
 ///
-/// Each write is a point at which the simulation can run other handlers, fail the write, lose its
-/// answer, or crash the process. The methods are those of `World`. It is cheap to clone.
+/// At each write the simulation can run other handlers, fail the write, lose its response, or crash
+/// the process. The write methods match those of `World`. A client is cheap to clone.
 pub struct Client<S = ()> {
     server: SharedServer<S>,
     process: u64,
@@ -27,28 +27,28 @@ impl<S: Send + 'static> Client<S> {
         Self { server: Arc::clone(server), process: server.lock().process }
     }
 
-    /// A live read, which no store's lag affects.
+    /// Reads the world directly, so the result is not affected by any store's lag.
     pub fn read<R>(&self, read: impl FnOnce(&World<S>) -> R) -> R {
         read(&self.server.lock().world)
     }
 
-    /// See [`World::generate_name`].
+    /// Returns a new name, as [`World::generate_name`] does.
     #[must_use]
     pub fn generate_name(&self, prefix: &str) -> String {
         self.server.lock().world.generate_name(prefix)
     }
 
-    /// See [`World::create`].
+    /// Returns a request that calls [`World::create`].
     pub fn create<T: Object>(&self, object: T) -> Request<'_, S, Arc<T>> {
         self.object_request("create", object.key(), |world| world.create(object))
     }
 
-    /// See [`World::update`].
+    /// Returns a request that calls [`World::update`].
     pub fn update<T: Object>(&self, object: T) -> Request<'_, S, Arc<T>> {
         self.object_request("update", object.key(), |world| world.update(object))
     }
 
-    /// See [`World::patch`].
+    /// Returns a request that calls [`World::patch`].
     pub fn patch<'a, T: Object>(
         &'a self,
         key: &'a T::Key,
@@ -57,18 +57,18 @@ impl<S: Send + 'static> Client<S> {
         self.object_request("update", key.clone(), |world| world.patch(key, edit))
     }
 
-    /// See [`World::delete`].
+    /// Returns a request that calls [`World::delete`].
     pub fn delete<'a, T: Object>(&'a self, object: &'a T) -> Request<'a, S, Arc<T>> {
         self.object_request("delete", object.key(), |world| world.delete(object))
     }
 
-    /// See [`World::delete_key`].
+    /// Returns a request that calls [`World::delete_key`].
     pub fn delete_key<'a, T: Object>(&'a self, key: &'a T::Key) -> Request<'a, S, Arc<T>> {
         self.object_request("delete", key.clone(), |world| world.delete_key(key))
     }
 
-    /// Changes the [outside state](World::outside). `action` says how, in words that can follow
-    /// "asks to", such as `"insert a row"`.
+    /// Returns a request that changes the [external state](World::outside). `action` describes the
+    /// change for a failure report, in words that can follow "asks to", such as `"insert a row"`.
     pub fn outside<'a, R>(
         &'a self,
         action: impl Into<String>,
@@ -98,7 +98,8 @@ impl<S: Send + 'static> Client<S> {
         if server.process == self.process { server.take_fault() } else { None }
     }
 
-    /// Waits until the simulation lets a message arrive. In a process that has crashed, none does.
+    /// Waits until the simulation delivers a message. After the process has crashed, it never
+    /// returns.
     async fn travel(&self, fault: Option<WriteFault>, delayed_by: WriteFault) {
         let is_delayed = fault == Some(delayed_by);
         let mut sent: Option<InFlight<'_, S>> = None;
@@ -122,7 +123,7 @@ impl<S: Send + 'static> Client<S> {
     }
 }
 
-/// Takes a message back if its handler is cancelled.
+/// Withdraws a message if its handler is cancelled.
 struct InFlight<'a, S>(&'a SharedServer<S>, u64);
 
 impl<S> Drop for InFlight<'_, S> {
@@ -142,12 +143,13 @@ pub struct Request<'a, S, R> {
 }
 
 impl<S: Send + 'static, R> Request<'_, S, R> {
-    /// Makes the write at once, for a handler that is not async. It can still fail or crash the
-    /// process, but no other handler runs meanwhile.
+    /// Makes the write immediately, for a handler that is not async. The write can still fail or
+    /// crash the process, but no other handler runs meanwhile.
     ///
     /// # Errors
     ///
-    /// As for the [`World`]'s method, or because of a fault. After a crash, every write fails.
+    /// Returns the error of the [`World`]'s method, or an injected fault. After a crash, every
+    /// write fails.
     pub fn blocking(self) -> Result<R, WorldError> {
         let fault = self.client.take_fault();
         self.arrive(fault)
@@ -194,12 +196,12 @@ impl<S: Send + 'static, R> Request<'_, S, R> {
 }
 
 impl<S: Send + 'static, T: Object> Request<'_, S, Arc<T>> {
-    /// Makes the write through the handler's context, so that the key's next run sees it. It is
-    /// what `Context::write` does for a request to Kubernetes.
+    /// Makes the write and announces it to the handler's context, so that the key's next run sees
+    /// it. `Context::write` does the same for a request to Kubernetes.
     ///
     /// # Errors
     ///
-    /// As for the [`World`]'s method, or because of a fault.
+    /// Returns the error of the [`World`]'s method, or an injected fault.
     pub async fn through<K: Key, U>(
         self,
         cx: &Context<K, U>,

@@ -14,12 +14,12 @@ use crate::testing::ManualClock;
 use crate::time::Time;
 use crate::type_name::short_type_name;
 
-/// The call that the state machine has out.
+/// The list or watch call that is in progress.
 #[derive(Clone, Copy)]
 enum ActiveCall {
     None,
     List,
-    /// Each with the version after which its changes come.
+    /// This and the later variants hold the version after which the watch reports changes.
     Connecting(u64),
     Watching(u64),
 }
@@ -32,7 +32,7 @@ pub(super) struct Selector<T> {
 
 pub(super) struct Feed<T: Object> {
     pub(super) selector: Option<Selector<T>>,
-    /// `None` if the user's own `Object::store` made a store that takes no source.
+    /// It is `None` if no source can be attached to the store from the user's `Object::store`.
     session: Option<Session<T::Key, T>>,
     pub(super) reader: Reader<T::Key, T>,
     call: ActiveCall,
@@ -41,11 +41,12 @@ pub(super) struct Feed<T: Object> {
 /// A [`Feed`] of any kind.
 pub(super) trait AnyFeed<S>: Any {
     fn name(&self) -> &str;
-    /// Lets the state machine look at the time, and at what its store wants.
+    /// Lets the state machine check the time and its store's requests for a list.
     fn tick(&mut self);
     fn deadline(&self) -> Time;
     fn has_news(&self, world: &World<S>) -> bool;
-    /// Passes on the next list or event, if there is one. Returns what it was, for a story.
+    /// Delivers the next list or event, if there is one. Returns a description of it for the
+    /// report.
     fn deliver(&mut self, server: &SharedServer<S>) -> Option<Box<dyn FnOnce() -> String>>;
     fn fail(&mut self, error: SourceError);
 }
@@ -59,7 +60,7 @@ impl<T: Object> Feed<T> {
         let name = selector.as_ref().map_or_else(short_type_name::<T>, |it| it.name.clone());
         let store = T::store().name(name).clock(clock).build();
         store.set_presence_check(selector.as_ref().map(|_| live_read::<T, S>(Arc::clone(server))));
-        // Watches are never renewed, since nothing could be learned from that.
+        // Watches are never renewed, since a renewal would test nothing.
         let mut options = InformerOptions::new().ordered_versions().watch_timeout(Duration::MAX);
         options.jitter_seed = Some(0);
         Self {
@@ -96,7 +97,8 @@ impl<T: Object> Feed<T> {
 /// Answers at once whether an object exists outside a store's selection.
 fn live_read<T: Object, S: Send + 'static>(server: SharedServer<S>) -> PresenceCheck<T::Key> {
     Arc::new(move |key: T::Key, reply: Reply| {
-        // Only a store of the kind can tell in what form its identities are compared.
+        // The form of an identity depends on the store's identity function, so a store has to
+        // compute it.
         let (object, store) = (server.lock().world.get::<T>(&key), T::store().build());
         object.into_iter().for_each(|object| _ = store.update(Arc::unwrap_or_clone(object)));
         let (stored, _) = store.read_key(store.hasher().hash(&key), 0);
@@ -145,8 +147,8 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
                 let version = object.stamp().version;
                 self.call = ActiveCall::Watching(version);
                 let what = if event.is_deletion { "the deletion of" } else { "a write to" };
-                // An object that leaves the selection looks deleted, and one that was never in it
-                // deletes nothing.
+                // An object that leaves the selection is delivered as a deletion. For an object
+                // that was never selected, that deletion has no effect.
                 let is_there = !event.is_deletion && self.selects(&object);
                 let event = if is_there { Event::Update(object) } else { Event::Delete(object) };
                 (

@@ -1,9 +1,10 @@
 //! Finds your controller's bugs in `cargo test`, with lagging stores, failed writes and crashes.
 //!
-//! A [`Simulation`] runs your real [`Controller`](crate::controller::Controller) and handler, on the
-//! real stores and list/watch state machine, against a [`World`] in memory. It uses one thread and
-//! a manual clock, and takes every choice from a seed or from a fuzzer's bytes. A failure comes back
-//! as a [`Story`] of a few steps, with a line that replays it.
+//! A [`Simulation`] runs your real [`Controller`](crate::controller::Controller) and handler
+//! against an in-memory [`World`], with the real stores and list/watch state machine. It uses one
+//! thread and a manual clock, and takes every random choice from a seed or from a fuzzer's bytes. A
+//! failure is returned as a [`Story`]: a report of the few steps that cause it, with a line that
+//! replays them.
 //!
 //! ```
 //! use std::collections::BTreeSet;
@@ -41,7 +42,7 @@
 //!     world.outside == world.list::<Host>().iter().map(|host| host.name).collect()
 //! });
 //!
-//! // It forgets a host that is deleted while it is down. `Controller::known_keys` is the cure.
+//! // The controller misses a host that is deleted while it is down. `known_keys` would fix that.
 //! let story = simulation.check(0..1000).unwrap_err();
 //! assert!(story.to_string().contains("crash"), "{story}");
 //! assert!(simulation.replay(story.replay_line()).is_err());
@@ -76,9 +77,11 @@ type Start<S> = Box<dyn Fn(&mut Process<S>)>;
 type Setup<S> = Box<dyn Fn(&mut World<S>)>;
 type Edit<S> = Box<dyn Fn(&mut World<S>, &mut Choices)>;
 
-/// A controller, a workload, and what must be true. See the [module](self) for an example.
+/// A test of a controller: its set-up, a workload, and the conditions that must hold. The [module's
+/// documentation](self) has an example.
 ///
-/// `S` is your outside state, which survives a crash as the world's objects do.
+/// `S` is the type of your external state, such as a database table. Like the world's objects, it
+/// survives a crash of the controller.
 #[must_use = "a simulation does nothing until it is checked"]
 pub struct Simulation<S = ()> {
     outside: S,
@@ -94,15 +97,16 @@ pub struct Simulation<S = ()> {
 }
 
 impl Simulation {
-    /// A simulation with no outside state. `start` sets up the controller, as your `main` would. It
-    /// is called again after each crash.
+    /// Creates a simulation with no external state. `start` sets up the controller, as your `main`
+    /// would. It is called again after each crash.
     pub fn new(start: impl Fn(&mut Process) + 'static) -> Self {
         Self::with_outside((), start)
     }
 }
 
 impl<S: Clone + Send + 'static> Simulation<S> {
-    /// [`new`](Simulation::new) with outside state. Each run starts from a copy of `outside`.
+    /// Like [`new`](Simulation::new), but with external state. Each run starts from a clone of
+    /// `outside`.
     pub fn with_outside(outside: S, start: impl Fn(&mut Process<S>) + 'static) -> Self {
         Self {
             outside,
@@ -118,14 +122,14 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         }
     }
 
-    /// Fills the world before the controller first starts.
+    /// Adds a function that fills the world before the controller first starts.
     pub fn setup(mut self, setup: impl Fn(&mut World<S>) + 'static) -> Self {
         self.setups.push(Box::new(setup));
         self
     }
 
-    /// Adds to the workload something that a user might do. Each run makes its edits in an order of
-    /// its own, so an edit should do nothing where it does not apply.
+    /// Adds an edit to the workload, which is something that a user might do. Each run makes its
+    /// edits in a different order, so an edit should do nothing when it does not apply.
     pub fn edit(
         mut self,
         name: impl Into<String>,
@@ -135,14 +139,15 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         self
     }
 
-    /// Something that your real source does by itself, such as collecting garbage. The rules run
-    /// once after each edit and each write, in the order in which they were added.
+    /// Adds a rule that models something your real source does by itself, such as garbage
+    /// collection. The rules run once after each edit and each write, in the order in which they
+    /// were added.
     pub fn rule(mut self, rule: impl Fn(&mut World<S>) + Send + Sync + 'static) -> Self {
         self.rules.push(Arc::new(rule));
         self
     }
 
-    /// A condition that must hold after each edit and each write, once the rules have run.
+    /// Adds a condition that must hold after each edit and each write, once the rules have run.
     pub fn invariant(
         mut self,
         name: impl Into<String>,
@@ -152,8 +157,8 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         self
     }
 
-    /// A condition that must hold at the end of a run, when the faults are over and the controller
-    /// has had [time to settle](Self::settle_time).
+    /// Adds a condition that must hold at the end of a run, when the faults have stopped and the
+    /// controller has had [time to settle](Self::settle_time).
     pub fn settled(
         mut self,
         name: impl Into<String>,
@@ -169,49 +174,52 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         self
     }
 
-    /// How much simulated time the controller gets after the last fault. A key that is still failing
-    /// or running by then means that it never settles. The default is five minutes.
+    /// Sets how much simulated time the controller gets after the last fault. If a key is still
+    /// failing or running after that, the run fails with [`Violation::NeverSettles`]. The default
+    /// is five minutes.
     pub fn settle_time(mut self, time: Duration) -> Self {
         self.settle_time = time;
         self
     }
 
-    /// How much may happen after one step, or while settling, before the controller is taken to be
-    /// in a loop. A run of a handler is about two moves, and each write five more. The default is
-    /// 5,000; raise it for a large world, or for keys that are often requeued.
+    /// Sets how many moves may follow one step, or happen while settling, before the simulation
+    /// reports a loop. A move is one poll of the controller or one delivery of a message or event.
+    /// A run of a handler takes about two moves, and each write five more. The default is 5,000.
+    /// Raise it for a large world, or for keys that are often requeued.
     pub fn max_moves(mut self, moves: u32) -> Self {
         self.max_moves = moves;
         self
     }
 
-    /// Makes one run for each seed.
+    /// Runs the simulation once for each seed.
     ///
     /// # Errors
     ///
-    /// The first failure, shrunk.
+    /// Returns the first failure, shrunk to the steps that are needed to cause it.
     pub fn check(&self, seeds: impl IntoIterator<Item = u64>) -> Result<(), Story> {
         seeds
             .into_iter()
             .try_for_each(|seed| self.check_plan(Plan::from_seed(seed, &self.without), Some(seed)))
     }
 
-    /// Makes one run with its choices taken from `bytes`, which can be any. It is the whole body of
-    /// a fuzz target: `fuzz_target!(|bytes: &[u8]| simulation().check_bytes(bytes).unwrap())`.
+    /// Runs the simulation once, and takes its choices from `bytes`. Any bytes are valid, so this
+    /// can be the whole body of a fuzz target:
+    /// `fuzz_target!(|bytes: &[u8]| simulation().check_bytes(bytes).unwrap())`.
     ///
     /// # Errors
     ///
-    /// The failure, shrunk.
+    /// Returns the failure, shrunk to the steps that are needed to cause it.
     pub fn check_bytes(&self, bytes: &[u8]) -> Result<(), Story> {
         self.check_plan(Plan::from_bytes(bytes, &self.without), None)
     }
 
-    /// Makes the run that a [story's line](Story::replay_line) describes. The line holds the steps
-    /// themselves, so it stays a good test after you have mended the handler. It means something
-    /// else once you add edits or stores, or change their order.
+    /// Runs the steps in a story's [replay line](Story::replay_line). The line holds the steps
+    /// themselves and not a seed, so it remains a valid test after you fix the handler. Its meaning
+    /// changes if you add edits or stores, or change their order.
     ///
     /// # Errors
     ///
-    /// The failure, or [`Violation::InvalidReplay`] if `line` cannot be read.
+    /// Returns the failure, or [`Violation::InvalidReplay`] if `line` cannot be parsed.
     pub fn replay(&self, line: &str) -> Result<(), Story> {
         match Plan::parse(line) {
             Ok(plan) => self.tell(&plan, None).map_or(Ok(()), Err),
@@ -230,7 +238,8 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         };
         let Some(violation) = run(&plan) else { return Ok(()) };
         let plan = plan.shrink(|plan| run(plan).is_some_and(|other| other.is_like(&violation)));
-        // A handler that is not deterministic may pass this time. The failure still stands.
+        // A handler that is not deterministic may pass this time, but the failure is still
+        // reported.
         Err(self
             .tell(&plan, seed)
             .unwrap_or_else(|| Story::new(violation, seed, plan.to_string(), Journal::default())))

@@ -1,4 +1,4 @@
-//! What the simulated world needs to know of an object.
+//! The trait for objects in the simulated world.
 
 use std::fmt::Debug;
 
@@ -9,31 +9,32 @@ use crate::util::hash::Key;
 /// until it is created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
-    /// No two objects ever have the same, even under one key.
+    /// The object's identity. No two objects have the same one, even if they have the same key.
     pub identity: u64,
-    /// It rises with each change to any object.
+    /// The object's version. It comes from one counter that increases with each change to any
+    /// object.
     pub version: u64,
 }
 
 /// A kind of object in the simulated world.
 ///
-/// With the `kube` feature, every Kubernetes type is one. Its stamp is then its uid and its
-/// `resourceVersion`.
+/// With the `kube` feature, every Kubernetes type implements this trait. Its stamp is its uid and
+/// its `resourceVersion`.
 pub trait Object: Clone + PartialEq + Debug + Send + Sync + 'static {
-    /// What it is stored under.
+    /// The type of the object's key.
     type Key: Key;
 
-    /// Its key.
+    /// Returns the object's key.
     fn key(&self) -> Self::Key;
 
-    /// The stamp that it was last given.
+    /// Returns the stamp that was last set.
     fn stamp(&self) -> Stamp;
 
-    /// Gives it a stamp. Only the world calls this.
+    /// Sets the object's stamp. Only the world calls this.
     fn set_stamp(&mut self, stamp: Stamp);
 
-    /// Declares the controller's store for this kind. Override it to add the transform that your
-    /// real store has.
+    /// Returns the builder of the controller's store for this kind. Override it to add the
+    /// transform that your real store has.
     fn store() -> StoreBuilder<Self::Key, Self> {
         let builder = Store::keyed_by(Self::key);
         builder.identity(|it| it.stamp().identity).version(|it| it.stamp().version)

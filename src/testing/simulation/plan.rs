@@ -1,23 +1,24 @@
 //! The steps of one run, and where they come from: a seed, a fuzzer's bytes, or a replay line.
 //!
-//! Between steps, everything goes well and at once. Each step is one departure from that, and does
-//! nothing where it does not apply. So any part of a plan is a plan too, which makes shrinking easy.
+//! Between steps there are no faults and no delays. Each step makes one edit or perturbation, and
+//! does nothing if it does not apply. So any subset of a plan's steps is also a valid plan, which
+//! makes shrinking simple.
 
 use std::fmt;
 
 use super::server::WriteFault;
 
-/// A way in which a simulation makes life hard for a controller.
+/// A kind of fault or delay that a simulation applies to a controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Perturbation {
-    /// A store hears nothing for a while, or gets its changes one by one.
+    /// A store receives no events for a while, or receives them one at a time.
     Lag,
     /// A watch breaks, and is resumed or followed by a relist that hides the states in between.
     DroppedWatch,
-    /// An object of the workload's is deleted and created again under the same key.
+    /// An object that the workload created is deleted and created again under the same key.
     Recreation,
-    /// A write is refused or lost, or succeeds and reports failure.
+    /// A write is refused or lost, or it succeeds and its response is lost.
     FailedWrite,
     /// The process crashes, at any moment or just before or after a write, and starts again.
     Crash,
@@ -82,7 +83,7 @@ const BYTES_PER_STEP: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Step {
     pub(super) operation: Operation,
-    /// Decides whatever the operation leaves open, such as the store or the edit.
+    /// Selects the operation's details, such as which store or which edit.
     pub(super) choice: u16,
 }
 
@@ -119,7 +120,7 @@ impl Plan {
         Self(bytes.as_chunks().0.iter().take(MAX_STEPS).filter_map(step).collect())
     }
 
-    /// Reads what `Display` wrote. Returns the word that is no step, if there is one.
+    /// Parses the output of `Display`. The error is the first word that is not a valid step.
     pub(super) fn parse(line: &str) -> Result<Self, &str> {
         let step = |word: &str| {
             let &(operation, letter, ..) = OPERATIONS.iter().find(|it| word.starts_with(it.1))?;
@@ -131,7 +132,8 @@ impl Plan {
             .map(Self)
     }
 
-    /// A plan that still `fails`, and from which no step, and no two steps, can be left out.
+    /// Returns a plan that still `fails`, but would pass if any one or two of its steps were
+    /// removed.
     pub(super) fn shrink(mut self, mut fails: impl FnMut(&Self) -> bool) -> Self {
         // Each candidate is shorter, or has a plainer step or a smaller choice, so this ends.
         while let Some(simpler) = self.simpler().into_iter().find(&mut fails) {
@@ -140,7 +142,7 @@ impl Plan {
         self
     }
 
-    /// Plans that are simpler than this one, the simplest first.
+    /// Returns plans that are simpler than this one, the simplest first.
     fn simpler(&self) -> Vec<Self> {
         /// Small choices reach each store and each delay, and keep the replay line short.
         const SMALL: u16 = 8;
@@ -167,13 +169,13 @@ impl Plan {
             plan
         };
         for (at, &step) in self.0.iter().enumerate() {
-            // A step that is needed only because it lets time pass is told better as a wait.
+            // If a step is needed only because it lets time pass, a wait is clearer in the report.
             plans.extend((step.operation != Operation::Wait).then(|| with(self, at, Step::MOMENT)));
             plans.extend(
                 (0..step.choice.min(SMALL)).map(|choice| with(self, at, Step { choice, ..step })),
             );
         }
-        // Leaving a step out changes what a random order does, so other orders get a try.
+        // Removing a step changes the effect of a random order, so try other orders too.
         for shorter in (0..len).map(|dropped| without(&|at| at == dropped)) {
             let operation = Operation::Shuffle;
             let shuffles = shorter.0.iter().enumerate().filter(|(_, it)| it.operation == operation);
@@ -208,15 +210,15 @@ impl Choices {
         Self(fastrand::Rng::with_seed(choice.into()))
     }
 
-    /// A number below `limit`, or zero if that is zero.
+    /// Returns a random number below `limit`, or zero if `limit` is zero.
     pub fn below(&mut self, limit: u32) -> u32 {
         self.0.u32(..limit.max(1))
     }
 
-    /// One of `items`, unless there is none.
+    /// Returns a random one of `items`, or `None` if there are none.
     pub fn pick<I>(&mut self, items: impl IntoIterator<Item = I>) -> Option<I> {
         let items: Vec<I> = items.into_iter().collect();
-        // It draws 32 bits on every machine.
+        // Drawing 32 bits, and not a `usize`, gives the same result on every machine.
         let position = self.below(items.len() as u32);
         items.into_iter().nth(position as usize)
     }

@@ -1,4 +1,4 @@
-//! One life of the simulated program: its stores and its controllers, until it crashes.
+//! The stores and controllers of the simulated program, from one start until it crashes.
 
 use std::any::Any;
 use std::fmt;
@@ -27,9 +27,9 @@ pub(super) trait AnyHandle {
     fn pause(&self);
     fn cancel_running(&self);
     fn resume(&self);
-    /// The key that has run most often, in words.
+    /// Describes the key that has run most often.
     fn hottest(&self) -> Option<String>;
-    /// A key that has work left, in words.
+    /// Describes a key that has work left, if there is one.
     fn unsettled(&self) -> Option<String>;
 }
 
@@ -66,7 +66,7 @@ impl<K: Key> AnyHandle for Handle<K> {
     }
 }
 
-/// Says that a controller wants to be polled.
+/// Records that a controller needs to be polled.
 struct Woken(AtomicBool);
 
 impl Wake for Woken {
@@ -75,7 +75,8 @@ impl Wake for Woken {
     }
 }
 
-/// The simulated program, as it starts. After each crash a new one starts with empty stores.
+/// The simulated program, in which you create stores and start controllers. After each crash, a new
+/// process starts with empty stores.
 pub struct Process<S = ()> {
     server: SharedServer<S>,
     clock: ManualClock,
@@ -99,7 +100,8 @@ impl<S: Send + 'static> Process<S> {
         }
     }
 
-    /// The process's store of one kind, which lists and watches the world with a lag of its own.
+    /// Returns a reader of the process's store for one kind of object. Each store lists and watches
+    /// the world, and can lag independently of the others.
     pub fn reader<T: Object>(&mut self) -> Reader<T::Key, T> {
         let feeds =
             self.feeds.iter().filter_map(|feed| (&**feed as &dyn Any).downcast_ref::<Feed<T>>());
@@ -108,8 +110,8 @@ impl<S: Send + 'static> Process<S> {
         known.unwrap_or_else(|| self.add_store(None))
     }
 
-    /// A further store, of the objects that `matches` accepts, as with a label selector. `name` is
-    /// what stories call it.
+    /// Creates another store that holds only the objects for which `matches` returns `true`, like a
+    /// store with a label selector. Failure reports refer to it by `name`.
     pub fn select<T: Object>(
         &mut self,
         name: impl Into<String>,
@@ -118,16 +120,18 @@ impl<S: Send + 'static> Process<S> {
         self.add_store(Some(Selector { name: name.into(), matches: Box::new(matches) }))
     }
 
-    /// The handle through which handlers write to the world.
+    /// Returns the client through which handlers write to the world.
     #[must_use]
     pub fn client(&self) -> Client<S> {
         Client::new(&self.server)
     }
 
-    /// Runs a controller in this process, as [`Controller::run_async`] would. Call it once for each.
+    /// Runs a controller in this process, as [`Controller::run_async`] would. Call it once for each
+    /// controller.
     ///
-    /// The handler must wait only for the [`Client`] and its context, and must not read a real
-    /// clock, a random number or the order of a `HashMap`. Otherwise a failure will not replay.
+    /// The handler must await only the [`Client`] and its context, and must not depend on a real
+    /// clock, a random number or the iteration order of a `HashMap`. Otherwise a failure cannot be
+    /// replayed.
     pub fn run<K: Key, T: Send + Sync + 'static>(
         &mut self,
         controller: Controller<K, T>,

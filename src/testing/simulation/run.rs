@@ -1,4 +1,5 @@
-//! Carries out one plan: its steps, the running between them, and the settling at its end.
+//! Executes one plan: takes each step, runs the controller between steps, and lets it settle at the
+//! end.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::time::Time;
 const MOMENT: Duration = Duration::from_millis(20);
 /// The lengths of a wait, in seconds: enough for a backoff, a request for a list, and a time-out.
 const WAITS: [u64; 4] = [0, 1, 10, 90];
-/// A fault strikes one of this many next writes.
+/// A fault affects one of this many upcoming writes.
 const WRITES_AHEAD: [&str; 4] =
     ["next write", "second write from now", "third write from now", "fourth write from now"];
 
@@ -32,13 +33,13 @@ pub(super) struct Run<'a, S> {
     simulation: &'a Simulation<S>,
     server: SharedServer<S>,
     clock: ManualClock,
-    /// `None` while it is down. It starts as soon as time passes.
+    /// It is `None` while the process is down. A new process starts as soon as time passes.
     process: Option<Process<S>>,
-    /// The positions of the stores that hear nothing.
+    /// The positions of the stores that are receiving no events.
     lagging: Vec<usize>,
     /// Picks among the possible moves. Without it, stores go first and messages arrive in order.
     shuffle: Option<Choices>,
-    /// The faults are over.
+    /// Whether the faults have stopped.
     is_settling: bool,
 }
 
@@ -76,7 +77,8 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         Some((server.violation.take()?, std::mem::take(&mut server.world.journal)))
     }
 
-    /// Steps that only prepare something let no time pass, so that they can come before the start.
+    /// Takes one step. A step that only sets up a later fault lets no time pass, so it can come
+    /// before the controller starts.
     fn take(&mut self, Step { operation, choice }: Step) {
         let position = usize::from(choice);
         let mut span = MOMENT;
@@ -190,7 +192,7 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         }
     }
 
-    /// Ends all faults, gives the controller time, and checks where it has come to rest.
+    /// Ends all faults, gives the controller time to settle, and checks the final state.
     fn settle(&mut self) {
         self.journal(|journal| journal.interlude("Then:"));
         self.run_for(MOMENT);
@@ -211,7 +213,8 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         violation.into_iter().for_each(|violation| server.fail(violation));
     }
 
-    /// Does all that can be done, moves the clock to the next timer, and so on until `span` is over.
+    /// Makes every possible move and then advances the clock to the next timer, until `span` has
+    /// passed.
     fn run_for(&mut self, span: Duration) {
         if self.has_failed() {
             return;
@@ -248,8 +251,9 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
                     .fail(Violation::NeverSettles(hottest.unwrap_or_default()));
             };
             *moves_left = left;
-            // A correct controller can be kept busy by a stale store, as when it replaces a child
-            // that is collected as garbage at once. Moves take no time here, but no lag lasts for ever.
+            // A stale store can keep a correct controller busy, for example when it replaces a
+            // child that is garbage-collected at once. Moves take no simulated time, so the lag has
+            // to be ended here, as a real lag would end.
             if left == self.simulation.max_moves / 4 * 3 && !self.lagging.is_empty() {
                 self.journal(|journal| journal.note(|| "the stores catch up".to_owned()));
                 self.lagging.clear();
@@ -282,7 +286,8 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         match next {
             Move::Deliver(position) => {
                 let Some(feed) = process.feeds.get_mut(position) else { return };
-                // In the usual order a store hears of each change at once, which goes without saying.
+                // In the default order a store receives each change at once, so the report leaves
+                // that out.
                 if let Some(told) = feed.deliver(&self.server).filter(|_| self.shuffle.is_some()) {
                     let event = || format!("the {} store {}", feed.name(), told());
                     self.server.lock().world.journal.note(event);

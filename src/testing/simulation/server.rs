@@ -1,4 +1,5 @@
-//! The world as the controller's process reaches it: with checks, faults, and requests in flight.
+//! The server between the controller's process and the world. It checks invariants, applies faults,
+//! and holds requests in flight.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -17,7 +18,7 @@ pub(super) struct Condition<S> {
     pub(super) holds: Predicate<S>,
 }
 
-/// The name of the first condition that is false, or that panics.
+/// Returns the name of the first condition that is false or panics.
 pub(super) fn first_broken<S>(
     conditions: &[Arc<Condition<S>>],
     world: &World<S>,
@@ -34,7 +35,7 @@ pub(super) enum WriteFault {
     AnswerLost,
     CrashBefore,
     CrashAfter,
-    /// It is on its way until a later step lets it arrive.
+    /// The request stays in flight until a later step delivers it.
     RequestDelayed,
     AnswerDelayed,
 }
@@ -51,9 +52,9 @@ pub(super) struct Server<S> {
     rules: Vec<Rule<S>>,
     invariants: Vec<Arc<Condition<S>>>,
     pub(super) violation: Option<Violation>,
-    /// The process whose requests are served. It rises at each crash.
+    /// The number of the process whose requests are served. It increases at each crash.
     pub(super) process: u64,
-    /// Each with the number of writes that go through before it strikes.
+    /// The pending faults, each with the number of writes that go through before it occurs.
     pub(super) faults: Vec<(u32, WriteFault)>,
     pub(super) in_flight: Vec<Message>,
     pub(super) messages: u64,
@@ -79,7 +80,7 @@ impl<S: 'static> Server<S> {
         }))
     }
 
-    /// Changes the world, lets the rules answer, and checks the invariants.
+    /// Changes the world, runs the rules, and checks the invariants.
     pub(super) fn change<R>(&mut self, actor: Actor, change: impl FnOnce(&mut World<S>) -> R) -> R {
         self.world.actor = actor;
         let result = change(&mut self.world);
@@ -91,13 +92,13 @@ impl<S: 'static> Server<S> {
         result
     }
 
-    /// The first violation ends the run, and the story.
+    /// Records a violation. The first one ends the run and its report.
     pub(super) fn fail(&mut self, violation: Violation) {
         self.violation.get_or_insert(violation);
         self.world.journal.end();
     }
 
-    /// The fault that strikes the write that is being made, if any.
+    /// Returns the fault for the current write, if there is one.
     pub(super) fn take_fault(&mut self) -> Option<WriteFault> {
         let due = self.faults.iter().position(|&(writes, _)| writes == 0);
         let fault = due.map(|position| self.faults.remove(position).1);

@@ -1,32 +1,35 @@
-//! A failure, and the account in plain words of what led to it.
+//! The report of a failure and of the steps that led to it.
 
 use std::fmt;
 
 use super::world::Actor;
 
-/// What a simulation found.
+/// The kind of failure that a simulation found.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Violation {
-    /// The invariant of this name was false.
+    /// The invariant with this name was false.
     #[error("the invariant \"{0}\" is broken")]
     Invariant(String),
-    /// Everything settled, and the condition of this name was false.
+    /// The controller settled, but the [`settled`](super::Simulation::settled) condition with this
+    /// name was false.
     #[error("everything has settled, but \"{0}\" is false")]
     Settled(String),
-    /// The controller did not come to rest.
+    /// The controller kept running or failing after the faults had stopped.
     #[error("the controller never settles: {0}")]
     NeverSettles(String),
     /// A handler panicked.
     #[error("{0}")]
     Panic(String),
-    /// The line that was given to [`replay`](super::Simulation::replay) has this word, which is no step.
+    /// The line that was passed to [`replay`](super::Simulation::replay) contains this word, which
+    /// is not a valid step.
     #[error("\"{0}\" is not a step of a replay line")]
     InvalidReplay(String),
 }
 
 impl Violation {
-    /// Whether shrinking has kept the same failure, and has not found another.
+    /// Returns `true` if `other` is the same failure. Shrinking uses it to avoid switching to a
+    /// different one.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::NeverSettles(_), Self::NeverSettles(_)) | (Self::Panic(_), Self::Panic(_)) => {
@@ -45,7 +48,8 @@ struct Scene {
     events: Vec<String>,
 }
 
-/// Takes notes during the one run that is told. In all others it does nothing, and formats nothing.
+/// Records events during the one run that is reported. In all other runs it records and formats
+/// nothing.
 #[derive(Default)]
 pub(super) struct Journal {
     scenes: Vec<Scene>,
@@ -103,9 +107,11 @@ impl Journal {
     }
 }
 
-/// A failure that a simulation found, shrunk to the few steps that it needs.
+/// The report of a failure that a simulation found, shrunk to the few steps that are needed to
+/// cause it.
 ///
-/// It displays as a story in plain words. So does its `Debug`, so that `unwrap` prints that.
+/// Its `Display` output describes those steps in plain words. Its `Debug` output is the same, so
+/// `unwrap` prints it too.
 #[derive(Clone)]
 pub struct Story {
     violation: Violation,
@@ -124,25 +130,27 @@ impl Story {
         Self { violation, seed, replay_line, scenes: journal.scenes }
     }
 
-    /// What went wrong.
+    /// Returns the kind of failure.
     #[must_use]
     pub fn violation(&self) -> &Violation {
         &self.violation
     }
 
-    /// The seed that found it, if it was found by one.
+    /// Returns the seed that found the failure, or `None` if the run came from bytes or a replay
+    /// line.
     #[must_use]
     pub fn seed(&self) -> Option<u64> {
         self.seed
     }
 
-    /// How many steps it has. A step is one edit, one perturbation, or a wait.
+    /// Returns the number of steps. A step is one edit, one perturbation, or a wait.
     #[must_use]
     pub fn steps(&self) -> usize {
         self.scenes.iter().filter(|scene| scene.is_step).count()
     }
 
-    /// What to give to [`replay`](super::Simulation::replay), to see the same again on any machine.
+    /// Returns the line to pass to [`replay`](super::Simulation::replay) to reproduce the failure
+    /// on any machine.
     #[must_use]
     pub fn replay_line(&self) -> &str {
         &self.replay_line
@@ -151,7 +159,7 @@ impl Story {
 
 impl fmt::Display for Story {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        /// How many of a scene's first and last events are told.
+        /// How many of a scene's first and last events are printed.
         const FIRST: usize = 3;
         const LAST: usize = 7;
 

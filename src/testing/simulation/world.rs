@@ -8,7 +8,7 @@ use super::object::{Object, Stamp};
 use super::story::Journal;
 use crate::type_name::short_type_name;
 
-/// Why a write to the [`World`] failed.
+/// The error from a write to the [`World`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WorldError {
@@ -38,18 +38,18 @@ pub(super) struct Event<T> {
 struct Entry<T: Object> {
     key: T::Key,
     object: Arc<T>,
-    /// How it was first created, if the workload did that.
+    /// The object as it was first created, if the workload created it.
     original: Option<Arc<T>>,
 }
 
-/// The objects of one kind. A simulated world is small, so it searches a list, which also keeps
-/// every order the same from run to run.
+/// The objects of one kind. They are kept in a list, because a simulated world is small and a list
+/// has the same order in every run.
 struct Kind<T: Object> {
     entries: Vec<Entry<T>>,
     history: Vec<Event<T>>,
 }
 
-/// Deletes and recreates one object of the workload's.
+/// Deletes and recreates one object that the workload created.
 type Recreation<S> = Box<dyn FnOnce(&mut World<S>)>;
 
 trait AnyKind<S>: Any + Send {
@@ -60,7 +60,8 @@ impl<T: Object, S: 'static> AnyKind<S> for Kind<T> {
     fn recreations(&self) -> Vec<Recreation<S>> {
         let recreation = |original: Arc<T>| -> Recreation<S> {
             Box::new(move |world| {
-                // Both succeed: the object is there, and then it is not.
+                // Neither call can fail: the object exists before the first, and does not before
+                // the second.
                 let _ = world.delete_key::<T>(&original.key());
                 let _ = world.create(T::clone(&original));
             })
@@ -77,7 +78,8 @@ pub(super) enum Actor {
     Rule,
 }
 
-/// What a simulated controller watches and writes to. It survives the controller's crashes.
+/// The in-memory source that a simulated controller watches and writes to. It survives the
+/// controller's crashes.
 ///
 /// It holds objects of any [kinds](Object), gives them identities and versions, and checks for
 /// conflicts. It is not a Kubernetes API server: it has no finalizers, generations or garbage
@@ -94,25 +96,25 @@ pub struct World<S = ()> {
 
 impl<S: 'static> World<S> {
     pub(super) fn new(outside: S, journal: Journal) -> Self {
-        // No version is zero, which a store would not take to be ordered.
+        // Versions start at 1, because a store does not treat version 0 as ordered.
         Self { outside, kinds: Vec::new(), version: 1, names: 0, actor: Actor::Workload, journal }
     }
 
-    /// The object under `key`.
+    /// Returns the object under `key`, if there is one.
     #[must_use]
     pub fn get<T: Object>(&self, key: &T::Key) -> Option<Arc<T>> {
         let entry = self.kind::<T>()?.entries.iter().find(|entry| entry.key == *key)?;
         Some(Arc::clone(&entry.object))
     }
 
-    /// All objects of a kind, the oldest first.
+    /// Returns all objects of one kind, the oldest first.
     #[must_use]
     pub fn list<T: Object>(&self) -> Vec<Arc<T>> {
         let entries = self.kind::<T>().into_iter().flat_map(|kind| &kind.entries);
         entries.map(|entry| Arc::clone(&entry.object)).collect()
     }
 
-    /// A name that starts with `prefix` and has not been given out before.
+    /// Returns a name that starts with `prefix` and has not been returned before.
     pub fn generate_name(&mut self, prefix: &str) -> String {
         self.names += 1;
         format!("{prefix}{}", self.names)
@@ -122,7 +124,7 @@ impl<S: 'static> World<S> {
     ///
     /// # Errors
     ///
-    /// [`WorldError::AlreadyExists`].
+    /// Returns [`WorldError::AlreadyExists`] if another object has the key.
     pub fn create<T: Object>(&mut self, mut object: T) -> Result<Arc<T>, WorldError> {
         let key = object.key();
         if self.get::<T>(&key).is_some() {
@@ -140,7 +142,8 @@ impl<S: 'static> World<S> {
     ///
     /// # Errors
     ///
-    /// [`WorldError::NotFound`], or [`WorldError::Conflict`] if the stored stamp is another.
+    /// Returns [`WorldError::NotFound`], or [`WorldError::Conflict`] if the stored object has a
+    /// different stamp.
     pub fn update<T: Object>(&mut self, object: T) -> Result<Arc<T>, WorldError> {
         let key = object.key();
         if self.get::<T>(&key).is_some_and(|stored| stored.stamp() != object.stamp()) {
@@ -149,12 +152,12 @@ impl<S: 'static> World<S> {
         self.patch(&key, |stored| *stored = object)
     }
 
-    /// Edits whatever is under `key`, with no check for conflicts. An edit that changes nothing
-    /// leaves the version as it was, and no watch reports it.
+    /// Edits the object under `key`, with no check for conflicts. An edit that changes nothing
+    /// keeps the object's version, and no watch reports it.
     ///
     /// # Errors
     ///
-    /// [`WorldError::NotFound`], or [`WorldError::Conflict`] if the edit changes the key.
+    /// Returns [`WorldError::NotFound`], or [`WorldError::Conflict`] if the edit changes the key.
     pub fn patch<T: Object>(
         &mut self,
         key: &T::Key,
@@ -181,11 +184,13 @@ impl<S: 'static> World<S> {
         ))
     }
 
-    /// Deletes this very object, in whatever version, and returns its final state.
+    /// Deletes the object that has the key and identity of `object`, in any version, and returns
+    /// its final state.
     ///
     /// # Errors
     ///
-    /// [`WorldError::NotFound`], or [`WorldError::Conflict`] if another object has taken its key.
+    /// Returns [`WorldError::NotFound`], or [`WorldError::Conflict`] if another object has taken
+    /// the key.
     pub fn delete<T: Object>(&mut self, object: &T) -> Result<Arc<T>, WorldError> {
         let key = object.key();
         if self.get::<T>(&key).is_some_and(|it| it.stamp().identity != object.stamp().identity) {
@@ -194,11 +199,11 @@ impl<S: 'static> World<S> {
         self.delete_key(&key)
     }
 
-    /// Deletes whatever is under `key`, and returns its final state.
+    /// Deletes the object under `key`, whatever its identity, and returns its final state.
     ///
     /// # Errors
     ///
-    /// [`WorldError::NotFound`].
+    /// Returns [`WorldError::NotFound`] if no object has the key.
     pub fn delete_key<T: Object>(&mut self, key: &T::Key) -> Result<Arc<T>, WorldError> {
         let stored = self.get::<T>(key).ok_or(WorldError::NotFound)?;
         let event = Event { object: self.next_version(T::clone(&stored)), is_deletion: true };
@@ -209,7 +214,7 @@ impl<S: 'static> World<S> {
         self.version
     }
 
-    /// The first change to an object of this kind after `version`.
+    /// Returns the first change to an object of this kind after `version`.
     pub(super) fn event_after<T: Object>(&self, version: u64) -> Option<&Event<T>> {
         let history = &self.kind::<T>()?.history;
         history.get(history.partition_point(|event| event.object.stamp().version <= version))

@@ -12,11 +12,11 @@ use crate::util::hash::Key;
 use crate::util::sync::OsMutex;
 use crate::util::unwind::wake_all;
 
-/// A [`ListWatch`](crate::informer::ListWatch) in memory, with scripted or seeded faults. Clones
-/// share it: give one to the informer and keep one to change what it holds.
+/// An in-memory [`ListWatch`](crate::informer::ListWatch) with scripted or seeded faults. Clones
+/// share the same source, so give one clone to the informer and keep another to change the objects.
 ///
-/// It numbers its own changes and does not touch the objects, so give them their identities and
-/// versions yourself. It runs on real threads, so it is not for loom.
+/// The source numbers its own changes and never modifies an object, so set the objects' identities
+/// and versions yourself. It runs on real threads, so it cannot be used with loom.
 ///
 /// ```
 /// use std::time::Duration;
@@ -40,7 +40,8 @@ use crate::util::unwind::wake_all;
 pub struct FakeSource<K, T>(Arc<OsMutex<World<K, T>>>);
 
 struct World<K, T> {
-    /// Each with the version that first stored its key, which orders a list.
+    /// Each object, with the version at which its key was first stored. Lists are sorted by that
+    /// version.
     objects: HashMap<K, (u64, Arc<T>)>,
     /// The changes after version `compacted`.
     history: Vec<Change<K, T>>,
@@ -66,7 +67,7 @@ struct Change<K, T> {
     deleted: bool,
 }
 
-/// What a [`FakeSource`] has been asked, for a test to wait on or check.
+/// The calls that a [`FakeSource`] has received, for a test to wait for or check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Activity {
@@ -74,9 +75,9 @@ pub struct Activity {
     pub lists: u64,
     /// How many watches were asked for, with or without a streamed list.
     pub watches: u64,
-    /// How many faults have struck.
+    /// How many faults have occurred.
     pub faults: u64,
-    /// How many calls hang now.
+    /// How many calls are hanging now.
     pub hanging: usize,
     /// Whether a watch is open and has sent every change. The store may not have them all yet.
     pub up_to_date: bool,
@@ -89,7 +90,7 @@ impl<K, T> World<K, T> {
 }
 
 impl<K: Key, T> FakeSource<K, T> {
-    /// An empty source that behaves.
+    /// Creates an empty source with no faults.
     #[must_use]
     pub fn new() -> Self {
         Self(Arc::new(OsMutex::new(World {
@@ -108,8 +109,8 @@ impl<K: Key, T> FakeSource<K, T> {
         })))
     }
 
-    /// Has it and its clones [stream their lists](crate::informer::ListWatch::streams_lists) to
-    /// the informers that start from now on.
+    /// Makes this source and its clones [stream their
+    /// lists](crate::informer::ListWatch::streams_lists) to informers that start after this call.
     #[must_use]
     pub fn streaming_lists(self) -> Self {
         self.0.lock().streams_lists = true;
@@ -126,7 +127,7 @@ impl<K: Key, T> FakeSource<K, T> {
         });
     }
 
-    /// Deletes the object under `key`, and says whether there was one.
+    /// Deletes the object under `key`, and returns `true` if there was one.
     pub fn delete_key(&self, key: &K) -> bool {
         self.change(|world| {
             let removed = world.objects.remove_entry(key);
@@ -136,20 +137,20 @@ impl<K: Key, T> FakeSource<K, T> {
         })
     }
 
-    /// What it holds, in the order of a list.
+    /// Returns the source's objects, in the order in which a list returns them.
     #[must_use]
     pub fn objects(&self) -> Vec<(K, Arc<T>)> {
         self.0.lock().listing()
     }
 
-    /// The version of its latest change, as a write's answer would give it. Versions count up from
-    /// 1, and so are [ordered](crate::informer::InformerOptions::ordered_versions).
+    /// Returns the version of the latest change, as the response to a write would. Versions count
+    /// up from 1, so they are [ordered](crate::informer::InformerOptions::ordered_versions).
     #[must_use]
     pub fn version(&self) -> String {
         self.0.lock().version().to_string()
     }
 
-    /// Forgets its history, so that a watch from any earlier version has expired.
+    /// Discards the history of changes, so that a watch from any earlier version fails as expired.
     pub fn compact(&self) {
         let history = self.change(|world| {
             world.compacted = world.version();
@@ -158,24 +159,26 @@ impl<K: Key, T> FakeSource<K, T> {
         drop(history);
     }
 
-    /// Begins an outage: the open watch breaks and every call fails, until [`heal`](Self::heal).
+    /// Begins an outage. The open watch breaks, and every call fails until you call
+    /// [`heal`](Self::heal).
     pub fn disconnect(&self) {
         self.change(|world| world.reachable = false);
     }
 
-    /// Has `fault` strike at its next opportunity.
+    /// Makes `fault` occur once, at the next opportunity.
     pub fn inject(&self, fault: Fault) {
         self.change(|world| world.faults.scripted.push(fault));
     }
 
-    /// Has each kind of fault strike with this `chance`, from 0 to 1, at each opportunity. The
-    /// seed fixes the dice; which opportunity meets which throw also depends on the threads.
+    /// Makes each kind of fault occur at each opportunity with probability `chance`, from 0 to 1.
+    /// The seed fixes the sequence of random numbers, but which call gets which number also depends
+    /// on thread timing.
     pub fn inject_seeded(&self, seed: u64, chance: f64) {
         self.change(|world| world.faults.seeded = Some((fastrand::Rng::with_seed(seed), chance)));
     }
 
-    /// Ends the outage and all faults. Calls that hang fail, and each object that was sent as a bad
-    /// one is sent again, whole.
+    /// Ends the outage and removes all faults. Hanging calls fail, and each object that was sent as
+    /// undecodable is sent again intact.
     pub fn heal(&self) {
         self.change(|world| {
             world.reachable = true;
@@ -189,7 +192,7 @@ impl<K: Key, T> FakeSource<K, T> {
         });
     }
 
-    /// What it has been asked so far.
+    /// Returns the calls that the source has received so far.
     #[must_use]
     pub fn activity(&self) -> Activity {
         let world = self.0.lock();

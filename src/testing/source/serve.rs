@@ -1,4 +1,4 @@
-//! How the fake source answers lists and watches, and where its faults strike.
+//! Serves the fake source's lists and watches, and applies its faults.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::store::Undecodable;
 use crate::testing::Fault;
 use crate::util::hash::Key;
 
-/// An event, chosen under the lock and sent after it.
+/// An event that is chosen under the lock, and sent after unlocking.
 struct Outgoing<K, T> {
     object: Result<Arc<T>, Undecodable<K>>,
     deleted: bool,
@@ -56,7 +56,7 @@ impl<K: Key, T> World<K, T> {
         Ok(Page { items, version: version.to_string(), next })
     }
 
-    /// The place in the history of the change after `version`.
+    /// Returns the position in the history of the first change after `version`.
     fn resume_at(&mut self, version: u64) -> Result<usize, SourceError> {
         self.check_reachable()?;
         let known = (self.compacted..=self.version()).contains(&version);
@@ -81,7 +81,7 @@ impl<K: Key, T> World<K, T> {
 }
 
 impl<K: Key, T: Clone> FakeSource<K, T> {
-    /// The faults that any call can meet.
+    /// Applies the faults that can affect any call.
     fn pick_up(&self) -> Result<(), SourceError> {
         let mut world = self.0.lock();
         world.check_reachable()?;
@@ -107,7 +107,7 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
         Err(SourceError::failed("the call hung"))
     }
 
-    /// Sends the objects and the end marker, and returns the version that they are of.
+    /// Sends the objects and the end marker, and returns the version of that list.
     fn send_initial_events(&self, sink: &Sink<K, T>) -> Result<u64, SourceError> {
         let mut world = self.0.lock();
         if world.faults.strikes(Fault::StreamRefused) {
