@@ -1,4 +1,4 @@
-//! What a consumer is handed: deltas, and a key with its deltas.
+//! The values that a consumer receives: a delta, and a key with its deltas.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use crate::util::unwind::discard;
 
 /// One change to one object.
 ///
-/// The enum is exhaustive and stays so: a handler that forgets deletions does not compile.
+/// The enum is exhaustive and will stay so, which means that a handler that forgets deletions does
+/// not compile.
 ///
 /// ```compile_fail,E0004
 /// use deltafifo::Delta;
@@ -26,21 +27,21 @@ use crate::util::unwind::discard;
 pub enum Delta<T> {
     /// The consumer does not have this object yet.
     Added(Arc<T>),
-    /// The same object, in another state.
+    /// The object changed, and kept its identity.
     Updated {
-        /// The state before.
+        /// The state before the change.
         old: Arc<T>,
-        /// The state after.
+        /// The state after the change.
         new: Arc<T>,
     },
-    /// The object is gone.
+    /// The object was deleted.
     Deleted(Deleted<T>),
-    /// Nothing changed; [`Store::resync`](crate::Store::resync) asks for another look.
+    /// The object has not changed. [`Store::resync`](crate::Store::resync) queued it again.
     Sync(Arc<T>),
 }
 
 impl<T> Delta<T> {
-    /// The newest state in this delta. For a deletion, that is the last known one.
+    /// Returns the newest state in this delta. For a deletion, that is the last known state.
     pub fn object(&self) -> &Arc<T> {
         match self {
             Self::Added(object) | Self::Sync(object) | Self::Updated { new: object, .. } => object,
@@ -48,7 +49,7 @@ impl<T> Delta<T> {
         }
     }
 
-    /// Drops its objects one by one, and contains the panic of each.
+    /// Drops the objects one by one, and catches a panic from each `Drop`.
     #[inline]
     pub(crate) fn discard(self) {
         match self {
@@ -74,9 +75,11 @@ impl<T> Clone for Delta<T> {
 
 /// A deletion, with the object's final state or as a tombstone.
 ///
-/// A **tombstone** is a deletion whose final state nobody saw: a key missing from a complete list,
-/// a delete by key, an object replaced by another identity, or a delete whose transform failed. It
-/// is not a `T`, so it cannot be written to a store or reach a key function by mistake:
+/// A **tombstone** is a deletion whose final state was not observed, like client-go's
+/// `DeletedFinalStateUnknown`. The store makes one when a key is missing from a complete list, an
+/// object is deleted by key or replaced by one with another identity, or the transform fails on a
+/// delete. A `Deleted` is not a `T`, so it cannot be written to a store or passed to a key function
+/// by mistake:
 ///
 /// ```compile_fail,E0308
 /// fn echo(store: &deltafifo::Store<usize, String>, gone: deltafifo::Deleted<String>) {
@@ -89,7 +92,7 @@ pub struct Deleted<T> {
     kind: DeletionKind,
 }
 
-/// What is known of a deletion.
+/// How much is known about a deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DeletionKind {
     FinalState,
@@ -110,37 +113,38 @@ impl<T> Deleted<T> {
         self.kind
     }
 
-    /// A deletion with its final state, as for a handler's unit test.
+    /// Creates a deletion with a known final state, for example to unit-test a handler.
     pub fn with_final_state(object: Arc<T>) -> Self {
         Self::new(object, DeletionKind::FinalState)
     }
 
-    /// A deletion of which only an earlier state is known, as for a handler's unit test.
+    /// Creates a tombstone from the last known state, for example to unit-test a handler.
     pub fn tombstone(last_known: Arc<T>) -> Self {
         Self::new(last_known, DeletionKind::Tombstone)
     }
 
-    /// The final state if it was seen, and else the last state that the store held.
+    /// Returns the final state if it was observed, and otherwise the last state in the store.
     pub fn last_known(&self) -> &Arc<T> {
         &self.object
     }
 
-    /// The object as it was when it was deleted.
+    /// Returns the object as it was when it was deleted.
     ///
     /// # Errors
     ///
-    /// [`Tombstone`] if that state was never seen.
+    /// Returns [`Tombstone`] if the final state was not observed.
     pub fn final_state(&self) -> Result<&Arc<T>, Tombstone> {
         if self.is_tombstone() { Err(Tombstone) } else { Ok(&self.object) }
     }
 
-    /// Whether the final state is unknown.
+    /// Returns `true` if the final state is unknown.
     pub fn is_tombstone(&self) -> bool {
         self.kind != DeletionKind::FinalState
     }
 
-    /// Whether the object left the store only because its [partition](crate::Partitions) was
-    /// removed. It may well still exist, so forget it, but do not clean up after it.
+    /// Returns `true` if the object left the store only because its [partition](crate::Partitions)
+    /// was removed. The object may still exist, so remove it from your own caches, but do not run
+    /// its clean-up.
     ///
     /// Such a deletion is also a tombstone.
     pub fn is_unwatched(&self) -> bool {
@@ -154,14 +158,14 @@ impl<T> Clone for Deleted<T> {
     }
 }
 
-/// A key with its deltas, oldest first. There is at least one. Dereferences to a slice of them.
+/// A key with one or more deltas, oldest first. Dereferences to a slice of the deltas.
 #[derive(PartialEq, Eq)]
 pub struct Changes<K, T> {
     key: K,
     deltas: DeltaList<T>,
 }
 
-/// Drops its objects one by one, since a second panic during the first would abort the process.
+/// Drops its objects one by one. If two `Drop`s panicked in one unwind, the process would abort.
 #[derive(PartialEq, Eq)]
 struct DeltaList<T>(SmallVec<[Delta<T>; 1]>);
 
@@ -179,17 +183,17 @@ impl<K, T> Changes<K, T> {
         Self { key, deltas: DeltaList(deltas) }
     }
 
-    /// The key that the deltas are about.
+    /// Returns the key that the deltas belong to.
     pub fn key(&self) -> &K {
         &self.key
     }
 
-    /// The object as these deltas leave it, or `None` if they end with its deletion.
+    /// Returns the object's state after these deltas, or `None` if the last delta is a deletion.
     pub fn current(&self) -> Option<&Arc<T>> {
         self.last().filter(|delta| !matches!(delta, Delta::Deleted(_))).map(Delta::object)
     }
 
-    /// Takes the key and the deltas apart.
+    /// Splits this value into the key and an iterator over the deltas.
     pub fn into_parts(mut self) -> (K, Deltas<T>) {
         (self.key, Deltas(Remaining(std::mem::take(&mut self.deltas.0).into_iter())))
     }
@@ -233,11 +237,11 @@ impl<'a, K, T> IntoIterator for &'a Changes<K, T> {
     }
 }
 
-/// The deltas of a [`Changes`] by value, oldest first.
+/// An owning iterator over the deltas of a [`Changes`], oldest first.
 #[derive(Debug)]
 pub struct Deltas<T>(Remaining<T>);
 
-/// Drops its objects as a [`DeltaList`] does.
+/// Drops its objects one by one, like [`DeltaList`].
 #[derive(Debug)]
 struct Remaining<T>(smallvec::IntoIter<[Delta<T>; 1]>);
 

@@ -1,4 +1,5 @@
-//! Errors. Each lists only what its calls can produce, and none prints an object.
+//! The error types. Each has only the variants that its calls can return, and none prints an
+//! object.
 
 use std::error::Error;
 use std::fmt;
@@ -9,12 +10,13 @@ use crate::util::unwind::discard;
 
 pub(crate) type Cause = Box<dyn Error + Send + Sync>;
 
-/// A write that changed nothing, with the object that it was given.
+/// The error of a write that the store refused. The store is unchanged, and the error holds the
+/// object that was passed in.
 ///
-/// The calls return it under the names [`WriteError`], [`DeleteError`], [`PushError`] and
-/// [`ReplaceError`], which differ in their kinds. The error or panic of the function that failed is
-/// the [`source`](Error::source). Neither `Display` nor `Debug` prints the object, which may be a
-/// secret.
+/// Methods return this type under the aliases [`WriteError`], [`DeleteError`], [`PushError`] and
+/// [`ReplaceError`], which differ in the type of their [`kind`](Self::kind). If one of your
+/// functions failed, its error or panic is the [`source`](Error::source). Neither `Display` nor
+/// `Debug` prints the object, because it may be a secret.
 #[derive(Error)]
 pub struct Refused<K, T, Kind> {
     kind: Kind,
@@ -24,10 +26,10 @@ pub struct Refused<K, T, Kind> {
     object: HandedBack<T>,
 }
 
-/// An object whose `Drop` may panic. Errors come in lists, and a second panic during the first
-/// would abort the process.
+/// Holds a refused object, and catches a panic from its `Drop`. Errors are collected in lists, and
+/// two panics while one list is dropped would abort the process.
 ///
-/// It is boxed, so that a large object does not make every `Result` large, and `None` once taken.
+/// The object is boxed so that it does not make every `Result` large. It is `None` once taken.
 struct HandedBack<T>(Option<Box<T>>);
 
 impl<T> Drop for HandedBack<T> {
@@ -36,16 +38,17 @@ impl<T> Drop for HandedBack<T> {
     }
 }
 
-/// From [`Store::update`](crate::Store::update) and [`Store::forward`](crate::Store::forward).
+/// The error of [`Store::update`](crate::Store::update) and
+/// [`Store::forward`](crate::Store::forward).
 pub type WriteError<K, T> = Refused<K, T, WriteErrorKind>;
 
-/// From [`Store::delete`](crate::Store::delete).
+/// The error of [`Store::delete`](crate::Store::delete).
 pub type DeleteError<K, T> = Refused<K, T, DeleteErrorKind>;
 
-/// From [`Relist::push`](crate::Relist::push).
+/// The error of [`Relist::push`](crate::Relist::push).
 pub type PushError<K, T> = Refused<K, T, ListError>;
 
-/// From [`Store::replace`](crate::Store::replace). It hands back the whole list.
+/// The error of [`Store::replace`](crate::Store::replace). It holds the whole list.
 pub type ReplaceError<K, T> = Refused<K, Vec<T>, Closed>;
 
 impl<K, T, Kind: Copy> Refused<K, T, Kind> {
@@ -53,22 +56,22 @@ impl<K, T, Kind: Copy> Refused<K, T, Kind> {
         Self { kind, key, cause, object: HandedBack(Some(Box::new(object))) }
     }
 
-    /// Why the write was refused.
+    /// Returns the reason why the write was refused.
     pub fn kind(&self) -> Kind {
         self.kind
     }
 
-    /// The object's key, if it has one.
+    /// Returns the object's key, if the key is known.
     pub fn key(&self) -> Option<&K> {
         self.key.as_ref()
     }
 
-    /// The object. A transform that ran has left its changes on it.
+    /// Returns the refused object, including any changes that the transform made to it.
     pub fn object(&self) -> &T {
         held(self.object.0.as_deref())
     }
 
-    /// Takes the object back.
+    /// Consumes the error and returns the refused object.
     pub fn into_object(mut self) -> T {
         *held(self.object.0.take())
     }
@@ -120,30 +123,30 @@ pub enum WriteErrorKind {
     /// The store is closed.
     #[error("the store is closed")]
     Closed,
-    /// The object's key belongs to another [partition](crate::Partitions) than this handle's.
+    /// The key belongs to a [partition](crate::Partitions) that this handle does not write to.
     #[error("the object is outside this partition")]
     OutsidePartition,
 }
 
-/// Why a delete was refused. A failing transform refuses none: it makes a tombstone.
+/// Why a delete was refused. If the transform fails, the delete still succeeds, as a tombstone.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeleteErrorKind {
     /// The key function failed.
     #[error("{}", WriteErrorKind::Unkeyable)]
     Unkeyable,
-    /// The identity function failed, so there is no telling which object is meant.
+    /// The identity function failed, so the store cannot tell which object to delete.
     #[error("{}", WriteErrorKind::Identity)]
     Identity,
     /// The store is closed.
     #[error("{}", WriteErrorKind::Closed)]
     Closed,
-    /// The object's key belongs to another [partition](crate::Partitions) than this handle's.
+    /// The key belongs to a [partition](crate::Partitions) that this handle does not write to.
     #[error("{}", WriteErrorKind::OutsidePartition)]
     OutsidePartition,
 }
 
-/// Why a relist cannot go on.
+/// Why a relist cannot continue.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ListError {
@@ -155,12 +158,12 @@ pub enum ListError {
     Closed,
 }
 
-/// The store or queue is closed. From a pop or a lease, it also means that no work is left.
+/// The store or queue is closed. A pop or a lease returns this only once no work is left.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[error("the store or queue is closed")]
 pub struct Closed;
 
-/// The time-out ended first.
+/// The wait timed out.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[error("the wait timed out")]
 pub struct TimedOut;
@@ -170,10 +173,10 @@ pub struct TimedOut;
 #[error("the deletion is a tombstone, so its final state is unknown")]
 pub struct Tombstone;
 
-/// Why a call that does not wait got nothing.
+/// Why a non-blocking call returned no work.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 pub enum TryError {
-    /// Nothing can be handed out now.
+    /// No work is ready now.
     #[error("no work is ready")]
     Empty,
     /// The queue is closed and no work is left.
@@ -181,13 +184,13 @@ pub enum TryError {
     Closed,
 }
 
-/// Why a wait with a time-out ended without what it waited for.
+/// Why a wait with a time-out failed.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 pub enum WaitError {
-    /// The time-out ended first.
+    /// The wait timed out.
     #[error("{}", TimedOut)]
     TimedOut,
-    /// It can no longer happen, since the store or queue is closed.
+    /// The store or queue is closed, so the wait can never succeed.
     #[error("{}", Closed)]
     Closed,
 }
@@ -202,8 +205,8 @@ impl WaitError {
 #[derive(Debug, Error)]
 #[non_exhaustive]
 pub enum AttachError {
-    /// A second source's lists would delete the first one's objects. Use a store or a
-    /// [partition](crate::Partitions) for each.
+    /// The store already has a source, whose objects a second source's lists would delete. Give
+    /// each source its own store or [partition](crate::Partitions).
     #[error("the store already has a source")]
     HasSource,
     /// The store is closed.

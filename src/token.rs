@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 
 use siphasher::sip128::SipHasher13;
 
-/// An identity or a version. Tokens are compared for equality and never ordered.
+/// An object's identity or version. Tokens can be compared for equality, but have no order.
 ///
 /// The identity and version functions of a store return anything that converts into a token: a
 /// string, bytes, an integer, or an `Option` of one. `None` and an empty string mean that the
-/// object has none. A closure cannot return a borrow of its argument, so to save a clone, convert
-/// inside it:
+/// object has no identity or version. A closure cannot return a borrow of its argument, so convert
+/// inside the closure to avoid a clone:
 ///
 /// ```
 /// use deltafifo::{Store, Token};
@@ -24,13 +24,14 @@ use siphasher::sip128::SipHasher13;
 ///     .build();
 /// ```
 ///
-/// Integers, and values of up to 11 bytes, are held exactly. A longer value is held as 88 bits of
-/// its SipHash under a key that is random for each process, so the chance that two of them are
-/// taken for equal is 2⁻⁸⁸, whoever chose them.
+/// Integers of up to 64 bits, and other values of up to 11 bytes, are stored exactly. A longer
+/// value is stored as 88 bits of its SipHash, with a key that is random for each process. The
+/// chance that two different values compare equal is therefore 2⁻⁸⁸, even if an attacker chose
+/// them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Token([u32; 3]);
 
-/// The last byte is the length of a short value, or one of these.
+/// The last byte of a token is either the length of a short value (up to `SHORT`) or a tag below.
 const SHORT: usize = 11;
 const DIGEST: u32 = 12;
 const NATURAL: u32 = 13;
@@ -49,7 +50,7 @@ impl Token {
         self != Self::NONE
     }
 
-    /// Whether two identities can be the same object's. Where one is missing, the key decides.
+    /// Returns `true` if the identities can belong to one object. A missing identity matches any.
     #[inline]
     pub(crate) fn matches(self, other: Self) -> bool {
         self == other || !self.is_some() || !other.is_some()
@@ -105,7 +106,7 @@ macro_rules! from_integers {
 
 from_integers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 
-/// Held as its sixteen bytes are, which suits a UUID.
+/// Converts the integer as an array of sixteen bytes, which suits a UUID.
 impl From<u128> for Token {
     fn from(value: u128) -> Self {
         Self::from(value.to_be_bytes())

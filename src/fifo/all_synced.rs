@@ -13,7 +13,8 @@ use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::wait::{Poller, Progress, block, suspend};
 
-/// A [`Store`], a [`Reader`] or a [`DeltaFifo`] of any types, for [`wait_all_synced`].
+/// A [`Store`], [`Reader`] or [`DeltaFifo`] that can be passed to [`wait_all_synced`], whatever its
+/// key and object types.
 pub trait Syncing: sealed::Syncing {}
 
 #[expect(unnameable_types, reason = "it seals the trait")]
@@ -60,14 +61,14 @@ impl<K: Key, T: Send + Sync, M: Sync> sealed::Syncing for DeltaFifo<K, T, M> {
     }
 }
 
-/// Why [`wait_all_synced`] gave up, and who had not synced.
+/// Why [`wait_all_synced`] failed, and which stores and queues had not synced.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind}; not synced: {}", .behind.iter().map(Behind::to_string).collect::<Vec<_>>().join(", "))]
 #[non_exhaustive]
 pub struct SyncError {
-    /// Whether the time-out ended, or one of them was closed.
+    /// Whether the wait timed out, or a store or queue was closed.
     pub kind: WaitError,
-    /// Those that had not synced.
+    /// The stores and queues that had not synced.
     pub behind: Vec<Behind>,
 }
 
@@ -75,9 +76,9 @@ pub struct SyncError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Behind {
-    /// Its name.
+    /// The name of the store or queue.
     pub name: String,
-    /// The latest failure of its source.
+    /// The latest error from the store's source.
     pub last_error: Option<String>,
 }
 
@@ -88,7 +89,8 @@ impl fmt::Display for Behind {
     }
 }
 
-/// Waits until each of `all` has synced. The time-out runs on the first one's clock.
+/// Waits until every store and queue in `all` has synced. The time-out is measured on the clock of
+/// the first element.
 ///
 /// ```
 /// use std::time::Duration;
@@ -105,18 +107,18 @@ impl fmt::Display for Behind {
 ///
 /// # Errors
 ///
-/// If the time-out ends first, or as soon as one of them can no longer sync. The error names those
-/// that are behind, each with its source's last error.
+/// Fails if `timeout` passes first, or as soon as a store or queue can no longer sync. The error
+/// names each one that has not synced, with the last error from its source.
 pub fn wait_all_synced(all: &[&dyn Syncing], timeout: Duration) -> Result<(), SyncError> {
     let Some(first) = all.first() else { return Ok(()) };
     explain(all, WaitError::flatten(block(first.member().clock, timeout, poller(all))))
 }
 
-/// [`wait_all_synced`] for a task. Cancel-safe.
+/// The async version of [`wait_all_synced`]. Cancel-safe.
 ///
 /// # Errors
 ///
-/// As for `wait_all_synced`.
+/// Returns the same errors as `wait_all_synced`.
 pub async fn wait_all_synced_async(
     all: &[&dyn Syncing],
     timeout: Duration,
@@ -153,6 +155,6 @@ fn explain(all: &[&dyn Syncing], result: Result<(), WaitError>) -> Result<(), Sy
         (!has_synced).then(|| Behind { name: name.to_owned(), last_error: last_error() })
     };
     let behind: Vec<Behind> = all.iter().filter_map(behind).collect();
-    // The last one may have synced just after the time-out.
+    // The last store or queue may have synced just after the time-out.
     if behind.is_empty() { Ok(()) } else { Err(SyncError { kind, behind }) }
 }

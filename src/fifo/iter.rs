@@ -14,18 +14,19 @@ use crate::util::hash::Key;
 use crate::wait::WaiterKind;
 
 impl<K: Key, T: Send + Sync + 'static, M: Delivery> DeltaFifo<K, T, M> {
-    /// [Pops](Self::pop) until the queue is closed and drained.
+    /// Returns a blocking iterator that [pops](Self::pop) until the queue is closed and drained.
     pub fn iter(&self) -> IntoIter<K, T, M> {
         self.clone().into_iter()
     }
 
-    /// Pops until nothing is ready, without waiting.
+    /// Returns an iterator that pops without waiting, and ends when nothing is ready.
     pub fn try_iter(&self) -> impl Iterator<Item = Changes<K, T>> {
         std::iter::from_fn(|| self.try_pop().ok())
     }
 
-    /// [Pops](Self::pop_async) as a `Stream`, until the queue is closed and drained. Waiting for
-    /// its next item is cancel-safe, and a stream that is no longer polled holds up no other consumer.
+    /// Returns a `Stream` that [pops](Self::pop_async) until the queue is closed and drained.
+    /// Waiting for the next item is cancel-safe, and a stream that is no longer polled does not
+    /// delay other consumers.
     pub fn into_stream(self) -> PopStream<K, T> {
         let pops = stream::unfold(self, |fifo| async {
             Some((fifo.pop_as(WaiterKind::Stream).await.ok()?, fifo))
@@ -34,7 +35,8 @@ impl<K: Key, T: Send + Sync + 'static, M: Delivery> DeltaFifo<K, T, M> {
     }
 }
 
-/// Pops a [`DeltaFifo`], waiting when it is empty, until it is closed and drained.
+/// An iterator that pops from a [`DeltaFifo`] until the queue is closed and drained. It blocks
+/// while the queue is empty.
 #[must_use = "iterators do nothing unless they are consumed"]
 pub struct IntoIter<K, T, M = Mode>(Option<DeltaFifo<K, T, M>>);
 
@@ -74,7 +76,7 @@ impl<K, T, M> fmt::Debug for IntoIter<K, T, M> {
     }
 }
 
-/// A [`DeltaFifo`] as a `Stream`, from [`into_stream`](DeltaFifo::into_stream).
+/// A `Stream` that pops from a [`DeltaFifo`], created by [`into_stream`](DeltaFifo::into_stream).
 #[must_use = "streams do nothing unless they are polled"]
 pub struct PopStream<K, T>(Fuse<BoxStream<'static, Changes<K, T>>>);
 

@@ -1,4 +1,4 @@
-//! Lending deltas to workers, and the keys that were parked.
+//! The methods of a `DeltaFifo` that lease deltas to workers and manage parked keys.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -13,47 +13,49 @@ use crate::status::Parked;
 use crate::util::hash::Key;
 
 impl<K: Key, T: Send + Sync + 'static> DeltaFifo<K, T> {
-    /// Waits for the next key and lends its work. See [`Lease`].
+    /// Waits for the next ready key and returns a [`Lease`] on its deltas.
     ///
     /// # Errors
     ///
-    /// Once the queue is closed and nothing is queued or lent.
+    /// Returns [`Closed`] once the queue is closed and no key is queued or leased.
     pub fn lease(&self) -> Result<Lease<Changes<K, T>>, Closed> {
         self.shared.lease()
     }
 
-    /// [`lease`](Self::lease) without waiting.
+    /// Like [`lease`](Self::lease), but returns at once if no key is ready.
     ///
     /// # Errors
     ///
-    /// If nothing can be handed out now, or ever again.
+    /// Returns [`TryError::Empty`] if no key can be leased now, or [`TryError::Closed`] if the
+    /// queue is closed and drained.
     pub fn try_lease(&self) -> Result<Lease<Changes<K, T>>, TryError> {
         self.shared.try_lease()
     }
 
-    /// [`lease`](Self::lease) with a time-out.
+    /// Like [`lease`](Self::lease), but waits for at most `timeout`.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first, or as for `lease`.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
+    /// queue is closed and drained.
     pub fn lease_timeout(&self, timeout: Duration) -> Result<Lease<Changes<K, T>>, WaitError> {
         self.shared.lease_timeout(timeout)
     }
 
-    /// [`lease`](Self::lease) for a task on any runtime. Cancel-safe: a future that is dropped
-    /// has taken nothing, and passes its wake-up on.
+    /// The async version of [`lease`](Self::lease), for any runtime. Cancel-safe: a dropped future
+    /// takes no key, and passes its wake-up on to another waiter.
     ///
     /// # Errors
     ///
-    /// As for `lease`.
+    /// Returns [`Closed`] once the queue is closed and no key is queued or leased.
     pub async fn lease_async(&self) -> Result<Lease<Changes<K, T>>, Closed> {
         self.shared.lease_async().await
     }
 
     /// Runs `handler` on `workers` threads until the queue is closed and drained. The calling
-    /// thread is one of them, so there is always at least one.
+    /// thread is one of the workers, so there is always at least one.
     ///
-    /// An error or a panic fails that lease, and the worker goes on.
+    /// If `handler` returns an error or panics, that lease fails and the worker continues.
     pub fn run<E: fmt::Display>(
         &self,
         workers: usize,
@@ -62,10 +64,10 @@ impl<K: Key, T: Send + Sync + 'static> DeltaFifo<K, T> {
         self.shared.run(workers, handler);
     }
 
-    /// [`run`](Self::run) with up to `workers` concurrent futures, all on the calling task.
+    /// Like [`run`](Self::run), but runs up to `workers` futures concurrently on the calling task.
     ///
-    /// To stop cleanly, close the queue and let this finish. If it is cancelled instead, the
-    /// leases in hand fail and their work goes back to the queue.
+    /// To stop cleanly, close the queue and let this future finish. If the future is dropped
+    /// instead, its current leases fail and their deltas return to the queue.
     pub async fn run_async<E, F>(&self, workers: usize, handler: impl FnMut(Changes<K, T>) -> F)
     where
         E: fmt::Display,
@@ -74,19 +76,21 @@ impl<K: Key, T: Send + Sync + 'static> DeltaFifo<K, T> {
         self.shared.run_async(workers, handler).await;
     }
 
-    /// The parked keys, the oldest first. Each is tried again when new work arrives for it.
+    /// Returns the parked keys with their deltas, oldest first. A parked key is retried when a new
+    /// delta arrives for it.
     #[must_use]
     pub fn parked(&self) -> Vec<Parked<Changes<K, T>>> {
         self.shared.parked()
     }
 
-    /// Removes the parked keys and hands their work over for good, even after `close`.
+    /// Removes the parked keys from the queue and returns them with their deltas. This also works
+    /// after `close`.
     #[must_use = "the work is no longer in the queue"]
     pub fn take_parked(&self) -> Vec<Parked<Changes<K, T>>> {
         self.shared.take_parked()
     }
 
-    /// Gives a parked key one more attempt. Returns whether it was parked.
+    /// Gives a parked key one more attempt. Returns `false` if the key was not parked.
     pub fn retry_parked<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,

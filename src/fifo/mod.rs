@@ -1,4 +1,4 @@
-//! The reading end: a queue of a store's changes, with its locking and waiting.
+//! The consumer's side of a store: a queue of its changes, with locking and waiting.
 
 mod all_synced;
 mod iter;
@@ -31,7 +31,8 @@ use crate::util::hash::Key;
 use crate::wait::topic::{Readiness, Waitable};
 use crate::wait::{Monitor, Poller, Progress, block, suspend};
 
-/// A [`Mode`], or [`Ordered`]. Only the first has leases, so they are different types.
+/// How a queue delivers changes: a [`Mode`], or [`Ordered`]. They are separate types because only a
+/// queue with a `Mode` has leases.
 pub trait Delivery: sealed::Delivery {}
 
 impl Delivery for Mode {}
@@ -58,19 +59,21 @@ mod sealed {
     }
 }
 
-/// One consumer's queue of a store's changes, from [`Reader::subscribe`].
+/// One consumer's queue of a store's changes, created by [`Reader::subscribe`].
 ///
-/// **The invariant:** a consumer that applies what it pops to an empty map never meets an
-/// impossible step, and once the queue is drained its map has the store's keys, identities and
-/// versions. With [`QueueOptions::skip_existing`], the map starts as the store was.
+/// **The invariant:** suppose that a consumer applies each delta that it pops to a map that starts
+/// empty. Every delta is then valid for that map (for example, no update arrives for a missing
+/// key), and once the queue is drained, the map has the same keys, identities and versions as the
+/// store. With [`QueueOptions::skip_existing`], the map starts with the store's contents at the
+/// time of subscribing.
 ///
-/// [`pop`](Self::pop) hands a key's deltas over for good. [`lease`](Self::lease) lends them, with
-/// one worker for each key at a time and retries; [`run`](Self::run) is a ready loop around it.
-/// Both are O(1).
+/// [`pop`](Self::pop) removes a key's deltas from the queue and returns them.
+/// [`lease`](Self::lease) gives each key to one worker at a time, and retries the deltas if the
+/// worker fails. Both are O(1). [`run`](Self::run) is a ready-made worker loop around `lease`.
 ///
-/// Clones share the queue, across threads and tasks alike, and each change goes to one of them.
-/// Dropping the last clone and lease removes the queue from its store. Closing a queue leaves the
-/// store and its other queues open.
+/// Clones share the same queue, across both threads and tasks, and each change goes to only one
+/// clone. Dropping the last clone and the last lease unsubscribes the queue from its store. Closing
+/// a queue leaves the store and its other queues open.
 #[must_use = "dropping the queue ends the subscription"]
 pub struct DeltaFifo<K, T, M = Mode> {
     shared: Arc<QueueShared<FifoState<K, T>>>,
@@ -82,14 +85,15 @@ pub struct DeltaFifo<K, T, M = Mode> {
 pub type OrderedFifo<K, T> = DeltaFifo<K, T, Ordered>;
 
 impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
-    /// Makes a queue. It starts with the present contents as `Added`, then gets every later change,
-    /// with no gap and no repeat. O(n), without holding up writers.
+    /// Creates a queue of this store's changes. The queue starts with an `Added` for each stored
+    /// object, and then receives every later change, with none missed or repeated. This takes O(n),
+    /// but does not block writers.
     pub fn subscribe<M: Delivery>(&self, mode: M) -> DeltaFifo<K, T, M> {
         self.subscribe_with(mode, QueueOptions::new())
     }
 
-    /// [`subscribe`](Self::subscribe) with a name, a rate limit, another policy for retries, or for
-    /// a [warm start](QueueOptions::skip_existing).
+    /// Like [`subscribe`](Self::subscribe), but with options such as a name, a rate limit, a retry
+    /// policy or a [warm start](QueueOptions::skip_existing).
     pub fn subscribe_with<M: Delivery>(
         &self,
         mode: M,
@@ -98,7 +102,7 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         self.subscribe_consumer(mode, options, None)
     }
 
-    /// Makes a queue whose `consumer` is run by each writer, after its write.
+    /// Creates a queue. If there is a `consumer`, each writer runs it after writing.
     pub(crate) fn subscribe_consumer<M: Delivery>(
         &self,
         mode: M,
@@ -120,7 +124,7 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
 }
 
 impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
-    /// Reads the store that it belongs to.
+    /// Returns a reader of the store that this queue is subscribed to.
     #[must_use]
     pub fn reader(&self) -> Reader<K, T> {
         self.store.clone()
@@ -133,103 +137,107 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
         self.shared.monitor().is_ready(QueueTopic::Synced)
     }
 
-    /// Waits until the queue [has synced](Self::has_synced), which takes a running consumer. To
-    /// wait for the store before you start one, use [`Reader::wait_synced`].
+    /// Waits until the queue [has synced](Self::has_synced), which requires a running consumer. To
+    /// wait for the store before you start a consumer, use [`Reader::wait_synced`].
     ///
     /// # Errors
     ///
-    /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if it was closed before the store synced.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
+    /// queue was closed before the store synced.
     pub fn wait_synced(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(block(&self.shared.clock, timeout, self.synced()))
     }
 
-    /// [`wait_synced`](Self::wait_synced) for a task. Cancel-safe.
+    /// The async version of [`wait_synced`](Self::wait_synced). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// As for `wait_synced`.
+    /// Returns the same errors as `wait_synced`.
     pub async fn wait_synced_async(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(suspend(&self.shared.clock, timeout, self.synced()).await)
     }
 
-    /// Waits for "connected, caught up and idle": [`Reader::wait_caught_up`] and
-    /// [`wait_idle`](Self::wait_idle), both at one moment. Each call costs a list.
+    /// Waits until the source is connected, the store has caught up with it, and the queue is idle.
+    /// That is, the conditions of [`Reader::wait_caught_up`] and [`wait_idle`](Self::wait_idle)
+    /// hold at the same moment. Each call makes the source list again.
     ///
     /// # Errors
     ///
-    /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if the queue is closed.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
+    /// queue is closed.
     pub fn wait_caught_up(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(block(&self.shared.clock, timeout, self.caught_up()))
     }
 
-    /// [`wait_caught_up`](Self::wait_caught_up) for a task. Cancel-safe; the list still happens.
+    /// The async version of [`wait_caught_up`](Self::wait_caught_up). Cancel-safe, but dropping the
+    /// future does not cancel the list.
     ///
     /// # Errors
     ///
-    /// As for `wait_caught_up`.
+    /// Returns the same errors as `wait_caught_up`.
     pub async fn wait_caught_up_async(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(suspend(&self.shared.clock, timeout, self.caught_up()).await)
     }
 
-    /// Takes no new work and wakes every waiter. What is queued still drains, with backoff and
-    /// delays waived, and a lease that fails from now on is parked.
+    /// Closes the queue to new work, and wakes every waiter. Keys that are already queued are still
+    /// handed out, without their backoff or delay. If a lease fails from now on, its key is parked.
     pub fn close(&self) {
         self.shared.close();
     }
 
-    /// Whether it takes no new work.
+    /// Returns `true` if the queue is closed to new work.
     #[must_use]
     pub fn is_closed(&self) -> bool {
         self.shared.is_closed()
     }
 
-    /// A snapshot of its depth and totals. O(1).
+    /// Returns the queue's current depth and running totals. O(1).
     #[must_use]
     pub fn stats(&self) -> Stats {
         self.shared.stats()
     }
 
-    /// Waits until nothing is ready, lent or waiting for a retry. Keys that are parked, or
-    /// merely delayed, do not count. `Duration::MAX` waits without end.
+    /// Waits until no key is ready, leased, being debounced or waiting for a retry. It does not
+    /// wait for parked keys. Pass `Duration::MAX` for no time-out.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.shared.wait_idle(timeout)
     }
 
-    /// [`wait_idle`](Self::wait_idle) for a task. Cancel-safe.
+    /// The async version of [`wait_idle`](Self::wait_idle). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.shared.wait_idle_async(timeout).await
     }
 
-    /// Closes the queue and waits until its consumers have finished what it holds.
+    /// Closes the queue, and waits until its consumers have finished the remaining work.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first. The queue stays closed.
+    /// Returns [`TimedOut`] if `timeout` passes first. The queue stays closed.
     pub fn drain(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.close();
         self.wait_idle(timeout)
     }
 
-    /// [`drain`](Self::drain) for a task. Once it has been polled the queue is closed, even if
-    /// it is then cancelled.
+    /// The async version of [`drain`](Self::drain). The first poll closes the queue, which stays
+    /// closed even if the future is then dropped.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub async fn drain_async(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.close();
         self.wait_idle_async(timeout).await
     }
 
-    /// Whether it is closed and drained.
+    /// Returns `true` if the queue is closed and drained.
     pub(crate) fn is_finished(&self) -> bool {
         self.shared.monitor().read(|queue| queue.readiness(QueueTopic::Work)) == Readiness::Closed
     }

@@ -1,8 +1,9 @@
-//! Keeps a store in step with any source that can be listed and watched.
+//! Keeps a store up to date with any source that can be listed and watched.
 //!
-//! Implement [`ListWatch`] and give it to an [`Informer`]. That lists in pages, watches from the
-//! list's version, resumes a watch that drops, and lists again when the version has expired or the
-//! source was away. The store's [`health`](crate::Reader::health) says how it is going.
+//! Implement [`ListWatch`] and pass it to an [`Informer`]. The informer lists in pages, watches
+//! from the list's version, and resumes the watch when it drops. It lists again when the version
+//! has expired or the source was unreachable. The store's [`health`](crate::Reader::health) reports
+//! the informer's state and its last error.
 //!
 //! ```
 //! use std::time::Duration;
@@ -63,33 +64,34 @@ pub use crate::error::AttachError;
 use crate::store::Store;
 use crate::util::hash::Key;
 
-/// A source of objects with versions, which are only compared for equality unless they are
-/// [declared to be ordered](InformerOptions::ordered_versions).
+/// A source of objects that can be listed and watched. Its versions are only compared for equality,
+/// unless you [declare them to be ordered](InformerOptions::ordered_versions).
 ///
-/// Each call runs on a thread of its own and may block. One that fails, panics or outlasts its
-/// deadline is retried after a backoff. A call that hangs keeps its thread until it returns, and
-/// others are made meanwhile.
+/// Each call runs on its own thread and may block. A call that fails, panics or times out is
+/// retried after a backoff. A call that hangs occupies its thread until it returns, but does not
+/// prevent further calls.
 pub trait ListWatch<K, T>: Send + Sync + 'static {
     /// Returns one page of a consistent snapshot.
     ///
     /// # Errors
     ///
-    /// See [`SourceError`] for what each kind leads to.
+    /// Return the kind of [`SourceError`] that tells the informer how to recover.
     fn list(&self, request: ListRequest) -> Result<Page<K, T>, SourceError>;
 
-    /// Puts each change after `request.version` into `sink`, until `request.timeout` has passed or
+    /// Sends each change after `request.version` to `sink`, until `request.timeout` has passed or
     /// the sink is closed.
     ///
     /// # Errors
     ///
-    /// See [`SourceError`] for what each kind leads to.
+    /// Return the kind of [`SourceError`] that tells the informer how to recover.
     fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError>;
 
-    /// Whether [`watch`](Self::watch) honours [`WatchRequest::send_initial_events`]. The informer
-    /// asks once, when it starts. The default is `false`.
+    /// Returns `true` if [`watch`](Self::watch) supports [`WatchRequest::send_initial_events`]. The
+    /// informer calls this once, when it starts. The default is `false`.
     ///
-    /// If so, each list is first asked for as a stream. If the source refuses that, or the stream
-    /// breaks or stalls before its end marker, that list is fetched in pages.
+    /// If this returns `true`, the informer first requests each list as a stream. It fetches that
+    /// list in pages instead if the source refuses, or if the stream breaks or stalls before its
+    /// end marker.
     ///
     /// ```
     /// use std::time::Duration;
@@ -143,10 +145,10 @@ impl<K, T, S: ListWatch<K, T> + ?Sized> ListWatch<K, T> for Arc<S> {
     }
 }
 
-/// A thread that keeps a store in step with a [`ListWatch`].
+/// A thread that keeps a store up to date with a [`ListWatch`].
 ///
-/// It runs until this handle is stopped or dropped, or the store is closed. It then drops its
-/// handle to the store, which closes the store if that was the last.
+/// The thread runs until this handle is stopped or dropped, or the store is closed. The thread then
+/// drops its [`Store`] handle, which closes the store if no other `Store` handle is left.
 #[derive(Debug)]
 #[must_use = "dropping the informer stops it"]
 pub struct Informer {
@@ -158,7 +160,7 @@ impl Informer {
     ///
     /// # Errors
     ///
-    /// If the store already has a source or is closed, or no thread can be started.
+    /// Fails if the store already has a source or is closed, or if the thread cannot be started.
     pub fn spawn<K: Key, T: Send + Sync + 'static>(
         store: Store<K, T>,
         source: impl ListWatch<K, T>,
@@ -166,11 +168,11 @@ impl Informer {
         Self::spawn_with(store, source, InformerOptions::new())
     }
 
-    /// [`spawn`](Self::spawn) with other options.
+    /// Starts an informer with the given options.
     ///
     /// # Errors
     ///
-    /// As for `spawn`.
+    /// Returns the same errors as [`spawn`](Self::spawn).
     pub fn spawn_with<K: Key, T: Send + Sync + 'static>(
         store: Store<K, T>,
         source: impl ListWatch<K, T>,
@@ -186,8 +188,9 @@ impl Informer {
         Ok(Self { running: Some((stop, thread)) })
     }
 
-    /// Stops it, as dropping it does. Once this returns it writes no more, and another source can
-    /// be attached. It does not wait for a call to the source that is still out.
+    /// Stops the informer, which is the same as dropping it. Once this returns, the informer makes
+    /// no more writes, and another source can be attached to the store. This does not wait for a
+    /// `list` or `watch` call that is still running.
     pub fn stop(self) {}
 }
 
@@ -195,7 +198,8 @@ impl Drop for Informer {
     fn drop(&mut self) {
         let Some((stop, thread)) = self.running.take() else { return };
         drop(stop);
-        // A transform runs on that thread and may be the caller.
+        // A transform runs on the informer's thread and may drop this handle. A thread cannot join
+        // itself.
         if thread.thread().id() != thread::current().id() {
             let _ = thread.join();
         }

@@ -1,12 +1,12 @@
-//! How long to wait between calls, with jitter so that replicas do not act in step.
+//! The delays between calls, with jitter so that replicas do not all call at the same time.
 
 use std::time::Duration;
 
 use crate::time::Time;
 use crate::time::backoff::Backoff;
 
-/// How long a source must go without a failure before the backoff starts over. client-go's
-/// reflector uses the same span.
+/// How long a source must run without a failure before the backoff resets. client-go's reflector
+/// uses the same duration.
 const RECOVERY: Duration = Duration::from_secs(120);
 
 pub(super) struct Pacing {
@@ -28,7 +28,7 @@ impl Pacing {
         self.healthy_since.get_or_insert(now);
     }
 
-    /// Counts a failure, and returns the wait that follows it.
+    /// Counts a failure, and returns the delay before the next call.
     pub(super) fn after_failure(&mut self, now: Time) -> Duration {
         if self.healthy_since.take().is_some_and(|since| now - since >= RECOVERY) {
             self.setbacks = 0;
@@ -37,12 +37,12 @@ impl Pacing {
         self.shorten(self.backoff.delay(self.setbacks), 2)
     }
 
-    /// A wait as short as that after a first failure.
+    /// Returns the delay that follows a first failure, without counting a failure.
     pub(super) fn pause(&mut self) -> Duration {
         self.shorten(self.backoff.delay(1), 2)
     }
 
-    /// Takes a random amount off `span`, which is less than `span / divisor`.
+    /// Shortens `span` by a random amount of less than `span / divisor`.
     pub(super) fn shorten(&mut self, span: Duration, divisor: u32) -> Duration {
         const STEPS: u32 = 4096;
         span - span / (divisor * STEPS) * self.rng.u32(..STEPS)

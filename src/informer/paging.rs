@@ -1,14 +1,14 @@
-//! The pages of one list, and the checks that they belong together and will end.
+//! Tracks the pages of one list, and checks that they have one version and are finite.
 
 use std::collections::HashSet;
 
 use super::SourceError;
 
-/// A source that filters after it pages may send empty pages, but not this many in a row.
+/// A source that filters after paging may send empty pages. This many in a row fail the list.
 const MAX_EMPTY_PAGES: usize = 1_000;
 const MAX_PAGES: usize = 1_000_000;
 
-/// A list of which at least one page has come.
+/// A list of which at least one page has arrived.
 pub(super) struct Paging {
     pub(super) version: String,
     /// The token for the next page, or `None` after the last.

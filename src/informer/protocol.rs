@@ -1,4 +1,4 @@
-//! What a source is asked, and what it answers.
+//! The requests that a source receives, and its responses.
 
 use std::error::Error;
 use std::fmt;
@@ -11,13 +11,13 @@ use crate::util::unwind::{describe, describe_chain};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ListRequest {
-    /// How many items the page should hold at most. A source that does not page may ignore it.
+    /// The maximum number of items in the page. A source without paging may ignore it.
     pub limit: Option<u32>,
-    /// What the page before gave as [`next`](Page::next), or `None` for the first.
+    /// The previous page's [`next`](Page::next) token, or `None` for the first page.
     pub continue_token: Option<String>,
-    /// The list must be at least as new as this version, which the store has already seen; a
-    /// replica that lags must fail the call. `None` asks for the very newest state, which is
-    /// always a right answer.
+    /// The list must be at least as new as this version, which the store has already seen. A
+    /// replica that is further behind must fail the call. `None` requests the newest state. It is
+    /// always correct to return the newest state.
     pub not_older_than: Option<String>,
 }
 
@@ -27,31 +27,32 @@ pub struct ListRequest {
 pub struct WatchRequest {
     /// The version of the last list, event or bookmark. It is empty with `send_initial_events`.
     pub version: String,
-    /// After how long the watch should return `Ok`. One that would rather stay open must send an
-    /// event or a bookmark at least this often.
+    /// How long the watch should run before it returns `Ok`. A watch that stays open for longer
+    /// must send an event or a bookmark at least this often.
     pub timeout: Duration,
-    /// Asks for a streamed list. The watch first sends each object of the source's newest state,
-    /// then calls [`Sink::initial_events_end`](super::Sink::initial_events_end), and then sends the
-    /// changes after that state.
+    /// Requests a streamed list. The watch must first send every object in the source's newest
+    /// state, then call [`Sink::initial_events_end`](super::Sink::initial_events_end), and then
+    /// send the changes after that state.
     ///
-    /// Only a source that [streams lists](super::ListWatch::streams_lists) is asked for this.
+    /// This is set only for a source that [streams lists](super::ListWatch::streams_lists).
     pub send_initial_events: bool,
 }
 
 /// One page of a list.
 #[non_exhaustive]
 pub struct Page<K, T> {
-    /// The objects, and the items that do not decode.
+    /// The objects, with an `Err` for each item that could not be decoded.
     pub items: Vec<Result<T, Undecodable<K>>>,
-    /// The source's version at the moment of the list, the same for all of its pages.
+    /// The source's version when the list was taken. All pages of one list must have the same
+    /// version.
     pub version: String,
-    /// The token that asks for the next page, or `None` if this is the last. A list fails if it
+    /// The continue token for the next page, or `None` if this is the last page. A list fails if it
     /// has not ended after 1,000 empty pages in a row, or after 1,000,000 pages.
     pub next: Option<String>,
 }
 
 impl<K, T> Page<K, T> {
-    /// The last or only page of a list.
+    /// Creates the last or only page of a list.
     pub fn new(objects: impl IntoIterator<Item = T>, version: impl Into<String>) -> Self {
         Self { items: objects.into_iter().map(Ok).collect(), version: version.into(), next: None }
     }
@@ -68,15 +69,16 @@ impl<K, T> fmt::Debug for Page<K, T> {
     }
 }
 
-/// Why a list or a watch failed, and so what to do next. Each failure is followed by a backoff.
+/// Why a list or a watch failed. The constructor that you choose decides how the informer recovers.
+/// The informer backs off after each failure.
 ///
-/// `?` makes one from any error, as [`failed`](Self::failed) does. That is why it is not an
-/// [`Error`] itself.
+/// `?` converts any error into a `SourceError`, as [`failed`](Self::failed) does. That conversion
+/// is the reason why this type does not implement [`Error`] itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceError {
     pub(super) kind: Failure,
     pub(super) message: String,
-    /// The least wait before the next call.
+    /// The minimum delay before the next call.
     pub(super) retry_after: Duration,
 }
 
@@ -89,27 +91,30 @@ pub(super) enum Failure {
 }
 
 impl SourceError {
-    /// Any failure. A watch that was open is resumed, unless it is the fourth in a row to fail
-    /// early and bring nothing. If one cannot even be opened, the source is away and may come back
-    /// with another history. In both cases it is listed again.
+    /// Reports a general failure.
+    ///
+    /// If a watch was open, the informer resumes it. It lists again instead if this is the fourth
+    /// watch in a row to fail early without a new version. It also lists again if the watch could
+    /// not be opened, because an unreachable source may come back with a different history.
     pub fn failed(why: impl fmt::Display) -> Self {
         Self::new(Failure::Failed, why)
     }
 
-    /// The source does not know the version or the continue token: it has forgotten it, or its
-    /// history was rewound. It is listed again, from the first page.
+    /// Reports that the source does not know the version or the continue token, because it has
+    /// expired or the source's history was rewound. The informer lists again from the first page.
     pub fn expired(why: impl fmt::Display) -> Self {
         Self::new(Failure::Expired, why)
     }
 
-    /// The source is well but busy. The same call is made again, no sooner than `retry_after`, or
-    /// ten minutes if that is less.
+    /// Reports that the source is healthy but busy. The informer repeats the same call, no sooner
+    /// than `retry_after`, which is capped at ten minutes.
     pub fn throttled(why: impl fmt::Display, retry_after: Duration) -> Self {
         Self::new(Failure::Throttled, why).retry_after(retry_after)
     }
 
-    /// The source will not stream this list. It is asked for pages at once, and no failure is
-    /// counted. As the answer to any other request, this is the same as [`failed`](Self::failed).
+    /// Reports that the source will not stream this list. The informer requests pages at once, and
+    /// counts no failure. In response to any other request, this is the same as
+    /// [`failed`](Self::failed).
     pub fn unsupported(why: impl fmt::Display) -> Self {
         Self::new(Failure::Unsupported, why)
     }

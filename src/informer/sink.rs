@@ -1,4 +1,4 @@
-//! Where a watch puts its events.
+//! The channel through which a watch sends its events to the informer.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,18 +11,19 @@ use crate::store::Undecodable;
 use crate::store::source::Event;
 use crate::time::clock::Clock;
 
-/// Takes the events of one [`watch`](super::ListWatch::watch), in order.
+/// Receives the events of one [`watch`](super::ListWatch::watch) call, in order.
 ///
-/// Each event carries the version from which a later watch can resume; an empty one keeps the last.
-/// A call waits while the informer is far behind.
+/// Each event carries the version from which a later watch can resume. An empty version leaves the
+/// previous one in effect. The methods block while the informer is far behind.
 ///
 /// # Errors
 ///
-/// Every call returns [`Closed`] once the informer has left this watch, because it has stopped,
-/// wants a list, or took the watch for dead. The watch should then return, which `?` does.
+/// The methods that send return [`Closed`] once the informer has abandoned this watch, because it
+/// has stopped, needs a list, or considers the watch dead. The watch should then return, for
+/// example with `?`.
 pub struct Sink<K, T> {
     pub(super) inputs: Sender<Input<K, T>>,
-    /// Disconnects when the informer leaves the call.
+    /// Disconnects when the informer abandons the call.
     pub(crate) hangup: Receiver<()>,
     #[cfg_attr(
         not(feature = "testing"),
@@ -33,45 +34,46 @@ pub struct Sink<K, T> {
 
 #[expect(clippy::missing_errors_doc, reason = "the type says it for all")]
 impl<K, T> Sink<K, T> {
-    /// The watch is open. Call it at once, since the first event may be long in coming.
+    /// Reports that the watch is open. Call this at once, because the first event may take long.
     pub fn connected(&self) -> Result<(), Closed> {
         self.send(Input::Connected)
     }
 
-    /// An object was added or changed.
+    /// Reports that an object was added or changed.
     pub fn update(&self, object: T, version: impl Into<String>) -> Result<(), Closed> {
         self.send(Input::Event(Event::Update(object), version.into()))
     }
 
-    /// An object was deleted, in this final state.
+    /// Reports that an object was deleted. `object` is its final state.
     pub fn delete(&self, object: T, version: impl Into<String>) -> Result<(), Closed> {
         self.send(Input::Event(Event::Delete(object), version.into()))
     }
 
-    /// An object was deleted, and only its key is known.
+    /// Reports the deletion of an object of which only the key is known.
     pub fn delete_key(&self, key: K, version: impl Into<String>) -> Result<(), Closed> {
         self.send(Input::Event(Event::DeleteKey(key), version.into()))
     }
 
-    /// An object was added or changed, but does not decode.
+    /// Reports that an object was added or changed, but could not be decoded.
     pub fn refuse(&self, object: Undecodable<K>, version: impl Into<String>) -> Result<(), Closed> {
         self.send(Input::Event(Event::Refuse(object), version.into()))
     }
 
-    /// Nothing has changed up to this version, and the watch is alive.
+    /// Reports that the watch is alive, and that there are no further changes up to `version`.
     pub fn bookmark(&self, version: impl Into<String>) -> Result<(), Closed> {
         self.send(Input::Event(Event::Bookmark, version.into()))
     }
 
     /// Ends a [streamed list](super::WatchRequest::send_initial_events): the objects sent so far
-    /// are all that the source held at this version. Only now does the store sync, and delete what
-    /// the list lacks. In any other watch, this is a bookmark.
+    /// are all that the source held at `version`. Only after this call does the store sync and
+    /// delete the objects that the list lacks. In any other watch, this acts as a bookmark.
     pub fn initial_events_end(&self, version: impl Into<String>) -> Result<(), Closed> {
         self.send(Input::InitialEventsEnd(version.into()))
     }
 
-    /// Waits up to `timeout`, in real time, for the informer to leave this watch, and says whether
-    /// it has. A watch that polls can sleep here; `Duration::ZERO` just asks.
+    /// Waits up to `timeout`, in real time, for the informer to abandon this watch, and returns
+    /// `true` if it has. A watch that polls can use this to sleep. Pass `Duration::ZERO` to check
+    /// without waiting.
     #[must_use]
     pub fn wait_closed(&self, timeout: Duration) -> bool {
         self.hangup.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected)

@@ -1,4 +1,5 @@
-//! The list/watch state machine: which call comes next, and when. It does no I/O and reads no clock.
+//! The list/watch state machine, which decides what to call next and when. It does no I/O and reads
+//! no clock.
 
 use std::time::Duration;
 
@@ -8,11 +9,11 @@ use super::paging::Paging;
 use super::protocol::{Failure, ListRequest, SourceError, WatchRequest};
 use crate::time::Time;
 
-/// A watch that ends sooner than this has failed, unless it brought a new version.
+/// A watch that ends sooner than this counts as failed, unless it reported a new version.
 const BRIEF: Duration = Duration::from_secs(1);
-/// A watch that stays open this long is progress, even with nothing to tell.
+/// A watch that stays open this long counts as progress, even if it has no events.
 const STEADY: Duration = Duration::from_secs(10);
-/// After this many failed watches in a row without progress, only a list can show what changed.
+/// After this many failed watches in a row without progress, the informer lists again.
 const MAX_FAILED_WATCHES: u32 = 4;
 /// This many brief watches in a row are renewed at once, and further ones after a pause.
 const MAX_BRIEF_WATCHES: u32 = 4;
@@ -42,14 +43,14 @@ pub(super) enum ListDemand {
 
 #[derive(Clone, Copy, Debug)]
 enum State {
-    /// No call is out, and the next is due at this time.
+    /// No call is running, and the next call is due at this time.
     Between(Time),
     Listing {
         deadline: Time,
     },
-    /// A list's items have come, and the store is taking them.
+    /// A page has arrived, and its items are being written to the store.
     Applying,
-    /// A watch is delivering a list. Each item moves `deadline`, but not past `limit`.
+    /// A watch is delivering a list. Each item extends `deadline`, but not past `limit`.
     Streaming {
         since: Time,
         deadline: Time,
@@ -60,7 +61,7 @@ enum State {
     },
     Watching {
         since: Time,
-        /// It has brought a new version.
+        /// Whether the watch has reported a new version.
         advanced: bool,
     },
 }
@@ -68,14 +69,14 @@ enum State {
 pub(super) struct ListWatchState {
     options: InformerOptions,
     state: State,
-    /// Where a watch resumes.
+    /// The version from which the next watch resumes.
     version: String,
     needs_list: bool,
-    /// A list as new as `version` will not do: it must be the newest.
+    /// The next list must be of the newest state, and not merely as new as `version`.
     needs_newest: bool,
-    /// Streaming did not work, so the next list comes in pages.
+    /// Streaming failed, so the next list is fetched in pages.
     needs_pages: bool,
-    /// The last list outlived its continue token, and so might the next.
+    /// The last list's continue token expired, so the next list is requested as a single page.
     unpaged: bool,
     paging: Option<Paging>,
     /// When the source will have been silent for too long.
@@ -108,7 +109,7 @@ impl ListWatchState {
         }
     }
 
-    /// When something is due although no input has come.
+    /// Returns the time at which the state machine must run again, even without input.
     pub(super) fn deadline(&self) -> Time {
         let own = match self.state {
             State::Between(deadline)
@@ -121,15 +122,16 @@ impl ListWatchState {
         own.min(self.silent_at)
     }
 
-    /// Whether the watch that is out has yet to finish its list.
+    /// Returns `true` if the current watch is still delivering its initial list.
     pub(super) fn is_streaming(&self) -> bool {
         matches!(self.state, State::Streaming { .. })
     }
 
-    /// The call to make now, in place of any that is out.
+    /// Returns the call to make now, if any. It replaces the call that is running.
     ///
-    /// A list that is merely wanted waits until the last one has its watch, so that requests
-    /// cannot keep the source from ever connecting, nor cut a backoff short.
+    /// A list that the store has requested waits until a watch has opened after the previous list.
+    /// Otherwise, repeated requests could keep the source from ever connecting, or cut a backoff
+    /// short.
     pub(super) fn next_call(&mut self, now: Time, list: ListDemand) -> Option<Call> {
         let wanted = list == ListDemand::Wanted;
         match self.state {
@@ -163,7 +165,7 @@ impl ListWatchState {
         }))
     }
 
-    /// The failure of a call that has run out of time.
+    /// Returns an error if the current call has timed out.
     pub(super) fn overdue(&self, now: Time) -> Option<SourceError> {
         let why = match self.state {
             State::Listing { deadline } if deadline <= now => "the list timed out",
@@ -177,7 +179,8 @@ impl ListWatchState {
         Some(SourceError::failed(why))
     }
 
-    /// Says, once, that the source has been silent for too long during a call that still has time.
+    /// Returns `true`, once, if the source has been silent for too long during a call that has not
+    /// timed out yet.
     pub(super) fn take_silence(&mut self, now: Time) -> bool {
         let is_silent = self.silent_at <= now;
         if is_silent {
@@ -186,7 +189,7 @@ impl ListWatchState {
         is_silent
     }
 
-    /// A page has come. Its items may be applied unless this fails.
+    /// Records a page. The caller may apply its items only if this succeeds.
     pub(super) fn page_received(
         &mut self,
         now: Time,
@@ -202,12 +205,12 @@ impl ListWatchState {
         Ok(())
     }
 
-    /// The list's version, if the page that has come is its last.
+    /// Returns the list's version if the latest page is the last page.
     pub(super) fn final_version(&self) -> Option<&str> {
         self.paging.as_ref().filter(|paging| paging.next.is_none()).map(|paging| &*paging.version)
     }
 
-    /// A page was applied, and the list committed if it was the last.
+    /// Records that a page was applied and, if it was the last page, that the list was committed.
     pub(super) fn page_applied(&mut self, now: Time) {
         self.state = State::Between(now);
         if let Some(paging) = self.paging.take_if(|paging| paging.next.is_none()) {
@@ -215,7 +218,7 @@ impl ListWatchState {
         }
     }
 
-    /// A streamed list has brought an item.
+    /// Records that a streamed list has delivered an item.
     pub(super) fn item_streamed(&mut self, now: Time) {
         if let State::Streaming { deadline, limit, .. } = &mut self.state {
             *deadline = (now + self.options.call_timeout).min(*limit);
@@ -223,7 +226,7 @@ impl ListWatchState {
         self.heard(now);
     }
 
-    /// To a source with ordered versions, an empty one names no point to watch from.
+    /// Rejects an empty version if versions are ordered, because no watch could start from it.
     pub(super) fn check_list_version(&self, version: &str) -> Result<(), SourceError> {
         if version.is_empty() && self.options.traits.ordered_versions {
             return Err(SourceError::failed("the list has no version to watch from"));
@@ -231,7 +234,7 @@ impl ListWatchState {
         Ok(())
     }
 
-    /// A streamed list was committed, and its watch goes on.
+    /// Records that a streamed list was committed. Its watch stays open.
     pub(super) fn stream_committed(&mut self, now: Time, version: String) {
         debug_assert!(self.is_streaming());
         if let State::Streaming { since, .. } = self.state {
@@ -242,8 +245,8 @@ impl ListWatchState {
         self.list_committed(now, version);
     }
 
-    /// The watch showed a sign of life, with a version or an empty one. Says whether that was its
-    /// first.
+    /// Records a sign of life from the watch. `version` may be empty. Returns `true` if this was
+    /// the watch's first sign of life.
     pub(super) fn watch_advanced(&mut self, now: Time, version: String) -> bool {
         let (since, mut advanced, is_first) = match self.state {
             State::Watching { since, advanced } => (since, advanced, false),
@@ -259,7 +262,7 @@ impl ListWatchState {
         is_first
     }
 
-    /// The watch returned without an error. It is renewed unless this fails.
+    /// Records that the watch returned `Ok`. Schedules its renewal, or fails if it ended too early.
     pub(super) fn watch_ended(&mut self, now: Time) -> Result<(), SourceError> {
         let brief = BRIEF.min(self.options.longest_watch() / 2);
         self.brief_watches = match self.state {
@@ -276,7 +279,8 @@ impl ListWatchState {
         Ok(())
     }
 
-    /// Whether `error` only says that the source does not stream. If so, pages are due at once.
+    /// Returns `true` if `error` only means that the source does not stream lists. In that case,
+    /// schedules a paged list at once.
     pub(super) fn fall_back(&mut self, now: Time, error: &SourceError) -> bool {
         let is_refusal = self.is_streaming() && error.kind == Failure::Unsupported;
         if is_refusal {
@@ -285,7 +289,7 @@ impl ListWatchState {
         is_refusal
     }
 
-    /// The call that was out failed. Says whether the pages that have come are still good.
+    /// Records that the current call failed. Returns `true` if the pages so far are still valid.
     pub(super) fn failed(&mut self, now: Time, error: &SourceError) -> bool {
         let was_steady = self.credit_steady_watch(now);
         self.failures = self.failures.saturating_add(1);
@@ -303,8 +307,8 @@ impl ListWatchState {
                 self.failed_watches += u32::from(!advanced && !was_steady);
                 self.needs_list = self.failed_watches >= MAX_FAILED_WATCHES;
             }
-            // A source that cannot be reached may come back with another history, and may have
-            // passed our version by then. No check of the version would show that.
+            // An unreachable source may come back with a different history that has already passed
+            // our version. Comparing versions would not detect that, so list again.
             _ => self.needs_list = true,
         }
         let wait = self.pacing.after_failure(now).max(error.retry_after.min(LONGEST_RETRY_AFTER));
@@ -329,7 +333,7 @@ impl ListWatchState {
     }
 
     fn credit_steady_watch(&mut self, now: Time) -> bool {
-        // Jitter and a source's rounding both shorten a watch that runs its full time.
+        // A watch that runs to its time-out still ends early, because of jitter and rounding.
         let steady = STEADY.min(self.options.longest_watch() / 2);
         let is_steady =
             matches!(self.state, State::Watching { since, .. } if now - since >= steady);

@@ -1,4 +1,4 @@
-//! Work that is lent, and comes back unless it is marked as done.
+//! A lease on a key's work. The work returns to the queue unless it is marked as done.
 
 use std::fmt;
 use std::ops::Deref;
@@ -17,7 +17,7 @@ pub(crate) struct LeaseInfo {
 
 pub(crate) enum Outcome {
     Done,
-    /// The work was not attempted, or was interrupted. It is ready again, and no failure counts.
+    /// The work was not attempted, or was interrupted. It is requeued without counting a failure.
     GivenBack,
     Failed {
         error: String,
@@ -25,23 +25,25 @@ pub(crate) enum Outcome {
     },
 }
 
-/// The queue that a lease goes back to.
+/// The queue that is told when a lease ends.
 pub(crate) trait LeaseOwner<W>: Send + Sync {
     fn end(&self, work: &W, info: LeaseInfo, outcome: Outcome);
 }
 
-/// One key's work, lent to one worker. It dereferences to that work: [`Changes`](crate::Changes)
-/// from a [`DeltaFifo`](crate::DeltaFifo), or the key from a [`WorkQueue`](crate::WorkQueue).
+/// One worker's exclusive claim on a key's work. It dereferences to that work:
+/// [`Changes`](crate::Changes) from a [`DeltaFifo`](crate::DeltaFifo), or the key from a
+/// [`WorkQueue`](crate::WorkQueue).
 ///
-/// No other worker gets the key until the lease ends. Call [`done`](Self::done) on success.
-/// A lease that is failed, dropped or unwound puts its work back ahead of
-/// what is newer, after a backoff that any new change ends. So delivery is **at least once**, and
-/// handlers should be idempotent.
+/// No other worker gets the key until the lease ends. Call [`done`](Self::done) on success. Calling
+/// [`fail`](Self::fail), dropping the lease or panicking counts as a failure: the work returns to
+/// the queue, ahead of the key's newer deltas, and is retried after a backoff. By default, a new
+/// change to the key ends that backoff. Delivery is therefore **at least once**, and handlers
+/// should be idempotent.
 ///
-/// A failed handler may have done half its work, so an object that was ever lent always gets its
-/// `Deleted`, even if no `Added` for it ever succeeded.
+/// A failed handler may have done part of its work. So once an object has been leased, its
+/// `Deleted` is always delivered, even if its `Added` was never handled successfully.
 ///
-/// Work cannot be finished twice, or without having been taken:
+/// Finishing work twice, or without a lease, does not compile:
 ///
 /// ```compile_fail,E0382
 /// fn twice(lease: deltafifo::Lease<String>) {
@@ -57,7 +59,7 @@ pub(crate) trait LeaseOwner<W>: Send + Sync {
 pub struct Lease<W> {
     work: W,
     info: LeaseInfo,
-    /// `None` once it has ended.
+    /// `None` once the lease has ended.
     owner: Option<Arc<dyn LeaseOwner<W>>>,
 }
 
@@ -66,23 +68,23 @@ impl<W> Lease<W> {
         Self { work, info, owner: Some(owner) }
     }
 
-    /// One, plus how many leases of this key have failed in a row.
+    /// Returns the number of this attempt: one more than the key's consecutive failures.
     #[must_use]
     pub fn attempt(&self) -> u32 {
         self.info.attempt
     }
 
-    /// The work succeeded.
+    /// Ends the lease as a success.
     pub fn done(mut self) {
         self.end(Outcome::Done);
     }
 
-    /// The work failed, and is retried or parked. If it is parked, `error` is listed with it.
+    /// Ends the lease as a failure. The work is retried or parked, and parked work records `error`.
     pub fn fail(mut self, error: impl fmt::Display) {
         self.end(Outcome::Failed { error: describe(error), retry: Retry::AFTER_BACKOFF });
     }
 
-    /// [`done`](Self::done) or [`fail`](Self::fail), as `result` says.
+    /// Calls [`done`](Self::done) if `result` is `Ok`, and [`fail`](Self::fail) otherwise.
     pub fn finish(self, result: Result<(), impl fmt::Display>) {
         match result {
             Ok(()) => self.done(),

@@ -1,4 +1,4 @@
-//! Publishes a named queue's figures to the `metrics` crate, or does nothing without that feature.
+//! Publishes a named queue's metrics to the `metrics` crate. Does nothing without that feature.
 
 #[cfg(not(feature = "metrics"))]
 pub(super) use off::Metrics;
@@ -21,13 +21,13 @@ mod on {
     use crate::util::unwind::contain;
     use crate::wait::Monitor;
 
-    /// Gauges are sampled and not set on each change: that costs a write nothing, and a worker
-    /// that is stuck still shows.
+    /// How often the gauges are sampled. Unlike setting them on each change, sampling adds no cost
+    /// to a write, and keeps them current while a worker is stuck.
     const PERIOD: Duration = Duration::from_millis(500);
 
     pub(crate) struct Metrics(Option<Arc<Sampler>>);
 
-    /// A queue's figures and the ages of its leases, unless its lock is busy.
+    /// Returns a queue's stats and the ages of its leases, or `None` if the queue is locked.
     type Sample = Box<dyn Fn(Time) -> Option<(Stats, Vec<Duration>)> + Send + Sync>;
 
     struct Sampler {
@@ -38,7 +38,7 @@ mod on {
     }
 
     impl Sampler {
-        /// The alarm holds the sampler weakly, since the sampler owns the alarm.
+        /// Schedules the next sample. The sampler owns the alarm, so the alarm holds it weakly.
         fn schedule(self: &Arc<Self>) {
             let sampler = Arc::downgrade(self);
             let alarm = self.clock.call_at(self.clock.after(PERIOD), move || {
@@ -99,7 +99,7 @@ mod on {
             self.record("workqueue_work_duration_seconds", || clock.now() - since);
         }
 
-        /// Leaves the final totals, and no gauge that claims work.
+        /// Publishes the final totals, and sets every gauge to zero.
         pub(crate) fn stop(&self, stats: impl FnOnce() -> Stats) {
             if let Some(sampler) = &self.0 {
                 let last = Stats {

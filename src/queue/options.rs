@@ -1,4 +1,4 @@
-//! What can be chosen about a queue: its mode, retries and rate, and a key's priority.
+//! The options of a queue (its mode, retries and rate limit), and the priority of a key.
 
 use std::time::Duration;
 
@@ -6,22 +6,24 @@ use crate::time::backoff::Backoff;
 use crate::time::clock::Clock;
 use crate::time::rate_limiter::Rate;
 
-/// How a queue that hands out whole keys treats several changes to one key.
+/// How a queue that delivers a key's deltas together treats several changes to that key.
 ///
-/// Keys come in the order of their first pending change. For the order of writes across keys, see
-/// [`Ordered`].
+/// Keys are delivered in the order of their first pending change. To receive the changes of all
+/// keys in the order in which they were written, use [`Ordered`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// Every pending delta of the key. Memory grows with the events that are not consumed.
+    /// Keeps every pending delta of each key. Memory grows with the number of unconsumed events.
     History,
-    /// `History` while the whole queue holds no more than this many deltas. Past that, a write
-    /// coalesces its key, and [`Stats::coalesced`](crate::Stats::coalesced) counts it.
+    /// Acts like `History` while the whole queue holds at most this many deltas. Above that limit,
+    /// each write coalesces the deltas of its key, which
+    /// [`Stats::coalesced`](crate::Stats::coalesced) counts.
     BoundedHistory(usize),
-    /// The net change between what the consumer was last given and now. Memory is bounded by keys.
+    /// Keeps only the net change between the state that the consumer last received and the current
+    /// state. Memory is bounded by the number of keys.
     ///
-    /// An object that comes and goes before it is handed out leaves no trace, so a warm start needs
-    /// [`QueueOptions::skip_existing`].
+    /// An object that is added and deleted before it is delivered produces no delta at all, so a
+    /// warm start needs [`QueueOptions::skip_existing`].
     Coalesce,
 }
 
@@ -36,16 +38,17 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ordered;
 
-/// Which keys of a [`WorkQueue`](crate::WorkQueue) go first. Within a priority, the oldest does.
+/// Decides which keys of a [`WorkQueue`](crate::WorkQueue) are handed out first. Among keys of the
+/// same priority, the oldest goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Priority {
-    /// Only when nothing else is ready, as suits a periodic check.
+    /// Handed out only when no other key is ready, which suits a periodic check.
     Low,
-    /// What [`add`](crate::WorkQueue::add) uses.
+    /// The priority that [`add`](crate::WorkQueue::add) uses.
     #[default]
     Normal,
-    /// Before all others.
+    /// Handed out before all other keys.
     High,
 }
 
@@ -56,7 +59,7 @@ pub(crate) struct Debounce {
     pub(crate) limit: Duration,
 }
 
-/// The part of the options that the scheduler works by.
+/// The options that the scheduler uses.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     pub(crate) backoff: Backoff,
@@ -86,12 +89,13 @@ pub struct QueueOptions {
     pub(crate) name: Option<String>,
     pub(crate) policy: Policy,
     pub(crate) skip_existing: bool,
-    /// For a work queue. A store's queues follow the store's clock.
+    /// Used only by a work queue. A store's queues use the store's clock.
     pub(crate) clock: Clock,
 }
 
 impl QueueOptions {
-    /// No name, no rate limit, and retries without end after 5 ms, doubling up to 1,000 s.
+    /// Returns the default options: no name, no rate limit, and unlimited retries with a backoff
+    /// that starts at 5 ms and doubles up to 1,000 s.
     pub fn new() -> Self {
         let backoff = Backoff { first: Duration::from_millis(5), cap: Duration::from_secs(1000) };
         let policy = Policy {
@@ -105,32 +109,33 @@ impl QueueOptions {
         Self { name: None, policy, skip_existing: false, clock: Clock::Real }
     }
 
-    /// Names the queue in logs. With the `metrics` feature, a named queue publishes its metrics;
-    /// give each its own name.
+    /// Sets the queue's name in logs. With the `metrics` feature, a named queue also publishes
+    /// metrics, so give each queue a different name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self
     }
 
-    /// A key waits `first` after a failed lease, and twice as long after each further one, up to
-    /// `cap`. Success starts it over.
+    /// Sets the retry backoff. A key waits for `first` after a failed lease, and twice as long
+    /// after each further failure, up to `cap`. A success resets the delay.
     pub fn backoff(mut self, first: Duration, cap: Duration) -> Self {
         self.policy.backoff = Backoff { first, cap };
         self
     }
 
-    /// A change shortens a failing key's backoff to no less than `floor` after the failure. The
-    /// default is zero, so that a change ends the backoff.
+    /// Sets the minimum time between a key's failure and a retry that is caused by a change. The
+    /// default is zero, so a change ends the backoff at once.
     ///
-    /// Set it if a handler that fails also changes what it watches, such as a status. Otherwise
-    /// each failure ends its own backoff.
+    /// Set this if a failing handler also changes an object that it watches, for example by writing
+    /// a status. Otherwise that write ends the backoff after every failure.
     pub fn backoff_floor(mut self, floor: Duration) -> Self {
         self.policy.backoff_floor = floor;
         self
     }
 
-    /// A changed key waits until it has not changed for `quiet`, so that a burst is handed out
-    /// once. A key that keeps changing is still handed out `limit` after its first change.
+    /// Holds a changed key back until it has not changed for `quiet`, so that a burst of changes is
+    /// handed out once. A key that keeps changing is still handed out `limit` after its first
+    /// change.
     ///
     /// It has no effect on an [`Ordered`] queue, a resync, a delayed add or a key that is failing.
     pub fn debounce(mut self, quiet: Duration, limit: Duration) -> Self {
@@ -138,41 +143,43 @@ impl QueueOptions {
         self
     }
 
-    /// Once a key has been ready for `age`, it takes turns with the keys of a higher [`Priority`],
-    /// so that it cannot starve. By default it waits until none of those is ready.
+    /// Lets a key that has been ready for `age` take turns with keys of a higher [`Priority`], so
+    /// that it cannot starve. By default, a key waits until no key of a higher priority is ready.
     pub fn priority_aging(mut self, age: Duration) -> Self {
         self.policy.aging = Some(age);
         self
     }
 
-    /// Parks a key once this many leases in a row have failed. Zero counts as one.
+    /// Parks a key once this many of its leases in a row have failed. A parked key is not retried
+    /// until new work arrives for it or you call `retry_parked`. Zero is treated as one.
     ///
-    /// A change that arrived during the last attempt earns one more. An add whose delay has not
-    /// ended does not, and is dropped when the key is parked.
+    /// If a change arrived during the last attempt, the key gets one more attempt. An add whose
+    /// delay has not yet passed gives no extra attempt, and is dropped when the key is parked.
     ///
-    /// A history of several deltas first gets one more attempt as its net change, since the state
-    /// that failed may have been corrected since.
+    /// Before a key with several deltas is parked, they are coalesced and attempted once more,
+    /// because a later delta may have corrected the state that failed.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.policy.max_attempts = Some(attempts);
         self
     }
 
-    /// Hands out one piece of work each `interval`, and up to `burst` at once after a pause. A
-    /// burst of zero counts as one.
+    /// Limits the queue to handing out one item per `interval`, with bursts of up to `burst` items
+    /// after a pause. A burst of zero is treated as one.
     ///
-    /// Work stays in the queue until its turn, so a worker gets the newest state and never holds
-    /// an ageing one.
+    /// Work waits in the queue, and not in a worker, until the limit allows it. A worker therefore
+    /// receives the newest state, and never holds one that grows stale while it waits.
     pub fn rate_limit(mut self, interval: Duration, burst: u32) -> Self {
         self.policy.rate = Rate { interval, burst };
         self
     }
 
-    /// The consumer already has what the store holds, so the queue starts empty and brings only
-    /// what changes from there. It means nothing to a work queue.
+    /// Starts the queue empty, so that it delivers only later changes. Use this when the consumer
+    /// already has the store's current contents. It has no effect on a work queue.
     ///
-    /// This is the **warm start**: load what you programmed before a restart, subscribe, and let
-    /// the first list say what differs. Without it the loaded objects are queued as `Added`, and
-    /// in a coalescing queue a stale one would cancel out against its own tombstone.
+    /// This allows a **warm start**: fill the store with the state that you applied before a
+    /// restart, subscribe, and let the first list produce the differences. Without this option, the
+    /// loaded objects are queued as `Added`. In a coalescing queue, the `Added` of a stale object
+    /// would then cancel out against its tombstone, and the consumer would miss the deletion.
     ///
     /// ```
     /// use deltafifo::{Mode, QueueOptions, Store};

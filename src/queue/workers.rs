@@ -15,7 +15,7 @@ use crate::util::unwind::{Panic, catch, contain};
 use crate::wait::yield_now;
 
 impl<S: QueueStorage<Key: Key, Work: Clone> + Send + 'static> QueueShared<S> {
-    /// Passes each lease to `work`, on `workers` threads, until the queue has no more.
+    /// Passes each lease to `work`, on `workers` threads, until the queue is finished.
     pub(crate) fn for_each_on_threads(
         self: &Arc<Self>,
         workers: usize,
@@ -23,7 +23,8 @@ impl<S: QueueStorage<Key: Key, Work: Clone> + Send + 'static> QueueShared<S> {
     ) {
         let worker = || {
             while let Ok(lease) = self.lease() {
-                // Ending a lease may drop an object, whose `Drop` must not end the worker.
+                // Ending a lease may drop an object, and a panic in its `Drop` must not end the
+                // worker.
                 contain(|| work(lease));
             }
         };
@@ -39,13 +40,13 @@ impl<S: QueueStorage<Key: Key, Work: Clone> + Send + 'static> QueueShared<S> {
         });
     }
 
-    /// Passes each lease to `work`, with up to `workers` of its futures under way at once.
+    /// Passes each lease to `work`, and runs up to `workers` of the returned futures at once.
     pub(crate) async fn for_each_concurrently<F: Future<Output = ()>>(
         self: &Arc<Self>,
         workers: usize,
         work: impl FnMut(Lease<S::Work>) -> F,
     ) {
-        // The stream is polled only while a worker is free, so no lease waits for one.
+        // The stream is polled only while a worker is free, so a lease never waits for a worker.
         let leases = stream::unfold((), |()| async {
             yield_now().await;
             Some((self.lease_async().await.ok()?, ()))

@@ -10,9 +10,9 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// The wait after this many failures in a row.
+    /// Returns the delay after this many consecutive failures.
     pub(crate) fn delay(self, failures: u32) -> Duration {
-        // One nanosecond doubled this often is more than any `Duration`.
+        // Even one nanosecond exceeds `Duration::MAX` after 96 doublings.
         let doublings = failures.saturating_sub(1).min(96);
         (0..doublings).fold(self.first, |delay, _| delay.saturating_mul(2)).min(self.cap)
     }

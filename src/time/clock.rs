@@ -1,4 +1,4 @@
-//! The one source of time: what time it is, and a wake-up at a deadline.
+//! The crate's only source of time. It tells the current time and wakes waiters at deadlines.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -50,8 +50,8 @@ impl Clock {
         Some(Alarm { clock: self.clone(), id })
     }
 
-    /// Runs `call` at `deadline`, unless the alarm is dropped first. It may run on the timer's
-    /// thread, so it must be quick, and it may run before this returns.
+    /// Runs `call` at `deadline`, unless the alarm is dropped first. `call` may run on the timer
+    /// thread, so it must be quick. It may also run before this method returns.
     pub(crate) fn call_at(
         &self,
         deadline: Time,
@@ -60,8 +60,8 @@ impl Clock {
         self.alarm(deadline, &Waker::from(Arc::new(Callback(self.clone(), deadline, call))))
     }
 
-    /// Runs `block`, which must return when `waker` is woken or the time-out that it is given ends.
-    /// A thread can time itself, so this needs no timer thread.
+    /// Runs `block`, which must return when `waker` is woken or when the time-out passed to it
+    /// expires. On the real clock the calling thread does the timing, so no timer thread starts.
     pub(crate) fn block_until<R>(
         &self,
         deadline: Time,
@@ -82,20 +82,22 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    /// Puts `alarm` in `slot`, unless that holds a later one, which a call that has already run
-    /// may have set. Returns the other, to be dropped after unlocking.
+    /// Stores `alarm` in `slot`, unless the slot holds a later alarm, which a callback that has
+    /// already run may have set. Returns the alarm that was not kept, to be dropped after
+    /// unlocking.
     pub(crate) fn keep_later(slot: &mut Option<Self>, alarm: Option<Self>) -> Option<Self> {
         let deadline = |alarm: &Option<Self>| alarm.as_ref().map(|alarm| alarm.id.0);
         if deadline(slot) < deadline(&alarm) { std::mem::replace(slot, alarm) } else { alarm }
     }
 }
 
-/// A call at a deadline.
+/// A waker that runs a function once its deadline has passed.
 struct Callback<F>(Clock, Time, F);
 
 impl<F: Fn()> Wake for Callback<F> {
     fn wake(self: Arc<Self>) {
-        // A timer that has no thread wakes at once. A call that sets the next would then never end.
+        // If the timer thread cannot start, alarms fire at once. Without this check, a callback
+        // that schedules itself again would recurse forever.
         if self.0.has_reached(self.1) {
             (self.2)();
         }
@@ -167,7 +169,8 @@ impl Timer {
             state.running = thread.spawn(|| self.run()).is_ok();
         }
         if !state.running {
-            // With no thread to be had, the task polls again and so keeps its own time.
+            // The timer thread could not start. Wake the task now, so that it polls the clock
+            // itself.
             let waker = state.alarms.cancel(id);
             drop(state);
             wake_all(waker);

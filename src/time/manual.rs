@@ -1,4 +1,4 @@
-//! The clock that moves only when it is told to.
+//! A clock for tests, which moves only when it is advanced.
 
 use std::fmt;
 use std::task::Waker;
@@ -11,7 +11,7 @@ use crate::util::unwind::wake_all;
 
 pub(crate) struct Manual {
     state: Mutex<ManualState>,
-    /// It belongs to a simulation, whose queues must not set alarms to sample their metrics.
+    /// Whether a simulation owns the clock. If so, queues must not set alarms to sample metrics.
     #[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only sampling asks"))]
     pub(crate) is_simulated: bool,
 }
@@ -46,7 +46,7 @@ impl Manual {
         wake_all(due);
     }
 
-    /// The time to the next alarm. If there is none, `watcher` is woken when one is set.
+    /// Returns the time until the next alarm. If there is none, wakes `watcher` when one is set.
     pub(crate) fn next_alarm(&self, watcher: Option<Waker>) -> Option<Duration> {
         let mut state = self.state.lock();
         let next = state.alarms.next().map(|deadline| deadline - state.now);
@@ -59,7 +59,7 @@ impl Manual {
     pub(super) fn set(&self, deadline: Time, waker: Waker) -> AlarmId {
         let mut state = self.state.lock();
         let id = state.alarms.set(deadline, waker);
-        // The clock may have passed the deadline since the caller looked.
+        // The clock may have passed the deadline since the caller read it.
         let now = state.now;
         let mut wakers = state.alarms.take_due(now);
         wakers.append(&mut state.watchers);

@@ -1,4 +1,4 @@
-//! A moment as a plain value, which is all that the state machines know of time.
+//! A point in time as a plain value, so that the state machines never have to read a clock.
 
 pub(crate) mod backoff;
 pub(crate) mod clock;

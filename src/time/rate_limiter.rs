@@ -10,13 +10,13 @@ pub(crate) struct Rate {
     pub(crate) burst: u32,
 }
 
-/// A queue's token bucket, and the latest time that the queue was told.
+/// A queue's token bucket. It also holds the latest time that was passed to the queue.
 pub(crate) struct RateLimiter {
     now: Time,
     /// What a token costs, in nanoseconds. Zero means no limit.
     interval: u128,
     capacity: u128,
-    /// The time that the bucket has saved up. It is wide enough for a burst of any interval.
+    /// The accumulated time, in nanoseconds. A `u128` holds any burst of any interval.
     credit: u128,
 }
 
@@ -37,7 +37,8 @@ impl RateLimiter {
         self.interval != 0
     }
 
-    /// Threads read the clock before they lock, so times can arrive out of order.
+    /// Refills the bucket up to `now`. Threads read the clock before they lock, so `now` may be
+    /// earlier than in the previous call.
     #[inline]
     pub(crate) fn advance(&mut self, now: Time) {
         if self.is_limited() {
@@ -46,7 +47,7 @@ impl RateLimiter {
         self.now = self.now.max(now);
     }
 
-    /// When the next token comes, or `None` if there is one now.
+    /// Returns when the next token will be available, or `None` if one is available now.
     #[inline]
     pub(crate) fn next_token(&self) -> Option<Time> {
         let missing = self.interval.checked_sub(self.credit).filter(|&missing| missing > 0)?;

@@ -1,4 +1,4 @@
-//! Maps the changes of a store into a work queue's keys.
+//! Maps the changes of a store to keys in a work queue.
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -18,14 +18,16 @@ use crate::util::sync::Mutex;
 use crate::util::unwind::{Panic, catch, discard};
 
 impl<K: Key> WorkQueue<K> {
-    /// Adds the keys that `keys` gives for each object in `store`, and from then on for each change:
-    /// for its old state, its new one, and that of a deletion. No state is skipped, since a worker
-    /// may have seen it in the store.
+    /// Calls `keys` on each object in `store` and on each later change, and adds the keys that it
+    /// returns to this queue. `keys` is called on both the old and the new state of an update, and
+    /// on the last state of a deleted object. No intermediate state is skipped, because a worker
+    /// may have read it from the store.
     ///
-    /// It needs no thread. `keys` runs on a writer's thread, after the store is unlocked and its
-    /// waiters are woken, and a write returns once its change is mapped. Writers take turns at it,
-    /// so keep it quick, and do not let it wait for another thread's write to the same store. It
-    /// may write to any store itself. If it panics, the other objects are still mapped.
+    /// This starts no thread. `keys` runs on the thread that wrote to the store, after the store is
+    /// unlocked and its waiters are woken, and the write returns once its change has been mapped.
+    /// Only one writer runs `keys` at a time, so it should be quick, and must not wait for another
+    /// thread's write to the same store. `keys` may itself write to any store. If it panics on one
+    /// object, the other objects are still mapped.
     ///
     /// A resync of the store adds the keys too, but does not shorten a backoff. Following ends when
     /// the store or the work queue is closed, or the work queue is dropped.
@@ -69,7 +71,7 @@ impl<K: Key> WorkQueue<K> {
     }
 }
 
-/// Keeps a work queue's mappers alive. Their stores hold them only weakly.
+/// Owns a work queue's mappers. The stores hold only weak references to them.
 pub(super) struct Followers(Mutex<Vec<Arc<dyn AnyMapper>>>);
 
 impl Followers {
@@ -79,7 +81,7 @@ impl Followers {
 
     fn add(&self, mapper: Arc<dyn AnyMapper>) {
         let mut mappers = self.0.lock();
-        // Sweeping only before the list grows keeps adding O(1), amortised.
+        // Ended mappers are removed only when the list is full, which keeps `add` amortised O(1).
         let is_full = mappers.len() == mappers.capacity();
         let ended: Vec<_> = match is_full {
             true => mappers.extract_if(.., |mapper| mapper.has_ended()).collect(),
@@ -106,16 +108,16 @@ impl Drop for Followers {
 }
 
 trait AnyMapper: Send + Sync {
-    /// Stops it, even if a [`Follower`] still holds its queue.
+    /// Stops the mapper, even if a [`Follower`] still holds its queue.
     fn end(&self);
     fn has_ended(&self) -> bool;
 }
 
-/// Takes the changes of one store through the user's function into a work queue.
+/// Passes one store's changes to the user's function, and adds the results to a work queue.
 struct Mapper<J, T, K, F> {
     changes: DeltaFifo<J, T>,
     work: Arc<WorkQueueShared<K>>,
-    /// Writers take turns at it, since it need not be `Sync`. `None` once it has ended.
+    /// The user's function, behind a lock because it need not be `Sync`. `None` after the end.
     keys: Mutex<Option<F>>,
 }
 
@@ -154,7 +156,7 @@ where
 }
 
 impl<J, T, K: Key, F: Fn(&J, &T) -> I, I: IntoIterator<Item = K>> Mapper<J, T, K, F> {
-    /// Maps every object, even after one has panicked, and returns the first panic.
+    /// Maps every object, even after the function has panicked on one, and returns the first panic.
     fn map(&self, keys: &F, changes: &Changes<J, T>) -> Result<(), Panic> {
         let mut outcome = Ok(());
         for delta in changes {
@@ -175,32 +177,33 @@ impl<J, T, K: Key, F: Fn(&J, &T) -> I, I: IntoIterator<Item = K>> Mapper<J, T, K
     }
 }
 
-/// A view of one [`WorkQueue::follow`], which goes on whether or not this is kept.
+/// A handle for observing one [`WorkQueue::follow`]. Dropping it does not stop the following.
 pub struct Follower<K, T> {
     changes: DeltaFifo<K, T>,
 }
 
 impl<K: Key, T: Send + Sync + 'static> Follower<K, T> {
-    /// Waits until every change so far has been mapped. A change shows in the store a moment
-    /// earlier, so a job that runs once calls this before it closes the work queue.
+    /// Waits until every change so far has been mapped. A change is visible in the store just
+    /// before it is mapped, so a one-off job should call this before it closes the work queue.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.changes.wait_idle(timeout)
     }
 
-    /// [`wait_idle`](Self::wait_idle) for a task. Cancel-safe.
+    /// The async version of [`wait_idle`](Self::wait_idle). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.changes.wait_idle_async(timeout).await
     }
 
-    /// The changes that the mapping panicked on. Each is mapped again when its object changes.
+    /// Returns the changes on which the mapping function panicked. Each is mapped again the next
+    /// time that its object changes.
     #[must_use]
     pub fn parked(&self) -> Vec<Parked<Changes<K, T>>> {
         self.changes.parked()

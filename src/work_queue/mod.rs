@@ -1,4 +1,4 @@
-//! A queue of keys, on the same scheduler as the queues of deltas.
+//! A queue of keys, which uses the same scheduler as the queues of deltas.
 
 mod follow;
 mod leases;
@@ -24,14 +24,16 @@ use crate::wait::Monitor;
 
 pub(crate) type WorkQueueShared<K> = QueueShared<Scheduler<K, ()>>;
 
-/// Keys that need work, each at most once, and lent to one worker at a time.
+/// A queue of keys that need work. It holds each key at most once, and leases each key to one
+/// worker at a time.
 ///
-/// A key that is added while it is queued keeps its place. One that is added while it is lent
-/// comes again after that lease. Failures back off and can park, as [`Lease`](crate::Lease) and
-/// [`QueueOptions`] describe. Each operation is O(1), or O(log n) where it involves a delay.
+/// Adding a key that is already queued does not move it. Adding a key that is leased queues it
+/// again when the lease ends. A key that fails is retried with backoff, and can be parked (set
+/// aside until it is added again); see [`Lease`](crate::Lease) and [`QueueOptions`]. Each operation
+/// is O(1), or O(log n) if it involves a delay.
 ///
-/// Clones share the queue. Every clone can both add and take, so it ends only by
-/// [`close`](Self::close) or [`drain`](Self::drain).
+/// Clones share the same queue. Every clone can both add and lease keys, so dropping clones never
+/// closes the queue. Call [`close`](Self::close) or [`drain`](Self::drain) to do that.
 ///
 /// ```
 /// let work = deltafifo::WorkQueue::new();
@@ -51,13 +53,13 @@ pub struct WorkQueue<K> {
 }
 
 impl<K: Key> WorkQueue<K> {
-    /// A queue with the default [`QueueOptions`].
+    /// Creates a queue with the default [`QueueOptions`].
     #[must_use]
     pub fn new() -> Self {
         Self::with_options(QueueOptions::new())
     }
 
-    /// A queue with a name, a rate limit, or another policy for retries.
+    /// Creates a queue with the given options, such as a name, a rate limit or a retry policy.
     #[must_use]
     pub fn with_options(mut options: QueueOptions) -> Self {
         let name = QueueName::new(options.name.take(), "work queue");
@@ -72,38 +74,39 @@ impl<K: Key> WorkQueue<K> {
         Self { shared, followers: Arc::new(Followers::new()) }
     }
 
-    /// Queues `key`. If it is delayed, backing off or parked, it is ready at once.
+    /// Queues `key`. A key that is delayed, backing off or parked becomes ready at once, unless
+    /// [`QueueOptions::debounce`] or [`QueueOptions::backoff_floor`] holds it back.
     ///
     /// # Errors
     ///
-    /// If the queue is closed.
+    /// Returns [`Closed`] if the queue is closed.
     pub fn add(&self, key: K) -> Result<(), Closed> {
         self.add_with(key, Duration::ZERO, Priority::Normal)
     }
 
-    /// Queues `key` after `delay`. A key is queued once, so of two times the earlier one holds.
+    /// Queues `key` after `delay`. If the key is already scheduled, the earlier time applies.
     ///
     /// # Errors
     ///
-    /// If the queue is closed.
+    /// Returns [`Closed`] if the queue is closed.
     pub fn add_after(&self, key: K, delay: Duration) -> Result<(), Closed> {
         self.add_with(key, delay, Priority::Normal)
     }
 
-    /// [`add_after`](Self::add_after) with a priority. Of two priorities the higher one holds, and
-    /// retries keep it.
+    /// Like [`add_after`](Self::add_after), but with a priority. If the key is already queued, the
+    /// higher priority applies. Retries keep the priority.
     ///
     /// # Errors
     ///
-    /// If the queue is closed.
+    /// Returns [`Closed`] if the queue is closed.
     #[inline]
     pub fn add_with(&self, key: K, delay: Duration, priority: Priority) -> Result<(), Closed> {
         let trigger = if delay.is_zero() { Trigger::Change } else { Trigger::After(delay) };
         self.shared.add(key, trigger, priority)
     }
 
-    /// Forgets `key` if it is queued, delayed or parked, and says whether it was. A lease of it
-    /// goes on, but is not retried if it fails.
+    /// Removes `key` if it is queued, delayed or parked, and returns `true` if it was. A current
+    /// lease of the key continues, but is not retried if it fails.
     pub fn cancel<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -112,60 +115,61 @@ impl<K: Key> WorkQueue<K> {
         self.shared.schedule(|scheduler| scheduler.cancel(key)) == Some(true)
     }
 
-    /// Takes no new work and wakes every waiter. What is queued still drains, with backoff and
-    /// delays waived, and a lease that fails from now on is parked.
+    /// Closes the queue to new work, and wakes every waiter. Keys that are already queued are still
+    /// handed out, without their backoff or delay. If a lease fails from now on, its key is parked.
     pub fn close(&self) {
         self.shared.close();
         self.followers.end_all();
     }
 
-    /// Whether it takes no new work.
+    /// Returns `true` if the queue is closed to new work.
     #[must_use]
     pub fn is_closed(&self) -> bool {
         self.shared.is_closed()
     }
 
-    /// A snapshot of its depth and totals. O(1).
+    /// Returns the queue's current depth and running totals. O(1).
     #[must_use]
     pub fn stats(&self) -> Stats {
         self.shared.stats()
     }
 
-    /// Waits until nothing is ready, lent or waiting for a retry. Keys that are parked, or
-    /// merely delayed, do not count. `Duration::MAX` waits without end.
+    /// Waits until no key is ready, leased, being debounced or waiting for a retry. It does not
+    /// wait for keys that are parked or were added with a delay. Pass `Duration::MAX` for no
+    /// time-out.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.shared.wait_idle(timeout)
     }
 
-    /// [`wait_idle`](Self::wait_idle) for a task. Cancel-safe.
+    /// The async version of [`wait_idle`](Self::wait_idle). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.shared.wait_idle_async(timeout).await
     }
 
-    /// Closes the queue and waits until its consumers have finished what it holds.
+    /// Closes the queue, and waits until its consumers have finished the remaining work.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first. The queue stays closed.
+    /// Returns [`TimedOut`] if `timeout` passes first. The queue stays closed.
     pub fn drain(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.close();
         self.wait_idle(timeout)
     }
 
-    /// [`drain`](Self::drain) for a task. Once it has been polled the queue is closed, even if
-    /// it is then cancelled.
+    /// The async version of [`drain`](Self::drain). The first poll closes the queue, which stays
+    /// closed even if the future is then dropped.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first.
+    /// Returns [`TimedOut`] if `timeout` passes first.
     pub async fn drain_async(&self, timeout: Duration) -> Result<(), TimedOut> {
         self.close();
         self.wait_idle_async(timeout).await
