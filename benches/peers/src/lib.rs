@@ -3,6 +3,7 @@
 #[cfg(feature = "unreleased")]
 pub mod controllers;
 pub mod feed;
+pub mod figures;
 pub mod go;
 pub mod growth;
 pub mod request;

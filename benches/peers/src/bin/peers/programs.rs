@@ -24,6 +24,9 @@ impl Programs {
         let directory = this.parent().context("this program is in no directory")?;
         let target = directory.parent().context("there is no target directory")?;
         let go = |name| peers::go::build(name, directory).map(|both| [both.clone(), both]);
+        let rust = |manifest: &Path, names: [&str; 2]| {
+            build(manifest, names, target).map(|()| names.map(|name| directory.join(name)))
+        };
         let mut programs = HashMap::new();
         for side in sides.collect::<HashSet<_>>() {
             let built = match side {
@@ -31,13 +34,14 @@ impl Programs {
                 Side::StateDb => go("statedb")?,
                 Side::ControllerRuntime => go("controller")?,
                 Side::Released => {
-                    build(&released::export(target)?, target)?;
-                    ["released-time", "released-memory"].map(|name| directory.join(name))
+                    rust(&released::export(target)?, ["released-time", "released-memory"])?
                 }
                 Side::Ours | Side::Kube | Side::Floor | Side::FoldFloor => {
                     // `cargo run` builds only the program that it runs.
-                    build(&Path::new(PACKAGE).join("Cargo.toml"), target)?;
-                    ["measure-time", "measure-memory"].map(|name| directory.join(name))
+                    rust(
+                        &Path::new(PACKAGE).join("Cargo.toml"),
+                        ["measure-time", "measure-memory"],
+                    )?
                 }
             };
             programs.insert(side, built);
@@ -67,10 +71,10 @@ impl Programs {
     }
 }
 
-fn build(manifest: &Path, target: &Path) -> Result<()> {
+fn build(manifest: &Path, [time, memory]: [&str; 2], target: &Path) -> Result<()> {
     let features = if cfg!(feature = "mimalloc") { "mimalloc" } else { "" };
     let mut command = cargo();
-    command.args(["build", "--release", "--bins", "--features", features]);
+    command.args(["build", "--release", "--bin", time, "--bin", memory, "--features", features]);
     run(command.arg("--manifest-path").arg(manifest).arg("--target-dir").arg(target))
 }
 

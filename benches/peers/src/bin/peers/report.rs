@@ -1,7 +1,9 @@
 //! The report, in Markdown.
 
+use peers::figures::{rounded, table};
+
 use crate::options::Options;
-use crate::results::{Results, rounded};
+use crate::results::Results;
 use crate::rows::{self, GROUPS, Group, Row};
 use crate::sides::Side;
 use crate::targets::judge;
@@ -63,9 +65,4 @@ fn set_ups(results: &Results) -> String {
         vec![row.id.into(), row.unit.into(), figures.join("; ")]
     });
     table(&["row", "unit", "figures"], body)
-}
-
-fn table(head: &[&str], body: impl Iterator<Item = Vec<String>>) -> String {
-    let body: String = body.map(|cells| format!("| {} |\n", cells.join(" | "))).collect();
-    format!("| {} |\n|{}\n{body}", head.join(" | "), "---|".repeat(head.len()))
 }

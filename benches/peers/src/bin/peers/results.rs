@@ -1,45 +1,8 @@
 //! The figures of a run, round by round, and their medians and ratios.
 
-use std::fmt;
+use peers::figures::Series;
 
 use crate::sides::{Peer, Side};
-
-/// One value for each round. It displays as its median, then its range.
-#[derive(Clone, Debug)]
-pub struct Series(Vec<f64>);
-
-impl Series {
-    pub fn median(&self) -> f64 {
-        let sorted = self.sorted();
-        sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
-    }
-
-    /// Divides round by round, so that a slow spell of the machine touches both sides of a ratio.
-    pub fn over(&self, other: &Self) -> Self {
-        Self(self.0.iter().zip(&other.0).map(|(above, below)| above / below).collect())
-    }
-
-    fn sorted(&self) -> Vec<f64> {
-        let mut sorted = self.0.clone();
-        sorted.sort_by(f64::total_cmp);
-        sorted
-    }
-}
-
-impl fmt::Display for Series {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&rounded(self.median()))?;
-        match self.sorted()[..] {
-            [least, .., most] => write!(f, " ({}–{})", rounded(least), rounded(most)),
-            _ => Ok(()),
-        }
-    }
-}
-
-pub fn rounded(value: f64) -> String {
-    let decimals = [100.0, 10.0, 0.1].into_iter().take_while(|&limit| value.abs() < limit).count();
-    format!("{value:.decimals$}")
-}
 
 #[derive(Default)]
 pub struct Results(Vec<(&'static str, Peer, Series)>);
@@ -47,8 +10,8 @@ pub struct Results(Vec<(&'static str, Peer, Series)>);
 impl Results {
     pub fn record(&mut self, row: &'static str, peer: Peer, figure: f64) {
         match self.0.iter_mut().find(|(id, who, _)| (*id, *who) == (row, peer)) {
-            Some((.., series)) => series.0.push(figure),
-            None => self.0.push((row, peer, Series(vec![figure]))),
+            Some((.., series)) => series.push(figure),
+            None => self.0.push((row, peer, Series::of(figure))),
         }
     }
 

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use peers::figures::Series;
+
 use self::Bound::{AtLeast, AtMost, Over, Under};
-use crate::results::{Results, Series};
+use crate::results::Results;
 use crate::rows::QUEUES;
 use crate::sides::Side::{ClientGo, ControllerRuntime, Floor, Kube, Ours, Released, StateDb};
 
