@@ -57,7 +57,7 @@ where
 /// `Resource` calls for an `ObjectMeta`, but only four of its fields are ever decoded.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "WirePod")]
-pub(super) struct SlimPod {
+struct SlimPod {
     metadata: ObjectMeta,
     owner: Option<String>,
     spec: Spec,

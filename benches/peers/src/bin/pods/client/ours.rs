@@ -1,12 +1,12 @@
 //! deltafifo's shared cache, with a coalescing queue.
 
 use deltafifo::informer::InformerOptions;
-use deltafifo::kube::{Cache, ObjectKey, strip_managed_fields};
+use deltafifo::kube::{Cache, ObjectKey, Slim, SlimFields};
 use deltafifo::{Mode, Reader};
 use k8s_openapi::api::core::v1::Pod;
+use serde::Deserialize;
 
-use super::kube_runtime::SlimPod;
-use super::view::{Viewed, digest};
+use super::view::{Spec, Status, Viewed, digest, first_owner};
 use super::{Digest, Handler, Start};
 use crate::plan::{Form, Lists};
 
@@ -18,10 +18,8 @@ pub(super) fn start(Start { client, form, lists, page_size, handler }: Start) ->
     };
     let digest = match form {
         Form::Whole => consume(cache.reader::<Pod>(), handler),
-        Form::Trimmed => {
-            consume(cache.select::<Pod>().transform(strip_managed_fields).reader(), handler)
-        }
-        Form::Slim => consume(cache.reader::<SlimPod>(), handler),
+        Form::Trimmed => consume(cache.clone().skip_managed_fields().reader::<Pod>(), handler),
+        Form::Slim => consume(cache.reader::<Slim<PodFields>>(), handler),
     };
     std::mem::forget(cache);
     digest
@@ -38,4 +36,27 @@ where
         }
     });
     Box::new(move || digest(pods.list()))
+}
+
+#[derive(Deserialize)]
+struct PodFields {
+    spec: Spec,
+    status: Status,
+}
+
+impl SlimFields for PodFields {
+    type Resource = Pod;
+    const LABELS: bool = false;
+    const ANNOTATIONS: bool = false;
+}
+
+impl Viewed for Slim<PodFields> {
+    fn view(&self) -> [Option<&str>; 4] {
+        [
+            self.spec.node_name.as_deref(),
+            self.status.phase.as_deref(),
+            self.status.pod_ip.as_deref(),
+            first_owner(&self.metadata),
+        ]
+    }
 }
