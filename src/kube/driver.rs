@@ -25,7 +25,7 @@ use crate::wait::yield_now;
 /// How many inputs in a row are handled before other tasks get a turn.
 const INPUTS_PER_TURN: u32 = 32;
 
-/// A collection on an API server, as the source of a store.
+/// A source that lists and watches one collection on a Kubernetes API server.
 ///
 /// `T` can be a built-in type, a custom resource or `DynamicObject`. With `PartialObjectMeta<_>`,
 /// only metadata is fetched. With [`Slim`](super::Slim), only the fields that you declare are decoded.
@@ -41,9 +41,11 @@ pub struct KubeSource<T> {
 }
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
-    /// All that `api` can list. It needs permission to list and to watch.
+    /// Creates a source of every object that `api` can list. It needs the `list` and `watch`
+    /// permissions.
     ///
-    /// If `api` is for one namespace, a miss in any other is [`Unknown`](crate::Lookup::Unknown).
+    /// If `api` is limited to one namespace, looking up a missing key in any other namespace
+    /// returns [`Unknown`](crate::Lookup::Unknown).
     pub fn new(api: Api<T>) -> Self {
         Self {
             namespace: api.namespace().filter(|name| !name.is_empty()).map(Box::from),
@@ -56,32 +58,32 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         }
     }
 
-    /// Only objects that match a label selector, such as `app=web,tier!=db`. An object that stops
-    /// matching looks deleted.
+    /// Watches only the objects that match a label selector, such as `app=web,tier!=db`. An object
+    /// that stops matching is reported as deleted.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
         self.collection.labels = Some(selector.into());
         self
     }
 
-    /// Only objects that match a field selector, such as `spec.nodeName=n1`. An object that stops
-    /// matching looks deleted.
+    /// Watches only the objects that match a field selector, such as `spec.nodeName=n1`. An object
+    /// that stops matching is reported as deleted.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
         self.collection.fields = Some(selector.into());
         self
     }
 
-    /// Gets the first list, and each later one, through the watch. The server then sends one object
-    /// at a time, so neither side holds a page in memory.
+    /// Fetches every list as a stream through the watch. The server then sends one object at a
+    /// time, so neither side holds a whole page in memory.
     ///
-    /// If the server refuses, as it does without its `WatchList` feature gate, or the stream breaks
-    /// before its end marker, that list is fetched in pages.
+    /// A list is fetched in pages instead if the server refuses to stream it, as it does when its
+    /// `WatchList` feature gate is off, or if the stream breaks before its end marker.
     pub fn streaming_lists(mut self) -> Self {
         self.streaming_lists = true;
         self
     }
 
-    /// Passes over each object's `metadata.managedFields` instead of decoding it. Few controllers
-    /// read it, and it can take more time and memory than all the rest of the object.
+    /// Skips each object's `metadata.managedFields` instead of decoding it. Few controllers read
+    /// that field, and it can take more time and memory than the rest of the object.
     pub fn skip_managed_fields(mut self) -> Self {
         self.managed_fields = ManagedFields::Skip;
         self
@@ -98,18 +100,18 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         self
     }
 
-    /// Sets the page size, time-outs, backoff and periods.
+    /// Sets the page size, the time-outs, the backoff, and the relist and resync periods.
     pub fn options(mut self, options: InformerOptions) -> Self {
         self.options = options;
         self
     }
 
     /// Makes this the source of `store`, which should come from [`Store::for_resource`]. Nothing
-    /// happens until the driver is spawned or awaited.
+    /// happens until the returned [`Driver`] is spawned or awaited.
     ///
     /// # Errors
     ///
-    /// If the store already has a source or is closed.
+    /// Fails if the store already has a source or is closed.
     pub fn attach(self, store: Store<ObjectKey, T>) -> Result<Driver, AttachError> {
         self.attach_placed(store, Unchanged)
     }
@@ -146,11 +148,13 @@ impl<T> fmt::Debug for KubeSource<T> {
     }
 }
 
-/// Keeps a store in step with an API server. It needs a tokio runtime, as kube's client does.
+/// A future that keeps a store up to date with an API server. Like kube's client, it needs a tokio
+/// runtime.
 ///
-/// It never fails: it retries, and the store's [`health`](crate::Reader::health) says why. It ends
-/// when the store is closed. Dropping it is safe at any point: a list under way deletes nothing,
-/// and the store is closed if this held its last handle.
+/// The driver never fails. It retries after each error, which the store's
+/// [`health`](crate::Reader::health) reports, and it completes when the store is closed. It is safe
+/// to drop at any point: an unfinished list deletes nothing, and the store is closed if the driver
+/// held its last `Store` handle.
 #[must_use = "the driver does nothing unless it is spawned or awaited"]
 pub struct Driver(Fuse<BoxFuture<'static, ()>>);
 

@@ -1,6 +1,7 @@
 //! Feeds a store from a Kubernetes API server, over [kube](https://kube.rs) 5.
 //!
-//! Most programs ask a [`Cache`] for their stores. A [`KubeSource`] feeds one that you build:
+//! Most programs get their stores from a [`Cache`]. To feed a store that you build yourself, use a
+//! [`KubeSource`]:
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -21,7 +22,7 @@
 //! # }
 //! ```
 //!
-//! The application depends on kube and k8s-openapi itself, and so chooses the TLS stack and the
+//! Your application depends on kube and k8s-openapi directly, and so chooses the TLS stack and the
 //! Kubernetes version.
 
 mod broken;
@@ -61,8 +62,8 @@ use crate::store::{Partitions, Store, StoreBuilder};
 use crate::token::Token;
 
 impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
-    /// Starts a store of Kubernetes objects: the key is the namespace and name, the identity is the
-    /// uid, and the version is the `resourceVersion`.
+    /// Returns a builder for a store of Kubernetes objects. The key is the namespace and name, the
+    /// identity is the uid, and the version is the `resourceVersion`.
     pub fn for_resource() -> StoreBuilder<ObjectKey, T> {
         Self::builder(|object| ObjectKey::of(object).ok_or("it has no metadata.name"))
             .identity(|object| Token::from(&object.meta().uid))
@@ -72,7 +73,8 @@ impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
 }
 
 impl<T: Send + Sync + 'static> StoreBuilder<ObjectKey, T> {
-    /// Makes a store with one [partition](Partitions) for each namespace that is added to it.
+    /// Builds a store that is [partitioned](Partitions) by namespace. Add one partition for each
+    /// namespace that you want to watch.
     #[must_use]
     pub fn build_by_namespace(self) -> Partitions<ObjectKey, T> {
         self.build_by_leading_text(|key| key.namespace().unwrap_or_default())
@@ -89,11 +91,13 @@ pub fn strip_managed_fields<T: Resource>(object: &mut T) {
 }
 
 impl<T: Resource + Send + Sync + 'static, M: Delivery> DeltaFifo<ObjectKey, T, M> {
-    /// Pops as a stream of references, for `Controller::reconcile_on`, which needs kube's
-    /// `unstable-runtime` feature. `dyntype` is `()` for a static type.
+    /// Returns a stream that pops from the queue and yields an `ObjectRef` for each key. Pass it to
+    /// kube's `Controller::reconcile_on`, which needs kube's `unstable-runtime` feature. `dyntype`
+    /// is `()` for a static type.
     ///
-    /// kube's `Controller` looks each reference up in its own cache, and calls no reconciler for
-    /// one that is gone. Handle deletions from another queue of the same store.
+    /// kube's `Controller` looks each reference up in its own cache, and does not call the
+    /// reconciler for an object that is gone. To handle deletions, use another queue of the same
+    /// store.
     pub fn into_object_refs(
         self,
         dyntype: T::DynamicType,

@@ -21,15 +21,16 @@ use crate::token::Token;
 use crate::util::hash::{Hasher, Key};
 use crate::wait::{Monitor, Unlock};
 
-/// Declares a [`Store`]. It comes from [`Store::builder`] or [`Store::keyed_by`].
+/// Configures a [`Store`]. Created by [`Store::builder`] or [`Store::keyed_by`].
 ///
-/// On each write the functions run once, with no lock held, in this order: key, identity, version,
-/// transform, indexes. If one fails or panics, that object is refused and nothing else changes.
+/// On each write, the functions that you give it run once, with no lock held, in this order: key,
+/// identity, version, transform, indexes. If a function fails or panics, the object is refused and
+/// nothing else changes.
 #[must_use = "call `build` to get the store"]
 pub struct StoreBuilder<K, T> {
     pipeline: Pipeline<K, T>,
     tables: Vec<(IndexId, Box<dyn AnyIndexTable<K>>)>,
-    /// How the indexes that were handed out find the store.
+    /// Set by `build`, so that `Index` handles that were returned earlier can find the store.
     built: Arc<OnceLock<Reader<K, T>>>,
     name: Box<str>,
     ignore_unkeyable: bool,
@@ -39,7 +40,7 @@ pub struct StoreBuilder<K, T> {
 }
 
 impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
-    /// Starts a store whose key function can fail.
+    /// Returns a builder for a store whose key function can fail.
     ///
     /// ```
     /// # struct Pod { name: Option<String> }
@@ -70,7 +71,7 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
         }
     }
 
-    /// Starts a store in which every object has a key.
+    /// Returns a builder for a store whose key function cannot fail.
     pub fn keyed_by(key: impl Fn(&T) -> K + Send + Sync + 'static) -> StoreBuilder<K, T> {
         Self::builder(move |object| Ok::<K, Infallible>(key(object)))
     }
@@ -83,8 +84,9 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         self
     }
 
-    /// Tells an object from an earlier one under the same key, as a uid does. See [`Token`] for
-    /// what it can return. Where either object has no identity, the key is the identity.
+    /// Sets the function that distinguishes an object from an earlier object with the same key, as
+    /// a Kubernetes uid does. See [`Token`] for what it can return. If either object has no
+    /// identity, the two count as the same object.
     pub fn identity<V: Into<Token>>(
         mut self,
         identity: impl Fn(&T) -> V + Send + Sync + 'static,
@@ -93,8 +95,9 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         self
     }
 
-    /// Tells one state of an object from another, so that writing the same state again queues
-    /// nothing. See [`Token`] for what it can return. Without a version, every write is a change.
+    /// Sets the function that distinguishes the states of an object, so that writing the same state
+    /// again queues nothing. See [`Token`] for what it can return. Without a version, every write
+    /// counts as a change.
     pub fn version<V: Into<Token>>(
         mut self,
         version: impl Fn(&T) -> V + Send + Sync + 'static,
@@ -103,8 +106,8 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         self
     }
 
-    /// Edits each incoming object before it is stored, typically to drop what nobody reads.
-    /// Several transforms run in the order in which they were declared.
+    /// Adds a function that edits each incoming object before it is stored, typically to drop
+    /// unused fields. Transforms run in the order in which they were added.
     pub fn transform(self, transform: impl Fn(&mut T) + Send + Sync + 'static) -> Self {
         self.try_transform(move |object| {
             transform(object);
@@ -112,7 +115,7 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         })
     }
 
-    /// A [`transform`](Self::transform) that can refuse the object.
+    /// Like [`transform`](Self::transform), but the function can refuse the object with an error.
     pub fn try_transform<E>(
         mut self,
         transform: impl Fn(&mut T) -> Result<(), E> + Send + Sync + 'static,
@@ -130,15 +133,18 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
 
     /// Lets a relist delete missing objects even when the key function fails on some items.
     ///
-    /// By default it could be any stored object, so a list that holds one deletes nothing and
-    /// misses are [`Unknown`](crate::Lookup::Unknown). Either way the writer gets it back.
+    /// By default, a list that contains an item without a key deletes nothing, because that item
+    /// could be any stored object, and looking up a missing key returns
+    /// [`Unknown`](crate::Lookup::Unknown). With or without this option, the item is returned to
+    /// the writer as refused.
     pub fn ignore_unkeyable(mut self) -> Self {
         self.ignore_unkeyable = true;
         self
     }
 
-    /// Declares an index, which changes in the same step as the store. `values` gives any number of
-    /// values for an object: an `Option`, an array, a `Vec`. See [`Index`] for an example.
+    /// Adds an index, which is updated atomically with the store. `values` returns any number of
+    /// index values for an object, for example in an `Option`, an array or a `Vec`. See [`Index`]
+    /// for an example.
     pub fn index<I>(
         &mut self,
         values: impl Fn(&T) -> I + Send + Sync + 'static,
@@ -149,7 +155,7 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         self.try_index(move |object| Ok::<I, Infallible>(values(object)))
     }
 
-    /// An [`index`](Self::index) whose function can refuse the object.
+    /// Like [`index`](Self::index), but the function can refuse the object with an error.
     pub fn try_index<I, E>(
         &mut self,
         values: impl Fn(&T) -> Result<I, E> + Send + Sync + 'static,
@@ -164,14 +170,14 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         Index::new(Arc::clone(&self.built), id, None)
     }
 
-    /// Says which updates no filter of a controller may hide.
+    /// Sets the function that recognises the updates that a controller's filters must not hide.
     #[cfg(feature = "kube")]
     pub(crate) fn lifecycle(mut self, differs: fn(&T, &T) -> bool) -> Self {
         self.lifecycle = Some(differs);
         self
     }
 
-    /// Makes the store: empty, open, and not yet synced.
+    /// Builds the store, which starts empty, open and not yet synced.
     #[must_use]
     pub fn build(self) -> Store<K, T> {
         Store {
@@ -181,8 +187,8 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         }
     }
 
-    /// Makes a store that is split into [`Partitions`], each with a source of its own. `partition`
-    /// gives the name of the one that a key belongs to.
+    /// Builds a store that is split into [`Partitions`], each with its own source. `partition`
+    /// returns the name of the partition that a key belongs to.
     #[must_use]
     pub fn build_partitioned(
         self,

@@ -1,4 +1,4 @@
-//! Waits until a write that was made at the source shows in the store.
+//! Waits until a write that was made at the source is visible in the store.
 
 use std::task::Waker;
 use std::time::Duration;
@@ -13,28 +13,30 @@ use crate::util::log::log;
 use crate::util::unwind::discard;
 use crate::wait::{Progress, Unlock, block, suspend};
 
-/// How often a watch that is moving gets more time. It may never reach the version, for example one
-/// from before a restore.
+/// How many times the wait is extended while the watch makes progress. There must be a limit,
+/// because the watch may never reach the version, for example if it is from before a restore.
 const EXTENSIONS: u32 = 11;
 
 /// One wait for one write. Dropping it ends the wait.
 pub(crate) struct Expectation<K: Key, T> {
     store: Reader<K, T>,
-    /// `None` if no partition covers its key.
+    /// `None` if no partition covers the key.
     id: Option<ExpectationId>,
-    /// When to ask for a list, unless the source's progress has moved on from this by then.
+    /// When to request a list, and the source's progress count when that time was set. If the count
+    /// has changed by then, the deadline is extended.
     deadline: Option<(Time, Option<u64>)>,
     extensions: u32,
 }
 
 impl<K: Key, T> Reader<K, T> {
-    /// Waits until the store shows a write that you made at the source, and whose answer had this
-    /// key and version. What you read afterwards is that write or something newer.
+    /// Waits until a write that you made at the source is visible in the store. Pass the key and
+    /// the version from the source's response. Later reads return that write or something newer.
     ///
     /// The wait ends when the key has that version, or when a source with ordered versions has
-    /// passed it. If the watch brings neither, as when a selector hides the object, the source is
-    /// asked for a list after a few seconds, and a complete list that began after this call also
-    /// ends the wait. A watch that is still moving towards the version gets twelve times as long.
+    /// passed it. If neither happens within a few seconds, for example because a selector hides the
+    /// object, the source is asked for a list. Any complete list that began after this call also
+    /// ends the wait. A watch that is still advancing towards the version gets twelve times as long
+    /// before the list is requested.
     ///
     /// ```
     /// use std::time::Duration;
@@ -49,8 +51,8 @@ impl<K: Key, T> Reader<K, T> {
     ///
     /// # Errors
     ///
-    /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if the store is closed or no source of it
-    /// covers the key.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
+    /// store is closed or none of its sources covers the key.
     pub fn wait_for_version(
         &self,
         key: &K,
@@ -60,11 +62,11 @@ impl<K: Key, T> Reader<K, T> {
         self.expect(key, Expected::Version(version.into())).wait(timeout)
     }
 
-    /// [`wait_for_version`](Self::wait_for_version) for a task. Cancel-safe.
+    /// The async version of [`wait_for_version`](Self::wait_for_version). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// As for `wait_for_version`.
+    /// Returns the same errors as `wait_for_version`.
     pub async fn wait_for_version_async(
         &self,
         key: &K,
@@ -74,19 +76,20 @@ impl<K: Key, T> Reader<K, T> {
         self.expect(key, Expected::Version(version.into())).wait_async(timeout).await
     }
 
-    /// Waits until the store shows a delete that you made at the source: until it no longer holds
-    /// this identity under this key.
+    /// Waits until a delete that you made at the source is visible in the store, that is, until the
+    /// store no longer holds an object with this identity under this key.
     ///
-    /// As for [`wait_for_version`](Self::wait_for_version), a complete list that began after this
-    /// call also ends the wait. So an object whose deletion is held up at the source, for example
-    /// by a finalizer, can still be there afterwards.
+    /// As with [`wait_for_version`](Self::wait_for_version), a complete list that began after this
+    /// call also ends the wait. So if the source delays the deletion, for example because of a
+    /// finalizer, the object can still be in the store afterwards.
     ///
-    /// The wait ends at once if the store has not seen the object yet, and the watch may still bring
-    /// it. So if you delete what you have just created, wait for the creation first.
+    /// If a synced store has not seen the object yet, the wait ends at once, although the watch may
+    /// still deliver the object. So if you delete an object that you have just created, wait for
+    /// the creation first.
     ///
     /// # Errors
     ///
-    /// As for `wait_for_version`.
+    /// Returns the same errors as `wait_for_version`.
     pub fn wait_for_deletion(
         &self,
         key: &K,
@@ -96,11 +99,11 @@ impl<K: Key, T> Reader<K, T> {
         self.expect(key, Expected::Deletion(identity.into())).wait(timeout)
     }
 
-    /// [`wait_for_deletion`](Self::wait_for_deletion) for a task. Cancel-safe.
+    /// The async version of [`wait_for_deletion`](Self::wait_for_deletion). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// As for `wait_for_version`.
+    /// Returns the same errors as `wait_for_version`.
     pub async fn wait_for_deletion_async(
         &self,
         key: &K,
@@ -110,11 +113,12 @@ impl<K: Key, T> Reader<K, T> {
         self.expect(key, Expected::Deletion(identity.into())).wait_async(timeout).await
     }
 
-    /// Waits for a fresh list of each partition that an unknown write may be in.
+    /// Starts a wait for a new list of each partition that a write with an unknown result may be
+    /// in.
     pub(crate) fn expect_lists(&self, likely_partition: Option<&str>) -> Vec<Expectation<K, T>> {
         let ids =
             self.shared().write(Unlock::Fast, |state, _| state.expect_lists(likely_partition));
-        // The lists have been asked for already, and asking again would cost another.
+        // The lists are already requested, and a second request would cause a second list.
         let deadline = Some((Time::NEVER, None));
         ids.into_iter()
             .map(|id| Expectation { store: self.clone(), id: Some(id), deadline, extensions: 0 })
@@ -133,7 +137,7 @@ impl<K: Key, T> Expectation<K, T> {
         &self.store
     }
 
-    /// Tries once, as a [`Poller`](crate::wait::Poller) does.
+    /// Checks once whether the wait is over, as a [`Poller`](crate::wait::Poller) does.
     pub(crate) fn poll(&mut self, waker: Option<&Waker>) -> Progress<Result<(), Closed>> {
         let Some(id) = self.id else { return Progress::Done(Err(Closed)) };
         let (shared, mut waker) = (self.store.shared(), waker.cloned());
@@ -149,7 +153,7 @@ impl<K: Key, T> Expectation<K, T> {
         let now = shared.clock.now();
         let (deadline, seen) = self.deadline.get_or_insert((now + patience, progress));
         if *deadline <= now {
-            // A watch that is merely late gets more time, since a list would add to the server's load.
+            // A watch that is merely slow gets more time, because a list would add server load.
             if cut_off || (progress != *seen && self.extensions < EXTENSIONS) {
                 self.extensions += u32::from(!cut_off);
                 (*deadline, *seen) = (now + patience, progress);

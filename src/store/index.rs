@@ -1,4 +1,4 @@
-//! Reads a store by an index.
+//! Looks up a store's objects by index value.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -11,11 +11,12 @@ use super::{IndexSnapshot, Reader};
 use crate::status::Refusal;
 use crate::util::hash::Key;
 
-/// Finds a store's objects by values of type `V`. It is cheap to clone and keeps nothing open.
+/// Finds a store's objects by values of type `V`. It is cheap to clone, and does not keep the store
+/// open.
 ///
-/// It comes from [`StoreBuilder::index`](crate::StoreBuilder::index), or from
-/// [`Reader::add_index`] once the store runs. No query holds up a writer while it collects its
-/// result. To ask several questions of one moment, use a [`Snapshot`](crate::Snapshot).
+/// Create an index with [`StoreBuilder::index`](crate::StoreBuilder::index), or with
+/// [`Reader::add_index`] on a running store. A query does not block writers while it collects its
+/// result. To run several queries against the same state, use a [`Snapshot`](crate::Snapshot).
 ///
 /// ```
 /// use deltafifo::Store;
@@ -34,7 +35,7 @@ use crate::util::hash::Key;
 pub struct Index<K, T, V> {
     store: Arc<OnceLock<Reader<K, T>>>,
     id: IndexId,
-    /// Keeps a late index in its store.
+    /// For an index that was added to a running store, keeps the index registered there.
     registration: Option<Arc<dyn Send + Sync>>,
     value: PhantomData<fn() -> V>,
 }
@@ -48,7 +49,7 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
         Self { store, id, registration, value: PhantomData }
     }
 
-    /// `None` until the store is built.
+    /// Returns the store, or `None` if it has not been built yet.
     pub(crate) fn store(&self) -> Option<&Reader<K, T>> {
         self.store.get()
     }
@@ -57,7 +58,8 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
         self.id
     }
 
-    /// The objects that have `value`, in the order in which their keys gained it. O(matches).
+    /// Returns the objects that are indexed under `value`, in the order in which their keys were
+    /// indexed under it. O(matches).
     #[must_use]
     pub fn get<Q: Hash + Eq + ?Sized>(&self, value: &Q) -> Vec<Arc<T>>
     where
@@ -66,7 +68,7 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
         self.read(|index| index.get(value).map(|(_, object)| Arc::clone(object)).collect())
     }
 
-    /// The keys of the objects that [`get`](Self::get) finds.
+    /// Returns the keys of the objects that [`get`](Self::get) returns.
     #[must_use]
     pub fn keys<Q: Hash + Eq + ?Sized>(&self, value: &Q) -> Vec<K>
     where
@@ -75,14 +77,15 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
         self.read(|index| index.keys(value).cloned().collect())
     }
 
-    /// Every value that some object has. O(values).
+    /// Returns every index value that at least one object has. O(values).
     #[must_use]
     pub fn values(&self) -> Vec<V> {
         self.read(|index| index.values().cloned().collect())
     }
 
-    /// The stored objects that a [late index](Reader::add_index) leaves out, because its function
-    /// failed on them. An index that was declared beforehand has none, since it refuses the write.
+    /// Returns the stored objects that are missing from this index because its function failed on
+    /// them. This can only happen to an index from [`Reader::add_index`]. If the function of an
+    /// index from the builder fails, the store refuses the whole write.
     #[must_use]
     pub fn refusals(&self) -> Vec<Refusal<K>> {
         let failures =
@@ -90,7 +93,7 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
         self.store.get().map(failures).unwrap_or_default()
     }
 
-    /// A store that is not built yet holds nothing.
+    /// Runs `read` on a snapshot of the index. Returns nothing if the store is not built yet.
     fn read<R>(&self, read: impl FnOnce(IndexSnapshot<'_, K, T, V>) -> Vec<R>) -> Vec<R> {
         let Some(store) = self.store.get() else { return Vec::new() };
         let (objects, table) =

@@ -27,7 +27,7 @@ impl<T> LateIndex<T> {
 
 /// The functions of a store's late indexes, which each writer runs before it takes the lock.
 pub(super) struct LateIndexes<T> {
-    /// The id of the newest. It spares the other lock to a store that never had one.
+    /// The id of the newest late index. It lets writers skip the lock below if there is none.
     newest: AtomicU64,
     functions: OsMutex<Vec<Arc<LateIndex<T>>>>,
 }
@@ -37,7 +37,7 @@ impl<T> LateIndexes<T> {
         Self { newest: AtomicU64::new(0), functions: OsMutex::new(Vec::new()) }
     }
 
-    /// Calls `each` for the indexes that are newer than `known`, and moves that past them.
+    /// Calls `each` for every index that is newer than `known`, and advances `known` past them.
     #[inline]
     pub(super) fn for_each_after(&self, known: &mut IndexId, mut each: impl FnMut(&LateIndex<T>)) {
         if self.newest.load(Ordering::Acquire) <= known.0 {
@@ -62,7 +62,7 @@ impl<T> LateIndexes<T> {
     }
 }
 
-/// What the handles of a late index share. Dropping it removes the index.
+/// The state shared by the handles of a late index. Dropping it removes the index.
 struct Registration<K: Key, T> {
     store: Reader<K, T>,
     id: IndexId,
@@ -71,7 +71,7 @@ struct Registration<K: Key, T> {
 impl<K: Key, T> Drop for Registration<K, T> {
     fn drop(&mut self) {
         let shared = self.store.shared();
-        // The table goes first, so that no write can leave it out while it is still there.
+        // Remove the table before the function, so that no write can lack values for a live table.
         drop(shared.write(Unlock::Fast, |state, _| state.indexes_mut().remove(self.id)));
         let mut functions = shared.late_indexes.functions.lock();
         let function = functions.extract_if(.., |index| index.id == self.id).next();
@@ -81,11 +81,12 @@ impl<K: Key, T> Drop for Registration<K, T> {
 }
 
 impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
-    /// Adds an index to the running store, and returns once it has every object. O(n), without
-    /// holding up writers. The index goes when its last handle does.
+    /// Adds an index to a running store, and returns once every stored object is indexed. This
+    /// takes O(n), but does not block writers. The index is removed when its last handle is
+    /// dropped.
     ///
-    /// From then on it changes in the same step as the store, as one
-    /// [declared beforehand](crate::StoreBuilder::index) does. Unlike that, it cannot refuse an
+    /// From then on, the index is updated atomically with the store, like an index [from the
+    /// builder](crate::StoreBuilder::index). The difference is that this index cannot refuse an
     /// object: if `values` panics, the object stays in the store, is missing from this index, and
     /// is listed in [`Index::refusals`].
     ///
@@ -108,7 +109,8 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         self.try_add_index(move |object| Ok::<I, Infallible>(values(object)))
     }
 
-    /// [`add_index`](Self::add_index) with a function that can fail. An error counts as a panic does.
+    /// Like [`add_index`](Self::add_index), but the function can return an error, which has the
+    /// same effect as a panic.
     #[must_use = "the index goes when its last handle does"]
     pub fn try_add_index<I, E>(
         &self,
@@ -119,8 +121,8 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         E: Into<Box<dyn Error + Send + Sync>>,
     {
         let shared = self.shared();
-        // Writers get the function before the table exists, so every write after the snapshot below
-        // brings its own values.
+        // The function is registered before the table is created, so every write after the snapshot
+        // below computes its own index values.
         let index = shared.late_indexes.add(index_fn(values));
         let (id, table) = (index.id, IndexTable::<K, I::Item>::boxed());
         let existing = shared.write(Unlock::Fast, |state, _| {

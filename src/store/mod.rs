@@ -1,4 +1,4 @@
-//! The store: its handles, its snapshots, and the steps that surround its state machine.
+//! The store: its handles, its snapshots, and the locking and user code around its state machine.
 
 mod builder;
 pub(crate) mod commit;
@@ -48,33 +48,34 @@ pub use undecodable::Undecodable;
 
 use crate::util::hash::Key;
 
-/// How many keys a long operation deals with before it lets others have the lock.
+/// How many keys a long operation processes before it releases the lock for other threads.
 pub(crate) const STEP: usize = 256;
 
-/// The objects of one kind by key, and the writing end of the queues that subscribe to them.
+/// A map of objects by key, which also feeds its changes to the queues that subscribe to it.
 ///
-/// One write compares the object with the store, updates the store and its indexes, and queues the
-/// delta, all in one step. It costs O(1) for each queue and index, and never waits for a consumer.
+/// Each write compares the object with the stored one, updates the store and its indexes, and
+/// queues the delta, all atomically. It costs O(1) per queue and index, and never waits for a
+/// consumer. The table shows which deltas a write queues:
 ///
 /// | the store holds | [`update`](Self::update), or a list's item | [`delete`](Self::delete) |
 /// |---|---|---|
 /// | no such key | `Added` | nothing |
-/// | the same identity in another version | `Updated` | `Deleted`, with its final state |
-/// | the same identity and version | nothing; the store takes the new copy | `Deleted`, with its final state |
-/// | another identity | that one's tombstone, then `Added` | nothing: it is about another object |
+/// | the same identity with a different version | `Updated` | `Deleted`, with its final state |
+/// | the same identity and version | nothing, but the new copy is stored | `Deleted`, with its final state |
+/// | a different identity | a tombstone for the stored object, then `Added` | nothing, and the stored object stays |
 ///
-/// Clones share the store, and dropping the last one closes it. It dereferences to its [`Reader`],
-/// as a `String` does to `str`, for all that does not write.
+/// Clones share the same store, and dropping the last clone closes it. A `Store` dereferences to
+/// its [`Reader`], which has all the methods that do not write.
 ///
 /// A handle from [`Partitions::add`] writes to one partition, and reads the whole store.
 pub struct Store<K, T> {
     writer: Arc<Writer<K, T>>,
     partition: PartitionId,
-    /// `None` if the store is not split.
+    /// `None` if the store is not partitioned.
     partition_name: Option<Arc<str>>,
 }
 
-/// What the writing handles share. Dropping it closes the store.
+/// The state shared by all handles that can write. Dropping it closes the store.
 struct Writer<K, T> {
     reader: Reader<K, T>,
     pipeline: Pipeline<K, T>,
@@ -96,10 +97,10 @@ impl<K, T> Drop for Writer<K, T> {
 }
 
 impl<K: Key, T> Store<K, T> {
-    /// Refuses further writes, stops the source and wakes every waiter. What is queued still
-    /// drains, and the objects can still be read.
+    /// Closes the store: refuses further writes, stops the source and wakes every waiter. Queues
+    /// still deliver what they hold, and the objects can still be read.
     ///
-    /// On the handle of a partition, it [removes](Partitions::remove) that partition instead.
+    /// On a partition's handle, this [removes](Partitions::remove) that partition instead.
     pub fn close(&self) {
         match self.partition_name {
             Some(_) => _ = self.remove_partition(self.partition),
@@ -107,7 +108,7 @@ impl<K: Key, T> Store<K, T> {
         }
     }
 
-    /// A handle that only reads, and so does not keep the store open.
+    /// Returns a read-only handle, which does not keep the store open.
     #[must_use]
     pub fn reader(&self) -> Reader<K, T> {
         self.writer.reader.clone()

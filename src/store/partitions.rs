@@ -13,7 +13,7 @@ use crate::util::hash::Key;
 use crate::util::unwind::catch;
 use crate::wait::{Poller, Progress, Unlock, block, suspend};
 
-/// Says which partition a key belongs to.
+/// Determines which partition a key belongs to.
 pub(super) struct Partitioner<K> {
     pub(super) name_of: Box<dyn Fn(&K) -> &str + Send + Sync>,
     /// How to find the partition of a key that is given only in a borrowed form.
@@ -21,24 +21,26 @@ pub(super) struct Partitioner<K> {
 }
 
 impl<K> Partitioner<K> {
-    /// A key on which the function panics is in no partition.
+    /// Returns the name of the key's partition, or `None` if the user's function panics.
     pub(super) fn name<'a>(&self, key: &'a K) -> Option<&'a str> {
         catch(|| (self.name_of)(key)).ok()
     }
 }
 
 /// A store that is split by a function of the key, such as its namespace or cluster, so that each
-/// part can have a source of its own. It comes from
+/// partition can have its own source. Created by
 /// [`build_partitioned`](crate::StoreBuilder::build_partitioned).
 ///
-/// Partitions come and go while the store runs. [`add`](Self::add) returns a [`Store`] handle that
-/// writes to just one, and that is given to an informer like any other. Its lists delete only
-/// within the partition, and it refuses an object from outside.
+/// Partitions can be added and removed while the store runs. [`add`](Self::add) returns a [`Store`]
+/// handle that writes to one partition, and that you can pass to an informer like any other
+/// `Store`. A list through that handle deletes only within the partition, and the handle refuses
+/// objects that belong elsewhere.
 ///
-/// Reads, indexes and queues cover the whole store, through the [`Reader`] that this and each of
-/// those handles dereference to. Whether a miss is [`Absent`](crate::Lookup::Absent) depends only
-/// on the key's own partition, so a source that fails holds up no other. The store has synced from
-/// the first moment at which all of its partitions have, so add them all before you start a source.
+/// Reads, indexes and queues cover the whole store. They go through the [`Reader`] that this type
+/// and every partition's handle dereference to. Whether a missing key is
+/// [`Absent`](crate::Lookup::Absent) depends only on the key's own partition, so a failing source
+/// does not affect the other partitions. The store counts as synced from the first moment at which
+/// all its partitions have synced, so add all the partitions before you start any source.
 ///
 /// ```
 /// use deltafifo::{Lookup, Store};
@@ -58,13 +60,14 @@ impl<K> Partitioner<K> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// Clones share the store. It is closed when they and all handles of its partitions are dropped.
+/// Clones share the same store. The store is closed once every clone and every partition's handle
+/// has been dropped.
 pub struct Partitions<K, T> {
     pub(super) writer: Arc<Writer<K, T>>,
 }
 
 impl<K: Key, T> Partitions<K, T> {
-    /// The handle that writes to the partition `name`, which is added if it is not there yet.
+    /// Returns a handle that writes to the partition `name`. Creates the partition if necessary.
     #[must_use = "the handle is how the partition is filled"]
     pub fn add(&self, name: &str) -> Store<K, T> {
         let name: Arc<str> = name.into();
@@ -72,30 +75,32 @@ impl<K: Key, T> Partitions<K, T> {
         Store { writer: Arc::clone(&self.writer), partition, partition_name: Some(name) }
     }
 
-    /// Stops watching a partition, and says whether it was there. O(store), in short steps.
+    /// Stops watching a partition and removes it. Returns `true` if the partition existed. This
+    /// takes O(store), in short steps.
     ///
-    /// Its handles are closed, which stops its source, and its objects leave the store. Queues get
-    /// a `Deleted` for each that [`is_unwatched`](crate::Deleted::is_unwatched), and a look-up
-    /// gives [`Unknown`](crate::Lookup::Unknown).
+    /// The partition's handles are closed, which stops its source, and its objects are removed from
+    /// the store. For each object, queues receive a `Deleted` whose
+    /// [`is_unwatched`](crate::Deleted::is_unwatched) is `true`, and a lookup returns
+    /// [`Unknown`](crate::Lookup::Unknown).
     pub fn remove(&self, name: &str) -> bool {
         self.id(name).is_some_and(|id| self.remove_partition(id))
     }
 
-    /// Waits until the partition `name` has had its first complete list.
+    /// Waits until the first list of the partition `name` is complete.
     ///
     /// # Errors
     ///
-    /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if there is no such partition or the store
-    /// was closed first.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if there
+    /// is no such partition or the store was closed first.
     pub fn wait_partition_synced(&self, name: &str, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(block(self.clock(), timeout, self.partition_synced(name)))
     }
 
-    /// [`wait_partition_synced`](Self::wait_partition_synced) for a task. Cancel-safe.
+    /// The async version of [`wait_partition_synced`](Self::wait_partition_synced). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// As for `wait_partition_synced`.
+    /// Returns the same errors as `wait_partition_synced`.
     pub async fn wait_partition_synced_async(
         &self,
         name: &str,
@@ -104,12 +109,12 @@ impl<K: Key, T> Partitions<K, T> {
         WaitError::flatten(suspend(self.clock(), timeout, self.partition_synced(name)).await)
     }
 
-    /// Closes the whole store, as [`Store::close`] does one that is not split.
+    /// Closes the whole store, as [`Store::close`] does for a store without partitions.
     pub fn close(&self) {
         self.writer.close();
     }
 
-    /// A handle that only reads, and so does not keep the store open.
+    /// Returns a read-only handle, which does not keep the store open.
     #[must_use]
     pub fn reader(&self) -> Reader<K, T> {
         self.writer.reader.clone()
@@ -136,7 +141,7 @@ impl<K: Key, T> Reader<K, T> {
         removed
     }
 
-    /// How to find the partition of `key`. It runs user code, so no lock may be held.
+    /// Returns the locator of the key's partition. This runs user code, so no lock may be held.
     pub(super) fn locate<'a>(&self, key: &'a K) -> Locator<'a> {
         let Some(partitioner) = &self.shared().partitioner else { return Locator::Whole };
         partitioner.name(key).map_or(Locator::Nowhere, Locator::Named)

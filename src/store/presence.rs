@@ -1,4 +1,4 @@
-//! Asks a source that lists only a selection whether an object still exists outside it.
+//! Asks a source that uses a selector whether an object still exists outside the selection.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,10 +8,10 @@ use crate::token::Token;
 use crate::util::hash::Key;
 use crate::util::sync::OsMutex;
 
-/// The identity of the object that has the key now, if any has, or why that could not be learned.
+/// The identity of the object that now has the key, `None` if there is no such object, or an error.
 pub(crate) type Presence = Result<Option<Token>, String>;
 
-/// Where the answer goes. Dropping it unanswered reports a failure.
+/// Receives the result of a presence check. Dropping it without a result reports a failure.
 pub(crate) struct Reply(Option<Box<dyn FnOnce(Presence) + Send>>);
 
 impl Reply {
@@ -35,16 +35,16 @@ impl Drop for Reply {
     }
 }
 
-/// Starts one live read, and returns without waiting for it.
+/// Starts one read from the server, and returns without waiting for the result.
 pub(crate) type PresenceCheck<K> = Arc<dyn Fn(K, Reply) + Send + Sync>;
 
-/// By the name of the partition. A check outlives its source, so that an object which that source
-/// dropped is never taken for deleted merely because nobody is left to ask.
+/// The checks by partition name. A check outlives its source, so that an object that left the
+/// source's selection is never treated as deleted merely because the source has stopped.
 pub(super) type PresenceChecks<K> = OsMutex<BTreeMap<Arc<str>, PresenceCheck<K>>>;
 
 #[cfg(any(feature = "kube", feature = "testing"))]
 impl<K: Key, T> super::Store<K, T> {
-    /// Called as a source is attached: with a check if it lists only a selection.
+    /// Called when a source is attached. `check` is `Some` if the source uses a selector.
     pub(crate) fn set_presence_check(&self, check: Option<PresenceCheck<K>>) {
         let name = self.partition_name.clone().unwrap_or_default();
         let mut checks = self.shared().presence_checks.lock();
@@ -58,7 +58,8 @@ impl<K: Key, T> super::Store<K, T> {
 }
 
 impl<K: Key, T> Reader<K, T> {
-    /// `None` if an object that is gone from the store is gone from its source.
+    /// Returns the check for the key's partition, or `None` if its source has no selector, in which
+    /// case an object that left the store was really deleted.
     pub(crate) fn presence_check(&self, key: &K) -> Option<PresenceCheck<K>> {
         let name = self.partition_name(key).unwrap_or_default();
         self.shared().presence_checks.lock().get(name).cloned()

@@ -15,15 +15,16 @@ use crate::time::clock::Clock;
 use crate::util::hash::{Hasher, Key};
 use crate::wait::{Poller, Unlock, block, suspend};
 
-/// Reads a [`Store`](crate::Store) and subscribes to it. It is cheap to clone and cannot write,
-/// so it is the handle to give to handlers. It does not keep a store that you built open, but a
-/// reader from the `kube` feature's `Cache` keeps its watch running.
+/// A handle that reads a [`Store`](crate::Store) and subscribes to it. It is cheap to clone and
+/// cannot write, so it is the handle to give to handlers. A reader does not keep open a store that
+/// you built yourself, but a reader from the `kube` feature's `Cache` keeps its watch running.
 ///
-/// The store is never behind its queues: it may already hold a newer state than the delta in hand.
+/// The store is never behind its queues, so it may already hold a newer state than the delta that
+/// you are handling.
 pub struct Reader<K, T> {
-    /// Snapshots share keys between threads, so the store's type needs `K: Sync` to be `Send`. Every
-    /// `Key` is, but the handles promise to be `Send` without that bound. So the type is erased
-    /// here, and the marker states the bounds that are promised.
+    /// Snapshots share keys between threads, so `StoreShared` is `Send` only if `K: Sync`. Every
+    /// `Key` is `Sync`, but the public handles promise to be `Send` without that bound. So the type
+    /// is erased here, and `auto_traits` declares the promised bounds.
     shared: Arc<dyn AsRef<StoreShared<K, T>> + Send + Sync>,
     auto_traits: PhantomData<SendAndSyncLike<K, T>>,
 }
@@ -39,7 +40,7 @@ impl<K, T> Reader<K, T> {
         Self { shared: Arc::new(shared), auto_traits: PhantomData }
     }
 
-    /// A reader of the same store, which drops `owner` when its last clone is dropped.
+    /// Returns a reader of the same store that keeps `owner` alive until its last clone is dropped.
     #[cfg(feature = "kube")]
     pub(crate) fn keeping_alive(&self, owner: impl Send + Sync + 'static) -> Self
     where
@@ -81,7 +82,8 @@ impl<K, T> Reader<K, T> {
 }
 
 impl<K: Key, T> Reader<K, T> {
-    /// The object under `key`. O(1). Before you act on a miss, use [`lookup`](Self::lookup).
+    /// Returns the object under `key`. O(1). If you will act on a missing object, use
+    /// [`lookup`](Self::lookup) instead.
     #[must_use]
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Arc<T>>
     where
@@ -91,14 +93,15 @@ impl<K: Key, T> Reader<K, T> {
         self.shared().read(|state| state.get(key).map(|stored| Arc::clone(&stored.object)))
     }
 
-    /// The object under `key`, or whether the miss means anything. O(1).
+    /// Returns the object under `key`. If there is none, tells whether the object is known to be
+    /// absent, or the store cannot know. O(1).
     ///
-    /// Any cache can lag its source, so confirm [`Absent`](Lookup::Absent) there before you
-    /// destroy something because of it.
+    /// Any cache can lag behind its source, so confirm an [`Absent`](Lookup::Absent) result with
+    /// the source before you destroy anything because of it.
     ///
     /// A store from [`build_partitioned`](crate::StoreBuilder::build_partitioned) cannot run your
-    /// function on a borrowed form of a key, so here its misses are all `Unknown`. Use
-    /// [`lookup_key`](Self::lookup_key) on such a store.
+    /// partition function on a borrowed form of a key, so this method returns `Unknown` for every
+    /// missing key. Use [`lookup_key`](Self::lookup_key) on such a store.
     pub fn lookup<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Lookup<T>
     where
         K: Borrow<Q>,
@@ -108,15 +111,16 @@ impl<K: Key, T> Reader<K, T> {
         self.shared().read(|state| state.lookup(key, locator))
     }
 
-    /// [`lookup`](Self::lookup) for a store with [partitions](crate::Partitions), in which a miss is
-    /// `Absent` if the key's own partition can tell. For any other store the two are the same.
+    /// Like [`lookup`](Self::lookup), but works on any store with [partitions](crate::Partitions):
+    /// a missing key is `Absent` if the key's own partition knows that it is. On a store without
+    /// partitions, the two methods are the same.
     pub fn lookup_key(&self, key: &K) -> Lookup<T> {
         let (locator, key) = (self.locate(key), self.hasher().hash(key));
         self.shared().read(|state| state.lookup(key, locator))
     }
 
-    /// Every object, in the order in which their keys were first stored. O(n), without holding up
-    /// writers. To look at them without collecting them, use [`snapshot`](Self::snapshot).
+    /// Returns every object, in the order in which the keys were first stored. This takes O(n), but
+    /// does not block writers. To iterate without collecting, use [`snapshot`](Self::snapshot).
     #[must_use]
     pub fn list(&self) -> Vec<Arc<T>> {
         let objects = self.shared().read(StoreState::share_objects);
@@ -125,7 +129,8 @@ impl<K: Key, T> Reader<K, T> {
         list
     }
 
-    /// Every key, in the order of [`list`](Self::list). O(n), without holding up writers.
+    /// Returns every key, in the same order as [`list`](Self::list). This takes O(n), but does not
+    /// block writers.
     #[must_use]
     pub fn keys(&self) -> Vec<K> {
         let objects = self.shared().read(StoreState::share_objects);
@@ -134,45 +139,46 @@ impl<K: Key, T> Reader<K, T> {
         keys
     }
 
-    /// How many objects the store holds.
+    /// Returns the number of objects in the store.
     #[must_use]
     pub fn len(&self) -> usize {
         self.shared().read(|state| state.len())
     }
 
-    /// Whether it holds none.
+    /// Returns `true` if the store holds no objects.
     #[must_use]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// Whether it refuses writes.
+    /// Returns `true` if the store is closed, and so refuses writes.
     #[must_use]
     pub fn is_closed(&self) -> bool {
         self.shared().read(|state| state.status().closed)
     }
 
-    /// The refusals that no good write, delete or complete list has settled yet.
+    /// Returns the refused objects. A later successful write, delete or complete list clears an
+    /// entry.
     #[must_use]
     pub fn refusals(&self) -> Vec<Refusal<K>> {
         self.shared().read(StoreState::refusals)
     }
 
-    /// How its source is doing. With partitions it is the worst of them, and the error names each
-    /// one that is failing.
+    /// Returns the health of the store's source. With partitions, this is the worst health of any
+    /// partition, and the error names each partition that is failing.
     #[must_use]
     pub fn health(&self) -> Health {
         self.shared().read(StoreState::health)
     }
 
-    /// How each of its [partitions](crate::Partitions) is doing, in the order of their names. A
-    /// store that is not split has none.
+    /// Returns the status of each [partition](crate::Partitions), sorted by name. The result is
+    /// empty for a store without partitions.
     #[must_use]
     pub fn partitions(&self) -> Vec<PartitionStatus> {
         self.shared().read(StoreState::partition_statuses)
     }
 
-    /// The store's totals, and the sum of its present queues. O(queues).
+    /// Returns the store's totals, together with the summed stats of its current queues. O(queues).
     #[must_use]
     pub fn stats(&self) -> Stats {
         let now = self.clock().now();
@@ -190,53 +196,58 @@ impl<K: Key, T> Reader<K, T> {
         }))
     }
 
-    /// Asks each of its sources to list again. Requests that overlap share one list.
+    /// Asks each of the store's sources to list again. Overlapping requests share one list.
     pub fn request_relist(&self) {
         self.shared().write(Unlock::Fast, |state, _| state.request_list(None));
     }
 
-    /// Whether a first list was committed. Once true, it stays true.
+    /// Returns `true` once the first list has been committed. It then stays `true`.
     #[must_use]
     pub fn has_synced(&self) -> bool {
         self.shared().read(|state| state.status().synced)
     }
 
-    /// Waits until the store [has synced](Self::has_synced). `Duration::MAX` waits without end.
+    /// Waits until the store [has synced](Self::has_synced). Pass `Duration::MAX` for no time-out.
     ///
     /// # Errors
     ///
-    /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if the store was closed first.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
+    /// store was closed before it synced.
     pub fn wait_synced(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(block(self.clock(), timeout, self.synced()))
     }
 
-    /// [`wait_synced`](Self::wait_synced) for a task. Cancel-safe.
+    /// The async version of [`wait_synced`](Self::wait_synced). Cancel-safe.
     ///
     /// # Errors
     ///
-    /// As for `wait_synced`.
+    /// Returns the same errors as `wait_synced`.
     pub async fn wait_synced_async(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(suspend(self.clock(), timeout, self.synced()).await)
     }
 
-    /// Waits until the store holds all that its source held at this call, and is connected to it.
+    /// Waits until the store holds everything that its source held at the time of this call, and is
+    /// connected to the source.
     ///
-    /// An open watch proves nothing, as it can be silent about an outage behind it. So each call
-    /// [asks for a list](Self::request_relist) and waits for that and for the watch after it. Use
-    /// it between the steps of a job, not in a handler. Without a source, it is `wait_synced`.
+    /// An open watch does not prove this, because it can stay silent during an outage further
+    /// upstream. So each call [requests a list](Self::request_relist), and waits for that list and
+    /// for the next watch to open. Use this between the steps of a job, not in a handler. On a
+    /// store without a source, it is the same as `wait_synced`.
     ///
     /// # Errors
     ///
-    /// [`WaitError::TimedOut`], or [`WaitError::Closed`] if the store is closed.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
+    /// store is closed.
     pub fn wait_caught_up(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(block(self.clock(), timeout, self.caught_up()))
     }
 
-    /// [`wait_caught_up`](Self::wait_caught_up) for a task. Cancel-safe; the list still happens.
+    /// The async version of [`wait_caught_up`](Self::wait_caught_up). Cancel-safe, but dropping the
+    /// future does not cancel the list.
     ///
     /// # Errors
     ///
-    /// As for `wait_caught_up`.
+    /// Returns the same errors as `wait_caught_up`.
     pub async fn wait_caught_up_async(&self, timeout: Duration) -> Result<(), WaitError> {
         WaitError::flatten(suspend(self.clock(), timeout, self.caught_up()).await)
     }

@@ -1,17 +1,17 @@
-//! What a complete list did.
+//! The result of a complete list.
 
 use std::fmt;
 
 use crate::error::WriteError;
 
-/// What a complete list did.
+/// The result of applying a complete list to the store.
 #[must_use = "it holds the objects that were refused, and says if deletions were withheld"]
 #[non_exhaustive]
 pub struct ListReport<K, T> {
-    /// The items that one of the store's functions failed on. Each that has a key keeps its last
-    /// good state.
+    /// The items on which one of the store's functions failed. If such an item has a key, the store
+    /// keeps the last good state under that key.
     pub refused: Vec<WriteError<K, T>>,
-    /// What became of the stored keys that the list did not hold.
+    /// What happened to the stored keys that were missing from the list.
     pub sweep: Sweep,
 }
 
@@ -24,17 +24,17 @@ impl<K: fmt::Debug, T> fmt::Debug for ListReport<K, T> {
     }
 }
 
-/// What became of the stored keys that a complete list did not hold.
+/// What happened to the stored keys that were missing from a complete list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sweep {
-    /// They were deleted.
+    /// The missing keys were deleted.
     Done {
-        /// How many there were.
+        /// How many keys were deleted.
         tombstones: usize,
     },
-    /// They were kept, because an item without a key could be any of them. See
-    /// [`ignore_unkeyable`](crate::StoreBuilder::ignore_unkeyable).
+    /// The missing keys were kept, because the list had an item without a key, which could be any
+    /// of them. See [`ignore_unkeyable`](crate::StoreBuilder::ignore_unkeyable).
     Withheld {
         /// How many items had no key.
         unkeyable: usize,

@@ -10,7 +10,7 @@ use crate::util::hash::Key;
 use crate::util::map::Position;
 use crate::wait::Unlock;
 
-/// A resync under way.
+/// A resync in progress.
 pub(crate) struct Resync<K, T> {
     store: Reader<K, T>,
     partition: PartitionId,
@@ -18,11 +18,11 @@ pub(crate) struct Resync<K, T> {
 }
 
 enum Stage<K, T> {
-    /// These subscribers have yet to get ready.
+    /// These subscribers have not finished `prepare_resync` yet.
     Preparing(Vec<Arc<dyn Subscriber<K, T>>>),
     Syncing(SharedObjects<K, T>, Position),
-    /// What is still parked ends in a deletion, for which there is no `Sync`. Each subscriber comes
-    /// with the number of its keys that are left to retry.
+    /// Retries the keys that are still parked. Their deltas end in a deletion, so they got no
+    /// `Sync`. Each subscriber is paired with the number of keys that it has left to retry.
     Retrying(Vec<(Arc<dyn Subscriber<K, T>>, usize)>),
 }
 
@@ -34,17 +34,18 @@ pub(crate) enum ResyncProgress {
 }
 
 impl<K: Key, T> Store<K, T> {
-    /// Queues `Sync`, with the current object, for each stored key that has nothing pending, and
-    /// gives parked keys another try. A key that is backing off keeps waiting.
+    /// Queues a `Sync` with the current object for each stored key that has no pending delta, and
+    /// gives parked keys another attempt. A key that is backing off keeps waiting.
     ///
-    /// The handle of a [partition](crate::Partitions) queues `Sync` for that partition's keys only,
-    /// so that each source's periodic resync covers its own objects. It retries all parked keys.
+    /// On a [partition](crate::Partitions)'s handle, this queues `Sync` only for that partition's
+    /// keys, so that each source's periodic resync covers its own objects. It still retries the
+    /// parked keys of all partitions.
     ///
-    /// O(n) for each queue, in short steps between which readers and writers go on.
+    /// This takes O(n) per queue, in short steps between which readers and writers can run.
     ///
     /// # Errors
     ///
-    /// If the store is closed.
+    /// Returns [`Closed`] if the store is closed.
     pub fn resync(&self) -> Result<(), Closed> {
         let mut resync = self.begin_resync();
         while resync.step()? == ResyncProgress::Unfinished {}
@@ -97,7 +98,7 @@ impl<K: Key, T> Resync<K, T> {
                 subscriber.retry_parked(STEP.min(*left), shared.clock.now());
                 *left = left.saturating_sub(STEP);
                 subscribers.pop_if(|(_, left)| *left == 0);
-                // A follower maps what was retried now, and not only after the next write.
+                // Let followers map the retried changes now, instead of after the next write.
                 self.store.run_consumers();
             }
         }

@@ -1,4 +1,4 @@
-//! An unchanging view of a store.
+//! An immutable view of a store.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -9,12 +9,12 @@ use super::state::{AnySharedIndex, IndexId, SharedIndex, SharedObjects, StoreSta
 use super::{Index, Reader};
 use crate::util::hash::{Hasher, Key};
 
-/// A store's objects and indexes as they were at one moment, from [`Reader::snapshot`].
+/// An immutable view of a store's objects and indexes, created by [`Reader::snapshot`].
 ///
-/// Taking and cloning one costs the same for any number of objects, and reading it takes no lock,
-/// so it never holds up a writer. It shares its memory with the store. Each part is copied when the
-/// store first changes it, so a snapshot costs at most one more copy of the store's table, and
-/// keeps its own objects alive until it is dropped.
+/// Taking or cloning a snapshot costs the same for any number of objects. Reading it takes no lock,
+/// so it never blocks a writer. A snapshot shares memory with the store, which copies each shared
+/// chunk the first time that it changes that chunk. So a snapshot costs at most one extra copy of
+/// the store's table, and it keeps its objects alive until it is dropped.
 ///
 /// ```
 /// use deltafifo::Store;
@@ -43,9 +43,10 @@ struct Contents<K, T> {
 }
 
 impl<K: Key, T> Reader<K, T> {
-    /// The objects and indexes as they are now. O(indexes).
+    /// Returns a snapshot of the current objects and indexes. O(indexes).
     ///
-    /// One that is taken during a [`relist`](crate::Store::relist) has the items applied so far.
+    /// A snapshot taken during a [`relist`](crate::Store::relist) includes the items applied so
+    /// far.
     #[must_use]
     pub fn snapshot(&self) -> Snapshot<K, T> {
         self.shared().read(|state| Snapshot::new(state, self.hasher()))
@@ -62,14 +63,14 @@ impl<K: Key, T> Snapshot<K, T> {
         }))
     }
 
-    /// How many times the store had changed. Two snapshots of one store that have the same revision
-    /// hold the same objects.
+    /// Returns how many times the store had changed when the snapshot was taken. Two snapshots of
+    /// one store with the same revision hold the same objects.
     #[must_use]
     pub fn revision(&self) -> u64 {
         self.0.revision
     }
 
-    /// The object under `key`. O(1).
+    /// Returns the object under `key`. O(1).
     #[must_use]
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&Arc<T>>
     where
@@ -78,26 +79,26 @@ impl<K: Key, T> Snapshot<K, T> {
         self.0.objects.get(self.0.hasher.hash(key)).map(|stored| &stored.object)
     }
 
-    /// Every key with its object, in the order in which the keys were first stored.
+    /// Iterates over the keys and objects, in the order in which the keys were first stored.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &Arc<T>)> {
         self.0.objects.iter().map(|(key, stored)| (&key.key, &stored.object))
     }
 
-    /// How many objects it holds.
+    /// Returns the number of objects.
     #[must_use]
     pub fn len(&self) -> usize {
         self.0.objects.len()
     }
 
-    /// Whether it holds none.
+    /// Returns `true` if the snapshot holds no objects.
     #[must_use]
     pub fn is_empty(&self) -> bool {
         self.0.objects.is_empty()
     }
 
-    /// One of the store's indexes, as it was at the same moment.
+    /// Returns one of the store's indexes, as it was when the snapshot was taken.
     ///
-    /// Returns `None` if the index is another store's, or was added after the snapshot was taken.
+    /// Returns `None` if the index belongs to another store, or was added after the snapshot.
     #[must_use]
     pub fn index<V: Key>(&self, index: &Index<K, T, V>) -> Option<IndexSnapshot<'_, K, T, V>> {
         let (_, table) = self.0.indexes.iter().find(|(id, _)| *id == index.id())?;
@@ -129,7 +130,8 @@ impl<'a, K: Key, T, V: Key> IndexSnapshot<'a, K, T, V> {
         Some(Self { objects, table: table.downcast_ref()? })
     }
 
-    /// The keys and objects that have `value`, in the order in which the keys gained it.
+    /// Iterates over the keys and objects that are indexed under `value`, in the order in which the
+    /// keys were indexed under it.
     pub fn get<Q: Hash + Eq + ?Sized>(
         &self,
         value: &Q,
@@ -152,7 +154,7 @@ impl<'a, K: Key, T, V: Key> IndexSnapshot<'a, K, T, V> {
         self.table.keys(value).map(|key| &key.key)
     }
 
-    /// Every value that some object has.
+    /// Iterates over every index value that at least one object has.
     pub fn values(&self) -> impl Iterator<Item = &'a V> + use<'a, K, T, V> {
         self.table.values()
     }

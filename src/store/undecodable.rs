@@ -7,10 +7,10 @@ use crate::token::Token;
 use crate::util::hash::{Hasher, Key};
 use crate::util::unwind::describe;
 
-/// An object that exists at the source but does not decode.
+/// An object that exists at the source but could not be decoded.
 ///
-/// Telling the store of it keeps its last good state, spares it from a list's sweep, and lists it
-/// in [`refusals`](crate::Reader::refusals).
+/// When you report such an object, the store keeps its last good state, does not delete it at the
+/// end of a list, and includes it in [`refusals`](crate::Reader::refusals).
 #[derive(Clone, Debug)]
 pub struct Undecodable<K> {
     key: Option<K>,
@@ -19,8 +19,9 @@ pub struct Undecodable<K> {
 }
 
 impl<K: Key> Undecodable<K> {
-    /// `key` is `None` if not even that could be read. `reason` is shown in logs and refusals, and
-    /// a decoder's errors can quote values, so keep secrets out of it.
+    /// Describes an object that could not be decoded. Pass `None` as `key` if even the key could
+    /// not be read. `reason` appears in logs and refusals, so keep secrets out of it. Note that a
+    /// decoder's errors can quote values.
     pub fn new(key: Option<K>, reason: impl Display) -> Self {
         Self {
             key,
@@ -29,8 +30,9 @@ impl<K: Key> Undecodable<K> {
         }
     }
 
-    /// Its identity, if that could be read. Without one, the next delete under its key is taken to
-    /// be its own, and so also ends an earlier object that the store still holds there.
+    /// Sets the object's identity, if that could be read. Without an identity, the next delete of
+    /// this key is assumed to refer to this object, and so also deletes any earlier object that the
+    /// store still holds under the key.
     #[must_use]
     pub fn identity(mut self, identity: impl Into<Token>) -> Self {
         self.identity = identity.into();
