@@ -198,9 +198,10 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
-    /// Calls `callback` after each failed run, for example to log it. That includes panics and
-    /// time-outs. It does not include a run that ended with [`Unknown`](super::Unknown) or was
-    /// cancelled through the [`Handle`], since those do not count as failures.
+    /// Calls `callback` after each failure of a key, for example to log it. That includes a panic,
+    /// a time-out, and a failed check of whether an object was deleted or only left the selector.
+    /// It does not include a run that ended with [`Unknown`](super::Unknown) or was cancelled
+    /// through the [`Handle`], since those do not count as failures.
     ///
     /// The callback runs before the retry is scheduled, so keep it quick. If it panics, the panic is
     /// caught. Calling this method again replaces the callback.
