@@ -247,8 +247,6 @@ impl<'de, F: SlimFields> Visitor<'de> for &mut MetadataSeed<'_, F> {
                 _ => _ = members.next_value::<IgnoredAny>()?,
             }
         }
-        // A `Vec` starts with room for four, and most objects have one owner.
-        meta.owner_references.iter_mut().for_each(Vec::shrink_to_fit);
         Ok(())
     }
 }

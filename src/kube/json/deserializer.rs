@@ -227,4 +227,15 @@ impl<'de> SeqAccess<'de> for Contents<'_, 'de> {
         }
         seed.deserialize(Contents::next_value(self)).map(Some)
     }
+
+    /// Counts the elements that are left. Without that, a `Vec` starts with room for four, and the
+    /// spare room for containers, volumes and the like would be a large part of a Pod's memory.
+    fn size_hint(&self) -> Option<usize> {
+        let (mut cursor, mut count) = (self.container.cursor.clone(), 0);
+        while !self.has_ended && cursor.has_next("]").ok()? {
+            cursor.skip_value().ok()?;
+            count += 1;
+        }
+        Some(count)
+    }
 }

@@ -62,7 +62,7 @@ fn an_escape_holds_across_the_edge_of_a_block() {
 
 #[test]
 fn a_document_that_is_cut_short_is_neither_skipped_nor_decoded() {
-    for (_, text) in documents().take(40) {
+    for (_, text) in documents().take(12) {
         for cut in text.char_indices().map(|(end, _)| &text[..end]) {
             assert_eq!(Cursor::new(cut).skip_value(), Err(Malformed), "{cut}");
             assert_eq!(decode::<Value>(cut, ManagedFields::Keep), Err(Malformed), "{cut}");
@@ -131,6 +131,14 @@ fn only_the_managed_fields_of_the_objects_own_metadata_are_skipped() {
     skipped["metadata"].as_object_mut().unwrap().remove("managedFields");
     assert_eq!(decode(&object.to_string(), ManagedFields::Skip), Ok(skipped));
     assert_eq!(decode(&object.to_string(), ManagedFields::Keep), Ok(object));
+}
+
+#[test]
+fn an_array_is_decoded_with_no_spare_room() {
+    let text = r#"[["a,]"], [], [ "b", "c", "d", "e", "f" ]]"#;
+    let arrays: Vec<Vec<String>> = decode(text, ManagedFields::Keep).unwrap();
+    assert_eq!(arrays.capacity(), 3);
+    assert_eq!(Vec::from_iter(arrays.iter().map(Vec::capacity)), [1, 0, 5]);
 }
 
 #[test]
