@@ -25,6 +25,9 @@ use crate::wait::yield_now;
 /// How many inputs in a row are handled before other tasks get a turn.
 const INPUTS_PER_TURN: u32 = 32;
 
+/// A session whose calls prepare each object as soon as it is decoded.
+type PreparingSession<K, T> = Session<K, T, Prepared<K, T>>;
+
 /// A source that lists and watches one collection on a Kubernetes API server.
 ///
 /// `T` can be a built-in type, a custom resource or `DynamicObject`. With `PartialObjectMeta<_>`,
@@ -173,7 +176,7 @@ impl fmt::Debug for Driver {
 }
 
 async fn drive<T, P: Placement<T>>(
-    mut session: Session<P::Key, P::Object, Prepared<P::Key, P::Object>>,
+    mut session: PreparingSession<P::Key, P::Object>,
     collection: Arc<Collection>,
     decoder: Arc<Decoder<T, P>>,
 ) where
