@@ -198,14 +198,16 @@ pub use work_queue::{Follower, WorkQueue};
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
-    #[cfg(feature = "kube-examples")]
-    #[doc = include_str!("../docs/cache.md")]
-    mod cache {}
+    #[doc = include_str!("../docs/choosing.md")]
+    mod choosing {}
     #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../docs/comparison.md")]
     mod comparison {}
     #[doc = include_str!("../docs/controller.md")]
     mod controller {}
+    #[cfg(feature = "kube-examples")]
+    #[doc = include_str!("../docs/how-to.md")]
+    mod how_to {}
     #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../docs/kubernetes.md")]
     mod kubernetes {}
@@ -213,6 +215,4 @@ mod manual {
     mod observability {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
-    #[doc = include_str!("../docs/simulation.md")]
-    mod simulation {}
 }

@@ -9,6 +9,8 @@ mod operator;
 mod regressions;
 #[path = "../../examples/simulate/replicas.rs"]
 mod replicas;
+#[cfg(feature = "kube")]
+mod tutorial;
 mod twins;
 
 use std::ops::Range;

@@ -26,4 +26,5 @@ mod restore_check;
 mod selectors;
 mod shared_cache;
 mod streaming_lists;
+mod tutorial;
 mod void_versions;

@@ -26,12 +26,12 @@ use crate::harness::{create, eventually};
 use app::App;
 
 /// The documents of one of the example's YAML files.
-fn manifest(name: &str) -> Vec<Value> {
+pub fn manifest(name: &str) -> Vec<Value> {
     let path = format!("{}/../../examples/operator/{name}", env!("CARGO_MANIFEST_DIR"));
     serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
-async fn install_crd(admin: &Client) {
+pub async fn install_crd(admin: &Client) {
     let definitions = Api::<CustomResourceDefinition>::all(admin.clone());
     create(&definitions, "apps.example.com", manifest("crd.yaml").remove(0)).await;
     let apps = Api::<App>::all(admin.clone());
@@ -39,6 +39,6 @@ async fn install_crd(admin: &Client) {
 }
 
 /// Apps as a user writes them.
-fn raw_apps(admin: &Client, namespace: &str) -> Api<DynamicObject> {
+pub fn raw_apps(admin: &Client, namespace: &str) -> Api<DynamicObject> {
     Api::namespaced_with(admin.clone(), namespace, &ApiResource::erase::<App>(&()))
 }
