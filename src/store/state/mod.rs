@@ -69,6 +69,12 @@ pub(crate) enum Layout {
     Partitioned,
 }
 
+/// The requests for a list. They share a number until some list begins.
+struct ListRequests {
+    latest: u64,
+    list_begun_since: bool,
+}
+
 pub(crate) struct StoreState<K, T> {
     objects: Objects<K, T>,
     indexes: Indexes<K>,
@@ -76,8 +82,7 @@ pub(crate) struct StoreState<K, T> {
     totals: Arc<Totals>,
     status: StoreStatus,
     revision: u64,
-    /// The number of the latest request for a list, and whether a list has begun since.
-    list_requests: (u64, bool),
+    list_requests: ListRequests,
     expectations: u64,
     /// Something that can be waited for may have changed. Writes to objects never set it.
     topics_changed: bool,
@@ -126,7 +131,7 @@ impl<K: Key, T> StoreState<K, T> {
             totals,
             status: StoreStatus::default(),
             revision: 0,
-            list_requests: (0, true),
+            list_requests: ListRequests { latest: 0, list_begun_since: true },
             expectations: 0,
             topics_changed: false,
         }

@@ -70,20 +70,21 @@ impl<K, T> StoreState<K, T> {
         std::mem::take(&mut self.topics_changed)
     }
 
-    /// Asks one source, or all, for a list. Requests share a number until some list begins.
+    /// Asks one source, or all, for a list. Returns the number of the request.
     pub(crate) fn request_list(&mut self, only: Option<PartitionId>) -> u64 {
-        let (number, list_begun) = &mut self.list_requests;
-        *number += u64::from(std::mem::take(list_begun));
+        let requests = &mut self.list_requests;
+        requests.latest += u64::from(std::mem::take(&mut requests.list_begun_since));
+        let number = requests.latest;
         match only {
             Some(id) => self
                 .partitions
                 .get_mut(id)
                 .into_iter()
-                .for_each(|it| it.source.request_list(*number)),
-            None => self.partitions.iter_mut().for_each(|it| it.source.request_list(*number)),
+                .for_each(|it| it.source.request_list(number)),
+            None => self.partitions.iter_mut().for_each(|it| it.source.request_list(number)),
         }
         self.topics_changed = true;
-        *number
+        number
     }
 
     /// Swaps `waker` with the one that the expectation holds, if it is pending.

@@ -28,8 +28,9 @@ impl<K, T> StoreState<K, T> {
         partition: PartitionId,
         freshness: Freshness,
     ) -> Option<ListId> {
-        let list = self.partitions.get_mut(partition)?.begin_list(freshness, self.list_requests.0);
-        self.list_requests.1 = true;
+        let list =
+            self.partitions.get_mut(partition)?.begin_list(freshness, self.list_requests.latest);
+        self.list_requests.list_begun_since = true;
         self.objects.end_scan(partition);
         Some(list)
     }
