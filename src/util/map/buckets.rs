@@ -72,6 +72,15 @@ impl Buckets {
         self.buckets.get(at).filter(|entry| entry.hash == hash).map(|entry| entry.position)
     }
 
+    /// Leaves at least half of the buckets free, which spends memory on shorter probes.
+    #[inline]
+    pub(super) fn insert_sparsely(&mut self, entry: Entry) {
+        if 2 * self.len() >= self.buckets.len() {
+            self.resize(2 * self.len());
+        }
+        self.insert(entry);
+    }
+
     #[inline]
     pub(super) fn insert(&mut self, entry: Entry) {
         debug_assert_ne!(entry.hash, FREE.hash);

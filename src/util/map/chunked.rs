@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 
 pub(super) const CHUNK: u32 = 32;
+/// How many empty chunks are kept, so that a queue that swings by 1,024 items allocates nothing.
+const SPARE_CHUNKS: usize = 32;
 
 struct Chunk<X> {
     len: u32,
@@ -15,13 +17,12 @@ pub(crate) struct ChunkedArray<X> {
     chunks: VecDeque<Option<Chunk<X>>>,
     /// The position at which the first chunk starts.
     first: u32,
-    /// An empty chunk, which saves a steady queue from allocating.
-    spare: Option<Chunk<X>>,
+    spare: Vec<Chunk<X>>,
 }
 
 impl<X> Default for ChunkedArray<X> {
     fn default() -> Self {
-        Self { chunks: VecDeque::new(), first: 0, spare: None }
+        Self { chunks: VecDeque::new(), first: 0, spare: Vec::new() }
     }
 }
 
@@ -52,7 +53,7 @@ impl<X> ChunkedArray<X> {
         }
         debug_assert!(chunk < self.chunks.len() && self.get(position).is_none());
         let Some(chunk) = self.chunks.get_mut(chunk) else { return };
-        let chunk = chunk.get_or_insert_with(|| self.spare.take().unwrap_or_else(Self::allocate));
+        let chunk = chunk.get_or_insert_with(|| self.spare.pop().unwrap_or_else(Self::allocate));
         if let Some(slot) = chunk.slots.get_mut(slot) {
             *slot = Some(item);
             chunk.len += 1;
@@ -68,7 +69,7 @@ impl<X> ChunkedArray<X> {
         let item = chunk.slots.get_mut(slot)?.take()?;
         chunk.len -= 1;
         if chunk.len == 0 && !is_back {
-            self.spare = place.take();
+            Self::retire(place.take(), &mut self.spare);
         }
         Some(item)
     }
@@ -84,14 +85,19 @@ impl<X> ChunkedArray<X> {
 
     fn trim_chunks(&mut self, before: usize, last: usize) {
         self.chunks.truncate(last + 1);
-        for chunk in self.chunks.drain(..before.min(self.chunks.len())).flatten() {
-            debug_assert_eq!(chunk.len, 0);
-            self.spare = Some(chunk);
+        for chunk in self.chunks.drain(..before.min(self.chunks.len())) {
+            Self::retire(chunk, &mut self.spare);
         }
         self.first = self.first.wrapping_add(before as u32 * CHUNK);
         if self.chunks.capacity() > 64 && self.chunks.len() < self.chunks.capacity() / 8 {
             self.chunks.shrink_to_fit();
         }
+    }
+
+    #[cold]
+    fn retire(chunk: Option<Chunk<X>>, spare: &mut Vec<Chunk<X>>) {
+        debug_assert!(chunk.as_ref().is_none_or(|chunk| chunk.len == 0));
+        spare.extend(chunk.filter(|_| spare.len() < SPARE_CHUNKS));
     }
 
     /// The slots never pass through the stack, of which a thread in a loom model has only 32 KB.

@@ -127,7 +127,7 @@ impl<S: SlotsMut> Map<S> {
     /// Appends a key that the map does not hold.
     #[inline]
     pub(crate) fn push(&mut self, key: Hashed<S::Key>, value: S::Value) {
-        self.table.insert(key.hash, self.end);
+        self.table.insert(key.hash, self.end, Self::SPARE);
         self.slots.put(self.end, key, value);
         self.end = self.end.wrapping_add(1);
         self.len += 1;
@@ -200,7 +200,7 @@ impl<S: SlotsMut> Map<S> {
             && let Some((key, value)) = self.slots.take(from)
         {
             self.table.remove(key.hash, from, Self::SPARE);
-            self.table.insert(key.hash, to);
+            self.table.insert(key.hash, to, Self::SPARE);
             self.slots.put(to, key, value);
             for (_, next) in self.scans.iter_mut().filter(|(_, next)| *next <= from) {
                 *next = to.min(*next);

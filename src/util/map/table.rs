@@ -18,7 +18,7 @@ const MAX_DEPTH: u32 = 5;
 /// What becomes of the spare buckets of a map that is too small to have split its table.
 #[derive(Clone, Copy)]
 pub(super) enum Spare {
-    /// For a queue, which fills and empties all the time.
+    /// For a queue, which fills and empties all the time. It also has more of them.
     Kept,
     Freed,
 }
@@ -65,11 +65,13 @@ impl PositionTable {
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, hash: u64, position: u32) {
+    pub(super) fn insert(&mut self, hash: u64, position: u32, spare: Spare) {
         let entry = Entry { hash: fold(hash), position };
-        match self {
-            Self::Leaf(table) if table.len() < SPLIT_AT => table.insert(entry),
-            _ => self.insert_at(0, entry),
+        match (self, spare) {
+            (Self::Leaf(table), Spare::Kept) if table.len() < SPLIT_AT => {
+                table.insert_sparsely(entry);
+            }
+            (node, _) => node.insert_at(0, entry),
         }
     }
 
