@@ -28,13 +28,13 @@ pub(crate) struct Commit<K, T> {
     /// It is part of a first list, or of what the store held when the subscriber joined.
     pub(crate) initial: bool,
     /// The index values of the old and the new state. Only a store with an observer fills it in.
-    pub(crate) index_values: Vec<IndexValue>,
+    pub(crate) index_values: Box<[IndexValue]>,
 }
 
 impl<K, T> Commit<K, T> {
     #[inline]
     pub(crate) fn new(key: Hashed<K>, change: Change<T>) -> Self {
-        Self { key, change, initial: false, index_values: Vec::new() }
+        Self { key, change, initial: false, index_values: Box::default() }
     }
 }
 

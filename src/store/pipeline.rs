@@ -91,7 +91,7 @@ pub(super) fn run_index<T>(function: &IndexFn<T>, object: &T) -> Result<Values, 
     run(|| function(object))
 }
 
-#[inline]
+#[inline(always)]
 fn token<T>(function: Option<&TokenFn<T>>, object: &T) -> Result<Token, Cause> {
     let Some(function) = function else { return Ok(Token::NONE) };
     catch(|| function(object)).map_err(Cause::from)
@@ -99,11 +99,12 @@ fn token<T>(function: Option<&TokenFn<T>>, object: &T) -> Result<Token, Cause> {
 
 impl<K: Key, T> Pipeline<K, T> {
     /// Key, identity and version are read before the transform, which may strip what they read.
+    /// Nothing else may share `object`.
     #[inline]
     pub(super) fn prepare(
         &self,
         key: Result<Hashed<K>, Box<Fault<K>>>,
-        mut object: T,
+        mut object: Arc<T>,
     ) -> Prepared<K, T> {
         let examine = || {
             let key = key?;
@@ -116,12 +117,10 @@ impl<K: Key, T> Pipeline<K, T> {
             Ok::<_, Box<Fault<K>>>((key, identity, version, values))
         };
         match examine() {
-            Ok((key, identity, version, values)) => Ok(Incoming {
-                key,
-                stored: Stored { object: Arc::new(object), identity, version },
-                values,
-            }),
-            Err(fault) => Err(Box::new((*fault, object))),
+            Ok((key, identity, version, values)) => {
+                Ok(Incoming { key, stored: Stored { object, identity, version }, values })
+            }
+            Err(fault) => Err(Box::new((*fault, reclaim(object)))),
         }
     }
 
@@ -155,8 +154,11 @@ impl<K: Key, T> Pipeline<K, T> {
     }
 
     #[inline]
-    pub(super) fn transform(&self, object: &mut T) -> Result<(), Cause> {
-        self.transform.as_ref().map_or(Ok(()), |transform| run(|| transform(object)))
+    #[expect(clippy::expect_used, reason = "no clone of it was made yet")]
+    pub(super) fn transform(&self, object: &mut Arc<T>) -> Result<(), Cause> {
+        let Some(transform) = &self.transform else { return Ok(()) };
+        let object = Arc::get_mut(object).expect("an object that is not stored yet is not shared");
+        run(|| transform(object))
     }
 
     #[inline]

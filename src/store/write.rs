@@ -37,7 +37,14 @@ impl<K: Key, T> Store<K, T> {
     /// the indexes and the queues stay as they were, and the error hands the object back.
     #[inline]
     pub fn update(&self, object: T) -> Result<Written, WriteError<K, T>> {
-        self.update_then(object, nothing)
+        let incoming = match self.prepare(object) {
+            Ok(incoming) => incoming,
+            Err(refused) => return Err(self.refuse_write(refused.0, refused.1)),
+        };
+        self.write_objects(incoming, Incoming::add_values, |state, incoming, out| {
+            state.put(self.partition, incoming, Origin::Live, out)
+        })
+        .map_err(|incoming| closed(incoming.key, reclaim(incoming.stored.object)))
     }
 
     /// Deletes an object, given its final state. Returns whether the store held it: it may hold
@@ -101,7 +108,7 @@ impl<K: Key, T> Store<K, T> {
                 Ok(())
             }
             Ok(Err(key)) => Err(closed(key, delta)),
-            Err(fault) => Err(self.refuse_write(*fault, delta, nothing)),
+            Err(fault) => Err(self.refuse_write(*fault, delta)),
         }
     }
 
@@ -111,27 +118,9 @@ impl<K: Key, T> Store<K, T> {
         self.reject(object.rejection(self.hasher()), nothing);
     }
 
-    #[inline]
-    pub(super) fn update_then(
-        &self,
-        object: T,
-        mut then: impl Then<K, T>,
-    ) -> Result<Written, WriteError<K, T>> {
-        let incoming = match self.prepare(object) {
-            Ok(incoming) => incoming,
-            Err(refused) => return Err(self.refuse_write(refused.0, refused.1, then)),
-        };
-        self.write_objects(incoming, Incoming::add_values, |state, incoming, out| {
-            let written = state.put(self.partition, incoming, Origin::Live, out);
-            then(state, out);
-            written
-        })
-        .map_err(|incoming| closed(incoming.key, reclaim(incoming.stored.object)))
-    }
-
     pub(super) fn delete_then(
         &self,
-        mut object: T,
+        object: T,
         then: impl Then<K, T>,
     ) -> Result<bool, DeleteError<K, T>> {
         let pipeline = &self.writer.pipeline;
@@ -148,8 +137,8 @@ impl<K: Key, T> Store<K, T> {
                 return Err(fault.into_error(kind, object));
             }
         };
+        let mut object = Arc::new(object);
         let is_final = pipeline.transform(&mut object).map_err(discard).is_ok();
-        let object = Arc::new(object);
         let deletion = if is_final { Deletion::FinalState(&object) } else { Deletion::Tombstone };
         match self.write_deletion(key, identity, deletion, then) {
             Ok(held) => {
@@ -177,8 +166,10 @@ impl<K: Key, T> Store<K, T> {
         }
     }
 
-    #[inline]
+    /// The object goes to the heap first, since each move of a large one is a copy.
+    #[inline(always)]
     pub(super) fn prepare(&self, object: T) -> Prepared<K, T> {
+        let object = Arc::new(object);
         self.writer.pipeline.prepare(self.key(&object), object)
     }
 
@@ -265,13 +256,8 @@ impl<K: Key, T> Store<K, T> {
     }
 
     #[cold]
-    fn refuse_write<O>(
-        &self,
-        fault: Fault<K>,
-        object: O,
-        then: impl Then<K, T>,
-    ) -> WriteError<K, O> {
-        self.reject(fault.rejection(), then);
+    fn refuse_write<O>(&self, fault: Fault<K>, object: O) -> WriteError<K, O> {
+        self.reject(fault.rejection(), nothing);
         fault.into_write_error(object)
     }
 }

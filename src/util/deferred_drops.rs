@@ -10,6 +10,7 @@ use crate::util::unwind::discard;
 pub(crate) struct DeferredDrops<T>(SmallVec<[Arc<T>; 2]>);
 
 impl<T> DeferredDrops<T> {
+    #[inline]
     pub(crate) fn put(&mut self, object: Arc<T>) {
         self.0.push(object);
     }
@@ -24,6 +25,7 @@ impl<T> DeferredDrops<T> {
 }
 
 impl<T> Default for DeferredDrops<T> {
+    #[inline]
     fn default() -> Self {
         Self(SmallVec::new())
     }

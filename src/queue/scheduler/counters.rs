@@ -22,6 +22,7 @@ pub(crate) trait Payload: Clone {
 impl Payload for () {
     type DeferredDrops = ();
 
+    #[inline]
     fn len(&self) -> usize {
         1
     }
@@ -44,6 +45,7 @@ pub(super) struct Item<P> {
 }
 
 impl<P: Payload> Item<P> {
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.payload.len() == 0
     }
@@ -64,6 +66,7 @@ impl Counters {
         Self { limit, deltas: 0, in_initial_list: true, initial: 0, coalesced: 0 }
     }
 
+    #[inline]
     pub(super) fn end_initial_list(&mut self) {
         self.in_initial_list = false;
     }
@@ -80,10 +83,12 @@ impl Counters {
         self.coalesced
     }
 
+    #[inline]
     pub(super) fn is_over_limit(&self) -> bool {
         self.deltas > self.limit
     }
 
+    #[inline]
     pub(super) fn enter<P: Payload>(&mut self, payload: P, priority: Priority) -> Item<P> {
         self.deltas += payload.len();
         self.initial += usize::from(self.in_initial_list);
@@ -120,16 +125,19 @@ impl Counters {
         self.shrunk(before - item.payload.len());
     }
 
+    #[inline]
     pub(super) fn clear_initial<P>(&mut self, item: &mut Item<P>) {
         self.initial -= usize::from(std::mem::take(&mut item.initial));
     }
 
+    #[inline]
     pub(super) fn release<P: Payload>(&mut self, mut item: Item<P>) -> P {
         self.clear_initial(&mut item);
         self.deltas -= item.payload.len();
         item.payload
     }
 
+    #[inline]
     fn shrunk(&mut self, by: usize) {
         self.deltas -= by;
         self.coalesced += by as u64;

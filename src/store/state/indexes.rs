@@ -275,9 +275,12 @@ impl<K: Key> Indexes<K> {
     /// `values` are those of the object that was written, if there is one.
     #[inline]
     pub(super) fn apply<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) {
-        if self.entries.is_empty() {
-            return;
+        if !self.entries.is_empty() {
+            self.apply_to_all(commit, values);
         }
+    }
+
+    fn apply_to_all<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) {
         let before = self.value_hashes(&commit.key);
         if matches!(commit.change, Change::Deleted { .. }) {
             for entry in &mut self.entries {
@@ -287,11 +290,13 @@ impl<K: Key> Indexes<K> {
         } else {
             self.set(&commit.key, values);
         }
+        let mut touched = Vec::new();
         for (mut hashes, after) in before.into_iter().zip(self.value_hashes(&commit.key)) {
             let moved = hashes != after;
             hashes.extend(after.into_iter().filter(|_| moved));
-            commit.index_values.extend(hashes.into_iter().map(|hash| IndexValue { hash, moved }));
+            touched.extend(hashes.into_iter().map(|hash| IndexValue { hash, moved }));
         }
+        commit.index_values = touched.into();
     }
 
     /// The key's values in each index, if they are to be reported.

@@ -78,6 +78,11 @@ impl<K: Key, T> StoreState<K, T> {
             Change::Added(_) => Written::Added,
             Change::Updated { .. } => Written::Updated,
             Change::Replaced { .. } => Written::Replaced,
+            _ if values.is_empty() => {
+                // No index has to hear of it, and nothing else ever does.
+                self.revision += 1;
+                return Written::Unchanged;
+            }
             _ => Written::Unchanged,
         };
         self.commit(id, Commit { initial, ..Commit::new(key, change) }, values, out);
