@@ -69,6 +69,11 @@ impl<K, T> OrderedQueue<K, T> {
         Some((key.key, delta))
     }
 
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed
+    }
+
     pub(super) fn close(&mut self) {
         self.closed = true;
     }

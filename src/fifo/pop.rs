@@ -9,8 +9,9 @@ use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
 use crate::queue::storage::QueueTopic;
 use crate::util::hash::Key;
+use crate::util::sync::linger;
 use crate::wait::topic::{Readiness, Waitable};
-use crate::wait::{Poller, WaiterKind, block, suspend, try_once, untimed};
+use crate::wait::{Poller, Progress, WaiterKind, block, suspend, try_once, untimed};
 
 impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Waits for the next key and hands its deltas over for good.
@@ -55,11 +56,19 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Waits as [`pop`](Self::pop) does, then takes what is ready in one step: at least one key
     /// and, beyond that, at most `max`.
     ///
+    /// If nothing is ready, it lets about 100 µs pass before it looks again. So under load the
+    /// batches grow and no writer has to wake this thread. `pop` has no such pause.
+    ///
     /// # Errors
     ///
     /// As for `pop`.
     pub fn pop_batch(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        untimed(block(&self.shared.clock, Duration::MAX, self.batch(WaiterKind::Thread, max)))
+        let mut batch = self.batch(WaiterKind::Thread, max);
+        if let Progress::Done(result) = batch(None) {
+            return result;
+        }
+        linger();
+        untimed(block(&self.shared.clock, Duration::MAX, batch))
     }
 
     /// [`pop_batch`](Self::pop_batch) for a task. Cancel-safe, as [`pop_async`](Self::pop_async) is.

@@ -11,7 +11,7 @@ use crate::queue::storage::{QueueStorage, QueueTopic};
 use crate::status::Stats;
 use crate::store::STEP;
 use crate::store::commit::{Change, CommitRef};
-use crate::store::subscribers::{AfterUnlock, Batch, Subscriber};
+use crate::store::subscribers::{AfterUnlock, Batch, StoreLock, Subscriber};
 use crate::time::Time;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
@@ -69,11 +69,30 @@ impl<K, T> FifoState<K, T> {
 
     #[inline]
     fn is_closed(&self) -> bool {
-        self.readiness(QueueTopic::Closed) == Readiness::Ready
+        match self {
+            Self::Keyed(scheduler) => scheduler.is_closed(),
+            Self::Ordered(queue) => queue.is_closed(),
+        }
     }
 }
 
 impl<K: Key, T> FifoState<K, T> {
+    #[inline]
+    fn receive(&mut self, batch: Batch<'_, K, T>, drops: &mut DeferredDrops<T>) {
+        let Batch { commits, now, status } = batch;
+        if self.is_closed() {
+            return;
+        }
+        self.advance(now);
+        commits.for_each(|commit| self.add(commit, drops));
+        if status.synced {
+            self.end_initial_list();
+        }
+        if status.closed {
+            self.close(now);
+        }
+    }
+
     #[inline]
     fn add(&mut self, commit: CommitRef<'_, K, T>, drops: &mut DeferredDrops<T>) {
         let (key, change) = match commit {
@@ -99,22 +118,22 @@ impl<K: Key, T> FifoState<K, T> {
 }
 
 impl<K: Key, T: Send + Sync> Subscriber<K, T> for Monitor<FifoState<K, T>> {
-    #[inline]
     fn receive(&self, batch: Batch<'_, K, T>, after: &mut AfterUnlock<T>) {
-        let Batch { commits, now, status } = batch;
-        self.write_deferred(Unlock::Fast, &mut after.woken, |queue| {
-            if queue.is_closed() {
-                return;
-            }
-            queue.advance(now);
-            commits.for_each(|commit| queue.add(commit, &mut after.drops));
-            if status.synced {
-                queue.end_initial_list();
-            }
-            if status.closed {
-                queue.close(now);
-            }
-        });
+        let AfterUnlock { woken, drops, .. } = after;
+        self.write_deferred(Unlock::Fast, woken, |queue| queue.receive(batch, drops));
+    }
+
+    /// The queue may have to allocate, which can take milliseconds. No reader waits for that.
+    fn receive_last(
+        &self,
+        batch: Batch<'_, K, T>,
+        store: StoreLock<'_, K, T>,
+        after: &mut AfterUnlock<T>,
+    ) {
+        let mut queue = self.lock();
+        store.unlock(&mut after.woken);
+        queue.receive(batch, &mut after.drops);
+        queue.unlock(Unlock::Fast, &mut after.woken);
     }
 
     fn stats(&self, now: Time) -> Stats {

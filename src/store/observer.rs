@@ -36,8 +36,11 @@ struct Inbox<K, T, O> {
 impl<K: Key, T: Send + Sync, O: Observer<K, T>> Subscriber<K, T> for Inbox<K, T, O> {
     fn receive(&self, batch: Batch<'_, K, T>, _: &mut AfterUnlock<T>) {
         let mut pending = self.pending.lock();
-        let commits = batch.commits.map(|commit| commit.into_owned());
-        pending.0.extend(commits.inspect(|commit| self.observer.record(commit)));
+        batch.commits.for_each(|commit| {
+            let commit = commit.into_owned();
+            self.observer.record(&commit);
+            pending.0.push(commit);
+        });
         pending.1 = batch.status;
     }
 }

@@ -11,9 +11,8 @@ use super::subscribers::{AfterUnlock, Subscribers};
 use crate::queue::storage::Totals;
 use crate::time::clock::Clock;
 use crate::util::hash::Hasher;
-use crate::util::unwind::wake_all;
 use crate::wait::topic::{Readiness, Waitable};
-use crate::wait::{Monitor, Unlock, Wakers};
+use crate::wait::{Monitor, Unlock};
 
 pub(super) struct StoreShared<K, T> {
     pub(super) monitor: Monitor<Locked<K, T>>,
@@ -45,27 +44,19 @@ impl<K, T> StoreShared<K, T> {
 }
 
 impl<K: Clone, T> StoreShared<K, T> {
-    /// Runs `step` and publishes its commits in one critical section, then all user code after it.
+    /// Runs `step` and publishes its commits as one atomic change, then all user code after it.
     #[inline]
     pub(super) fn write<R>(
         &self,
         unlock: Unlock,
         step: impl FnOnce(&mut StoreState<K, T>, &mut Outbox<'_, K, T>) -> R,
     ) -> R {
-        let (mut commits, mut after, mut woken) =
-            (Commits::new(), AfterUnlock::new(), Wakers::new());
-        let result = self.monitor.write_deferred(unlock, &mut woken, |locked| {
-            let AfterUnlock { drops, woken, .. } = &mut after;
-            let result =
-                step(&mut locked.state, &mut Outbox { commits: &mut commits, drops, woken });
-            let store = (&self.clock, &self.publishing);
-            locked.subscribers.publish(&mut commits, locked.state.status(), store, &mut after);
-            result
-        });
-        if !woken.is_empty() {
-            wake_all(woken);
-        }
-        after.run();
+        let (mut commits, mut after) = (Commits::new(), AfterUnlock::new());
+        let mut held = self.monitor.lock();
+        let AfterUnlock { drops, woken, .. } = &mut after;
+        let result = step(&mut held.state, &mut Outbox { commits: &mut commits, drops, woken });
+        self.publish(held, unlock, &mut commits, &mut after);
+        after.run(&mut commits);
         result
     }
 }

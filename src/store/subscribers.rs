@@ -7,21 +7,35 @@ use smallvec::SmallVec;
 
 use super::commit::{Change, Commit, CommitRef};
 use super::consumers::{Consumer, run_consumers};
+use super::shared::{Locked, StoreShared};
 use super::state::{Commits, StoreStatus};
 use super::{Reader, STEP};
 use crate::queue::storage::{Totals, Upstream};
 use crate::status::Stats;
 use crate::time::Time;
-use crate::time::clock::Clock;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
 use crate::util::unwind::wake_all;
-use crate::wait::Wakers;
+use crate::wait::{Held, Unlock, Wakers};
 
 /// Takes a store's commits, in their order. It has a lock of its own, taken inside the store's.
 pub(crate) trait Subscriber<K, T>: Send + Sync {
     /// May be called under the store's lock, so it leaves all user code to `after`.
     fn receive(&self, batch: Batch<'_, K, T>, after: &mut AfterUnlock<T>);
+
+    /// [`receive`](Self::receive) for the last subscriber of a write, which unlocks the store.
+    ///
+    /// It may do so first, once it holds its own lock: whoever then sees the write in the store
+    /// has to wait for that lock, and so finds the write here too.
+    fn receive_last(
+        &self,
+        batch: Batch<'_, K, T>,
+        store: StoreLock<'_, K, T>,
+        after: &mut AfterUnlock<T>,
+    ) {
+        self.receive(batch, after);
+        store.unlock(&mut after.woken);
+    }
 
     fn stats(&self, _now: Time) -> Stats {
         Stats::default()
@@ -38,9 +52,50 @@ pub(crate) trait Subscriber<K, T>: Send + Sync {
 
 /// The commits of one critical section, and the state in which it left the store.
 pub(crate) struct Batch<'a, K, T> {
-    pub(crate) commits: &'a mut dyn Iterator<Item = CommitRef<'a, K, T>>,
+    pub(crate) commits: CommitsRef<'a, K, T>,
     pub(crate) now: Time,
     pub(crate) status: StoreStatus,
+}
+
+/// The last subscriber gets the commits themselves, so with one queue nothing is cloned.
+pub(crate) enum CommitsRef<'a, K, T> {
+    Borrowed(&'a [Commit<K, T>]),
+    /// Those that are left in it are dropped after unlocking.
+    Owned(&'a mut Commits<K, T>),
+}
+
+impl<K, T> CommitsRef<'_, K, T> {
+    #[inline]
+    pub(crate) fn for_each(self, mut each: impl FnMut(CommitRef<'_, K, T>)) {
+        match self {
+            Self::Borrowed(commits) => commits.iter().map(CommitRef::Borrowed).for_each(each),
+            Self::Owned(commits) => {
+                // Most writes have one commit, for which this is much cheaper than `drain`.
+                commits.reverse();
+                while let Some(commit) = commits.pop() {
+                    each(CommitRef::Owned(commit));
+                }
+            }
+        }
+    }
+}
+
+/// The store's lock, on its way to the last subscriber of a write.
+#[must_use]
+pub(crate) struct StoreLock<'a, K, T> {
+    held: Held<'a, Locked<K, T>>,
+    unlock: Unlock,
+    publishing: &'a AtomicBool,
+}
+
+impl<K, T> StoreLock<'_, K, T> {
+    #[inline]
+    pub(crate) fn unlock(self, woken: &mut Wakers) {
+        if self.publishing.load(Ordering::Relaxed) {
+            self.publishing.store(false, Ordering::Release);
+        }
+        self.held.unlock(self.unlock, woken);
+    }
 }
 
 /// What a write leaves for after it has unlocked, since it is all user code.
@@ -57,10 +112,14 @@ impl<T> AfterUnlock<T> {
     }
 
     /// Waiters go first, so that they wait for neither an object's `Drop` nor a consumer.
+    /// `untaken` are the commits that no subscriber took.
     #[inline]
-    pub(crate) fn run(&mut self) {
+    pub(super) fn run<K>(&mut self, untaken: &mut Commits<K, T>) {
         if !self.woken.is_empty() {
             wake_all(self.woken.drain(..));
+        }
+        while let Some(commit) = untaken.pop() {
+            commit.change.defer_drop(&mut self.drops);
         }
         self.drops.clear();
         if !self.consumers.is_empty() {
@@ -86,29 +145,22 @@ struct Entry<K, T> {
 }
 
 impl<K: Clone, T> Entry<K, T> {
-    #[inline]
     fn deliver(&mut self, batch: Batch<'_, K, T>, after: &mut AfterUnlock<T>) {
         match &mut self.backlog {
-            Some(backlog) => backlog.extend(batch.commits.map(CommitRef::into_owned)),
+            Some(backlog) => batch.commits.for_each(|commit| backlog.push(commit.into_owned())),
             None => {
                 self.subscriber.receive(batch, after);
-                after.consumers.extend(self.consumer.as_ref().and_then(Weak::upgrade));
+                self.schedule_consumer(after);
             }
         }
     }
-}
 
-/// Hands `commits` over by value, and keeps those that are not taken from being dropped here.
-#[inline]
-fn hand_over<K, T>(
-    commits: impl IntoIterator<Item = Commit<K, T>>,
-    (now, status): (Time, StoreStatus),
-    after: &mut AfterUnlock<T>,
-    deliver: impl FnOnce(Batch<'_, K, T>, &mut AfterUnlock<T>),
-) {
-    let mut commits = commits.into_iter();
-    deliver(Batch { commits: &mut commits.by_ref().map(CommitRef::Owned), now, status }, after);
-    commits.for_each(|commit| commit.change.defer_drop(&mut after.drops));
+    #[inline]
+    fn schedule_consumer(&self, after: &mut AfterUnlock<T>) {
+        if let Some(consumer) = self.consumer.as_ref().and_then(Weak::upgrade) {
+            after.consumers.push(consumer);
+        }
+    }
 }
 
 pub(super) struct Subscribers<K, T> {
@@ -124,44 +176,44 @@ impl<K: Clone, T> Subscribers<K, T> {
         Self { entries: Vec::new(), issued: 0, status: StoreStatus::default() }
     }
 
-    /// The last subscriber gets the commits themselves, so with one queue nothing is cloned.
-    /// `publishing` is true while some subscribers have them and others do not.
+    fn position(&self, id: u64) -> Option<usize> {
+        self.entries.binary_search_by_key(&id, |entry| entry.id).ok()
+    }
+}
+
+impl<K: Clone, T> StoreShared<K, T> {
+    /// Hands a write's commits to each subscriber, and unlocks the store.
     #[inline]
     pub(super) fn publish(
-        &mut self,
+        &self,
+        mut held: Held<'_, Locked<K, T>>,
+        unlock: Unlock,
         commits: &mut Commits<K, T>,
-        status: StoreStatus,
-        (clock, publishing): (&Clock, &AtomicBool),
         after: &mut AfterUnlock<T>,
     ) {
-        if commits.is_empty() && status == self.status {
-            return;
-        }
-        self.status = status;
-        let Some((last, others)) = self.entries.split_last_mut() else {
-            return commits.drain(..).for_each(|commit| commit.change.defer_drop(&mut after.drops));
+        let Locked { state, subscribers } = &mut *held;
+        let status = state.status();
+        let told = std::mem::replace(&mut subscribers.status, status);
+        let has_news = !commits.is_empty() || status != told;
+        let Some((last, others)) = subscribers.entries.split_last_mut().filter(|_| has_news) else {
+            return held.unlock(unlock, &mut after.woken);
         };
-        let (now, several) = (clock.now(), !others.is_empty());
-        if several {
+
+        let (now, publishing) = (self.clock.now(), &self.publishing);
+        if !others.is_empty() {
             publishing.store(true, Ordering::Release);
         }
         for entry in others {
-            let commits = &mut commits.iter().map(CommitRef::Borrowed);
-            entry.deliver(Batch { commits, now, status }, after);
+            entry.deliver(Batch { commits: CommitsRef::Borrowed(commits), now, status }, after);
         }
-        // Most writes have one commit, and `pop` is much cheaper than `drain`.
-        if commits.len() <= 1 {
-            hand_over(commits.pop(), (now, status), after, |it, after| last.deliver(it, after));
-        } else {
-            hand_over(commits.drain(..), (now, status), after, |it, after| last.deliver(it, after));
+        let batch = Batch { commits: CommitsRef::Owned(commits), now, status };
+        if last.backlog.is_some() {
+            last.deliver(batch, after);
+            return StoreLock { held, unlock, publishing }.unlock(&mut after.woken);
         }
-        if several {
-            publishing.store(false, Ordering::Release);
-        }
-    }
-
-    fn position(&self, id: u64) -> Option<usize> {
-        self.entries.binary_search_by_key(&id, |entry| entry.id).ok()
+        last.schedule_consumer(after);
+        let subscriber = Arc::clone(&last.subscriber);
+        subscriber.receive_last(batch, StoreLock { held, unlock, publishing }, after);
     }
 }
 
@@ -196,7 +248,7 @@ impl<K: Key, T> Reader<K, T> {
         /// If writers keep ahead of the backlog this many times, the rest is done under the lock.
         const ROUNDS: u32 = 16;
 
-        let (shared, mut after) = (self.shared(), AfterUnlock::new());
+        let shared = self.shared();
         let (id, existing) = shared.monitor.write(|locked| {
             let (subscribers, state) = (&mut locked.subscribers, &locked.state);
             subscribers.issued += 1;
@@ -204,18 +256,23 @@ impl<K: Key, T> Reader<K, T> {
             subscribers.entries.push(Entry { id, subscriber, consumer, backlog: Some(Vec::new()) });
             (id, (start == Start::Existing).then(|| state.share_objects()))
         });
-        let deliver = |commits: &mut dyn Iterator<Item = Commit<K, T>>| {
-            let (early, mut after) =
-                ((shared.clock.now(), StoreStatus::default()), AfterUnlock::new());
-            hand_over(commits, early, &mut after, |batch, after| subscriber.receive(batch, after));
-            after.run();
+        let deliver = |mut commits: Commits<K, T>| {
+            let (now, status) = (shared.clock.now(), StoreStatus::default());
+            let batch = Batch { commits: CommitsRef::Owned(&mut commits), now, status };
+            let mut after = AfterUnlock::new();
+            subscriber.receive(batch, &mut after);
+            after.run(&mut commits);
         };
-        if let Some(objects) = existing.filter(|objects| !objects.is_empty()) {
-            deliver(&mut objects.iter().map(|(key, stored)| Commit {
+        if let Some(objects) = existing {
+            let mut additions = objects.iter().map(|(key, stored)| Commit {
                 initial: true,
                 ..Commit::new(key.clone(), Change::Added(stored.clone()))
-            }));
+            });
+            for _ in 0..objects.len().div_ceil(STEP) {
+                deliver(additions.by_ref().take(STEP).collect());
+            }
         }
+        let (mut rest, mut after) = (Commits::new(), AfterUnlock::new());
         for round in 1.. {
             let unfinished = shared.monitor.write(|locked| {
                 let position = locked.subscribers.position(id)?;
@@ -225,14 +282,16 @@ impl<K: Key, T> Reader<K, T> {
                     entry.backlog = Some(Vec::new());
                     return Some(backlog);
                 }
-                let moment = (shared.clock.now(), locked.state.status());
-                hand_over(backlog, moment, &mut after, |batch, after| entry.deliver(batch, after));
+                rest = backlog.into();
+                let (now, status) = (shared.clock.now(), locked.state.status());
+                let commits = CommitsRef::Owned(&mut rest);
+                entry.deliver(Batch { commits, now, status }, &mut after);
                 None
             });
             let Some(backlog) = unfinished else { break };
-            deliver(&mut backlog.into_iter());
+            deliver(backlog.into());
         }
-        after.run();
+        after.run(&mut rest);
         Subscription { store: self.clone(), id }
     }
 }

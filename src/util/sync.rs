@@ -5,7 +5,7 @@ pub(crate) use parking_lot::{Condvar as OsCondvar, Mutex as OsMutex};
 
 #[cfg(feature = "metrics")]
 pub(crate) use imp::lock_briefly;
-pub(crate) use imp::{Mutex, Parker, thread_local, unlock_fair};
+pub(crate) use imp::{Mutex, MutexGuard, Parker, linger, lock_spinning, thread_local, unlock_fair};
 
 /// How often a thread gives way and looks again before it sleeps. A model has no use for that.
 pub(crate) const YIELDS: u32 = if cfg!(deltafifo_loom) { 0 } else { 8 };
@@ -16,18 +16,41 @@ mod imp {
     use std::thread::{self, Thread};
     use std::time::Duration;
 
-    pub(crate) use parking_lot::Mutex;
+    pub(crate) use parking_lot::{Mutex, MutexGuard};
     pub(crate) use std::thread_local;
+
+    /// Spins for about as long as a write to a large store holds the lock, which is a few
+    /// microseconds. parking_lot gives up sooner, and switching threads costs more than the wait.
+    #[inline]
+    pub(crate) fn lock_spinning<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        #[cold]
+        fn contended<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+            const SPINS: usize = 128;
+
+            let attempt = |_| {
+                std::hint::spin_loop();
+                mutex.try_lock()
+            };
+            (0..SPINS).find_map(attempt).unwrap_or_else(|| mutex.lock())
+        }
+
+        mutex.try_lock().unwrap_or_else(|| contended(mutex))
+    }
+
+    /// Lets a batch build up. Writers pay nothing for a thread that wakes by itself.
+    pub(crate) fn linger() {
+        thread::sleep(Duration::from_micros(100));
+    }
 
     /// Waits for the lock for as long as ordinary writes can hold it, and no longer.
     #[cfg(feature = "metrics")]
-    pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<parking_lot::MutexGuard<'_, T>> {
+    pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
         mutex.try_lock_for(Duration::from_millis(2))
     }
 
     /// Hands the lock to a waiting thread, so that a loop of short steps cannot starve it.
-    pub(crate) fn unlock_fair<T>(guard: parking_lot::MutexGuard<'_, T>) {
-        parking_lot::MutexGuard::unlock_fair(guard);
+    pub(crate) fn unlock_fair<T>(guard: MutexGuard<'_, T>) {
+        MutexGuard::unlock_fair(guard);
     }
 
     /// Puts the thread that made it to sleep. An `unpark` that comes first is remembered.
@@ -65,8 +88,9 @@ mod imp {
     use std::sync::PoisonError;
     use std::time::Duration;
 
-    use loom::sync::{Condvar, MutexGuard};
+    use loom::sync::Condvar;
 
+    pub(crate) use loom::sync::MutexGuard;
     pub(crate) use loom::thread_local;
 
     #[cfg(feature = "metrics")]
@@ -85,6 +109,12 @@ mod imp {
             self.0.lock().unwrap_or_else(PoisonError::into_inner)
         }
     }
+
+    pub(crate) fn lock_spinning<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        mutex.lock()
+    }
+
+    pub(crate) fn linger() {}
 
     pub(crate) fn unlock_fair<T>(guard: MutexGuard<'_, T>) {
         drop(guard);

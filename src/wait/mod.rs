@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-pub(crate) use monitor::{Monitor, Unlock};
+pub(crate) use monitor::{Held, Monitor, Unlock};
 pub(crate) use waiters::{WaiterKind, Wakers};
 
 use crate::error::{Closed, TimedOut, TryError};

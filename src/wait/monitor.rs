@@ -1,5 +1,6 @@
 //! A state behind a lock, whose every change wakes whom it concerns after unlocking.
 
+use std::ops::{Deref, DerefMut};
 use std::task::Waker;
 
 use super::topic::{Readiness, Waitable, WakePolicy};
@@ -7,7 +8,7 @@ use super::waiters::{Ticket, WaitList, WaiterKind, Wakers};
 use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
-use crate::util::sync::{Mutex, unlock_fair};
+use crate::util::sync::{Mutex, MutexGuard, lock_spinning, unlock_fair};
 use crate::util::unwind::{discard, wake_all};
 
 pub(crate) struct Monitor<S: Waitable>(Mutex<Guarded<S>>);
@@ -25,12 +26,45 @@ pub(crate) enum Unlock {
     Fair,
 }
 
-impl<S: Waitable> Guarded<S> {
+/// A monitor's lock, for a writer that takes another lock before it gives this one up.
+#[must_use = "only `unlock` finds out whom to wake"]
+pub(crate) struct Held<'a, S: Waitable>(MutexGuard<'a, Guarded<S>>);
+
+impl<S: Waitable> Held<'_, S> {
+    /// The caller wakes `woken` once it holds no lock.
     #[inline]
-    fn take_due(&mut self, woken: &mut Wakers) {
-        if !self.waiters.is_empty() && self.state.take_changed() {
-            self.waiters.take_due(&self.state, woken);
+    pub(crate) fn unlock(mut self, unlock: Unlock, woken: &mut Wakers) {
+        let Guarded { state, waiters } = &mut *self.0;
+        if !waiters.is_empty() && state.take_changed() {
+            waiters.take_due(state, woken);
         }
+        match unlock {
+            Unlock::Fast => drop(self.0),
+            Unlock::Fair => unlock_fair(self.0),
+        }
+    }
+
+    #[inline(never)]
+    fn unlock_and_wake(self) {
+        let mut woken = Wakers::new();
+        self.unlock(Unlock::Fast, &mut woken);
+        wake_all(woken);
+    }
+}
+
+impl<S: Waitable> Deref for Held<'_, S> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        &self.0.state
+    }
+}
+
+impl<S: Waitable> DerefMut for Held<'_, S> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.0.state
     }
 }
 
@@ -41,7 +75,7 @@ impl<S: Waitable> Monitor<S> {
 
     #[inline]
     pub(crate) fn read<R>(&self, read: impl FnOnce(&S) -> R) -> R {
-        read(&self.0.lock().state)
+        read(&self.lock())
     }
 
     #[inline]
@@ -57,24 +91,23 @@ impl<S: Waitable> Monitor<S> {
         woken: &mut Wakers,
         write: impl FnOnce(&mut S) -> R,
     ) -> R {
-        let mut guard = self.0.lock();
-        let result = write(&mut guard.state);
-        guard.take_due(woken);
-        match unlock {
-            Unlock::Fast => drop(guard),
-            Unlock::Fair => unlock_fair(guard),
-        }
+        let mut held = self.lock();
+        let result = write(&mut held);
+        held.unlock(unlock, woken);
         result
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Held<'_, S> {
+        Held(lock_spinning(&self.0))
     }
 
     /// A write for the timer thread, which gives up if the lock is not free within a moment.
     #[cfg(feature = "metrics")]
     pub(crate) fn try_write<R>(&self, write: impl FnOnce(&mut S) -> R) -> Option<R> {
-        let (mut guard, mut woken) = (crate::util::sync::lock_briefly(&self.0)?, Wakers::new());
-        let result = write(&mut guard.state);
-        guard.take_due(&mut woken);
-        drop(guard);
-        wake_all(woken);
+        let mut held = Held(crate::util::sync::lock_briefly(&self.0)?);
+        let result = write(&mut held);
+        held.unlock_and_wake();
         Some(result)
     }
 
@@ -106,12 +139,10 @@ impl<S: Waitable> Monitor<S> {
 
     #[inline]
     fn change<R>(&self, change: impl FnOnce(&mut Guarded<S>) -> R) -> R {
-        let (mut guard, mut woken) = (self.0.lock(), Wakers::new());
-        let result = change(&mut guard);
-        guard.take_due(&mut woken);
-        drop(guard);
-        if !woken.is_empty() {
-            wake_all(woken);
+        let mut held = self.lock();
+        let result = change(&mut held.0);
+        if !held.0.waiters.is_empty() {
+            held.unlock_and_wake();
         }
         result
     }

@@ -115,6 +115,21 @@ fn a_write_that_was_seen_in_one_queue_is_in_the_other() {
 }
 
 #[test]
+fn a_write_that_was_seen_in_the_store_is_in_every_queue() {
+    for queues in [1, 2] {
+        loom::model(move || {
+            let store = store();
+            let fifos: Vec<_> = (0..queues).map(|_| store.subscribe(Ordered)).collect();
+            let writer = spawn(&store, |store| store.update((1, 0, 0)).unwrap());
+            if store.get(&1).is_some() {
+                assert!(fifos.iter().rev().all(|fifo| fifo.try_pop().is_ok()));
+            }
+            writer.join().unwrap();
+        });
+    }
+}
+
+#[test]
 fn snapshot_against_write() {
     loom::model(|| {
         let mut builder = Store::keyed_by(|o: &Obj| o.0);
