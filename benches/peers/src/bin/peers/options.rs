@@ -9,7 +9,7 @@ pub const USAGE: &str = "\
 Usage: cargo run --release -p peers -- [OPTIONS]
 
 Prints a Markdown report to standard output, and progress to standard error. It fails if a peer's
-result is wrong, and not if a target is missed.
+result is wrong, and not if a target is missed. The end-to-end rows are in `--bin pods`.
 
   --rows LIST     Rows to run, such as A,D,F3. A letter selects all its rows: A to H and S for
                   queues, N for snapshots, W and R for costs that must not grow, K and T for

@@ -7,6 +7,7 @@ use peers::figures::Series;
 use self::Bound::{AtLeast, AtMost, Over, Under};
 use crate::results::Results;
 use crate::rows::QUEUES;
+use crate::sides::Peer;
 use crate::sides::Side::{ClientGo, ControllerRuntime, Floor, Kube, Ours, Released, StateDb};
 
 #[derive(Clone, Copy)]
@@ -69,7 +70,12 @@ pub fn judge(results: &Results) -> Vec<Target> {
     // A write that waited for the handler would be tens of times slower; twice allows for noise.
     let slowed = results.growth(Ours, "F2", "F1");
     target("F2", "our p99 with the slow handler ÷ without", AtMost(2.0), slowed);
-    target("F3", "client-go's stall ÷ ours", Over(10.0), versus("F3", ClientGo));
+    for row in ["E4", "F1"] {
+        target(row, "client-go's cost ÷ ours", AtLeast(1.0), versus(row, ClientGo));
+    }
+    let history = results.of("F3", Peer { side: Ours, name: "History" });
+    let stalls = results.best("F3", ClientGo).zip(history).map(|((_, go), ours)| go.over(&ours));
+    target("F3", "client-go's stall ÷ ours under History", Over(10.0), stalls);
     target("H1", "client-go's bytes per key ÷ ours", AtLeast(1.0), versus("H1", ClientGo));
     target("H2", "kube-runtime's peak ÷ ours", Over(1.0), versus("H2", Kube));
     target("H1", "our bytes per key", Under(150.0), ours("H1"));
@@ -110,7 +116,6 @@ pub fn judge(results: &Results) -> Vec<Target> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sides::Peer;
 
     #[test]
     fn a_peer_is_compared_with_our_best_set_up_and_the_release_with_each() {
