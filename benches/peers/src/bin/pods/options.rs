@@ -11,7 +11,7 @@ Takes each client through a first sync, a stream of updates and a relist, and pr
 report. It fails if a client ends a phase with other Pods than the server. It needs Linux and Go.
 
   --pods N         Default: 17000. At 170000, whole Pods take kube-runtime 19 GiB
-  --updates N      Each is of another Pod. Default: 10000, or one for each Pod if that is fewer
+  --updates N      Each is of another Pod. Default: 5000, or one for each Pod if that is fewer
   --clients LIST   Any of deltafifo, kube-runtime, client-go-json and client-go-protobuf
   --forms LIST     Any of whole, trimmed (without managedFields) and slim
   --lists LIST     Any of paged and streamed. Each of these three lists is all by default
@@ -69,7 +69,7 @@ impl Options {
             (until, lists) = (Phase::Sync, vec![Lists::Paged]);
         }
         let pods = pods.unwrap_or(if real_server { 3_000 } else { 17_000 });
-        let size = Size { pods, updates: updates.unwrap_or(pods.min(10_000)) };
+        let size = Size { pods, updates: updates.unwrap_or(pods.min(5_000)) };
         ensure!(size.changed() > 0, "--pods needs at least 100, so that 1% is a Pod");
         ensure!(size.updates <= pods, "--updates cannot be more than --pods");
         ensure!(page_size > 1, "--page-size needs at least 2: the server takes 1 for a probe");

@@ -16,13 +16,11 @@ pub(super) fn start(Start { client, form, lists, page_size, handler }: Start) ->
         Lists::Paged => cache.paged_lists(),
         Lists::Streamed => cache,
     };
-    let digest = match form {
+    match form {
         Form::Whole => consume(cache.reader::<Pod>(), handler),
-        Form::Trimmed => consume(cache.clone().skip_managed_fields().reader::<Pod>(), handler),
+        Form::Trimmed => consume(cache.skip_managed_fields().reader::<Pod>(), handler),
         Form::Slim => consume(cache.reader::<Slim<PodFields>>(), handler),
-    };
-    std::mem::forget(cache);
-    digest
+    }
 }
 
 fn consume<T>(pods: Reader<ObjectKey, T>, mut handler: Handler) -> Digest
