@@ -60,9 +60,9 @@ pub(crate) const STEP: usize = 256;
 /// | the store holds | [`update`](Self::update), or a list's item | [`delete`](Self::delete) |
 /// |---|---|---|
 /// | no such key | `Added` | nothing |
-/// | the same identity with a different version | `Updated` | `Deleted`, with its final state |
-/// | the same identity and version | nothing, but the new copy is stored | `Deleted`, with its final state |
-/// | a different identity | a tombstone for the stored object, then `Added` | nothing, and the stored object stays |
+/// | the same identity, another version | `Updated` | `Deleted`, with its final state |
+/// | the same identity and version | no delta; stores the copy | `Deleted`, with its final state |
+/// | another identity | a tombstone for the old object, then `Added` | nothing; keeps the object |
 ///
 /// Clones share the same store, and dropping the last clone closes it. A `Store` dereferences to
 /// its [`Reader`], which has all the methods that do not write.
