@@ -6,13 +6,17 @@ mod handler_forms;
 #[cfg(feature = "kube")]
 mod kubernetes;
 mod life_cycle;
+mod lost_writes;
 mod outcomes;
 mod own_writes;
 mod pace;
 mod partitions;
+mod reports;
+mod resuming;
 mod rig;
 #[cfg(feature = "kube")]
 mod selectors;
+mod store_lifetimes;
 mod threads;
 mod tracked_reads;
 mod triggers;

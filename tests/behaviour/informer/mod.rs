@@ -1,8 +1,10 @@
 //! The informer against a source whose every answer the test gives by hand.
 
 mod backoff;
+mod health;
 mod lifetime;
 mod listing;
+mod progress;
 mod silence;
 mod streaming;
 mod watching;
