@@ -196,6 +196,7 @@ pub use work_queue::{Follower, WorkQueue};
 /// Compiles and runs the snippets in the manual.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../README.md")]
     mod readme {}
     #[doc = include_str!("../docs/choosing.md")]
