@@ -3,7 +3,9 @@
 use std::future::ready;
 
 use deltafifo::Store;
-use deltafifo::kube::{ClusterKey, InCluster, ObjectKey, annotations, generation, labels};
+use deltafifo::kube::{
+    ClusterKey, InCluster, ObjectKey, Slim, SlimFields, annotations, generation, labels,
+};
 use deltafifo::testing::ManualClock;
 use either::Either;
 use k8s_openapi::api::core::v1::Pod;
@@ -285,4 +287,39 @@ fn a_delete_waits_until_the_object_is_gone_or_its_deletion_has_begun() {
         assert!(children.delete(plain("p3")).is_ok());
         assert_eq!(state(&rig), KeyState::Idle);
     }
+}
+
+#[derive(serde::Deserialize)]
+struct NoFields {}
+
+impl SlimFields for NoFields {
+    type Resource = Pod;
+    const LABELS: bool = false;
+    const ANNOTATIONS: bool = false;
+}
+
+impl Shown for Slim<NoFields> {
+    fn shown(&self) -> String {
+        self.uid().unwrap()
+    }
+}
+
+#[test]
+fn a_controller_of_slim_objects_finds_its_children_and_waits_for_a_write_of_a_whole_one() {
+    let slim = |pod: Pod| serde_json::from_value::<Slim<NoFields>>(json!(pod)).unwrap();
+    let clock = ManualClock::new();
+    let [apps, children] = [(); 2].map(|()| Store::for_resource().clock(&clock).build());
+    assert!(apps.replace([slim(plain("a1"))]).is_ok() && children.replace([]).is_ok());
+    let created = RefCell::new(0);
+    let mut rig = Rig::new(Controller::new(&apps).owns(&children), async |cx| {
+        if cx.owned(&children)?.is_empty() {
+            *created.borrow_mut() += 1;
+            cx.write(&children, ready(Ok(child("p2", "a")))).await?;
+        }
+        DONE
+    })
+    .after(["a"]);
+    assert_eq!(state(&rig), KeyState::WaitingForWrite);
+    assert!(children.update(slim(child("p2", "a"))).is_ok());
+    assert_eq!((rig.runs().len(), state(&rig), created.take()), (1, KeyState::Idle, 1));
 }
