@@ -16,15 +16,15 @@ struct Entry<K, T> {
 }
 
 pub(crate) struct OrderedQueue<K, T> {
-    /// Each entry stands at the low bits of its number. They are numbered `popped..enqueued`.
+    /// The entries numbered `popped..enqueued`. An entry's position is the low bits of its number.
     entries: ChunkedArray<Entry<K, T>>,
     popped: u64,
     enqueued: u64,
-    /// The number of each key's last entry, among those before `indexed`. Only a resync asks for
-    /// it, so other writes do not keep it up to date.
+    /// The number of each key's last entry, among the entries before `indexed`. Only a resync needs
+    /// this, so other writes do not update it.
     last_entries: OrderedMap<K, u64>,
     indexed: u64,
-    /// The queue has synced after this many pops. `None` until the store has.
+    /// The queue has synced after this many pops. `None` until the store has synced.
     synced_at: Option<u64>,
     limiter: RateLimiter,
     closed: bool,
@@ -106,7 +106,7 @@ impl<K, T> OrderedQueue<K, T> {
 }
 
 impl<K: Eq + Clone, T> OrderedQueue<K, T> {
-    /// Adds the deltas of one commit, of which there are two at most.
+    /// Adds the deltas of one commit. There are at most two.
     #[inline]
     pub(super) fn add(&mut self, key: Hashed<K>, mut deltas: PendingDeltas<T>) {
         if let Some(last) = deltas.split_last() {
@@ -115,7 +115,8 @@ impl<K: Eq + Clone, T> OrderedQueue<K, T> {
         self.push(key, deltas);
     }
 
-    /// O(1), plus O(1) for each entry that was added since the last call.
+    /// Returns `true` if the key has a queued delta. O(1), plus O(1) per entry added since the last
+    /// call.
     pub(super) fn has_pending(&mut self, key: Hashed<&K>) -> bool {
         self.index_entries(usize::MAX);
         self.last_entries.get(key).is_some()

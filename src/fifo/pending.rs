@@ -11,7 +11,7 @@ use crate::token::Token;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::unwind::discard;
 
-/// How a delta leaves its key.
+/// What a delta does to its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum After {
     Changed,
@@ -19,16 +19,18 @@ enum After {
     Deleted(DeletionKind),
 }
 
-/// A pair of states of one object. Two in a row are the first's before and the second's after.
+/// One delta, as the object's states before and after. Two consecutive deltas coalesce into the
+/// first delta's state before and the second delta's state after.
 struct PendingDelta<T> {
     before: Option<Arc<T>>,
     /// The identity of `before`.
     was: Token,
     after: After,
-    /// The state after, or the last one known.
+    /// The state after the delta, or the last known state for a deletion.
     object: Arc<T>,
     identity: Token,
-    /// A handler that failed may have done half of this.
+    /// Whether the delta was ever leased, in which case a failed handler may have applied part of
+    /// it.
     lent: bool,
 }
 
@@ -50,7 +52,7 @@ impl<T> PendingDelta<T> {
         matches!(self.after, After::Deleted(_))
     }
 
-    /// Takes on the state that `newer` leads to.
+    /// Extends this delta to end in the state that `newer` ends in.
     fn extend(&mut self, newer: Self, drops: &mut DeferredDrops<T>) {
         newer.before.into_iter().for_each(|between| drops.put(between));
         drops.put(std::mem::replace(&mut self.object, newer.object));
@@ -90,7 +92,7 @@ impl<T> Clone for PendingDelta<T> {
     }
 }
 
-/// Several deltas. Their objects are dropped one by one, so that two panics cannot meet.
+/// Several deltas. Their objects are dropped one by one, because two panics in one unwind abort.
 struct History<T>(Vec<PendingDelta<T>>);
 
 impl<T> Clone for History<T> {
@@ -108,7 +110,7 @@ impl<T> Drop for History<T> {
 enum List<T> {
     Empty,
     One(PendingDelta<T>),
-    /// Shared with a lease while that copies it, so that the lock is not held for the copy.
+    /// Shared with a lease, which can then copy the deltas without holding the queue's lock.
     Many(triomphe::Arc<History<T>>),
 }
 
@@ -116,7 +118,7 @@ enum List<T> {
 pub(crate) struct PendingDeltas<T>(List<T>);
 
 impl<T> PendingDeltas<T> {
-    /// The deltas that a commit means to a consumer.
+    /// Converts a commit's change into the deltas that a consumer receives.
     #[inline]
     pub(super) fn new(change: Change<T>) -> Self {
         let one = |delta: PendingDelta<T>| Self(List::One(delta));
@@ -141,7 +143,7 @@ impl<T> PendingDeltas<T> {
         (self.len() > 1).then(|| self.pop()).flatten().map(|last| Self(List::One(last)))
     }
 
-    /// May drop objects, so it is for after unlocking.
+    /// Converts the deltas to their public form. This may drop objects, so call it after unlocking.
     #[inline]
     pub(crate) fn into_changes<K>(mut self, key: K) -> Changes<K, T> {
         let deltas = match self.take() {
@@ -202,7 +204,7 @@ impl<T> PendingDeltas<T> {
         if let List::One(only) = self.take() { Some(only) } else { None }
     }
 
-    /// Appends `delta` to deltas that are already coalesced, and keeps them so.
+    /// Appends `delta` to deltas that are already coalesced, and keeps them coalesced.
     fn absorb(&mut self, delta: PendingDelta<T>, drops: &mut DeferredDrops<T>) {
         let Some(last) = self.as_mut_slice().last_mut() else { return self.push(delta) };
         if delta.after == After::Same && last.after != After::Same {
@@ -220,7 +222,7 @@ impl<T> PendingDeltas<T> {
                 self.cancel_last(drops);
             }
         } else if let Some(old) = last.before.take_if(|_| !last.was.matches(last.identity)) {
-            // A state without an identity has led from one object to another.
+            // The identity changed by way of a state that had none, so this is a replacement.
             let (was, after) = (last.was, After::Deleted(DeletionKind::Tombstone));
             let (before, object) = (Some(Arc::clone(&old)), old);
             let gone = PendingDelta { before, was, after, object, identity: was, lent: last.lent };
@@ -229,13 +231,14 @@ impl<T> PendingDeltas<T> {
         } else if last.before.is_none()
             && let Some(added) = self.pop()
         {
-            // With its new identity it may match the deletion before it.
+            // With its new identity, the addition may coalesce with the deletion before it.
             self.absorb(added, drops);
         }
     }
 
-    /// The last delta is about an object that came and went. The consumer needs its deletion only
-    /// if a lease held it. Of such deletions of one identity in a row, the first and the last stay.
+    /// Handles a last delta whose object was both added and deleted. The consumer needs the
+    /// deletion only if the object was leased. Of several such deletions of one identity in a row,
+    /// only the first and the last are kept.
     fn cancel_last(&mut self, drops: &mut DeferredDrops<T>) {
         let Some(last) = self.pop() else { return };
         match self.as_mut_slice() {
@@ -299,7 +302,8 @@ impl<T> Payload for PendingDeltas<T> {
         newer.drain(|delta| self.absorb(delta, drops));
     }
 
-    /// O(1) but for the deltas that no lease has held yet, which are always the newest.
+    /// Marks the deltas as leased. This visits only those not yet marked, which are always the
+    /// newest.
     fn lend(&mut self) -> Self {
         let fresh = self.as_mut_slice().iter_mut().rev().take_while(|delta| !delta.lent);
         fresh.for_each(|delta| delta.lent = true);

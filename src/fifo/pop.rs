@@ -1,4 +1,4 @@
-//! Handing deltas over for good, one key at a time or in batches.
+//! The methods that remove deltas from a `DeltaFifo`, one key at a time or in batches.
 
 use std::task::Waker;
 use std::time::Duration;
@@ -14,54 +14,58 @@ use crate::wait::topic::{Readiness, Waitable};
 use crate::wait::{Poller, Progress, WaiterKind, block, suspend, try_once, untimed};
 
 impl<K: Key, T, M> DeltaFifo<K, T, M> {
-    /// Waits for the next key and hands its deltas over for good.
+    /// Waits for the next ready key, removes its deltas from the queue, and returns them.
     ///
-    /// Two consumers that pop may work on one key at once; leases rule that out.
+    /// If several consumers pop, two of them may work on the same key at once. Use leases to
+    /// prevent that.
     ///
     /// # Errors
     ///
-    /// Once the queue is closed and drained.
+    /// Returns [`Closed`] once the queue is closed and drained.
     pub fn pop(&self) -> Result<Changes<K, T>, Closed> {
         untimed(block(&self.shared.clock, Duration::MAX, self.one(WaiterKind::Thread)))
     }
 
-    /// [`pop`](Self::pop) without waiting.
+    /// Like [`pop`](Self::pop), but returns at once if no key is ready.
     ///
     /// # Errors
     ///
-    /// If nothing can be handed out now, or ever again.
+    /// Returns [`TryError::Empty`] if no key can be popped now, or [`TryError::Closed`] if the
+    /// queue is closed and drained.
     pub fn try_pop(&self) -> Result<Changes<K, T>, TryError> {
         try_once(self.one(WaiterKind::Thread))
     }
 
-    /// [`pop`](Self::pop) with a time-out.
+    /// Like [`pop`](Self::pop), but waits for at most `timeout`.
     ///
     /// # Errors
     ///
-    /// If the time-out ends first, or as for `pop`.
+    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
+    /// queue is closed and drained.
     pub fn pop_timeout(&self, timeout: Duration) -> Result<Changes<K, T>, WaitError> {
         WaitError::flatten(block(&self.shared.clock, timeout, self.one(WaiterKind::Thread)))
     }
 
-    /// [`pop`](Self::pop) for a task on any runtime. Cancel-safe: a future that is dropped has
-    /// taken nothing, and passes its wake-up on.
+    /// The async version of [`pop`](Self::pop), for any runtime. Cancel-safe: a dropped future
+    /// takes no deltas, and passes its wake-up on to another waiter.
     ///
     /// # Errors
     ///
-    /// As for `pop`.
+    /// Returns [`Closed`] once the queue is closed and drained.
     pub async fn pop_async(&self) -> Result<Changes<K, T>, Closed> {
         self.pop_as(WaiterKind::Task).await
     }
 
-    /// Waits as [`pop`](Self::pop) does, then takes what is ready in one step: at least one key
-    /// and, beyond that, at most `max`.
+    /// Waits like [`pop`](Self::pop), and then pops up to `max` ready keys in one step. It always
+    /// returns at least one key, even if `max` is zero.
     ///
-    /// If nothing is ready, it lets about 100 µs pass before it looks again. So under load the
-    /// batches grow and no writer has to wake this thread. `pop` has no such pause.
+    /// If no key is ready, this sleeps for about 100 µs before it starts to wait. Under load, that
+    /// makes the batches larger, and saves writers from waking this thread. `pop` has no such
+    /// pause.
     ///
     /// # Errors
     ///
-    /// As for `pop`.
+    /// Returns [`Closed`] once the queue is closed and drained.
     pub fn pop_batch(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
         let mut batch = self.batch(WaiterKind::Thread, max);
         if let Progress::Done(result) = batch(None) {
@@ -71,11 +75,12 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
         untimed(block(&self.shared.clock, Duration::MAX, batch))
     }
 
-    /// [`pop_batch`](Self::pop_batch) for a task. Cancel-safe, as [`pop_async`](Self::pop_async) is.
+    /// The async version of [`pop_batch`](Self::pop_batch), without its pause. Cancel-safe, like
+    /// [`pop_async`](Self::pop_async).
     ///
     /// # Errors
     ///
-    /// As for `pop`.
+    /// Returns [`Closed`] once the queue is closed and drained.
     pub async fn pop_batch_async(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
         untimed(suspend(&self.shared.clock, Duration::MAX, self.batch(WaiterKind::Task, max)).await)
     }
@@ -103,7 +108,8 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
         })
     }
 
-    /// Waits for `take` to get something under the lock, and runs `present` on it afterwards.
+    /// Waits until `take` returns a value under the lock, and passes it to `present` after
+    /// unlocking.
     #[inline]
     fn take<A, B>(
         &self,

@@ -1,4 +1,4 @@
-//! The state behind one delta queue's lock, in whichever mode, and how it takes a store's commits.
+//! The state behind a delta queue's lock, in any mode, and how it receives a store's commits.
 
 use std::borrow::Cow;
 
@@ -24,7 +24,7 @@ pub(crate) enum FifoState<K, T> {
 }
 
 impl<K, T> FifoState<K, T> {
-    /// Without a mode, it is ordered.
+    /// Creates the state of a keyed queue, or of an ordered queue if `mode` is `None`.
     pub(super) fn new(mode: Option<Mode>, policy: Policy) -> Self {
         let limit = match mode {
             None => return Self::Ordered(Box::new(OrderedQueue::new(policy.rate))),
@@ -123,7 +123,7 @@ impl<K: Key, T: Send + Sync> Subscriber<K, T> for Monitor<FifoState<K, T>> {
         self.write_deferred(Unlock::Fast, woken, |queue| queue.receive(batch, drops));
     }
 
-    /// The queue may have to allocate, which can take milliseconds. No reader waits for that.
+    /// Unlocks the store first, because the queue may allocate, which can block for milliseconds.
     fn receive_last(
         &self,
         batch: Batch<'_, K, T>,

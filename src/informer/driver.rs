@@ -1,4 +1,4 @@
-//! The informer's thread: it makes the calls that the session orders, and waits on all its inputs.
+//! The informer's thread, which makes the calls that the session requests and waits for input.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -21,18 +21,18 @@ struct ChannelWaker(Sender<()>);
 
 impl Wake for ChannelWaker {
     fn wake(self: Arc<Self>) {
-        // If it is full, it is ringing already.
+        // If the channel is full, a wake-up is already pending.
         let _ = self.0.try_send(());
     }
 }
 
-/// A waker that can be selected on.
+/// Returns a waker, and a channel that receives its wake-ups and can be used in `select!`.
 pub(crate) fn channel_waker() -> (Waker, Receiver<()>) {
     let (sender, wake_ups) = bounded(1);
     (Waker::from(Arc::new(ChannelWaker(sender))), wake_ups)
 }
 
-/// The informer's end of a call. Dropping it hangs up.
+/// The informer's side of a call to the source. Dropping it closes the call's `Sink`.
 struct ActiveCall<K, T> {
     inputs: Receiver<Input<K, T>>,
     _hangup: Option<Sender<()>>,
@@ -49,7 +49,7 @@ impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
         Self { inputs: never(), _hangup: None }
     }
 
-    /// Each call has a thread of its own, so that one that hangs can be left behind.
+    /// Starts a call on its own thread, so that the informer can abandon a call that hangs.
     fn open(source: Arc<impl ListWatch<K, T>>, call: Call, clock: Clock) -> Self {
         let ((sender, inputs), (hangup, hung_up)) = (bounded(BACKLOG), bounded(0));
         let sink = Sink { inputs: sender, hangup: hung_up, clock };
@@ -63,7 +63,7 @@ impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
             });
             let _ = sink.send(answer.unwrap_or_else(Input::Failed));
         };
-        // If there is no thread, `run` is dropped and the line reads as broken.
+        // If the thread cannot start, `run` is dropped, which disconnects `inputs`.
         let _ = thread::Builder::new().name("deltafifo-source".to_owned()).spawn(run);
         Self { inputs, _hangup: Some(hangup) }
     }

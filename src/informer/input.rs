@@ -1,4 +1,4 @@
-//! What a driver tells its session, and what it is told in return.
+//! The inputs that a driver passes to its session, and the commands that it gets back.
 
 use super::protocol::{Page, SourceError};
 use super::state::Call;
@@ -7,11 +7,11 @@ use crate::util::unwind::discard;
 
 /// `O` is the form in which the driver hands over the objects that are to be stored.
 pub(crate) enum Input<K, T, O = T> {
-    /// The deadline has come, or the store may want something.
+    /// The session's deadline has passed, or the store may have a request.
     Tick,
     Page(Page<K, O>),
     Connected,
-    /// With the version to resume from.
+    /// A watch event, with the version to resume from.
     Event(Event<K, T, O>, String),
     /// A streamed list is complete, at this version.
     InitialEventsEnd(String),
@@ -21,7 +21,8 @@ pub(crate) enum Input<K, T, O = T> {
 }
 
 impl<K, T, O> Input<K, T, O> {
-    /// Drops its objects one by one, since a second panicking `Drop` would abort the process.
+    /// Drops the objects one by one. If two `Drop`s panicked in one unwind, the process would
+    /// abort.
     pub(super) fn discard(self) {
         match self {
             Self::Page(page) => page.items.into_iter().for_each(discard),
@@ -30,7 +31,8 @@ impl<K, T, O> Input<K, T, O> {
     }
 }
 
-/// Each command ends the call that is out, whose further inputs must not be passed on.
+/// What the driver must do next. Every command ends the current call, and the driver must not pass
+/// on any further input from that call.
 pub(crate) enum Command {
     Call(Call),
     Rest,

@@ -1,4 +1,4 @@
-//! Applies what a source says to its store. Both drivers do only I/O around this.
+//! Applies a source's lists and events to its store. The two drivers only add the I/O.
 
 use std::task::Waker;
 use std::time::Duration;
@@ -22,13 +22,13 @@ use crate::util::log::log;
 use crate::util::unwind::discard;
 use crate::wait::Progress;
 
-/// A resync takes its steps when no event is ready. If events never pause, it takes one after this
-/// many, so that it still ends and leaves the watch most of the time.
+/// A resync normally takes a step only when no event is ready. If events never pause, it takes one
+/// step per this many events, so that it finishes but leaves most of the time to the watch.
 const EVENTS_PER_RESYNC_STEP: usize = 4 * STEP;
 
 type Item<K, O> = Result<O, Undecodable<K>>;
 
-/// A store's one source. Dropping it lets another attach.
+/// The attachment of a source to its store. Dropping it lets another source attach.
 ///
 /// A page, a sweep and a resync are applied in steps, each on a `Tick`, for as long as the session
 /// [is busy](Self::is_busy). A watch event takes the store's lock once.
@@ -36,15 +36,16 @@ pub(crate) struct Session<K: Key, T, O = T> {
     source: Attachment<K, T>,
     state: ListWatchState,
     relist: Option<Relist<K, T>>,
-    /// What is left to apply of the latest page. The last page stays until the sweep is done.
+    /// The items of the latest page that are not applied yet. For the last page, this stays `Some`
+    /// until the sweep is done.
     page: Option<vec::IntoIter<Item<K, O>>>,
     /// The version of a streamed list, from its end marker until its sweep is done.
     end_marker: Option<String>,
     resync: Resyncing<K, T>,
     resync_every: Duration,
-    /// What the store last said that it wants.
+    /// The store's latest request to the source.
     demand: Demand,
-    /// The latest request for a list that came before the last list began.
+    /// The number of the latest list request that was made before the last list began.
     serving: u64,
 }
 
@@ -80,19 +81,19 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         self.source.reader().clock()
     }
 
-    /// Whether a `Tick` is due as soon as no other input is ready.
+    /// Returns `true` if the driver should send a `Tick` whenever no other input is ready.
     pub(crate) fn is_busy(&self) -> bool {
         self.page.is_some()
             || self.holds_up_input()
             || matches!(self.resync, Resyncing::Running { .. })
     }
 
-    /// Whether any input but a `Tick` would first have to finish a sweep, all in one go.
+    /// Returns `true` if any input but a `Tick` would first have to finish a whole sweep at once.
     pub(crate) fn holds_up_input(&self) -> bool {
         self.end_marker.is_some()
     }
 
-    /// When a `Tick` is due.
+    /// Returns the time at which the next `Tick` is due.
     pub(crate) fn deadline(&self) -> Time {
         match self.resync {
             Resyncing::Due(time) if !self.is_busy() => self.state.deadline().min(time),
@@ -100,8 +101,8 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         }
     }
 
-    /// Has `waker` woken when the store has news that calls for a `Tick`, for as long as the result
-    /// is kept. It need only be renewed after a `Tick`.
+    /// Wakes `waker` when a change in the store needs a `Tick`, for as long as the returned value
+    /// is kept. The driver needs to call this again only after a `Tick`.
     pub(crate) fn recall<'a>(
         &self,
         store: &'a Reader<K, T>,
@@ -115,7 +116,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         poller
     }
 
-    /// `None` means that the call that is out, or the rest, goes on.
+    /// Handles one input. Returns `None` if the driver should continue its current call or wait.
     pub(crate) fn handle(&mut self, input: Input<K, T, O>) -> Option<Command> {
         let is_tick = matches!(input, Input::Tick);
         let ends_call = matches!(input, Input::Page(_) | Input::Ended);
@@ -195,13 +196,14 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         });
     }
 
-    /// The items of a streamed list come in no order of versions, so no watch can resume from one.
+    /// Applies an item of a streamed list. These items are not ordered by version, so a watch
+    /// cannot resume from an item's version.
     fn apply_initial_event(&mut self, now: Time, event: Event<K, T, O>) -> Result<(), SourceError> {
         let item = match event {
             Event::Update(object) => Ok(object),
             Event::Refuse(undecodable) => Err(undecodable),
             Event::Bookmark => return Ok(()),
-            // The source has gone on to changes, so it is not going to send the marker.
+            // The source has moved on to changes, so it is not going to send the end marker.
             deletion @ (Event::Delete(_) | Event::DeleteKey(_)) => {
                 discard(deletion);
                 return Err(SourceError::failed("a deletion came before the list's end marker"));
@@ -252,7 +254,8 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         Ok(())
     }
 
-    /// Begins a resync if its time has come, and says whether it must take a step though busy.
+    /// Begins a resync if one is due. Returns `true` if a running resync must take a step now,
+    /// although events are waiting.
     #[inline]
     fn resync_step_is_due(&mut self, now: Time) -> bool {
         match &mut self.resync {
@@ -332,7 +335,8 @@ impl<K: Key, T, O> Drop for Session<K, T, O> {
     }
 }
 
-/// Takes the list away once it is complete. The store remembers its refusals, so they can go too.
+/// Runs one step of the commit, and drops the relist once it is complete. Its refused items can be
+/// dropped with it, because the store has recorded them.
 fn commit_step<K: Key, T>(
     source: &Attachment<K, T>,
     relist: &mut Option<Relist<K, T>>,

@@ -31,7 +31,8 @@ type PreparingSession<K, T> = Session<K, T, Prepared<K, T>>;
 /// A source that lists and watches one collection on a Kubernetes API server.
 ///
 /// `T` can be a built-in type, a custom resource or `DynamicObject`. With `PartialObjectMeta<_>`,
-/// only metadata is fetched. With [`Slim`](super::Slim), only the fields that you declare are decoded.
+/// only metadata is fetched. With [`Slim`](super::Slim), only the fields that you declare are
+/// decoded.
 #[must_use = "call `attach` and spawn what it returns"]
 pub struct KubeSource<T> {
     collection: Collection,

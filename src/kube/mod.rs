@@ -84,8 +84,8 @@ impl<T: Send + Sync + 'static> StoreBuilder<ObjectKey, T> {
 /// A [transform](StoreBuilder::transform) that drops `metadata.managedFields`, which is large and
 /// rarely read.
 ///
-/// For a store that a [`KubeSource`] feeds, [`skip_managed_fields`](KubeSource::skip_managed_fields)
-/// has the same result and is faster, since those fields are then never decoded.
+/// For a store that a [`KubeSource`] feeds, [`KubeSource::skip_managed_fields`] has the same result
+/// and is faster, since those fields are then never decoded.
 pub fn strip_managed_fields<T: Resource>(object: &mut T) {
     object.meta_mut().managed_fields = None;
 }

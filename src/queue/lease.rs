@@ -92,7 +92,7 @@ impl<W> Lease<W> {
         }
     }
 
-    /// Call it together with the scheduler's `set_failures`.
+    /// Sets the attempt number. Call this together with the scheduler's `set_failures`.
     pub(crate) fn set_attempt(&mut self, attempt: u32) {
         self.info.attempt = attempt;
     }

@@ -1,4 +1,4 @@
-//! One queue as its handles and leases share it, for delta queues and work queues alike.
+//! The state that a queue's handles and leases share, for both delta queues and work queues.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -17,10 +17,10 @@ use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::log::log;
 use crate::wait::{Monitor, Poller, WaiterKind, block, suspend, try_once, untimed};
 
-/// A queue's name in logs. Only a queue that was given one of its own publishes metrics.
+/// A queue's name in logs. A queue with only a fallback name publishes no metrics.
 pub(crate) enum QueueName {
     Own(Arc<str>),
-    /// Its metrics are labelled as controller-runtime's are.
+    /// A controller's queue, whose metrics have the same labels as controller-runtime's.
     Controller(Arc<str>),
     Fallback(Arc<str>),
 }
@@ -31,7 +31,7 @@ impl QueueName {
     }
 }
 
-/// The queue goes when its last handle and lease do.
+/// A queue, which is dropped together with its last handle or lease.
 pub(crate) struct QueueShared<S: QueueStorage> {
     monitor: Arc<Monitor<S>>,
     pub(crate) clock: Clock,
@@ -45,7 +45,8 @@ type SchedulerOf<S> = Scheduler<<S as QueueStorage>::Key, <S as QueueStorage>::P
 type ParkedOf<S> = Parked<(<S as QueueStorage>::Key, <S as QueueStorage>::Payload)>;
 
 impl<S: QueueStorage> QueueShared<S> {
-    /// The queue's lock. Whoever saw a write in another of the store's queues sees it here too.
+    /// Returns the queue's monitor, after any write that is visible in another of the store's
+    /// queues has reached this queue too.
     #[inline]
     pub(crate) fn monitor(&self) -> &Monitor<S> {
         if let Some(upstream) = &self.upstream {
@@ -78,12 +79,12 @@ impl<S: QueueStorage> QueueShared<S> {
     }
 
     pub(crate) fn idle(&self) -> impl Poller<Result<(), Closed>> {
-        // A delay may have run out since the scheduler last heard the time.
+        // A delay may have ended since the scheduler's time was last advanced.
         self.schedule(|_| ());
         self.monitor.signal(QueueTopic::Idle)
     }
 
-    /// Runs `step` on the scheduler, once that knows the time.
+    /// Advances the scheduler to the current time, and runs `step` on it.
     #[inline]
     pub(crate) fn schedule<R>(&self, step: impl FnOnce(&mut SchedulerOf<S>) -> R) -> Option<R> {
         let now = self.clock.now();
@@ -94,7 +95,8 @@ impl<S: QueueStorage> QueueShared<S> {
         })
     }
 
-    /// Reads the clock only if it matters, since that costs as much as the rest of a lease.
+    /// Advances the scheduler's time only if needed, because reading the clock costs as much as the
+    /// rest of a lease.
     #[inline]
     fn keep_time(&self, scheduler: &mut SchedulerOf<S>) {
         if scheduler.is_timed() || self.metrics.is_on() {

@@ -1,4 +1,4 @@
-//! What a queue's handles need of the state behind its lock, and of the store that feeds it.
+//! The interfaces to the state behind a queue's lock, and to the store that feeds the queue.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -29,17 +29,17 @@ pub(crate) trait QueueStorage: Waitable<Topic = QueueTopic> {
     fn work(key: Self::Key, payload: Self::Payload) -> Self::Work;
     fn key(work: &Self::Work) -> &Self::Key;
 
-    /// `None` for a queue without leases.
+    /// Returns the scheduler, or `None` for a queue without leases.
     fn scheduler(&mut self) -> Option<&mut Scheduler<Self::Key, Self::Payload>>;
     fn close(&mut self, now: Time);
     fn stats(&mut self, now: Time) -> Stats;
 }
 
-/// A queue's tie to the store that feeds it. Dropping it unsubscribes the queue.
+/// A queue's link to the store that feeds it. Dropping it unsubscribes the queue.
 pub(crate) trait Upstream: Send + Sync {
     fn totals(&self) -> &Arc<Totals>;
 
-    /// Waits for a write that has reached only some of the store's queues, if there is one.
+    /// If a write has reached only some of the store's queues, waits until it has reached all.
     fn finish_write(&self);
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Totals {
 pub(crate) struct Total(AtomicU64);
 
 impl Total {
-    /// Only the holder of the store's lock counts, so this need not be one atomic step.
+    /// Only the holder of the store's lock increments, so a separate load and store are enough.
     #[inline]
     pub(crate) fn increment(&self) {
         self.0.store(self.get() + 1, Ordering::Relaxed);
@@ -68,7 +68,7 @@ impl Total {
 }
 
 impl Totals {
-    /// A queue's figures, with its store's totals filled in.
+    /// Returns a queue's stats with its store's totals filled in.
     pub(crate) fn fill(&self, queue: Stats) -> Stats {
         let Self { writes, refusals, tombstones } = self;
         Stats {

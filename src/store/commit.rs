@@ -25,9 +25,9 @@ impl<T> Clone for Stored<T> {
 pub(crate) struct Commit<K, T> {
     pub(crate) key: Hashed<K>,
     pub(crate) change: Change<T>,
-    /// It is part of a first list, or of what the store held when the subscriber joined.
+    /// Whether the commit is from a first list, or is an object that existed before subscribing.
     pub(crate) initial: bool,
-    /// The index values of the old and the new state. Only a store with an observer fills it in.
+    /// The index values of the old and the new state. Empty unless the store has an observer.
     pub(crate) index_values: Box<[IndexValue]>,
 }
 
@@ -42,7 +42,7 @@ impl<K, T> Commit<K, T> {
 #[derive(Clone, Copy)]
 pub(crate) struct IndexValue {
     pub(crate) hash: u64,
-    /// The write changed which values of that index the object has.
+    /// Whether the write changed the object's values in this index.
     pub(crate) moved: bool,
 }
 
@@ -54,7 +54,7 @@ pub(crate) enum Change<T> {
         old: Stored<T>,
         new: Stored<T>,
     },
-    /// Another object took the key over.
+    /// An object with another identity replaced the stored object.
     Replaced {
         old: Stored<T>,
         new: Stored<T>,
@@ -63,14 +63,14 @@ pub(crate) enum Change<T> {
         old: Stored<T>,
         gone: Deleted<T>,
     },
-    /// Nothing was written; a resync asks for another look.
+    /// A resync queued the object again, and nothing was written.
     Synced(Stored<T>),
-    /// The store took another copy of the same version. Only its indexes are told.
+    /// The store took another copy of the same version. Only the indexes see this change.
     Unchanged,
 }
 
 impl<T> Change<T> {
-    /// The state that the change leaves under its key, if it names one.
+    /// Returns the key's state after the change, or `None` for `Deleted` and `Unchanged`.
     pub(crate) fn new_state(&self) -> Option<&Stored<T>> {
         match self {
             Self::Added(new) | Self::Synced(new) => Some(new),
@@ -79,7 +79,8 @@ impl<T> Change<T> {
         }
     }
 
-    /// The object before the change, if that is another, and the one after it or last known.
+    /// Returns the object before the change, if there was a different state, and the object after
+    /// the change, or its last known state for a deletion.
     pub(crate) fn objects(&self) -> (Option<&Arc<T>>, Option<&Arc<T>>) {
         match self {
             Self::Added(new) | Self::Synced(new) => (None, Some(&new.object)),
@@ -91,7 +92,7 @@ impl<T> Change<T> {
         }
     }
 
-    /// Hands over its objects, so that none is dropped under a lock.
+    /// Moves the objects to `drops`, so that none is dropped under a lock.
     pub(crate) fn defer_drop(self, drops: &mut DeferredDrops<T>) {
         match self {
             Self::Added(only) | Self::Synced(only) => drops.put(only.object),
@@ -121,7 +122,7 @@ impl<T> Clone for Change<T> {
     }
 }
 
-/// A commit as a subscriber gets it: the last one may take it apart, and the others copy from it.
+/// A commit as a subscriber receives it. The last subscriber owns it, and the others borrow it.
 pub(crate) enum CommitRef<'a, K, T> {
     Borrowed(&'a Commit<K, T>),
     Owned(Commit<K, T>),

@@ -9,22 +9,24 @@ use crate::util::unwind::contain;
 
 /// Empties a subscriber's queue on the threads of the store's writers.
 pub(crate) trait Consumer: Send + Sync {
-    /// Waits for its turn, and returns once all that was queued before the call is consumed.
+    /// Waits for any other thread that is running this consumer, and returns once everything that
+    /// was queued before this call is consumed.
     fn catch_up(&self);
 }
 
 type Owed = VecDeque<Arc<dyn Consumer>>;
 
 thread_local! {
-    /// While this thread runs consumers: those that it has yet to run.
+    /// The consumers that this thread has yet to run, or `None` if it is not running any.
     #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no such form")]
     static OWED: RefCell<Option<Owed>> = RefCell::new(None);
 }
 
 /// Runs each consumer. Call it with no lock held.
 ///
-/// A consumer may write to a store. The consumers of that write run after it has returned, so that
-/// no thread waits for one consumer's turn while it has another's, which could deadlock.
+/// A consumer may write to a store. The consumers of that write run only after the first consumer
+/// has returned. Otherwise a thread could wait for one consumer's lock while it holds another's,
+/// which could deadlock.
 pub(crate) fn run_consumers(consumers: impl IntoIterator<Item = Arc<dyn Consumer>>) {
     let mut consumers = consumers.into_iter();
     let is_nested = OWED.try_with(|owed| match &mut *owed.borrow_mut() {

@@ -1,4 +1,4 @@
-//! Subscribers that take a store's commits as they are, and the reads that go with them.
+//! Subscribers that receive a store's raw commits, and the reads that such subscribers need.
 
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
@@ -13,23 +13,24 @@ use crate::util::sync::Mutex;
 use crate::util::unwind::contain;
 use crate::wait::Unlock;
 
-/// Is told of each commit of a store, in order, before the write returns.
+/// Receives each commit of a store, in order, before the write returns.
 pub(crate) trait Observer<K, T>: Send + Sync + 'static {
-    /// Runs under the store's lock, so before any read can show the commit. No user code may run.
+    /// Runs under the store's lock, before any read can see the commit. It must not run user code.
     fn record(&self, commit: &Commit<K, T>);
 
     /// Runs after the store is unlocked, for one commit at a time.
     fn committed(&self, commit: &Commit<K, T>);
 
-    /// The store has synced, closed, or learned something. It runs after the commits before it.
+    /// Runs when the [`StoreStatus`] has changed, after the commits that preceded the change.
     fn status_changed(&self, status: StoreStatus);
 }
 
-/// The commits that an observer has yet to be told of.
+/// The commits that have not been passed to an observer yet.
 struct Inbox<K, T, O> {
     observer: O,
     pending: Mutex<(Vec<Commit<K, T>>, StoreStatus)>,
-    /// Writers take turns at the observer. This is the status that it was last told.
+    /// The status that the observer last received. Its lock lets one writer at a time call the
+    /// observer.
     turn: Mutex<StoreStatus>,
 }
 
@@ -68,7 +69,7 @@ impl<K, T, O> Drop for Inbox<K, T, O> {
     }
 }
 
-/// Tells one store from another, for as long as a handle to it is held.
+/// Identifies a store, for as long as a handle to that store is held.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct StoreId(usize);
 
@@ -89,17 +90,17 @@ impl<K: Key, T> Reader<K, T> {
         self.add_subscriber(inbox, Some(consumer), start)
     }
 
-    /// What stands for this value of this index in a commit.
+    /// Returns the hash that represents this value of this index in a commit.
     pub(crate) fn index_value_hash<Q: Hash + ?Sized>(&self, index: IndexId, value: &Q) -> u64 {
         value_hash(self.hasher(), index, value)
     }
 
-    /// Whether an update is one that no filter may hide. It runs user code.
+    /// Returns `true` if no filter may hide this update. This runs user code.
     pub(crate) fn is_lifecycle_change(&self, old: &T, new: &T) -> bool {
         self.shared().lifecycle.is_some_and(|differs| differs(old, new))
     }
 
-    /// `None` in a store that is not split.
+    /// Returns the name of the key's partition, or `None` if the store is not split.
     pub(crate) fn partition_name<'a>(&self, key: &'a K) -> Option<&'a str> {
         if let Locator::Named(name) = self.locate(key) { Some(name) } else { None }
     }
@@ -109,14 +110,16 @@ impl<K: Key, T> Reader<K, T> {
         self.shared().write(Unlock::Fast, |state, _| state.request_list(None))
     }
 
-    /// What is stored under `key`, and how far that, or its absence, can be trusted.
+    /// Returns the state stored under `key`, and how far that state, or its absence, can be
+    /// trusted.
     pub(crate) fn read_key(&self, key: Hashed<&K>, since: u64) -> (Option<Stored<T>>, Coverage) {
         let locator = self.locate(key.key);
         self.shared()
             .read(|state| (state.get(key).cloned(), state.key_coverage(key, locator, since)))
     }
 
-    /// A snapshot, if the store knows all objects of `near`'s partition, or else of every partition.
+    /// Returns a snapshot if the partition of `near` is current. If `near` is `None`, every
+    /// partition must be current.
     pub(crate) fn read_all(&self, near: Option<&K>, since: u64) -> Option<Snapshot<K, T>> {
         let near = near.map(|key| (key, self.locate(key)));
         self.shared().read(|state| {
@@ -128,7 +131,7 @@ impl<K: Key, T> Reader<K, T> {
         })
     }
 
-    /// Whether any partition has had a list, and one after request `since`.
+    /// Returns `true` if any partition has synced, and has completed a list after request `since`.
     pub(crate) fn has_any_listed(&self, since: u64) -> bool {
         self.shared().read(|state| state.coverages(since).any(|it| it >= Coverage::Doubtful))
     }

@@ -23,7 +23,7 @@ pub(super) struct Pipeline<K, T> {
     pub(super) indexes: Vec<(IndexId, IndexFn<T>)>,
 }
 
-/// Which function failed, and what was known by then.
+/// Which function failed, with the key and identity if they were known by then.
 pub(super) struct Fault<K> {
     pub(super) kind: WriteErrorKind,
     key: Option<Hashed<K>>,
@@ -32,7 +32,7 @@ pub(super) struct Fault<K> {
 }
 
 impl<K: Clone> Fault<K> {
-    /// Boxed, to keep it out of the way of the writes that succeed.
+    /// Returns a boxed fault, so that the `Result` of a successful write stays small.
     #[cold]
     pub(super) fn new(
         kind: WriteErrorKind,
@@ -61,7 +61,7 @@ impl<K: Clone> Fault<K> {
 /// An object that was accepted, or the fault and the object.
 pub(super) type Prepared<K, T> = Result<Incoming<K, T>, Box<(Fault<K>, T)>>;
 
-/// Takes back an object that was put in its `Arc` before locking, and then never stored.
+/// Unwraps an object that was put in an `Arc` before locking, but was never stored.
 #[cold]
 #[expect(clippy::expect_used, reason = "no clone of it was ever made")]
 pub(super) fn reclaim<T>(object: Arc<T>) -> T {
@@ -98,8 +98,8 @@ fn token<T>(function: Option<&TokenFn<T>>, object: &T) -> Result<Token, Cause> {
 }
 
 impl<K: Key, T> Pipeline<K, T> {
-    /// Key, identity and version are read before the transform, which may strip what they read.
-    /// Nothing else may share `object`.
+    /// Runs the remaining functions on `object`, which must not be shared. The key, identity and
+    /// version are read before the transform, which may strip the fields that they come from.
     #[inline]
     pub(super) fn prepare(
         &self,
@@ -124,7 +124,7 @@ impl<K: Key, T> Pipeline<K, T> {
         }
     }
 
-    /// For an object that is already keyed and transformed.
+    /// Like `prepare`, but for an object that is already keyed and transformed.
     pub(super) fn prepare_shared(
         &self,
         key: Hashed<K>,

@@ -1,4 +1,4 @@
-//! Lets a source run the store's functions on an object before the time has come to write it.
+//! Lets a source run the store's functions on an object some time before it writes the object.
 
 #[cfg(feature = "kube")]
 use std::sync::{Arc, Weak};
@@ -12,7 +12,7 @@ use crate::util::hash::Key;
 
 /// An object that the store's functions have accepted or refused, and that is not written yet.
 ///
-/// The store may already share it, so a write that fails drops it instead of handing it back.
+/// The store may already share the object, so a failed write drops it instead of returning it.
 pub(crate) struct Prepared<K, T>(pub(super) pipeline::Prepared<K, T>);
 
 /// A form in which a source can hand over an object: as it is, or already prepared.
@@ -36,15 +36,15 @@ impl<K, T> IntoPrepared<K, T> for Prepared<K, T> {
 
 #[cfg(feature = "kube")]
 impl<K, T> Prepared<K, T> {
-    /// The hash of its key and the object as the store will hold it, unless it was refused.
+    /// Returns the key's hash and the object as it will be stored, or `None` if it was refused.
     pub(crate) fn accepted(&self) -> Option<(u64, &Arc<T>)> {
         self.0.as_ref().ok().map(|incoming| (incoming.key.hash, &incoming.stored.object))
     }
 }
 
 impl<K: Key, T> Store<K, T> {
-    /// Prepares to write `object` once more, if it is the very one that the store holds under `key`.
-    /// Of the store's functions, only the indexes run.
+    /// Prepares to write `object` again, if it is the same allocation that the store holds under
+    /// `key`. Of the store's functions, only the index functions run.
     #[cfg(feature = "kube")]
     pub(crate) fn prepare_again(&self, key: Hashed<K>, object: &Weak<T>) -> Option<Prepared<K, T>> {
         let stored = self.shared().read(|state| {

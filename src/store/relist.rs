@@ -1,4 +1,4 @@
-//! Complete lists, in one step or streamed.
+//! Applies a complete list to a store, either in one step or item by item.
 
 use std::fmt;
 
@@ -13,12 +13,13 @@ use crate::util::log::log;
 use crate::util::unwind::discard;
 use crate::wait::Unlock;
 
-/// A list that is applied item by item, so that no second copy of it is held.
+/// A list that is applied to the store item by item, so that it is never held in memory twice.
 ///
-/// Only a complete list proves absence: nothing is deleted until [`commit`](Self::commit), and
-/// dropping the relist deletes nothing. Until it ends, live writes win. A key that was updated
-/// meanwhile is safe from the list's item and from the sweep, and an object that was deleted
-/// meanwhile is not brought back.
+/// Only a complete list proves that an object is absent. So nothing is deleted until
+/// [`commit`](Self::commit), and dropping the relist deletes nothing. While the relist is open,
+/// direct writes to the store take precedence over it. A key that was updated meanwhile is neither
+/// overwritten by the list nor deleted by the commit, and the list does not bring back an object
+/// that was deleted meanwhile.
 ///
 /// ```
 /// let store = deltafifo::Store::keyed_by(|name: &String| name.clone()).build();
@@ -44,8 +45,9 @@ pub struct Relist<K, T> {
 }
 
 impl<K: Key, T> Store<K, T> {
-    /// Begins a streamed list. It overtakes any that is still open, and keeps the store open as a
-    /// clone does.
+    /// Begins a list that is applied item by item. Any earlier [`Relist`] that is still open fails
+    /// from now on with [`ListError::Overtaken`]. Like a clone of the store, the returned relist
+    /// keeps the store open.
     pub fn relist(&self) -> Relist<K, T> {
         self.begin_relist(Freshness::Newest)
     }
@@ -57,15 +59,16 @@ impl<K: Key, T> Store<K, T> {
         Relist { store: self.clone(), id, refused: Vec::new(), unkeyable: 0, tombstones: 0 }
     }
 
-    /// Applies a complete list in one step, and turns the keys that it lacks into tombstones, in
-    /// the order in which they were first stored. It overtakes any open [`relist`](Self::relist).
+    /// Applies a complete list atomically. Stored keys that are missing from the list are deleted
+    /// with tombstones, in the order in which they were first stored. This overtakes any open
+    /// [`relist`](Self::relist).
     ///
-    /// A refused item does not fail the list; the report hands it back. The lock is held for
-    /// O(list + store), so prefer `relist` for a large one.
+    /// A refused item does not fail the call, but is returned in the report. The lock is held for
+    /// O(list + store), so prefer `relist` for a large list or store.
     ///
     /// # Errors
     ///
-    /// If the store is closed. The error hands every object back.
+    /// Fails if the store is closed. The error holds all the objects.
     pub fn replace(
         &self,
         list: impl IntoIterator<Item = T>,
@@ -112,14 +115,15 @@ impl<K: Key, T> Store<K, T> {
 }
 
 impl<K: Key, T> Relist<K, T> {
-    /// Applies one item. O(1).
+    /// Applies one item of the list to the store. O(1).
     ///
-    /// An item that the store's functions refuse is no error here, so that `?` does not let one bad
-    /// object stop a list. It goes to [`refused`](Self::refused) and on into the report.
+    /// If the store's functions refuse the item, this still returns `Ok`, so that `?` does not
+    /// abort the list because of one bad object. The item is added to [`refused`](Self::refused),
+    /// and later to the report.
     ///
     /// # Errors
     ///
-    /// If a newer list has begun, or the store is closed.
+    /// Fails if a newer list has begun, or the store is closed.
     #[inline]
     pub fn push(&mut self, object: T) -> Result<(), PushError<K, T>> {
         match self.store.prepare(object) {
@@ -130,7 +134,8 @@ impl<K: Key, T> Relist<K, T> {
         }
     }
 
-    /// [`push`](Self::push) for a source, which wants no object back. The store remembers a refusal.
+    /// Like [`push`](Self::push), but for a source, which does not need a refused object back. The
+    /// store still records the refusal.
     #[inline]
     pub(crate) fn push_from_source(
         &mut self,
@@ -149,28 +154,28 @@ impl<K: Key, T> Relist<K, T> {
         }
     }
 
-    /// Reports an item that does not decode.
+    /// Reports an item of the list that could not be decoded.
     ///
     /// # Errors
     ///
-    /// As for [`push`](Self::push).
+    /// Fails if a newer list has begun, or the store is closed.
     pub fn refuse(&mut self, item: Undecodable<K>) -> Result<(), ListError> {
         self.reject(item.rejection(self.store.hasher()))
     }
 
-    /// The pushed objects that were refused so far.
+    /// Returns the pushed objects that have been refused so far.
     pub fn refused(&self) -> &[WriteError<K, T>] {
         &self.refused
     }
 
-    /// Declares the list complete. The keys that it did not see become tombstones, in the order in
-    /// which they were first stored, and the store has synced. O(store), in short steps between
-    /// which readers and writers go on.
+    /// Declares the list complete, and marks the store as synced. Stored keys that were missing
+    /// from the list are deleted with tombstones, in the order in which they were first stored.
+    /// This takes O(store), in short steps between which readers and writers can run.
     ///
     /// # Errors
     ///
-    /// If a newer list has begun, or the store is closed. If that happens during the sweep, the
-    /// tombstones made so far stand.
+    /// Fails if a newer list has begun, or the store is closed. If that happens partway through,
+    /// the keys that were already deleted stay deleted.
     pub fn commit(mut self) -> Result<ListReport<K, T>, ListError> {
         loop {
             if let Some(sweep) = self.commit_step()? {
@@ -179,7 +184,7 @@ impl<K: Key, T> Relist<K, T> {
         }
     }
 
-    /// One step of [`commit`](Self::commit). The list is complete once this returns its sweep.
+    /// Runs one step of [`commit`](Self::commit). Returns `Some` once the list is complete.
     pub(crate) fn commit_step(&mut self) -> Result<Option<Sweep>, ListError> {
         let (partition, mut tombstones) = (self.store.partition, self.tombstones);
         let sweep = self.store.shared().write(Unlock::Fair, |state, out| {
@@ -225,7 +230,7 @@ impl<K: Key, T> Relist<K, T> {
     }
 }
 
-/// Returns 1 if the item stands in the way of the sweep.
+/// Records a refused item. Returns 1 if the item has no key and so prevents the sweep, or else 0.
 fn reject_item<K: Key, T>(
     state: &mut StoreState<K, T>,
     partition: PartitionId,
@@ -236,7 +241,7 @@ fn reject_item<K: Key, T>(
     usize::from(unkeyable)
 }
 
-/// Sweeps some more, and completes the list if that was the last of it.
+/// Sweeps up to `positions` further. If that finishes the sweep, completes the list.
 fn sweep_step<K: Key, T>(
     state: &mut StoreState<K, T>,
     partition: PartitionId,

@@ -1,4 +1,4 @@
-//! What all handles of one store share, and the one way in which it is written to.
+//! The state that all handles of one store share, and the method that every write goes through.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -24,9 +24,9 @@ pub(super) struct StoreShared<K, T> {
     /// `None` for a store that is not split.
     pub(super) partitioner: Option<Partitioner<K>>,
     pub(super) presence_checks: PresenceChecks<K>,
-    /// Says whether an update is one that no filter may hide.
+    /// Returns `true` for an update that no filter may hide.
     pub(super) lifecycle: Option<fn(&T, &T) -> bool>,
-    /// A write has reached some of the subscribers, but not yet all.
+    /// Set while a write has reached some of the subscribers, but not yet all.
     pub(super) publishing: AtomicBool,
 }
 
@@ -44,7 +44,7 @@ impl<K, T> StoreShared<K, T> {
 }
 
 impl<K: Clone, T> StoreShared<K, T> {
-    /// Runs `step` and publishes its commits as one atomic change, then all user code after it.
+    /// Runs `step` and publishes its commits as one atomic change. User code runs after unlocking.
     #[inline]
     pub(super) fn write<R>(
         &self,

@@ -8,7 +8,7 @@ use crate::util::hash::Key;
 use crate::util::unwind::contain;
 use crate::wait::{Poller, Unlock};
 
-/// One event of a watch. `O` is the object itself, or one that the source has prepared.
+/// One event of a watch. `O` is either the object's type or its prepared form.
 pub(crate) enum Event<K, T, O = T> {
     Update(O),
     Delete(T),
@@ -17,16 +17,16 @@ pub(crate) enum Event<K, T, O = T> {
     Bookmark,
 }
 
-/// What the store wants of its source.
+/// What the store asks its source to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Demand {
-    /// To go on. The latest request for a list has this number.
+    /// Keep running. `requested` is the number of the latest list request.
     Open { requested: u64 },
-    /// To stop, since the store is closed or the partition was removed.
+    /// Stop, because the store is closed or the partition was removed.
     Closed,
 }
 
-/// The one source of a store or partition. Dropping it lets another attach.
+/// The only source of a store or partition. Dropping it lets another source attach.
 pub(crate) struct Attachment<K: Key, T> {
     store: Store<K, T>,
 }
@@ -41,8 +41,8 @@ impl<K: Key, T> Attachment<K, T> {
         &self.store
     }
 
-    /// Applies an event and moves the high-water mark to `version`, under one lock. An object that
-    /// is refused is remembered as that by the store.
+    /// Applies an event and moves the high-water mark to `version`, in one critical section. If the
+    /// object is refused, the store records the refusal.
     pub(crate) fn apply(
         &self,
         event: Event<K, T, impl IntoPrepared<K, T>>,
@@ -66,7 +66,7 @@ impl<K: Key, T> Attachment<K, T> {
         demand
     }
 
-    /// Changes what the store knows about the source, under one lock.
+    /// Updates the source's state in the store, in one critical section.
     pub(crate) fn update(&self, update: impl FnOnce(&mut SourceState)) -> Demand {
         self.store.shared().write(Unlock::Fast, |state, out| {
             state.update_source(self.store.partition, out, update);
@@ -74,7 +74,7 @@ impl<K: Key, T> Attachment<K, T> {
         })
     }
 
-    /// After the commit, report the list's version with [`SourceState::reached`].
+    /// Begins a list. After committing it, report its version with [`SourceState::reached`].
     pub(crate) fn relist(&self, freshness: Freshness) -> Relist<K, T> {
         self.store.begin_relist(freshness)
     }
@@ -83,8 +83,8 @@ impl<K: Key, T> Attachment<K, T> {
         self.store.begin_resync()
     }
 
-    /// Done once a list has been asked for after request `after`, or the source is to stop. `store`
-    /// is this source's own, so that the wait can outlast a borrow of the attachment.
+    /// Waits until there is a list request newer than `after`, or the source must stop. `store`
+    /// must be this source's store. It is a parameter so that the wait does not borrow `self`.
     pub(crate) fn list_wanted<'a>(
         &self,
         store: &'a Reader<K, T>,

@@ -1,4 +1,4 @@
-//! Passes a store's commits on to whatever subscribes to it.
+//! Passes a store's commits on to its subscribers.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -18,15 +18,17 @@ use crate::util::hash::Key;
 use crate::util::unwind::wake_all;
 use crate::wait::{Held, Unlock, Wakers};
 
-/// Takes a store's commits, in their order. It has a lock of its own, taken inside the store's.
+/// Receives a store's commits in order. A subscriber has its own lock, taken after the store's.
 pub(crate) trait Subscriber<K, T>: Send + Sync {
-    /// May be called under the store's lock, so it leaves all user code to `after`.
+    /// Receives a batch. This may run under the store's lock, so it defers all user code to
+    /// `after`.
     fn receive(&self, batch: Batch<'_, K, T>, after: &mut AfterUnlock<T>);
 
-    /// [`receive`](Self::receive) for the last subscriber of a write, which unlocks the store.
+    /// Like [`receive`](Self::receive), but for a write's last subscriber, which must unlock
+    /// `store`.
     ///
-    /// It may do so first, once it holds its own lock: whoever then sees the write in the store
-    /// has to wait for that lock, and so finds the write here too.
+    /// The subscriber may unlock the store as soon as it holds its own lock. A thread that then
+    /// sees the write in the store has to wait for that lock, and so sees the write here too.
     fn receive_last(
         &self,
         batch: Batch<'_, K, T>,
@@ -41,7 +43,8 @@ pub(crate) trait Subscriber<K, T>: Send + Sync {
         Stats::default()
     }
 
-    /// Does one step of what it needs for a resync. Returns how much that was, up to [`STEP`].
+    /// Does one step of preparation for a resync. Returns how many items it covered, up to
+    /// [`STEP`].
     fn prepare_resync(&self) -> usize {
         0
     }
@@ -50,17 +53,17 @@ pub(crate) trait Subscriber<K, T>: Send + Sync {
     fn retry_parked(&self, _limit: usize, _now: Time) {}
 }
 
-/// The commits of one critical section, and the state in which it left the store.
+/// The commits of one critical section, and the store's status at its end.
 pub(crate) struct Batch<'a, K, T> {
     pub(crate) commits: CommitsRef<'a, K, T>,
     pub(crate) now: Time,
     pub(crate) status: StoreStatus,
 }
 
-/// The last subscriber gets the commits themselves, so with one queue nothing is cloned.
+/// A batch's commits. The last subscriber owns them, so with one queue nothing is cloned.
 pub(crate) enum CommitsRef<'a, K, T> {
     Borrowed(&'a [Commit<K, T>]),
-    /// Those that are left in it are dropped after unlocking.
+    /// Any commits that the subscriber leaves here are dropped after unlocking.
     Owned(&'a mut Commits<K, T>),
 }
 
@@ -80,7 +83,7 @@ impl<K, T> CommitsRef<'_, K, T> {
     }
 }
 
-/// The store's lock, on its way to the last subscriber of a write.
+/// The store's lock, as it is passed to the last subscriber of a write.
 #[must_use]
 pub(crate) struct StoreLock<'a, K, T> {
     held: Held<'a, Locked<K, T>>,
@@ -98,7 +101,7 @@ impl<K, T> StoreLock<'_, K, T> {
     }
 }
 
-/// What a write leaves for after it has unlocked, since it is all user code.
+/// The work that a write defers until it has unlocked, because all of it runs user code.
 pub(crate) struct AfterUnlock<T> {
     pub(crate) woken: Wakers,
     pub(crate) drops: DeferredDrops<T>,
@@ -111,8 +114,8 @@ impl<T> AfterUnlock<T> {
         Self { woken: Wakers::new(), drops: DeferredDrops::default(), consumers: SmallVec::new() }
     }
 
-    /// Waiters go first, so that they wait for neither an object's `Drop` nor a consumer.
-    /// `untaken` are the commits that no subscriber took.
+    /// Runs the deferred work. Waiters are woken first, so that they wait for neither an object's
+    /// `Drop` nor a consumer. `untaken` holds the commits that no subscriber took.
     #[inline]
     pub(super) fn run<K>(&mut self, untaken: &mut Commits<K, T>) {
         if !self.woken.is_empty() {
@@ -131,7 +134,7 @@ impl<T> AfterUnlock<T> {
 /// Where a subscription starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Start {
-    /// With an addition for each object that the store holds.
+    /// Start with an addition for each object that the store holds.
     Existing,
     Now,
 }
@@ -140,7 +143,7 @@ struct Entry<K, T> {
     id: u64,
     subscriber: Arc<dyn Subscriber<K, T>>,
     consumer: Option<Weak<dyn Consumer>>,
-    /// While it is being given the existing objects: the commits that it has yet to get.
+    /// The commits that are held back while the subscriber is receiving the existing objects.
     backlog: Option<Vec<Commit<K, T>>>,
 }
 
@@ -167,7 +170,7 @@ pub(super) struct Subscribers<K, T> {
     /// In order of id.
     entries: Vec<Entry<K, T>>,
     issued: u64,
-    /// What they were last told.
+    /// The status that the subscribers last received.
     status: StoreStatus,
 }
 
@@ -224,7 +227,7 @@ impl<K: Key, T> Reader<K, T> {
         })
     }
 
-    /// Has every consumer catch up, as after a write.
+    /// Runs every consumer until it has caught up, as a write does.
     pub(super) fn run_consumers(&self) {
         let consumers: Vec<_> = self.shared().monitor.read(|locked| {
             locked
@@ -237,15 +240,16 @@ impl<K: Key, T> Reader<K, T> {
         run_consumers(consumers);
     }
 
-    /// Subscribes with no gap and no repeat. The existing objects come from a snapshot, while the
-    /// commits since then collect in a backlog, so no writer waits for more than a short step.
+    /// Adds a subscriber, so that no commit is missed or repeated. The existing objects come from a
+    /// snapshot while newer commits collect in a backlog, so writers wait for only a short step.
     pub(crate) fn add_subscriber(
         &self,
         subscriber: Arc<dyn Subscriber<K, T>>,
         consumer: Option<Weak<dyn Consumer>>,
         start: Start,
     ) -> Subscription<K, T> {
-        /// If writers keep ahead of the backlog this many times, the rest is done under the lock.
+        /// If the backlog is still large after this many rounds, the rest is delivered under the
+        /// lock.
         const ROUNDS: u32 = 16;
 
         let shared = self.shared();
@@ -296,7 +300,7 @@ impl<K: Key, T> Reader<K, T> {
     }
 }
 
-/// Dropping it unsubscribes.
+/// A subscriber's registration with a store. Dropping it unsubscribes.
 pub(crate) struct Subscription<K: Key, T> {
     store: Reader<K, T>,
     id: u64,

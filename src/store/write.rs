@@ -1,4 +1,4 @@
-//! Single writes: each runs the user's functions, then takes the lock for one short step.
+//! Single writes. Each runs the user's functions, and then takes the lock for one short step.
 
 use std::borrow::Borrow;
 use std::ops::ControlFlow;
@@ -17,7 +17,7 @@ use crate::util::log::log;
 use crate::util::unwind::discard;
 use crate::wait::Unlock;
 
-/// A further step for the critical section of a write. It runs once, unless the store is closed.
+/// An extra step to run in a write's critical section. It runs once, unless the store is closed.
 pub(super) trait Then<K, T>: FnMut(&mut StoreState<K, T>, &mut Outbox<'_, K, T>) {}
 
 impl<K, T, F: FnMut(&mut StoreState<K, T>, &mut Outbox<'_, K, T>)> Then<K, T> for F {}
@@ -25,16 +25,17 @@ impl<K, T, F: FnMut(&mut StoreState<K, T>, &mut Outbox<'_, K, T>)> Then<K, T> fo
 fn nothing<K, T>(_: &mut StoreState<K, T>, _: &mut Outbox<'_, K, T>) {}
 
 impl<K: Key, T> Store<K, T> {
-    /// Adds an object or updates it: a watch's ADDED and MODIFIED alike.
+    /// Adds or updates an object. Use it for both the ADDED and the MODIFIED events of a watch.
     ///
-    /// Never pass it the server's answer to a write of your own. That answer can be older than what
-    /// the watch has brought, so it could bring a deleted object back. Use
-    /// [`wait_for_version`](crate::Reader::wait_for_version) to read your own write.
+    /// Never pass it the server's response to one of your own writes. That response can be older
+    /// than what the watch has already delivered, so it could bring a deleted object back. To read
+    /// your own write, use [`wait_for_version`](crate::Reader::wait_for_version).
     ///
     /// # Errors
     ///
-    /// If one of the store's functions fails or panics, or the store is closed. The stored object,
-    /// the indexes and the queues stay as they were, and the error hands the object back.
+    /// Fails if one of the store's functions fails or panics, the key belongs to another partition,
+    /// or the store is closed. The stored object, the indexes and the queues are then unchanged,
+    /// and the error holds the object.
     #[inline]
     pub fn update(&self, object: T) -> Result<Written, WriteError<K, T>> {
         let incoming = match self.prepare(object) {
@@ -47,23 +48,25 @@ impl<K: Key, T> Store<K, T> {
         .map_err(|incoming| closed(incoming.key, reclaim(incoming.stored.object)))
     }
 
-    /// Deletes an object, given its final state. Returns whether the store held it: it may hold
-    /// nothing under that key, or another identity.
+    /// Deletes an object, given its final state. Returns `false` if the store holds nothing under
+    /// that key, or holds an object with another identity.
     ///
-    /// If the transform fails, the deletion stands and consumers get a tombstone.
+    /// If the transform fails, the object is still deleted, and consumers receive a tombstone.
     ///
     /// # Errors
     ///
-    /// If the key or identity function fails or panics, or the store is closed.
+    /// Fails if the key function or the identity function fails or panics, the key belongs to
+    /// another partition, or the store is closed.
     pub fn delete(&self, object: T) -> Result<bool, DeleteError<K, T>> {
         self.delete_then(object, nothing)
     }
 
-    /// Deletes whatever is under `key`; consumers get a tombstone. Returns whether there was any.
+    /// Deletes the object under `key`, whatever its identity. Consumers receive a tombstone.
+    /// Returns `false` if there was no such object.
     ///
     /// # Errors
     ///
-    /// If the store is closed.
+    /// Returns [`Closed`] if the store is closed.
     pub fn delete_key<Q>(&self, key: &Q) -> Result<bool, Closed>
     where
         K: Borrow<Q>,
@@ -72,14 +75,15 @@ impl<K: Key, T> Store<K, T> {
         self.delete_key_then(key.to_owned(), nothing)
     }
 
-    /// Applies another store's delta as it is, sharing its object.
+    /// Applies a delta from another store unchanged. The two stores then share the object.
     ///
-    /// The key is given, so neither the key function nor the transform runs. A tombstone stays a
-    /// tombstone, and a `Sync` of what the store already holds stays a `Sync`.
+    /// Neither the key function nor the transform runs. A tombstone stays a tombstone, and a `Sync`
+    /// stays a `Sync` if this store already holds that state of the object.
     ///
     /// # Errors
     ///
-    /// If the identity, version or an index function fails or panics, or the store is closed.
+    /// Fails if the identity function, the version function or an index function fails or panics,
+    /// the key belongs to another partition, or the store is closed.
     pub fn forward(&self, key: K, delta: Delta<T>) -> Result<(), WriteError<K, Delta<T>>> {
         let (pipeline, object) = (&self.writer.pipeline, delta.object());
         let outcome = self.check_partition(self.hasher().hash(key)).and_then(|key| match &delta {
@@ -112,7 +116,7 @@ impl<K: Key, T> Store<K, T> {
         }
     }
 
-    /// Reports a watch event whose object does not decode. If the event is a deletion, call
+    /// Reports a watch event whose object could not be decoded. If the event is a deletion, call
     /// [`delete_key`](Self::delete_key) instead.
     pub fn refuse(&self, object: Undecodable<K>) {
         self.reject(object.rejection(self.hasher()), nothing);
@@ -166,17 +170,18 @@ impl<K: Key, T> Store<K, T> {
         }
     }
 
-    /// The object goes to the heap first, since each move of a large one is a copy.
+    /// Runs the user's functions. The object is moved to the heap first, because each move of a
+    /// large object is a copy.
     #[inline(always)]
     pub(super) fn prepare(&self, object: T) -> Prepared<K, T> {
         let object = Arc::new(object);
         self.writer.pipeline.prepare(self.key(&object), object)
     }
 
-    /// Runs `step` on `input` under the lock, or gives `input` back if this handle is closed.
+    /// Runs `step` on `input` under the lock, or returns `Err(input)` if this handle is closed.
     ///
-    /// First, `index` has each late index look at the objects in `input`. If another late index is
-    /// added before the lock is taken, it lets go and does the same for that one.
+    /// Before locking, it calls `index` to run each late index on the objects in `input`. If
+    /// another late index was added meanwhile, it unlocks, runs that index too, and tries again.
     #[inline]
     pub(super) fn write_objects<I, R>(
         &self,
@@ -206,7 +211,7 @@ impl<K: Key, T> Store<K, T> {
     pub(super) fn reject(&self, rejection: Rejection<K>, mut then: impl Then<K, T>) {
         let rejection = self.report(rejection);
         self.shared().write(Unlock::Fast, |state, out| {
-            // A closed store no longer changes, and the caller has the error.
+            // A closed store records nothing. The caller still gets the error.
             if state.is_open(self.partition) {
                 state.reject(self.partition, rejection, Origin::Live);
                 then(state, out);
@@ -214,7 +219,7 @@ impl<K: Key, T> Store<K, T> {
         });
     }
 
-    /// Logs a refusal, and returns it unless the store is to ignore it.
+    /// Logs a refusal. Returns it for the store to record, unless `ignore_unkeyable` applies.
     pub(super) fn report(&self, rejection: Rejection<K>) -> Option<Rejection<K>> {
         let (key, reason) = (rejection.key.as_ref().map(|key| &key.key), &rejection.reason);
         log!(WARN, self.name(), "refused the object with key {key:?}: {reason}");
@@ -237,7 +242,7 @@ impl<K: Key, T> Store<K, T> {
         Err(Fault::new(WriteErrorKind::OutsidePartition, Some(&key), Token::NONE, cause.into()))
     }
 
-    /// Gives the key back if this handle is closed.
+    /// Applies a deletion under the lock, or returns `Err(key)` if this handle is closed.
     fn write_deletion(
         &self,
         key: Hashed<K>,

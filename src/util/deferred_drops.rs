@@ -1,4 +1,4 @@
-//! Objects that were displaced under a lock, kept until it is released.
+//! Holds objects that were displaced under a lock, until the lock is released.
 
 use std::sync::Arc;
 
@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use crate::util::unwind::discard;
 
-/// Declare it before taking the lock, so that `T`'s `Drop` runs after unlocking and waking.
+/// Objects to drop later. Declare this before locking, so that `T`'s `Drop` runs after unlocking
+/// and waking.
 pub(crate) struct DeferredDrops<T>(SmallVec<[Arc<T>; 2]>);
 
 impl<T> DeferredDrops<T> {
@@ -15,7 +16,7 @@ impl<T> DeferredDrops<T> {
         self.0.push(object);
     }
 
-    /// Drops the objects one by one, and contains the panic of each.
+    /// Drops the objects one by one, and catches a panic from each `Drop`.
     #[inline]
     pub(crate) fn clear(&mut self) {
         while let Some(object) = self.0.pop() {

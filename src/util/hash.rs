@@ -1,4 +1,4 @@
-//! What a key must be, and a key with its hash, so that one write hashes once.
+//! The bounds on keys, and a key paired with its hash so that a write hashes it only once.
 
 use std::fmt::Debug;
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -25,7 +25,7 @@ impl<K> Hashed<K> {
         Hashed { hash: self.hash, key: &self.key }
     }
 
-    /// Compares the hashes first, which is cheaper.
+    /// Returns `true` if the keys are equal. Compares the hashes first, which is cheaper.
     #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool
     where
@@ -41,7 +41,7 @@ impl<K: Clone> Hashed<&K> {
     }
 }
 
-/// Seeded from the operating system, since tenants choose the names.
+/// A hasher with a random seed from the operating system, because untrusted users choose the keys.
 #[derive(Clone)]
 pub(crate) struct Hasher(SeedableRandomState);
 
@@ -57,9 +57,10 @@ impl Hasher {
     }
 }
 
-/// The first string that a key feeds to a hasher. For an `ObjectKey`, that is its namespace.
+/// Returns the first string that a key writes to a hasher. For an `ObjectKey`, that is its
+/// namespace.
 ///
-/// A look-up is given any borrowed form of a key, and hashing is the only way to see inside that.
+/// A lookup accepts any borrowed form of a key, and `Hash` is the only way to read its contents.
 pub(crate) fn leading_text<Q: Hash + ?Sized>(key: &Q) -> Option<String> {
     struct FirstWrite(Option<Vec<u8>>);
 

@@ -1,6 +1,6 @@
 //! Events for the `tracing` feature. They name keys and errors, never objects.
 
-/// Call it with no lock held: a subscriber is user code.
+/// Logs an event. Call it with no lock held, because a `tracing` subscriber is user code.
 macro_rules! log {
     ($level:ident, $name:expr, $($message:tt)+) => {{
         #[cfg(feature = "tracing")]

@@ -7,7 +7,7 @@ pub(crate) use parking_lot::{Condvar as OsCondvar, Mutex as OsMutex};
 pub(crate) use imp::lock_briefly;
 pub(crate) use imp::{Mutex, MutexGuard, Parker, linger, lock_spinning, thread_local, unlock_fair};
 
-/// How often a thread gives way and looks again before it sleeps. A model has no use for that.
+/// How many times a thread yields and polls again before it sleeps. A loom model never yields.
 pub(crate) const YIELDS: u32 = if cfg!(deltafifo_loom) { 0 } else { 8 };
 
 #[cfg(not(deltafifo_loom))]
@@ -19,8 +19,9 @@ mod imp {
     pub(crate) use parking_lot::{Mutex, MutexGuard};
     pub(crate) use std::thread_local;
 
-    /// Spins for about as long as a write to a large store holds the lock, which is a few
-    /// microseconds. parking_lot gives up sooner, and switching threads costs more than the wait.
+    /// Locks the mutex, after spinning for about as long as a write to a large store holds it,
+    /// which is a few microseconds. parking_lot stops spinning sooner, and a context switch costs
+    /// more than the wait.
     #[inline]
     pub(crate) fn lock_spinning<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         #[cold]
@@ -37,12 +38,13 @@ mod imp {
         mutex.try_lock().unwrap_or_else(|| contended(mutex))
     }
 
-    /// Lets a batch build up. Writers pay nothing for a thread that wakes by itself.
+    /// Sleeps briefly so that a batch can build up. Writers do not have to wake a thread that
+    /// sleeps.
     pub(crate) fn linger() {
         thread::sleep(Duration::from_micros(100));
     }
 
-    /// Waits for the lock for as long as ordinary writes can hold it, and no longer.
+    /// Waits for the lock for about as long as ordinary writes can hold it, and then gives up.
     #[cfg(feature = "metrics")]
     pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
         mutex.try_lock_for(Duration::from_millis(2))
@@ -53,7 +55,7 @@ mod imp {
         MutexGuard::unlock_fair(guard);
     }
 
-    /// Puts the thread that made it to sleep. An `unpark` that comes first is remembered.
+    /// Parks the thread that created it. An `unpark` before the `park` is remembered.
     pub(crate) struct Parker {
         thread: Thread,
         woken: AtomicBool,
@@ -76,7 +78,7 @@ mod imp {
         }
 
         pub(crate) fn unpark(&self) {
-            // The flag survives user code that parks this thread and so uses up std's token.
+            // The flag is needed because user code may park this thread and consume std's token.
             self.woken.store(true, Ordering::Release);
             self.thread.unpark();
         }

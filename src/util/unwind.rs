@@ -1,4 +1,4 @@
-//! Runs user code so that its panic stays its own.
+//! Runs user code, and keeps its panics from unwinding through the crate.
 
 use std::any::Any;
 use std::error::Error;
@@ -19,7 +19,7 @@ impl From<Box<dyn Any + Send>> for Panic {
             (_, Some(text)) => text.clone(),
             _ => "no message".to_owned(),
         };
-        // The payload's own `Drop` may panic, and so may that panic's payload, without end.
+        // Dropping the payload may panic with another such payload, so the second is leaked.
         if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
             std::mem::forget(again);
         }
@@ -27,13 +27,14 @@ impl From<Box<dyn Any + Send>> for Panic {
     }
 }
 
-/// Unwind safety holds because no lock is held and none of our state is half changed.
+/// Runs `code` and catches its panic. This is unwind-safe because callers hold no lock and have no
+/// half-changed state.
 #[inline]
 pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
     catch_unwind(AssertUnwindSafe(code)).map_err(Panic::from)
 }
 
-/// Runs code whose panic has no caller to go to. The panic hook has reported it.
+/// Runs `code` and ignores its panic, which the panic hook has already reported.
 #[inline]
 pub(crate) fn contain(code: impl FnOnce()) {
     let _ = catch(code);
@@ -50,14 +51,14 @@ pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
     }
 }
 
-/// The alternate form makes `anyhow` and its like print their causes.
+/// Formats an error in the alternate form, in which `anyhow` and similar types print their causes.
 pub(crate) fn describe(error: impl Display) -> String {
     catch(move || format!("{error:#}")).unwrap_or_else(|panic| panic.to_string())
 }
 
-/// An error and its causes on one line.
+/// Formats an error and its causes on one line.
 pub(crate) fn describe_chain(error: &(dyn Error + 'static)) -> String {
-    /// `source` may go round in a circle.
+    /// Limits the number of causes, because a chain of `source`s may be cyclic.
     const DEPTH: usize = 8;
 
     let chain = || {

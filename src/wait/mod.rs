@@ -1,4 +1,4 @@
-//! The one way to wait, for threads and tasks alike.
+//! The waiting mechanism that both threads and tasks use.
 //!
 //! Whatever can be waited for is a [`Poller`]. [`block`] runs one on the calling thread and
 //! [`suspend`] runs one as a future, so no operation has a wait loop of its own.
@@ -22,7 +22,7 @@ use crate::util::sync::{Parker, YIELDS};
 
 pub(crate) enum Progress<R> {
     Done(R),
-    /// Ask again when woken, or at this time.
+    /// Poll again when woken, or at this time.
     Until(Time),
 }
 
@@ -36,8 +36,8 @@ impl<R> Progress<R> {
     }
 }
 
-/// Tries once. If it is given a waker and is not done, it has that woken when there is news.
-/// Dropping it cancels the wait.
+/// Checks once whether a wait is over. If it is not and a waker is given, that waker is woken when
+/// the poller should be called again. Dropping the poller cancels the wait.
 pub(crate) trait Poller<R>: FnMut(Option<&Waker>) -> Progress<R> {}
 
 impl<R, F: FnMut(Option<&Waker>) -> Progress<R>> Poller<R> for F {}
@@ -65,7 +65,8 @@ pub(crate) fn block<R>(
     if let Progress::Done(result) = poller(None) {
         return Ok(result);
     }
-    // Under load the next item is moments away, and a sleep would cost its writer a system call.
+    // Under load the next item arrives very soon, and waking a sleeper costs its writer a system
+    // call.
     for _ in 0..if timeout.is_zero() { 0 } else { YIELDS } {
         std::thread::yield_now();
         if let Progress::Done(result) = poller(None) {
@@ -86,7 +87,7 @@ pub(crate) fn block<R>(
     }
 }
 
-/// Cancel-safe if the poller takes nothing until it is done.
+/// Runs a poller as a future. Cancel-safe if the poller takes nothing until it is done.
 pub(crate) async fn suspend<R>(
     clock: &Clock,
     timeout: Duration,
@@ -105,7 +106,7 @@ pub(crate) async fn suspend<R>(
     .await
 }
 
-/// For the result of a wait whose time-out is `Duration::MAX`, which never ends.
+/// Flattens the result of a wait with a time-out of `Duration::MAX`, which cannot time out.
 pub(crate) fn untimed<R>(result: Result<Result<R, Closed>, TimedOut>) -> Result<R, Closed> {
     result.unwrap_or(Err(Closed))
 }

@@ -1,4 +1,4 @@
-//! A state behind a lock, whose every change wakes whom it concerns after unlocking.
+//! A state behind a lock. After each change, it unlocks and wakes the waiters that are affected.
 
 use std::ops::{Deref, DerefMut};
 use std::task::Waker;
@@ -22,16 +22,17 @@ struct Guarded<S: Waitable> {
 #[derive(Clone, Copy)]
 pub(crate) enum Unlock {
     Fast,
-    /// For one of many steps in a row: whoever waits for the lock gets it before the next step.
+    /// For one of many steps in a row. A waiting thread gets the lock before the next step.
     Fair,
 }
 
-/// A monitor's lock, for a writer that takes another lock before it gives this one up.
+/// A monitor's lock guard, for a writer that takes another lock before it releases this lock.
 #[must_use = "only `unlock` finds out whom to wake"]
 pub(crate) struct Held<'a, S: Waitable>(MutexGuard<'a, Guarded<S>>);
 
 impl<S: Waitable> Held<'_, S> {
-    /// The caller wakes `woken` once it holds no lock.
+    /// Unlocks, and adds the waiters that are due to `woken`. The caller wakes them once it holds
+    /// no lock.
     #[inline]
     pub(crate) fn unlock(mut self, unlock: Unlock, woken: &mut Wakers) {
         let Guarded { state, waiters } = &mut *self.0;
@@ -83,7 +84,8 @@ impl<S: Waitable> Monitor<S> {
         self.change(|guarded| write(&mut guarded.state))
     }
 
-    /// A write whose caller does the waking, for example because it holds another lock.
+    /// Like `write`, but leaves the waking to the caller, for example because it holds another
+    /// lock.
     #[inline]
     pub(crate) fn write_deferred<R>(
         &self,
@@ -102,7 +104,8 @@ impl<S: Waitable> Monitor<S> {
         Held(lock_spinning(&self.0))
     }
 
-    /// A write for the timer thread, which gives up if the lock is not free within a moment.
+    /// Like `write`, but returns `None` unless the lock is free very soon. The timer thread uses
+    /// this.
     #[cfg(feature = "metrics")]
     pub(crate) fn try_write<R>(&self, write: impl FnOnce(&mut S) -> R) -> Option<R> {
         let mut held = Held(crate::util::sync::lock_briefly(&self.0)?);
@@ -111,7 +114,8 @@ impl<S: Waitable> Monitor<S> {
         Some(result)
     }
 
-    /// Waits for `attempt` to succeed, which it must when the state says that `topic` is due.
+    /// Returns a poller that waits until `attempt` succeeds. `attempt` must succeed whenever the
+    /// state's wake policy says that `topic` is due.
     #[inline]
     pub(crate) fn poller<R>(
         &self,
@@ -123,7 +127,7 @@ impl<S: Waitable> Monitor<S> {
         move |waker: Option<&Waker>| waiter.poll(waker, &mut attempt)
     }
 
-    /// Waits for a condition.
+    /// Returns a poller that waits until `topic` is ready or closed.
     pub(crate) fn signal(&self, topic: S::Topic) -> impl Poller<Result<(), Closed>> {
         // All of a condition's waiters are woken, so their kind makes no difference.
         self.poller(topic, WaiterKind::Task, move |state| match state.readiness(topic) {

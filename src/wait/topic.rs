@@ -1,13 +1,13 @@
-//! What can be waited for, and when a state owes its waiters a wake-up.
+//! The conditions that can be waited for, and when a state's waiters must be woken.
 
 use crate::time::Time;
 
-/// Which of a topic's waiters should look at the state again.
+/// Which of a topic's waiters should check the state again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WakePolicy {
     One,
     All,
-    /// None of them, provided that one will look by this time.
+    /// None now, provided that one waiter will check again by this time.
     At(Time),
 }
 
@@ -20,7 +20,7 @@ impl WakePolicy {
 pub(crate) enum Readiness {
     Pending,
     Ready,
-    /// It can no longer come about.
+    /// The condition can never become true.
     Closed,
 }
 
@@ -29,7 +29,7 @@ impl Readiness {
         if ready { Self::Ready } else { Self::Pending }
     }
 
-    /// Gives up on a condition that is still pending, if `closed` is true.
+    /// Turns `Pending` into `Closed` if `closed` is `true`.
     pub(crate) fn or_closed_when(self, closed: bool) -> Self {
         if closed && self == Self::Pending { Self::Closed } else { self }
     }
@@ -45,7 +45,8 @@ pub(crate) trait Waitable {
 
     fn readiness(&self, topic: Self::Topic) -> Readiness;
 
-    /// A condition wakes all of its waiters. A topic that only one can have overrides this.
+    /// Returns which waiters to wake. By default that is all of them, once the topic is not
+    /// pending. Override this for a topic that can satisfy only one waiter, such as queued work.
     fn wake_policy(&self, topic: Self::Topic) -> WakePolicy {
         self.readiness(topic).wake_policy()
     }

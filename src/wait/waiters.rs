@@ -1,4 +1,4 @@
-//! Who waits for what, and which of them a state should wake.
+//! The list of waiters for each topic, and the choice of which waiters to wake.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
@@ -19,7 +19,7 @@ pub(crate) enum WaiterKind {
     Stream,
 }
 
-/// Waiters that can stand in for each other. Each stream is a group of its own.
+/// A group of interchangeable waiters. Each stream is a group of its own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum GroupId {
     Threads,
@@ -36,9 +36,9 @@ pub(super) struct Ticket {
 
 #[derive(Default)]
 struct Group {
-    /// In order of arrival, and so of number. It is never empty.
+    /// The waiters in order of arrival, and so sorted by number. Never empty.
     waiting: VecDeque<(u64, Waker)>,
-    /// The one waiter that has promised to look again by a time, so that the others need no timer.
+    /// The one waiter that will check again by the given time, so that the others need no timer.
     timer: Option<(u64, Time)>,
 }
 
@@ -63,7 +63,8 @@ impl<Topic: Copy + Ord> WaitList<Topic> {
         self.groups.is_empty()
     }
 
-    /// Adds a waiter to a topic that needs a look at `until`. Returns when this waiter must look.
+    /// Adds a waiter to a topic that must be checked again at `until`. Returns the waiter's ticket
+    /// and its own deadline, which is `Time::NEVER` if another waiter will check in time.
     pub(super) fn add(
         &mut self,
         topic: Topic,
@@ -87,7 +88,7 @@ impl<Topic: Copy + Ord> WaitList<Topic> {
         (ticket, until)
     }
 
-    /// Returns the waiter's waker, unless it was woken.
+    /// Removes a waiter and returns its waker, or `None` if it was already woken.
     pub(super) fn remove(&mut self, topic: Topic, ticket: Ticket) -> Option<Waker> {
         let group = self.groups.get_mut(&(topic, ticket.group))?;
         group.timer.take_if(|(number, _)| *number == ticket.number);
@@ -99,11 +100,12 @@ impl<Topic: Copy + Ord> WaitList<Topic> {
         Some(waker)
     }
 
-    /// Takes out those who should look at the state again.
+    /// Moves the waiters that should check the state again to `woken`.
     ///
-    /// It goes by the state alone and runs after every change, the departure of a waiter included.
-    /// So whoever leaves work behind, by taking only part of it or by being cancelled after its
-    /// wake-up, wakes the next, and no caller has to remember to.
+    /// This depends only on the state, and runs after every change, including the removal of a
+    /// waiter. So a waiter that leaves work behind, because it took only part of it or was
+    /// cancelled after its wake-up, wakes the next waiter, and no caller has to remember to do
+    /// that.
     pub(super) fn take_due(&mut self, state: &impl Waitable<Topic = Topic>, woken: &mut Wakers) {
         self.groups.retain(|&(topic, _), group| {
             let count = match state.wake_policy(topic) {

@@ -1,4 +1,4 @@
-//! One key's work, and the running totals that each item is entered in and released from.
+//! One key's work, and the running totals over all the work in a scheduler.
 
 use crate::queue::options::Priority;
 use crate::time::Time;
@@ -7,15 +7,15 @@ use crate::time::Time;
 pub(crate) trait Payload: Clone {
     type DeferredDrops: Default;
 
-    /// Zero once it has cancelled out.
+    /// Returns the number of deltas, which is zero once they have cancelled out.
     fn len(&self) -> usize;
     /// Adds `newer` and keeps the history.
     fn append(&mut self, newer: Self);
-    /// Reduces it to its net change.
+    /// Reduces the payload to its net change.
     fn coalesce(&mut self, drops: &mut Self::DeferredDrops);
     /// `append`, then `coalesce`.
     fn merge(&mut self, newer: Self, drops: &mut Self::DeferredDrops);
-    /// A copy for a handler, which from now on may have acted on it.
+    /// Returns a copy for a handler, and records that the handler may act on it from now on.
     fn lend(&mut self) -> Self;
 }
 
@@ -35,12 +35,13 @@ impl Payload for () {
 
 pub(super) struct Item<P> {
     pub(super) payload: P,
-    /// When it became ready or was lent. After a failure, how soon a change can have it retried.
+    /// When the item became ready or was leased. After a failure, the earliest time at which a
+    /// change can cause a retry.
     pub(super) since: Time,
     /// Leases that failed in a row.
     pub(super) failures: u32,
     pub(super) priority: Priority,
-    /// The queue has not synced until this has had its turn.
+    /// Whether the queue's sync is waiting for this item to be popped or attempted.
     initial: bool,
 }
 
@@ -55,7 +56,7 @@ pub(super) struct Counters {
     /// Past this many deltas, merging coalesces.
     limit: usize,
     deltas: usize,
-    /// Until the store has synced, all that arrives is initial.
+    /// `true` until the store has synced. Every item that arrives before then is initial.
     in_initial_list: bool,
     initial: usize,
     coalesced: u64,

@@ -1,4 +1,4 @@
-//! Where a key waits for a worker: ready in the lane of its priority, or delayed until a deadline.
+//! The keys that wait for a worker: ready in the lane of their priority, or delayed to a deadline.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ pub(super) struct Ready<K, P> {
     lanes: [OrderedMap<K, Item<P>>; 3],
     /// After this long, a key takes turns with those of a higher priority.
     aging: Option<Duration>,
-    /// The last key went ahead of one that had aged, so now it is that one's turn.
+    /// Whether the last pop passed over an aged key, in which case the aged key goes next.
     passed_over: bool,
 }
 
@@ -35,7 +35,7 @@ impl<K, P> Ready<K, P> {
         self.len() == 0
     }
 
-    /// Whether the next key depends on the time.
+    /// Returns `true` if the choice of the next key depends on the time.
     #[inline]
     pub(super) fn is_timed(&self) -> bool {
         self.aging.is_some() && self.lanes.iter().filter(|lane| !lane.is_empty()).count() > 1
@@ -98,7 +98,7 @@ struct DelayedEntry<P> {
 }
 
 impl<P> DelayedEntry<P> {
-    /// Whether it is work that has to be finished, and not a plan for later.
+    /// Returns `true` for a retry or a debounced change, which keep the queue from being idle.
     fn is_unfinished(&self) -> bool {
         self.item.failures > 0 || self.schedule.debounced
     }
@@ -106,7 +106,7 @@ impl<P> DelayedEntry<P> {
 
 type Removed<K, P> = (Hashed<K>, Item<P>, Schedule);
 
-/// Keys that wait for a time. Each operation is O(log n).
+/// The keys that wait for a deadline. Each operation is O(log n).
 pub(super) struct Delayed<K, P> {
     entries: OrderedMap<K, DelayedEntry<P>>,
     /// The hash of each entry's key, by deadline and serial number.
@@ -148,7 +148,7 @@ impl<K, P> Delayed<K, P> {
         self.entries.get_mut(key).map(|entry| (&mut entry.item, entry.schedule))
     }
 
-    /// Gives a key another schedule with the same deadline.
+    /// Replaces a key's schedule by another with the same deadline.
     pub(super) fn update(&mut self, key: Hashed<&K>, schedule: Schedule)
     where
         K: Eq,
@@ -172,7 +172,7 @@ impl<K, P> Delayed<K, P> {
         self.entries.push(key, entry);
     }
 
-    /// The key with the earliest deadline, if that is no later than `by`.
+    /// Removes and returns the key with the earliest deadline, if that is no later than `by`.
     pub(super) fn pop_due(&mut self, by: Time) -> Option<Removed<K, P>> {
         let (&(_, serial), &hash) = self.timers.first_key_value().filter(|(it, _)| it.0 <= by)?;
         let found = self.entries.remove_where(hash, |entry| entry.serial == serial);

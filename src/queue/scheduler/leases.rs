@@ -1,4 +1,4 @@
-//! A lease from start to end: lending, success, retry and parking.
+//! The life cycle of a lease: its start, success, retry and parking.
 
 use std::borrow::Borrow;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::util::hash::Hashed;
 
 pub(super) struct InFlight<P> {
     item: Item<P>,
-    /// What arrived since the lease began.
+    /// The work that arrived for the key since the lease began.
     newer: Option<(Item<P>, Schedule)>,
     cancelled: bool,
 }
@@ -63,7 +63,7 @@ pub(crate) struct Grant<K, P> {
     pub(crate) key: Hashed<K>,
     pub(crate) payload: P,
     pub(crate) attempt: u32,
-    /// How long it was ready.
+    /// How long the key was ready before it was leased.
     pub(crate) waited: Duration,
     pub(crate) since: Time,
 }
@@ -71,7 +71,7 @@ pub(crate) struct Grant<K, P> {
 /// When a failed lease is tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Retry {
-    /// After its backoff, and whatever changes, no sooner than this.
+    /// After the backoff, but no sooner than this, even if the key changes.
     NoSoonerThan(Duration),
     /// Only when there is new work for its key.
     OnChange,
@@ -94,7 +94,8 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         Some(grant)
     }
 
-    /// Returns the finished payload. `now` is asked for only if newer work was waiting behind it.
+    /// Ends a lease as a success, and returns its payload. Calls `now` only if the key has newer
+    /// work.
     #[inline]
     pub(crate) fn succeed(&mut self, key: Hashed<&K>, now: impl FnOnce() -> Time) -> Option<P> {
         let (key, InFlight { item, newer, .. }) = self.end_lease(key)?;
@@ -106,7 +107,8 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         Some(finished)
     }
 
-    /// Puts the work back ahead of what is newer, or parks it. Says whether it parked.
+    /// Ends a lease as a failure. Requeues its work ahead of the key's newer work, or parks it and
+    /// returns `true`.
     pub(crate) fn fail(
         &mut self,
         key: Hashed<&K>,
@@ -137,13 +139,13 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         if let Some((newer, schedule)) = newer {
             self.counters.merge(&mut item, newer, drops);
             untried = schedule.retry_at <= now;
-            // Work that is past its attempts runs only for the change, which has to wait.
+            // With no attempts left, only the change causes a retry, so the backoff does not apply.
             let backoff = if used_up && untried { Time::NEVER } else { retry_at };
             retry_at = backoff.min(schedule.retry_at.max(item.since));
         }
         if used_up || self.closed || self.counters.is_over_limit() {
             self.counters.coalesce(&mut item, drops);
-            // The net change leaves out the states in between, so it may succeed where they failed.
+            // The net change skips the intermediate states, so it may succeed where they failed.
             untried |= item.payload.len() < tried;
         }
 
@@ -165,7 +167,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         }
     }
 
-    /// Makes the work ready again as it was, with whatever is newer.
+    /// Ends a lease without a failure, and makes its work ready again together with any newer work.
     pub(crate) fn give_back(&mut self, key: Hashed<&K>, drops: &mut P::DeferredDrops) {
         let now = self.now();
         if self.in_flight.get(key).is_some_and(|in_flight| in_flight.cancelled) {
@@ -178,7 +180,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         }
     }
 
-    /// O(n) in the parked keys.
+    /// Returns copies of the parked keys and their work. O(parked keys).
     pub(crate) fn parked(&self) -> Vec<Parked<(K, P)>> {
         let copy = |(key, parked): (&Hashed<K>, &ParkedEntry<P>)| Parked {
             work: (key.key.clone(), parked.item.payload.clone()),
@@ -198,7 +200,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             .collect()
     }
 
-    /// Gives the key that has been parked longest another attempt, and says whether there was one.
+    /// Gives the oldest parked key another attempt. Returns `false` if no key is parked.
     pub(crate) fn retry_oldest_parked(&mut self) -> bool {
         let parked = self.parked.pop_front();
         parked
@@ -226,7 +228,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
 
 #[cfg(feature = "metrics")]
 impl<K, P> Scheduler<K, P> {
-    /// How long each lease has been out.
+    /// Returns how long each current lease has been held.
     pub(crate) fn lease_ages(&self) -> impl Iterator<Item = Duration> {
         self.in_flight.iter().map(|(_, in_flight)| self.limiter.now() - in_flight.item.since)
     }

@@ -1,4 +1,4 @@
-//! Decides which key is handed out next. A key is in one place: ready, delayed, in flight or parked.
+//! Decides which key is handed out next. Each key is either ready, delayed, in flight or parked.
 //!
 //! It holds no lock, reads no clock and calls no user code. Time comes in through `advance`.
 
@@ -26,12 +26,12 @@ use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
-/// Whether keys are handed out. Only a controller ever changes it.
+/// Whether keys are being handed out. Only a controller changes this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flow {
     Running,
     Paused,
-    /// Unlike closing, it leaves what is queued where it is.
+    /// No more keys are handed out. Unlike a closed queue, a stopped queue does not drain.
     Stopped,
 }
 
@@ -39,7 +39,7 @@ pub(crate) enum Flow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Ready,
-    /// With the time that is left.
+    /// Delayed, with the remaining time.
     Delayed(Duration),
     InFlight,
     Parked,
@@ -61,7 +61,7 @@ pub(crate) struct Scheduler<K, P> {
 }
 
 impl<K, P: Payload> Scheduler<K, P> {
-    /// Past `limit` deltas in all, a key's deltas coalesce as more arrive.
+    /// Creates a scheduler. While it holds more than `limit` deltas, each add coalesces its key.
     pub(crate) fn new(limit: usize, policy: Policy) -> Self {
         Self {
             ready: Ready::new(policy.aging),
@@ -79,7 +79,7 @@ impl<K, P: Payload> Scheduler<K, P> {
         }
     }
 
-    /// Whether what is handed out next depends on the time. If not, callers can spare the clock.
+    /// Returns `true` if the next key depends on the time. If not, callers need not read the clock.
     #[inline]
     pub(crate) fn is_timed(&self) -> bool {
         self.limiter.is_limited() || !self.delayed.is_empty() || self.ready.is_timed()
@@ -93,14 +93,14 @@ impl<K, P: Payload> Scheduler<K, P> {
         }
     }
 
-    /// Hands the next key over for good.
+    /// Removes and returns the next key, without a lease.
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<(K, P)> {
         let (key, item) = self.next()?;
         Some((key.key, self.counters.release(item)))
     }
 
-    /// Takes no more work, and waives every delay.
+    /// Closes the queue to new work, and makes every delayed key ready.
     pub(crate) fn close(&mut self, now: Time) {
         self.advance(now);
         self.closed = true;
@@ -116,7 +116,7 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.flow = flow;
     }
 
-    /// Stopped, or closed with nothing queued and no lease that could put something back.
+    /// Returns `true` if the queue is stopped, or is closed with nothing queued or leased.
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
         self.flow == Flow::Stopped || (self.closed && self.is_idle())
@@ -126,7 +126,8 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.ready.is_empty() && self.in_flight.is_empty() && !self.delayed.has_unfinished()
     }
 
-    /// The store has synced: what is here now is all that the queue's own sync waits for.
+    /// Records that the store has synced. The queue's own sync waits only for the work it holds
+    /// now.
     #[inline]
     pub(crate) fn end_initial_list(&mut self) {
         self.counters.end_initial_list();
@@ -173,7 +174,8 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.ready.push(key, item);
     }
 
-    /// Finds a place for a key that has none.
+    /// Puts a key that is in no collection into `ready` or `delayed`, or drops it if it has no
+    /// work.
     #[inline]
     fn place(&mut self, key: Hashed<K>, item: Item<P>, schedule: Schedule) {
         if item.is_empty() {
@@ -187,8 +189,8 @@ impl<K, P: Payload> Scheduler<K, P> {
 }
 
 impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
-    /// Adds work to an open queue. A key that has some already keeps the earlier of the two times
-    /// and the higher priority.
+    /// Adds work to an open queue. If the key already has work, the earlier time and the higher
+    /// priority apply.
     #[inline]
     pub(crate) fn add(
         &mut self,
@@ -225,7 +227,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
                 0 => old.merge(schedule),
                 _ => Schedule::at(old.at.min(schedule.retry_at.max(item.since))),
             };
-            // A key whose time stays keeps its turn among those with the same time.
+            // If the deadline is unchanged, the key keeps its order among keys with that deadline.
             let stays = merged.at == old.at && !item.is_empty();
             if stays {
                 self.delayed.update(wanted, merged);
@@ -233,7 +235,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
                 self.place(key, item, merged);
             }
         } else if let Some((key, ParkedEntry { mut item, .. })) = self.parked.remove(wanted) {
-            // The state that kept failing must not stand in the way of the one that replaces it.
+            // Coalesce, so that the state that kept failing does not block the newer state.
             self.counters.merge(&mut item, newer, drops);
             self.counters.coalesce(&mut item, drops);
             let schedule = Schedule::at(schedule.at.min(schedule.retry_at).max(item.since));
@@ -243,7 +245,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         }
     }
 
-    /// Where the key is, and how many of its leases have failed in a row.
+    /// Returns where the key is, and how many of its leases have failed in a row.
     pub(crate) fn place_of(&mut self, key: Hashed<&K>) -> Option<(Place, u32)> {
         let now = self.now();
         let delayed =
@@ -254,7 +256,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             .or_else(|| self.parked.get(key).map(|parked| (Place::Parked, parked.item.failures)))
     }
 
-    /// Whether the key will be handed out again without anyone asking.
+    /// Returns `true` if the key will be handed out again without a further add.
     pub(crate) fn has_pending(&self, key: Hashed<&K>) -> bool {
         self.ready.contains(key)
             || self.delayed.contains(key)
@@ -263,7 +265,8 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
 }
 
 impl<K> Scheduler<K, ()> {
-    /// Forgets the key's work, and says whether it had any. A lease goes on, but is not retried.
+    /// Removes the key's work, and returns `true` if it had any. A current lease continues, but is
+    /// not retried.
     pub(crate) fn cancel<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> bool
     where
         K: Borrow<Q>,

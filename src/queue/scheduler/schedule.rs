@@ -1,4 +1,4 @@
-//! Why work arrives, and when it is therefore wanted.
+//! Why work is added for a key, and when that makes it due.
 
 use std::time::Duration;
 
@@ -10,21 +10,21 @@ use crate::time::Time;
 pub(crate) enum Trigger {
     /// Something changed. It is debounced, and shortens a backoff.
     Change,
-    /// The work is wanted after a delay, and shortens a backoff that would end later.
+    /// The work is due after a delay. This shortens a backoff that would end later.
     After(Duration),
     /// Nothing changed, so it never shortens a backoff.
     Resync,
 }
 
-/// When a key's work is wanted.
+/// When a key's work is due.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {
     pub(super) at: Time,
-    /// How far further changes can postpone it.
+    /// The latest time to which further changes can postpone `at`.
     limit: Time,
-    /// From when it is a reason to retry a failing key.
+    /// The time from which this work justifies retrying a failing key.
     pub(super) retry_at: Time,
-    /// It waits for a burst to end, and so is unfinished work and not a plan.
+    /// Whether the work is waiting for a burst to end. If so, the queue is not idle.
     pub(super) debounced: bool,
 }
 
@@ -49,7 +49,8 @@ impl Schedule {
         }
     }
 
-    /// The earlier time holds, except that a debounced change postpones the one before it.
+    /// Merges two schedules. The earlier time applies, except that a debounced change postpones the
+    /// previous change.
     pub(super) fn merge(self, newer: Self) -> Self {
         let limit = self.limit.min(newer.limit);
         Self {

@@ -7,11 +7,12 @@ use crate::util::hash::{Hashed, Key};
 /// What a store knows about a key or a partition, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Coverage {
-    /// No source covers it, or its source has yet to serve the list that the reader asked for.
+    /// No source covers the key, or its source has not yet served the list that the reader
+    /// requested.
     Missing,
-    /// Its first list is not complete.
+    /// The partition's first list is not complete.
     Unsynced,
-    /// A miss proves nothing, since the source is cut off or an object was refused.
+    /// A missing key may still exist, because the source is cut off or an object was refused.
     Doubtful,
     Current,
 }
@@ -28,7 +29,7 @@ fn coverage<K>(partition: &Partition<K>, since: u64) -> Coverage {
     }
 }
 
-/// `since` is the number of a request for a list that must have been served. Zero is none.
+/// In these methods, `since` is the number of a list request that must have been served, or zero.
 impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn coverages(&self, since: u64) -> impl Iterator<Item = Coverage> {
         self.partitions.iter().map(move |partition| coverage(partition, since))

@@ -1,4 +1,4 @@
-//! Writes that were made at the source, and that someone waits to see in the store.
+//! Writes that were made at the source, and that a caller is waiting to see in the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
@@ -9,19 +9,20 @@ use crate::token::Token;
 use crate::util::hash::Hashed;
 use crate::wait::Wakers;
 
-/// What shows that the store has caught up with a write. So does any list that began after it.
+/// The condition that shows that the store has caught up with a write. A complete list that began
+/// after the write always shows it too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Expected {
     /// The source has reached this version, or the key has it.
     Version(Box<str>),
     /// The key no longer has this identity.
     Deletion(Token),
-    /// Nothing but a list does, since it is not known what was written.
+    /// Only a list can show the write, because it is not known what was written.
     List,
 }
 
 impl Expected {
-    /// Whether this state of the key shows the write.
+    /// Returns `true` if this stored state of the key shows the write.
     pub(super) fn is_shown_by<T>(&self, stored: Option<&Stored<T>>) -> bool {
         match self {
             Self::Version(version) => stored.is_some_and(|stored| {
@@ -40,12 +41,12 @@ struct Entry<K> {
     /// `None` if it is not known what was written.
     key: Option<Hashed<K>>,
     expected: Expected,
-    /// How many lists had begun.
+    /// How many lists had begun when the wait started.
     lists: u64,
     waker: Option<Waker>,
 }
 
-/// The expectations of one partition that are not met yet. A write looks only at those it can meet.
+/// The unmet expectations of one partition, indexed so that a write checks only those it can meet.
 pub(super) struct Expectations<K> {
     entries: BTreeMap<u64, Entry<K>>,
     /// The hash of each entry's key, with its id.
@@ -78,7 +79,7 @@ impl<K> Expectations<K> {
         self.entries.insert(id, Entry { key, expected, lists, waker: None });
     }
 
-    /// What is expected and whom to wake, unless it has been met.
+    /// Returns the expected condition and its waker, or `None` if the expectation has been met.
     pub(super) fn get_mut(&mut self, id: u64) -> Option<(&Expected, &mut Option<Waker>)> {
         self.entries.get_mut(&id).map(|entry| (&entry.expected, &mut entry.waker))
     }
@@ -122,7 +123,8 @@ impl<K> Expectations<K> {
         self.meet(met.map(|&(_, _, id)| id).collect(), woken);
     }
 
-    /// List number `list` is complete, and had the source's newest state.
+    /// Meets the expectations that began before list number `list`, which is complete and had the
+    /// source's newest state.
     pub(super) fn listed(&mut self, list: u64, woken: &mut Wakers) {
         let met = self.entries.iter().take_while(|(_, entry)| entry.lists < list);
         self.meet(met.map(|(&id, _)| id).collect(), woken);

@@ -12,7 +12,8 @@ use crate::store::commit::{Change, Commit, IndexValue};
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::map::{OrderedMap, SharedMap};
 
-/// Unique in the process, so that no store takes another's index for its own. Later ones are higher.
+/// Identifies an index. Ids increase, and are unique in the process, so that a store never mistakes
+/// another store's index for its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct IndexId(pub(crate) u64);
 
@@ -23,24 +24,24 @@ impl IndexId {
     }
 }
 
-/// What stands for an index value in a commit.
+/// Returns the hash that represents an index value in a commit.
 pub(crate) fn value_hash<Q: Hash + ?Sized>(hasher: &Hasher, index: IndexId, value: &Q) -> u64 {
     hasher.hash((index.0, value)).hash
 }
 
-/// What one index function made of one object: a `Vec` of that index's values.
+/// The result of one index function for one object: a type-erased `Vec` of index values.
 pub(crate) type Values = Box<dyn Any + Send>;
 
-/// One object's values for one index, or why a late index has none.
+/// One object's values for one index, or the error of a late index's function.
 pub(crate) struct IndexValues {
     pub(crate) index: IndexId,
     pub(crate) values: Result<Values, String>,
 }
 
-/// The keys that have one value, in the order in which they gained it.
+/// The keys that have one index value, in the order in which they were added.
 #[derive(Clone)]
 enum KeySet<K> {
-    /// Most values have few keys, and a map for each would cost far more than they do.
+    /// Most values have few keys, for which a map would take far more memory than the keys.
     Few(Vec<Hashed<K>>),
     Many(Box<SharedMap<K, ()>>),
 }
@@ -119,7 +120,7 @@ impl<K: Key, V: Key> SharedIndex<K, V> {
 
     fn remove(&mut self, key: &Hashed<K>, value: &V) {
         let value = self.hasher.hash(value);
-        // It is gone already if the object had the value twice.
+        // The value was already removed if the object had it twice.
         let Some(keys) = self.keys_of.get_mut(value) else { return };
         keys.remove(key);
         if keys.is_empty() {
@@ -133,16 +134,17 @@ pub(crate) type AnySharedIndex = Arc<dyn Any + Send + Sync>;
 
 /// An [`IndexTable`] of any value type.
 pub(crate) trait AnyIndexTable<K>: Send {
-    /// Gives the key these values. `None` removes it.
+    /// Replaces the key's index values. `None` removes the key from the index.
     fn set(&mut self, key: &Hashed<K>, values: Option<Values>);
     fn share(&self) -> AnySharedIndex;
-    /// The [`value_hash`] of each value that the key has.
+    /// Returns the [`value_hash`] of each value that the key has.
     fn value_hashes(&self, key: &Hashed<K>, hasher: &Hasher, index: IndexId) -> Vec<u64>;
 }
 
 pub(crate) struct IndexTable<K, V> {
     shared: SharedIndex<K, V>,
-    /// Kept because an index function runs only once for an object.
+    /// Each key's current values. They are stored because an index function runs only once per
+    /// object.
     values_of: OrderedMap<K, Vec<V>>,
 }
 
@@ -190,7 +192,7 @@ pub(crate) struct IndexEntry<K> {
     table: Box<dyn AnyIndexTable<K>>,
     /// The stored objects that a late index's function failed on, with the reason.
     failures: OrderedMap<K, String>,
-    /// A late index is in no snapshot until it is filled.
+    /// Snapshots leave a late index out until it is filled.
     filled: bool,
 }
 
@@ -205,9 +207,9 @@ impl<K: Key> IndexEntry<K> {
 /// A store's indexes.
 pub(crate) struct Indexes<K> {
     entries: Vec<IndexEntry<K>>,
-    /// A writer must have run the late indexes up to this one.
+    /// A writer must have run every late index up to and including this id.
     newest_late: IndexId,
-    /// Once it is set, each commit lists the index values that it touches.
+    /// Once this is set, each commit lists the index values that it touches.
     reporting: Option<Hasher>,
 }
 
@@ -235,7 +237,7 @@ impl<K: Key> Indexes<K> {
         self.entries.iter_mut().filter(|entry| entry.id == id).for_each(|it| it.filled = true);
     }
 
-    /// The caller drops the entry after unlocking.
+    /// Removes an index, and returns its entry for the caller to drop after unlocking.
     pub(crate) fn remove(&mut self, id: IndexId) -> Option<IndexEntry<K>> {
         self.entries.extract_if(.., |entry| entry.id == id).next()
     }
@@ -262,7 +264,7 @@ impl<K: Key> Indexes<K> {
             .collect()
     }
 
-    /// Values for an index that is gone, or not there yet, are left out.
+    /// Sets the key's values in each index. Values for an index that has no table are ignored.
     #[inline]
     pub(super) fn set(&mut self, key: &Hashed<K>, all: impl IntoIterator<Item = IndexValues>) {
         for IndexValues { index, values } in all {
@@ -272,7 +274,7 @@ impl<K: Key> Indexes<K> {
         }
     }
 
-    /// `values` are those of the object that was written, if there is one.
+    /// Updates the indexes for a commit. `values` belong to the written object, if there is one.
     #[inline]
     pub(super) fn apply<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) {
         if !self.entries.is_empty() {
@@ -299,7 +301,7 @@ impl<K: Key> Indexes<K> {
         commit.index_values = touched.into();
     }
 
-    /// The key's values in each index, if they are to be reported.
+    /// Returns the hashes of the key's values in each index, or nothing if reporting is off.
     fn value_hashes(&self, key: &Hashed<K>) -> Vec<Vec<u64>> {
         let Some(hasher) = &self.reporting else { return Vec::new() };
         self.entries.iter().map(|entry| entry.table.value_hashes(key, hasher, entry.id)).collect()

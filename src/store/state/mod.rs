@@ -1,7 +1,8 @@
 //! A store's state machine. It holds no lock, reads no clock and calls no user code.
 //!
-//! Each write changes the objects and the indexes, and leaves one [`Commit`] in an [`Outbox`]. What
-//! it lets go of and whom it wakes go there too, for the caller to deal with after unlocking.
+//! Each write changes the objects and the indexes, and puts one [`Commit`] in an [`Outbox`]. The
+//! outbox also collects the objects to drop and the wakers to wake, which the caller handles after
+//! unlocking.
 
 mod coverage;
 mod expectations;
@@ -53,12 +54,12 @@ pub(crate) struct Outbox<'a, K, T> {
     pub(crate) woken: &'a mut Wakers,
 }
 
-/// What subscribers are told besides commits.
+/// The store's state that subscribers receive along with commits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StoreStatus {
     pub(crate) synced: bool,
     pub(crate) closed: bool,
-    /// Rises whenever a miss that was unknown may have become known, and when a source stops.
+    /// Increases whenever an `Unknown` lookup may have become known, and when a source stops.
     pub(crate) knowledge: u64,
 }
 
@@ -69,7 +70,7 @@ pub(crate) enum Layout {
     Partitioned,
 }
 
-/// The requests for a list. They share a number until some list begins.
+/// Numbers the list requests. Requests share a number until any list begins.
 struct ListRequests {
     latest: u64,
     list_begun_since: bool,
@@ -84,7 +85,7 @@ pub(crate) struct StoreState<K, T> {
     revision: u64,
     list_requests: ListRequests,
     expectations: u64,
-    /// Something that can be waited for may have changed. Writes to objects never set it.
+    /// Whether a [`StoreTopic`] may have changed. Writes to objects never set this.
     topics_changed: bool,
 }
 
@@ -102,7 +103,7 @@ impl<K, T> StoreState<K, T> {
         self.objects.len()
     }
 
-    /// O(1).
+    /// Returns a snapshot of the objects. O(1).
     pub(crate) fn share_objects(&self) -> SharedObjects<K, T> {
         self.objects.share()
     }

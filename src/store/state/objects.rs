@@ -22,7 +22,8 @@ pub(super) enum Scanned<K, T> {
     End,
 }
 
-/// In the order in which the keys were first stored, which is the order of every walk.
+/// The stored objects, in the order in which their keys were first stored. Every scan uses that
+/// order.
 pub(super) struct Objects<K, T>(MarkedMap<K, Stored<T>, Mark>);
 
 impl<K, T> Objects<K, T> {
@@ -62,7 +63,7 @@ impl<K, T> Objects<K, T> {
 }
 
 impl<K: Eq + Clone, T> Objects<K, T> {
-    /// Stores an object. `None` if it is a list's item, and a live write has made it out of date.
+    /// Stores an object. Returns `None` for a list's item that a live write has made out of date.
     #[inline]
     pub(super) fn put(
         &mut self,
@@ -113,7 +114,7 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         identity: Token,
         deletion: Deletion<'_, T>,
     ) -> Option<Change<T>> {
-        // If a refused object took the key over, the stored one went before it did.
+        // If a refused object has taken over the key, the stored object was deleted before it.
         let was_successor = partition.refusals.deleted(key.as_ref(), identity);
         let position = self.0.position(key.as_ref());
         let stored = position.and_then(|position| self.0.value(position));
@@ -124,7 +125,7 @@ impl<K: Eq + Clone, T> Objects<K, T> {
             self.0.remove_at(position.filter(|_| is_stored || was_successor)?)?;
         partition.leave(mark);
         if partition.heard_of(mark) == Some(Origin::Live) {
-            // The entry is what kept the list's item out.
+            // The removed entry was what blocked the list's item, so now block every identity.
             partition.note_deleted(key, Token::NONE);
         } else if !is_stored {
             partition.note_deleted(key, old.identity);
@@ -140,7 +141,7 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         Some(Change::Deleted { old, gone })
     }
 
-    /// Remembers a refusal. The object exists, so the open list must not sweep its last good state.
+    /// Records a refusal. The object exists, so the open list must not sweep its last good state.
     pub(super) fn reject(
         &mut self,
         partition: &mut Partition<K>,
@@ -163,8 +164,8 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         partition.refusals.insert(rejection, partition.epoch(origin));
     }
 
-    /// Looks at the next position of a partition's scan, and removes the object there if it is the
-    /// partition's and `should_remove` says so.
+    /// Advances a partition's scan by one position. Removes the object there if it belongs to the
+    /// partition and `should_remove` returns `true`.
     pub(super) fn scan(
         &mut self,
         partition: PartitionId,

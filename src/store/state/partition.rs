@@ -1,4 +1,4 @@
-//! The part of a store that one source speaks for. A store that is not split has just one.
+//! The part of a store that one source fills. A store that is not split has a single partition.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 use crate::wait::Wakers;
 
-/// A partition that is removed and added again gets another id.
+/// Identifies a partition. A partition that is removed and added again gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PartitionId(NonZeroU32);
 
 impl PartitionId {
-    /// The first, and in a store that is not split the only one.
+    /// The id of the first partition, which is the only partition of a store that is not split.
     pub(crate) const FIRST: Self = Self(NonZeroU32::MIN);
 
     pub(super) fn next(self) -> Self {
@@ -30,7 +30,7 @@ impl PartitionId {
     }
 }
 
-/// A partition's lists are numbered as they begin.
+/// Identifies a list. A partition's lists are numbered in the order in which they begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ListId {
     pub(super) partition: PartitionId,
@@ -40,25 +40,25 @@ pub(crate) struct ListId {
 /// How new a list is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Freshness {
-    /// It has every write that was made before it began.
+    /// The list includes every write that was made before it began.
     Newest,
-    /// It may come from a replica that lags.
+    /// The list may come from a replica that lags.
     NotOlderThanSeen,
 }
 
-/// What brought an object to the store.
+/// Whether an object came from a list, or from a live write such as a watch event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
     List,
     Live,
 }
 
-/// When and how a key was last heard of. Since a list began, its own items rank above all that
-/// came before, and live writes rank above them.
+/// When and how a key was last written. A list's items have a higher epoch than everything before
+/// the list began, and live writes since then have a higher epoch still.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Epoch(u64);
 
-/// A stored object's partition, and the low bits of its epoch. Those are only compared for equality.
+/// A stored object's partition and the low bits of its epoch, which are only compared for equality.
 #[derive(Clone, Copy)]
 pub(super) struct Mark {
     pub(super) partition: PartitionId,
@@ -67,11 +67,11 @@ pub(super) struct Mark {
 
 struct OpenList<K> {
     freshness: Freshness,
-    /// The number of the latest request for a list when it began.
+    /// The number of the latest list request when the list began.
     request: u64,
-    /// The identities that were deleted since it began.
+    /// The identities that were deleted since the list began.
     deleted: OrderedMap<K, SmallVec<[Token; 1]>>,
-    /// How many of the partition's objects have not been heard of since it began.
+    /// How many of the partition's objects have not been listed or written since the list began.
     unseen: usize,
 }
 
@@ -110,12 +110,12 @@ impl<K> Partition<K> {
         self.synced
     }
 
-    /// Whether it has all that its source has, as far as anyone can tell.
+    /// Returns `true` if the partition has synced and its source is not cut off.
     pub(super) fn is_current(&self) -> bool {
         self.synced && !self.source.is_cut_off()
     }
 
-    /// Whether a list that began after this request is complete, or there is no source to ask.
+    /// Returns `true` if a list that began after `request` is complete, or there is no source.
     pub(super) fn has_listed_since(&self, request: u64) -> bool {
         self.answered >= request || self.source.is_absent()
     }
@@ -124,7 +124,7 @@ impl<K> Partition<K> {
         self.lists
     }
 
-    /// Overtakes any list that is open.
+    /// Begins a list, which overtakes any list that is open.
     pub(super) fn begin_list(&mut self, freshness: Freshness, request: u64) -> ListId {
         self.lists += 1;
         self.open_list =
@@ -152,7 +152,7 @@ impl<K> Partition<K> {
         self.synced = true;
     }
 
-    /// Whether the open list's sweep has anything left to find.
+    /// Returns `true` if the open list's sweep still has objects to delete.
     pub(super) fn has_unseen(&self) -> bool {
         self.open_list.as_ref().is_some_and(|list| list.unseen > 0)
     }
@@ -162,7 +162,7 @@ impl<K> Partition<K> {
         Epoch(2 * self.lists + u64::from(origin == Origin::Live))
     }
 
-    /// How this object was last heard of, if that was since the latest list began.
+    /// Returns how the object was last written, or `None` if that was before the latest list began.
     #[inline]
     pub(super) fn heard_of(&self, mark: Mark) -> Option<Origin> {
         let is_it = |&origin: &Origin| mark.epoch == self.epoch(origin).0 as u32;
@@ -176,7 +176,8 @@ impl<K> Partition<K> {
         Mark { partition: self.id, epoch: self.epoch(origin).0 as u32 }
     }
 
-    /// Counts an object that leaves. One that a removed partition left behind was never counted.
+    /// Counts an object that leaves the partition. An object that is left over from a removed
+    /// partition was never counted, and is ignored.
     #[inline]
     pub(super) fn leave(&mut self, mark: Mark) {
         if mark.partition == self.id {
@@ -188,7 +189,7 @@ impl<K> Partition<K> {
         }
     }
 
-    /// Notes that a stored object was heard of again.
+    /// Updates the mark of a stored object that was listed or written again.
     #[inline]
     pub(super) fn renew(&mut self, mark: &mut Mark, origin: Origin) {
         self.leave(*mark);
@@ -197,7 +198,7 @@ impl<K> Partition<K> {
 }
 
 impl<K: Eq + Clone> Partition<K> {
-    /// Whether this object was deleted since the open list began.
+    /// Returns `true` if this object was deleted since the open list began.
     #[inline]
     pub(super) fn was_deleted(&self, key: Hashed<&K>, identity: Token) -> bool {
         let identities = self.open_list.as_ref().and_then(|list| list.deleted.get(key));

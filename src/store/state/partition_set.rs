@@ -1,4 +1,4 @@
-//! A store's partitions: adding, finding and removing them, and their sources' comings and goings.
+//! Adds, finds and removes a store's partitions, and attaches and detaches their sources.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -17,10 +17,10 @@ pub(crate) enum Locator<'a> {
     /// The store is not split.
     Whole,
     Named(&'a str),
-    /// Its name is the key's [`leading_text`].
+    /// The partition's name is the key's [`leading_text`].
     #[cfg_attr(not(feature = "kube"), expect(dead_code, reason = "only kube keys have one"))]
     LeadingText,
-    /// There is no telling.
+    /// The partition cannot be determined.
     Nowhere,
 }
 
@@ -61,7 +61,7 @@ impl<K> PartitionSet<K> {
         self.all.get_mut(position)
     }
 
-    /// The partition whose source would list this key, if there is one.
+    /// Returns the partition whose source would list this key, if there is one.
     pub(super) fn covering<Q: Hash + ?Sized>(
         &self,
         key: &Q,
@@ -100,7 +100,7 @@ impl<K> PartitionSet<K> {
 }
 
 impl<K, T> StoreState<K, T> {
-    /// The partition of that name, which is added if there is none.
+    /// Returns the id of the partition `name`, which is created if it does not exist.
     pub(crate) fn add_partition(&mut self, name: &Arc<str>) -> PartitionId {
         self.partitions.add(name)
     }
@@ -109,8 +109,8 @@ impl<K, T> StoreState<K, T> {
         self.partitions.by_name.get(name).copied()
     }
 
-    /// Ends writes to a partition, and says whether it was there. Its objects stay until they are
-    /// [evicted](Self::evict).
+    /// Ends writes to a partition, and returns `true` if it existed. Its objects stay in the store
+    /// until they are [evicted](Self::evict).
     pub(crate) fn remove_partition(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) -> bool {
         let Some(position) = self.partitions.position(id) else { return false };
         let mut partition = self.partitions.all.remove(position);
@@ -121,7 +121,7 @@ impl<K, T> StoreState<K, T> {
         true
     }
 
-    /// Whether the partition takes writes.
+    /// Returns `true` if the partition accepts writes.
     #[inline]
     pub(crate) fn is_open(&self, partition: PartitionId) -> bool {
         !self.status.closed && self.partitions.get(partition).is_some()
@@ -147,7 +147,8 @@ impl<K, T> StoreState<K, T> {
         self.partitions.get(id).map(|partition| &partition.source)
     }
 
-    /// Changes a source's state, and draws the conclusions. `None` if its partition is gone.
+    /// Changes a source's state, and then updates the expectations and status that depend on it.
+    /// Returns `None` if the partition was removed.
     pub(crate) fn update_source<R>(
         &mut self,
         id: PartitionId,
@@ -163,7 +164,8 @@ impl<K, T> StoreState<K, T> {
         Some(result)
     }
 
-    /// Moves a source's high-water mark. It costs the same however many wait for other things.
+    /// Moves a source's high-water mark. The cost does not depend on the number of unrelated
+    /// waiters.
     #[inline]
     pub(crate) fn source_reached(
         &mut self,
@@ -178,7 +180,7 @@ impl<K, T> StoreState<K, T> {
         }
     }
 
-    /// In the order of their names. A store that is not split has none to show.
+    /// Returns each partition's status, sorted by name, or nothing if the store is not split.
     pub(crate) fn partition_statuses(&self) -> Vec<PartitionStatus> {
         let set = &self.partitions;
         let ids = set.by_name.values().filter(|_| set.layout == Layout::Partitioned);
@@ -190,7 +192,8 @@ impl<K, T> StoreState<K, T> {
         ids.filter_map(|&id| set.get(id)).map(status).collect()
     }
 
-    /// The health of the one source, or else the worst of all, with each failing partition named.
+    /// Returns the source's health. With partitions, returns the worst health, with an error that
+    /// names each failing partition.
     pub(crate) fn health(&self) -> Health {
         let healths = self.partitions.iter().map(|partition| partition.source.health());
         let rank =
@@ -207,7 +210,7 @@ impl<K, T> StoreState<K, T> {
         worst
     }
 
-    /// A partition has synced or gone.
+    /// Updates the store's status after a partition has synced or was removed.
     pub(super) fn partitions_changed(&mut self) {
         self.status.synced =
             self.status.synced || (!self.status.closed && self.partitions.have_all_synced());

@@ -1,4 +1,4 @@
-//! Refused objects, remembered until something settles them.
+//! Refused objects, which are remembered until a later write, delete or list clears them.
 
 use std::borrow::Borrow;
 
@@ -8,7 +8,7 @@ use crate::token::Token;
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 
-/// What is known of an object that did not get into the store.
+/// What is known about an object that the store refused.
 pub(crate) struct Rejection<K> {
     pub(crate) key: Option<Hashed<K>>,
     pub(crate) identity: Token,
@@ -23,7 +23,7 @@ struct RefusedEntry {
 
 pub(super) struct Refusals<K> {
     keyed: OrderedMap<K, RefusedEntry>,
-    /// It could be about any key.
+    /// The latest refusal without a key, which could concern any key.
     unkeyable: Option<RefusedEntry>,
 }
 
@@ -39,7 +39,7 @@ impl<K> Refusals<K> {
         self.unkeyable.is_some() || self.keyed.get(key).is_some()
     }
 
-    /// A complete list settles every refusal from before it began.
+    /// Clears every refusal from before a list began. Called when that list is complete.
     pub(super) fn settle_before(&mut self, listed: Epoch) {
         self.unkeyable.take_if(|refusal| refusal.epoch < listed);
         self.keyed.retain(|refusal| refusal.epoch >= listed);
@@ -64,7 +64,8 @@ impl<K: Eq + Clone> Refusals<K> {
         }
     }
 
-    /// A good write settles a refusal, unless it is a list's and the refusal is about a newer state.
+    /// Clears the key's refusal after a successful write, unless the write is a list's item and the
+    /// refusal concerns a newer state.
     #[inline]
     pub(super) fn written(&mut self, key: Hashed<&K>, epoch: Epoch) {
         if self.keyed.get(key).is_some_and(|refusal| refusal.epoch <= epoch) {
@@ -72,7 +73,7 @@ impl<K: Eq + Clone> Refusals<K> {
         }
     }
 
-    /// A delete settles a refusal about its object. Says whether there was one.
+    /// Clears the refusal of a deleted object. Returns `true` if there was such a refusal.
     pub(super) fn deleted(&mut self, key: Hashed<&K>, identity: Token) -> bool {
         self.keyed.get(key).is_some_and(|refusal| refusal.identity.matches(identity))
             && self.keyed.remove(key).is_some()

@@ -1,5 +1,5 @@
-//! What a store knows about one source: whether it is connected, how far it has come, and which
-//! lists it owes.
+//! What a store knows about one source: whether it is connected, which version it has reached, and
+//! which list requests it has yet to serve.
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -19,14 +19,14 @@ fn is_decimal(version: &str) -> bool {
         && version.bytes().all(|it| it.is_ascii_digit())
 }
 
-/// What a source says about itself when it is attached.
+/// The properties that a source declares when it is attached.
 #[derive(Clone, Debug)]
 pub(crate) struct SourceTraits {
-    /// Its decimal versions rise with each change.
+    /// Whether its versions are decimal numbers that increase with each change.
     pub(crate) ordered_versions: bool,
-    /// It lists only the keys whose [leading text](crate::util::hash::leading_text) is this.
+    /// If set, it lists only the keys with this [leading text](crate::util::hash::leading_text).
     pub(crate) namespace: Option<Box<str>>,
-    /// How long a wait for a write lets the watch bring nothing, before it asks for a list.
+    /// How long a wait for a write continues without a watch event before it requests a list.
     pub(crate) write_patience: Duration,
 }
 
@@ -50,11 +50,11 @@ pub(crate) struct SourceState {
     served: u64,
     /// The version that the store has reached. It is empty if that is not known.
     high_water: String,
-    /// How often that has moved.
+    /// How many times `high_water` has changed.
     progress: u64,
 }
 
-/// What the source's driver reports.
+/// The methods through which the source's driver reports its state.
 impl SourceState {
     pub(crate) fn set_phase(&mut self, phase: Phase) {
         self.health.phase = phase;
@@ -64,7 +64,7 @@ impl SourceState {
         self.health.failures = failures;
     }
 
-    /// A watch is open, after a list that began after request `served`.
+    /// Records that a watch is open, following a list that began after request `served`.
     pub(crate) fn connected(&mut self, served: u64) {
         self.health.phase = Phase::Watching;
         (self.health.last_error, self.health.throttled) = (None, false);
@@ -72,7 +72,7 @@ impl SourceState {
         self.served = served;
     }
 
-    /// A watch has ended without an error, or another call has begun.
+    /// Records that a watch has ended without an error, or that another call has begun.
     pub(crate) fn no_watch_is_open(&mut self) {
         self.between_watches = true;
     }
@@ -82,7 +82,8 @@ impl SourceState {
         self.cut_off = true;
     }
 
-    /// The call that is out still has time, but the store can no longer vouch for a miss.
+    /// Records that the source has been silent for too long. Its call has not timed out, but a
+    /// missing key can no longer be reported as absent.
     pub(crate) fn went_silent(&mut self) {
         if self.health.phase == Phase::Watching {
             self.health.phase = Phase::Connecting;
@@ -90,7 +91,8 @@ impl SourceState {
         self.cut_off = true;
     }
 
-    /// The store has all changes up to `version`, from an event, a bookmark or a complete list.
+    /// Records that the store has every change up to `version`, which comes from an event, a
+    /// bookmark or a complete list.
     #[inline]
     pub(crate) fn reached(&mut self, version: &str) {
         let is_behind = self.traits.ordered_versions
@@ -111,7 +113,7 @@ impl SourceState {
 }
 
 impl SourceState {
-    /// Says whether the place was free.
+    /// Attaches a source. Returns `false` if another source is already attached.
     pub(super) fn attach(&mut self, traits: SourceTraits) -> bool {
         let is_free = matches!(self.health.phase, Phase::NoSource | Phase::Stopped);
         if is_free {
@@ -131,9 +133,10 @@ impl SourceState {
         self.requested = request;
     }
 
-    /// The list may be from a history that was rewound, so the old high-water mark no longer holds.
+    /// Records a complete list. This clears the high-water mark, because the source's history may
+    /// have been rewound.
     pub(super) fn list_completed(&mut self) {
-        // A stopped source stays cut off: nothing will follow this list.
+        // A stopped source stays cut off, because no watch will follow this list.
         self.cut_off = self.health.phase == Phase::Stopped;
         self.between_watches = false;
         self.high_water.clear();
@@ -147,7 +150,8 @@ impl SourceState {
         self.cut_off
     }
 
-    /// Without a source, the store's own writers are the truth.
+    /// Returns `true` if no source was ever attached. The store's own writers are then
+    /// authoritative.
     pub(super) fn is_absent(&self) -> bool {
         self.health.phase == Phase::NoSource
     }
@@ -156,8 +160,8 @@ impl SourceState {
         self.is_absent() || (self.served >= request.min(self.requested) && !self.cut_off)
     }
 
-    /// The version that the store has reached. A source that is cut off, or has no watch open,
-    /// may come back with another history, so until then there is none.
+    /// Returns the version that the store has reached. Returns `None` while the source is cut off
+    /// or has no open watch, because it may come back with a different history.
     pub(super) fn high_water(&self) -> Option<&str> {
         let is_connected = !self.cut_off && !self.between_watches;
         Some(self.high_water.as_str()).filter(|version| !version.is_empty() && is_connected)
@@ -170,7 +174,7 @@ impl SourceState {
         })
     }
 
-    /// Whether the watch will bring `version`, or a later one that proves it, if it keeps moving.
+    /// Returns `true` if a watch that keeps advancing will reach or pass `version`.
     pub(super) fn will_reach(&self, version: &str) -> bool {
         self.traits.ordered_versions && is_decimal(version)
     }

@@ -1,4 +1,4 @@
-//! What can be waited for on a store: its sync, a list, and writes that were made at its source.
+//! The conditions that can be waited for on a store: its sync, a list, or a write at its source.
 
 use std::task::Waker;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub(crate) enum StoreTopic {
     CaughtUp {
         request: u64,
     },
-    /// A list was asked for after this request. The partition's source waits for it.
+    /// There is a list request newer than `after`. The partition's source waits for this.
     ListWanted {
         partition: PartitionId,
         after: u64,
@@ -30,7 +30,7 @@ pub(crate) struct ExpectationId {
     number: u64,
 }
 
-/// How a wait for a write stands.
+/// The state of a wait for a write.
 pub(crate) enum ExpectationState {
     Met,
     /// The store is closed, or no partition covers the key.
@@ -38,9 +38,9 @@ pub(crate) enum ExpectationState {
     Pending {
         /// How long to wait before asking for a list.
         patience: Duration,
-        /// A count that rises while the watch is on its way to the write, if it can be.
+        /// A count that rises as the watch advances, or `None` if advancing cannot reach the write.
         progress: Option<u64>,
-        /// The source is failing, so that a list would be of no use yet.
+        /// Whether the source is failing, in which case requesting a list would not help yet.
         cut_off: bool,
     },
 }
@@ -70,7 +70,7 @@ impl<K, T> StoreState<K, T> {
         std::mem::take(&mut self.topics_changed)
     }
 
-    /// Asks one source, or all, for a list. Returns the number of the request.
+    /// Asks one source, or all of them, for a list, and returns the request's number.
     pub(crate) fn request_list(&mut self, only: Option<PartitionId>) -> u64 {
         let requests = &mut self.list_requests;
         requests.latest += u64::from(std::mem::take(&mut requests.list_begun_since));
@@ -87,7 +87,8 @@ impl<K, T> StoreState<K, T> {
         number
     }
 
-    /// Swaps `waker` with the one that the expectation holds, if it is pending.
+    /// Returns the expectation's state. If it is pending, swaps `waker` with the waker that it
+    /// holds.
     pub(crate) fn poll_expectation(
         &mut self,
         id: ExpectationId,
@@ -112,17 +113,17 @@ impl<K, T> StoreState<K, T> {
         }
     }
 
-    /// Returns the waker that it held, to be dropped after unlocking.
+    /// Removes an expectation, and returns its waker to be dropped after unlocking.
     pub(crate) fn cancel_expectation(&mut self, id: ExpectationId) -> Option<Waker> {
         self.partitions.get_mut(id.partition)?.expectations.remove(id.number)
     }
 }
 
 impl<K: Key, T> StoreState<K, T> {
-    /// Asks for lists, for a write of which nothing is known, and starts to wait for each.
+    /// Requests lists to settle a write whose result is unknown, and starts a wait for each list.
     ///
-    /// Without a source there is nothing to wait for. A partition that is failing is left out unless
-    /// it is `likely`, the one in which the write probably is, so that it holds up no other.
+    /// A partition without a source is skipped. So is a failing partition, so that it does not
+    /// delay the others, unless it is `likely`, the partition that the write probably went to.
     pub(crate) fn expect_lists(&mut self, likely: Option<&str>) -> Vec<ExpectationId> {
         let likely = likely.and_then(|name| self.partition_id(name));
         let is_needed = |partition: &&Partition<K>| match likely {
@@ -147,7 +148,7 @@ impl<K: Key, T> StoreState<K, T> {
         partitions.into_iter().filter_map(expect).collect()
     }
 
-    /// Starts to wait for a write that has been made. `None` if no partition covers its key.
+    /// Starts a wait for a write that has been made. Returns `None` if no partition covers the key.
     pub(crate) fn expect(
         &mut self,
         key: Hashed<K>,
@@ -157,7 +158,7 @@ impl<K: Key, T> StoreState<K, T> {
         let partition = self.partitions.covering(&key.key, locator)?;
         let is_met = match &expected {
             Expected::Version(version) if partition.source.has_reached(version) => true,
-            // Before the first list, a miss says nothing about a deletion.
+            // Before the first list, a missing key does not prove a deletion.
             Expected::Deletion(_) if !partition.has_synced() => false,
             _ => expected.is_shown_by(self.objects.get(key.as_ref())),
         };

@@ -1,4 +1,4 @@
-//! Writes, lists and sweeps, each of which ends in one commit for each key that it changes.
+//! Writes, lists and sweeps. Each produces one commit for each key that it changes.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::store::commit::{Change, Commit, Stored};
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
 
-/// An object with all that user code had to say about it.
+/// An object with the results of all the user's functions.
 pub(crate) struct Incoming<K, T> {
     pub(crate) key: Hashed<K>,
     pub(crate) stored: Stored<T>,
@@ -22,7 +22,7 @@ pub(crate) struct Incoming<K, T> {
 }
 
 impl<K, T> StoreState<K, T> {
-    /// Overtakes the partition's open list, if it has one. `None` if the partition is gone.
+    /// Begins a list, which overtakes any open list. Returns `None` if the partition was removed.
     pub(crate) fn begin_list(
         &mut self,
         partition: PartitionId,
@@ -57,7 +57,7 @@ impl<K, T> StoreState<K, T> {
     }
 }
 
-/// Each of these is for a partition that [is open](StoreState::is_open), unless it says otherwise.
+/// Unless stated otherwise, these methods require a partition that [is open](StoreState::is_open).
 impl<K: Key, T> StoreState<K, T> {
     #[inline]
     pub(crate) fn put(
@@ -79,7 +79,7 @@ impl<K: Key, T> StoreState<K, T> {
             Change::Updated { .. } => Written::Updated,
             Change::Replaced { .. } => Written::Replaced,
             _ if values.is_empty() => {
-                // No index has to hear of it, and nothing else ever does.
+                // No index needs updating, and subscribers are never told of unchanged objects.
                 self.revision += 1;
                 return Written::Unchanged;
             }
@@ -89,7 +89,7 @@ impl<K: Key, T> StoreState<K, T> {
         written
     }
 
-    /// Says whether the store held the object.
+    /// Deletes an object. Returns `true` if the store held it.
     pub(crate) fn delete(
         &mut self,
         id: PartitionId,
@@ -106,7 +106,7 @@ impl<K: Key, T> StoreState<K, T> {
         change.map(|change| self.commit(id, Commit::new(key, change), Vec::new(), out)).is_some()
     }
 
-    /// Counts a refusal, and remembers it unless it is to be ignored.
+    /// Counts a refusal, and records it unless `rejection` is `None`.
     pub(crate) fn reject(
         &mut self,
         id: PartitionId,
@@ -119,8 +119,8 @@ impl<K: Key, T> StoreState<K, T> {
         }
     }
 
-    /// Sweeps up to `positions` further for the open list, adding to `tombstones`. Says whether it
-    /// is done, which it is as soon as the list has accounted for each of the partition's objects.
+    /// Sweeps up to `positions` further for the open list, and counts deletions in `tombstones`.
+    /// Returns `true` as soon as every object of the partition has been either seen or deleted.
     pub(crate) fn sweep(
         &mut self,
         id: PartitionId,
@@ -148,7 +148,8 @@ impl<K: Key, T> StoreState<K, T> {
         false
     }
 
-    /// Looks at up to `positions` more for objects of a removed partition. Says whether it is done.
+    /// Scans up to `positions` further, and removes the objects of a removed partition. Returns
+    /// `true` when it is done.
     pub(crate) fn evict(
         &mut self,
         id: PartitionId,
@@ -170,7 +171,7 @@ impl<K: Key, T> StoreState<K, T> {
         self.status.closed
     }
 
-    /// Asks subscribers for another look at a key, if the partition holds it. It may be closed.
+    /// Commits a `Sync` for the key, if the partition holds it. The partition may be closed.
     pub(crate) fn resync(&mut self, id: PartitionId, key: &Hashed<K>, out: &mut Outbox<'_, K, T>) {
         if let Some(stored) = self.objects.get_in(id, key.as_ref()) {
             let mut commit = Commit::new(key.clone(), Change::Synced(stored.clone()));
@@ -179,7 +180,7 @@ impl<K: Key, T> StoreState<K, T> {
         }
     }
 
-    /// Gives a late index the values of an object, unless a write has since brought its own.
+    /// Sets an object's values in a late index, unless a write has replaced the object since.
     pub(crate) fn fill_index(&mut self, key: &Hashed<K>, object: &Arc<T>, values: IndexValues) {
         if self.objects.get(key.as_ref()).is_some_and(|it| Arc::ptr_eq(&it.object, object)) {
             self.indexes.set(key, [values]);
@@ -198,7 +199,7 @@ impl<K: Key, T> StoreState<K, T> {
         self.commit(id, Commit::new(key, Change::Deleted { old, gone }), Vec::new(), out);
     }
 
-    /// The one place where a change to the objects reaches everything else.
+    /// Passes a change on to the indexes, totals, expectations and subscribers. Nothing else does.
     #[inline]
     fn commit(
         &mut self,

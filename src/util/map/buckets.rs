@@ -1,11 +1,11 @@
 //! A small hash table of positions, with linear probing.
 //!
-//! It is one shared allocation, so a look-up in a large map misses the cache once here. A
-//! `hashbrown` table behind an `Arc` misses it three times: header, control bytes and bucket.
+//! The table is one shared allocation, so a lookup in a large map has one cache miss here. A
+//! `hashbrown` table behind an `Arc` has three: the header, the control bytes and the bucket.
 
 use triomphe::Arc;
 
-/// It holds its hash, so that a rehash does not have to visit the keys.
+/// A position with its key's hash, so that rehashing does not have to read the keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Entry {
     /// Never zero, which marks a free bucket.
@@ -25,7 +25,7 @@ pub(super) struct Buckets {
 /// The bucket at which the probe for a hash starts.
 #[inline]
 fn home(hash: u32, count: usize) -> usize {
-    // The highest bits of the hash have chosen this table, so they are the same for all it holds.
+    // The hash's highest bits selected this table and are equal for all its entries, so mix first.
     ((u64::from(hash.wrapping_mul(0x9E37_79B9)) * count as u64) >> u32::BITS) as usize
 }
 
@@ -34,7 +34,7 @@ fn next(bucket: usize, count: usize) -> usize {
     if bucket + 1 == count { 0 } else { bucket + 1 }
 }
 
-/// The first bucket from the hash's home on that is free, or whose entry `is_match` accepts.
+/// Returns the first bucket, from the hash's home on, that is free or that `is_match` accepts.
 #[inline]
 fn probe(buckets: &[Entry], hash: u32, is_match: impl Fn(Entry) -> bool) -> usize {
     let mut at = home(hash, buckets.len());
@@ -72,7 +72,8 @@ impl Buckets {
         self.buckets.get(at).filter(|entry| entry.hash == hash).map(|entry| entry.position)
     }
 
-    /// Leaves at least half of the buckets free, which spends memory on shorter probes.
+    /// Inserts an entry, and keeps at least half of the buckets free, to trade memory for shorter
+    /// probes.
     #[inline]
     pub(super) fn insert_sparsely(&mut self, entry: Entry) {
         if 2 * self.len() >= self.buckets.len() {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 pub(super) const CHUNK: u32 = 32;
-/// How many empty chunks are kept, so that a queue that swings by 1,024 items allocates nothing.
+/// How many empty chunks are kept, so that a queue whose length varies by 1,024 allocates nothing.
 const SPARE_CHUNKS: usize = 32;
 
 struct Chunk<X> {
@@ -13,7 +13,7 @@ struct Chunk<X> {
 
 /// Items by position. Positions wrap around, so a queue can move through them for ever.
 pub(crate) struct ChunkedArray<X> {
-    /// A chunk is freed when its last item goes, unless it is the one at the back.
+    /// A chunk is freed when its last item is removed, unless it is the last chunk.
     chunks: VecDeque<Option<Chunk<X>>>,
     /// The position at which the first chunk starts.
     first: u32,
@@ -74,7 +74,7 @@ impl<X> ChunkedArray<X> {
         Some(item)
     }
 
-    /// Frees what lies outside `start..=end`. No item may be there.
+    /// Frees the chunks outside `start..=end`, which must hold no items.
     #[inline]
     pub(crate) fn trim(&mut self, start: u32, end: u32) {
         let (before, last) = (self.locate(start).0, self.locate(end).0);
@@ -100,7 +100,8 @@ impl<X> ChunkedArray<X> {
         spare.extend(chunk.filter(|_| spare.len() < SPARE_CHUNKS));
     }
 
-    /// The slots never pass through the stack, of which a thread in a loom model has only 32 KB.
+    /// Builds a chunk directly on the heap, because a thread in a loom model has only 32 KB of
+    /// stack.
     #[cold]
     fn allocate() -> Chunk<X> {
         Chunk { len: 0, slots: (0..CHUNK).map(|_| None).collect() }

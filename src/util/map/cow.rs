@@ -26,7 +26,7 @@ enum Node<X, const LEAF: usize> {
 #[derive(Clone)]
 struct Leaf<X, const LEAF: usize>([Option<X>; LEAF]);
 
-/// Items are dropped one by one, since a second panic during the first would abort the process.
+/// Drops the items one by one. If two `Drop`s panicked in one unwind, the process would abort.
 impl<X, const LEAF: usize> Drop for Leaf<X, LEAF> {
     fn drop(&mut self) {
         self.0.iter_mut().filter_map(Option::take).for_each(discard);
@@ -62,7 +62,7 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
         self.leaf(position as usize / LEAF)?.0.get(position as usize % LEAF)?.as_ref()
     }
 
-    /// Brings what a write to this position reads into the cache.
+    /// Loads into the CPU cache the memory that a write to this position will read.
     #[inline]
     pub(super) fn prefetch(&self, position: u32) {
         if let Some(leaf) = self.leaf(position as usize / LEAF) {
@@ -79,7 +79,8 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
             .flatten()
     }
 
-    /// Removes the levels that positions up to `end` do not need. No item may be beyond it.
+    /// Removes the levels that positions up to `end` do not need. There must be no item after
+    /// `end`.
     #[inline]
     pub(super) fn trim(&mut self, end: u32) {
         while self.height > 0 && (end as usize / LEAF) >> (BITS * (self.height - 1)) == 0 {
@@ -93,7 +94,7 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
 }
 
 impl<X: Clone, const LEAF: usize> CowArray<X, LEAF> {
-    /// The slot at `position`, which is allocated if need be.
+    /// Returns the slot at `position`, and allocates it if necessary.
     #[inline]
     fn slot_mut(&mut self, position: u32) -> Option<&mut Option<X>> {
         let leaf = position as usize / LEAF;
@@ -113,7 +114,7 @@ impl<X: Clone, const LEAF: usize> CowArray<X, LEAF> {
         }
     }
 
-    /// For a position that holds an item.
+    /// Returns the item at `position`, which must hold an item.
     #[inline]
     pub(crate) fn get_mut(&mut self, position: u32) -> Option<&mut X> {
         debug_assert!(self.get(position).is_some());

@@ -1,10 +1,12 @@
-//! A hash map that keeps the order of insertion, gives memory back, and never stalls.
+//! A hash map that keeps insertion order, releases unused memory, and never pauses for a full
+//! rehash.
 //!
 //! It serves as the store, its indexes and the queues. `indexmap` cannot: its removals either cost
 //! O(n) or disturb the order, and it rehashes all at once.
 //!
-//! Entries stand at rising positions, and a table finds a key's position. A removal leaves a hole.
-//! Once holes outnumber entries, each further change moves a few entries down to close them.
+//! Entries are stored at increasing positions, and a table finds a key's position. A removal leaves
+//! a hole. Once holes outnumber entries, each further change moves a few entries down to close
+//! them.
 
 mod buckets;
 mod chunked;
@@ -26,7 +28,7 @@ use crate::util::hash::Hashed;
 /// How many positions a compaction covers with each change to the map.
 const COMPACTION_STEP: u32 = 8;
 
-/// Where an entry stands, until the map's next insertion or removal.
+/// The position of an entry. It is valid until the map's next insertion or removal.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Position(u32);
 
@@ -37,18 +39,18 @@ struct Gap {
     end: u32,
 }
 
-/// Every operation is O(1), with a tree of a few levels on the way, unless it says otherwise.
+/// The map. Unless stated otherwise, each operation is O(1), apart from a tree of a few levels.
 #[derive(Clone, Default)]
 pub(crate) struct Map<S> {
     slots: S,
     table: PositionTable,
     len: u32,
-    /// In a map that slides, the position of the first entry. Otherwise zero.
+    /// The position of the first entry if [`SlotsMut::SLIDES`] is `true`, and otherwise zero.
     start: u32,
     /// The position of the next entry to be pushed.
     end: u32,
     gap: Option<Gap>,
-    /// The scans under way, each with its owner and the position at which it goes on.
+    /// The scans in progress, each as its owner and its next position.
     scans: Vec<(u32, u32)>,
     /// Where `position_in_sequence` looks first.
     guess: u32,
@@ -80,8 +82,8 @@ impl<S: Slots> Map<S> {
         self.table.find(key.hash, is_match).map(Position)
     }
 
-    /// `position` for keys that mostly come in the map's own order, as those of a relist do. That
-    /// spares them the table, which in a large map is not in the cache.
+    /// Like `position`, but faster for keys that mostly arrive in the map's own order, as in a
+    /// relist. Such keys skip the table, which in a large map is not in the CPU cache.
     #[inline]
     pub(crate) fn position_in_sequence(&mut self, key: Hashed<&S::Key>) -> Option<Position>
     where

@@ -13,7 +13,7 @@ pub(crate) trait Slots {
 
     fn key(&self, position: u32) -> Option<&Hashed<Self::Key>>;
 
-    /// Reads what is stored apart from the key, so that the cache misses for both overlap.
+    /// Prefetches the data that is stored apart from the key, so that both cache misses overlap.
     #[inline]
     fn prefetch(&self, _position: u32) {}
 }
@@ -129,7 +129,7 @@ impl<K, V> OrderedMap<K, V> {
 /// A map that is cloned in O(1), because clones share what neither has changed.
 pub(crate) type SharedMap<K, V> = Map<SharedSlots<K, V>>;
 
-/// Keys and values are apart, so that overwriting a value never has to clone a key.
+/// Stores keys and values separately, so that overwriting a value never has to clone a key.
 pub(crate) struct SharedSlots<K, V> {
     keys: CowArray<Hashed<K>, 32>,
     values: CowArray<V, 8>,
@@ -194,7 +194,8 @@ impl<K, V> SharedMap<K, V> {
         self.keys().zip(self.values())
     }
 
-    /// The first entry at or after `from`, which is moved past it. For a map that does not change.
+    /// Returns the first entry at or after `from`, and advances `from` past it. The map must not
+    /// change between calls.
     pub(crate) fn next_from(&self, from: &mut Position) -> Option<(&Hashed<K>, &V)> {
         (from.0..self.end).find_map(|position| {
             from.0 = position + 1;

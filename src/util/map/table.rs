@@ -15,10 +15,10 @@ const BITS: u32 = 4;
 /// Tables this deep grow instead of splitting, since the rest of the hash must choose a bucket.
 const MAX_DEPTH: u32 = 5;
 
-/// What becomes of the spare buckets of a map that is too small to have split its table.
+/// Whether a map that is too small to have split its table keeps its spare buckets.
 #[derive(Clone, Copy)]
 pub(super) enum Spare {
-    /// For a queue, which fills and empties all the time. It also has more of them.
+    /// Keeps them, and has more of them. This suits a queue, which fills and empties constantly.
     Kept,
     Freed,
 }
@@ -38,7 +38,7 @@ pub(super) struct Branch {
     children: [PositionTable; 1 << BITS],
 }
 
-/// Never zero, as an [`Entry`] requires.
+/// Folds a hash to 32 bits. The result is never zero, as an [`Entry`] requires.
 #[inline]
 fn fold(hash: u64) -> u32 {
     ((hash >> 32) as u32 ^ hash as u32) | 1
