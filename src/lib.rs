@@ -1,8 +1,10 @@
-//! A library for writing controllers, for Kubernetes or for any source that can be listed and watched.
+//! A library for writing controllers, for Kubernetes or for any source that can be listed and
+//! watched.
 //!
-//! A [`Controller`](controller::Controller) calls your handler with a key whenever that key's object
-//! changes, or anything else that the handler read. It retries failures, delivers deletions with the
-//! object's last state, and can hold a key back until the stores show the handler's own writes.
+//! A [`Controller`](controller::Controller) calls your handler with a key whenever that key's
+//! object changes, or anything else that the handler read. It retries failures, delivers deletions
+//! with the object's last state, and can hold a key back until the stores show the handler's own
+//! writes.
 //!
 //! ```
 //! use deltafifo::Store;
@@ -39,8 +41,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The controller is built on a store, a typed delta FIFO, a work queue and an informer. You can also
-//! use each of those by itself.
+//! The controller is built on a store, a typed delta FIFO, a work queue and an informer. You can
+//! also use each of those by itself.
 //!
 //! # Where to look
 //!
@@ -65,9 +67,9 @@
 //!
 //! # The store and the delta FIFO
 //!
-//! A [`DeltaFifo`] delivers each change to a [`Store`]. If the watch missed a deletion, the next list
-//! turns it into a typed tombstone with the object's last known state. An object without a valid key
-//! is refused with an error that returns the object.
+//! A [`DeltaFifo`] delivers each change to a [`Store`]. If the watch missed a deletion, the next
+//! list turns it into a typed tombstone with the object's last known state. An object without a
+//! valid key is refused with an error that returns the object.
 //!
 //! ```
 //! use deltafifo::{Delta, Mode, Store};

@@ -187,12 +187,14 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
-    /// Limits how long a [paused](Handle::pause) controller keeps a deletion that it has not handled.
+    /// Limits how long a [paused](Handle::pause) controller keeps a deletion that it has not
+    /// handled.
     ///
-    /// By default it keeps each deleted object's last state until the clean-up has run, so a standby
-    /// replica that never becomes the leader uses more memory with each deletion. With this option,
-    /// each new deletion during a pause makes the controller forget those older than `ttl`, and the
-    /// handler never sees them. Choose a time within which the leader is sure to have cleaned up.
+    /// By default it keeps each deleted object's last state until the clean-up has run, so a
+    /// standby replica that never becomes the leader uses more memory with each deletion. With this
+    /// option, each new deletion during a pause makes the controller forget those older than `ttl`,
+    /// and the handler never sees them. Choose a time within which the leader is sure to have
+    /// cleaned up.
     pub fn deletion_ttl_while_paused(mut self, ttl: Duration) -> Self {
         self.paused_deletion_ttl = ttl;
         self
@@ -203,8 +205,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// It does not include a run that ended with [`Unknown`](super::Unknown) or was cancelled
     /// through the [`Handle`], since those do not count as failures.
     ///
-    /// The callback runs before the retry is scheduled, so keep it quick. If it panics, the panic is
-    /// caught. Calling this method again replaces the callback.
+    /// The callback runs before the retry is scheduled, so keep it quick. If it panics, the panic
+    /// is caught. Calling this method again replaces the callback.
     ///
     /// ```
     /// # let apps = deltafifo::Store::keyed_by(|app: &u32| *app).build();

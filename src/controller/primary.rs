@@ -140,7 +140,8 @@ impl<K: Key, T> Primary<K, T> {
         }
     }
 
-    /// Forgets the key's oldest departure. Returns the reason to run again at once, if there is one.
+    /// Forgets the key's oldest departure. Returns the reason to run again at once, if there is
+    /// one.
     pub(super) fn finish_departure(&self, key: &K) -> Option<Reason> {
         let key = self.store.hasher().hash(key);
         let mut departures = self.departures.lock();

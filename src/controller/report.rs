@@ -69,8 +69,8 @@ pub struct Dependency {
 }
 
 impl Dependency {
-    /// Runs the key's `Debug`, so no lock may be held. If that panics, the key's text is left empty,
-    /// because the keys that depend on the object must still run.
+    /// Runs the key's `Debug`, so no lock may be held. If that panics, the key's text is left
+    /// empty, because the keys that depend on the object must still run.
     pub(super) fn on_object<J: Key, U>(store: &Reader<J, U>, key: &J) -> Arc<Self> {
         let target = Target::Key(catch(|| format!("{key:?}")).unwrap_or_default());
         Arc::new(Self { store: store.name().to_owned(), target })

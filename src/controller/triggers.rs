@@ -41,7 +41,8 @@ pub(super) enum Filtered {
     Hidden,
 }
 
-/// Applies `filters` to a change. An update is hidden only if every filter hides it and none panics.
+/// Applies `filters` to a change. An update is hidden only if every filter hides it and none
+/// panics.
 pub(super) fn apply_filters<K: Key, T>(
     store: &Reader<K, T>,
     filters: &[Filter<T>],

@@ -28,8 +28,8 @@ impl<K: Key> Drop for StopOnDrop<K> {
 }
 
 impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
-    /// Runs `handler` on threads until the controller is [stopped](super::Handle::stop). The calling
-    /// thread is one of the [workers](Self::workers).
+    /// Runs `handler` on threads until the controller is [stopped](super::Handle::stop). The
+    /// calling thread is one of the [workers](Self::workers).
     ///
     /// A thread cannot be interrupted, so this returns only after every handler has returned.
     /// `stop` returns at its deadline regardless, so a program can exit from the thread that called

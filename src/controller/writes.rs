@@ -16,7 +16,8 @@ use crate::util::log::log;
 use crate::util::sync::Mutex;
 use crate::wait::Progress;
 
-/// A write that a handler is about to make, from [`Context::begin_write`](super::Context::begin_write).
+/// A write that a handler is about to make, from
+/// [`Context::begin_write`](super::Context::begin_write).
 ///
 /// Report the result with [`committed`](Self::committed), [`deleted`](Self::deleted) or
 /// [`refused`](Self::refused). The key then does not run again until the store shows the write. No

@@ -68,7 +68,8 @@ pub trait SlimFields: DeserializeOwned {
     /// The whole type, such as `Pod`. It gives the group, version, kind and scope.
     type Resource: Resource;
 
-    /// Whether `metadata.labels` is kept. A label selector works either way, as the server applies it.
+    /// Whether `metadata.labels` is kept. A label selector works either way, as the server applies
+    /// it.
     const LABELS: bool;
 
     /// Whether `metadata.annotations` is kept.

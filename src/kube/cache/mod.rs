@@ -131,7 +131,8 @@ impl Cache {
     }
 
     /// Leaves `metadata.managedFields` out of the objects, which saves much of the time and memory
-    /// that they take. See [`KubeSource::skip_managed_fields`](super::KubeSource::skip_managed_fields).
+    /// that they take. See
+    /// [`KubeSource::skip_managed_fields`](super::KubeSource::skip_managed_fields).
     ///
     /// This applies to readers that you request from the returned cache and its clones. They do not
     /// share a store with a reader that keeps those fields.
