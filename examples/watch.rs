@@ -11,7 +11,7 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use deltafifo::kube::{KubeSource, strip_managed_fields};
+use deltafifo::kube::KubeSource;
 use deltafifo::{Delta, Ordered, Store};
 use kube::api::DynamicObject;
 use kube::discovery::Scope;
@@ -46,9 +46,11 @@ async fn watch() -> Result<()> {
         _ => Api::all_with(client, &resource),
     };
 
-    let store = Store::for_resource().transform(strip_managed_fields).build();
+    let store = Store::for_resource().build();
     let fifo = store.subscribe(Ordered);
-    tokio::spawn(KubeSource::new(api).labels(selector).attach(store.clone())?);
+    tokio::spawn(
+        KubeSource::new(api).labels(selector).skip_managed_fields().attach(store.clone())?,
+    );
     connect::started(&store).await.with_context(|| format!("cannot watch {name}"))?;
 
     while let Ok(changes) = fifo.pop_async().await {

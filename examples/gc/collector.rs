@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use anyhow::Result;
-use deltafifo::kube::{KubeSource, ObjectKey, strip_managed_fields};
+use deltafifo::kube::{KubeSource, ObjectKey};
 use deltafifo::{Lookup, Reader, Store};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, PartialObjectMeta, Preconditions};
@@ -57,9 +57,10 @@ impl Collector {
     /// limited time for it to sync.
     pub async fn store(&mut self, resource: &ApiResource) -> Result<Reader<ObjectKey, Object>> {
         if !self.stores.contains_key(resource) {
-            let store = Store::for_resource().transform(strip_managed_fields).build();
+            let store = Store::for_resource().build();
             self.stores.insert(resource.clone(), store.reader());
-            self.drivers.spawn(KubeSource::new(self.api(resource, None)).attach(store)?);
+            let source = KubeSource::new(self.api(resource, None)).skip_managed_fields();
+            self.drivers.spawn(source.attach(store)?);
         }
         let store = self.stores[resource].clone();
         if !store.has_synced() {
