@@ -25,6 +25,7 @@ mod partitions;
 mod popping;
 mod probe;
 mod releasing;
+mod revisions;
 mod simulation;
 mod snapshots;
 mod streams;
