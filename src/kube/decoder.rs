@@ -5,11 +5,11 @@ use std::marker::PhantomData;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::ObjectKey;
 use super::broken::{Broken, decode_or_explain};
 use super::fingerprints::{Fingerprint, Fingerprints, content, peek_key};
 use super::json::{Cursor, Deserializer, Malformed, ManagedFields};
 use super::placement::Placement;
+use super::{ObjectKey, strip_managed_fields};
 use crate::informer::{Event, Input};
 use crate::store::{IntoPrepared, Prepared, Store, Undecodable};
 use crate::util::sync::OsMutex;
@@ -153,7 +153,7 @@ impl<T: Resource + DeserializeOwned, P: Placement<T>> Decoder<T, P> {
     ) -> Prepared<P::Key, P::Object> {
         if self.managed_fields == ManagedFields::Skip {
             // They are still there if serde_json has read the metadata.
-            contain(|| object.meta_mut().managed_fields = None);
+            contain(|| strip_managed_fields(&mut object));
         }
         let prepared = self.placement.object(object).into_prepared(&self.store);
         if let Some(fingerprints) = &self.fingerprints
