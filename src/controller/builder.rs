@@ -67,6 +67,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// controller uses that store's clock.
     pub fn new(store: &Reader<K, T>) -> Self {
         let queue = QueueOptions::new()
+            .jitter(0.2)
             .backoff_floor(Duration::from_secs(1))
             .priority_aging(Duration::from_secs(10));
         Self {
@@ -241,7 +242,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// Changes the options of the controller's work queue, such as the backoff, a debounce or a
     /// rate limit.
     ///
-    /// A controller starts from [`QueueOptions::new`], with a
+    /// A controller starts from [`QueueOptions::new`], with a [`jitter`](QueueOptions::jitter) of
+    /// 0.2, which `jitter(0.0)` turns off, a
     /// [`backoff_floor`](QueueOptions::backoff_floor) of 1 s and
     /// [`priority_aging`](QueueOptions::priority_aging) after 10 s. The queue's name and clock are
     /// always the controller's.

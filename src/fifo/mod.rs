@@ -109,7 +109,8 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         options: QueueOptions,
         consumer: Option<Weak<dyn Consumer>>,
     ) -> DeltaFifo<K, T, M> {
-        let monitor = Arc::new(Monitor::new(FifoState::new(mode.keyed(), options.policy)));
+        let state = FifoState::new(mode.keyed(), options.policy, self.clock().rng());
+        let monitor = Arc::new(Monitor::new(state));
         let start = if options.skip_existing { Start::Now } else { Start::Existing };
         let subscription = self.add_subscriber(Arc::clone(&monitor) as _, consumer, start);
         let shared = QueueShared::new(

@@ -25,14 +25,14 @@ pub(crate) enum FifoState<K, T> {
 
 impl<K, T> FifoState<K, T> {
     /// Creates the state of a keyed queue, or of an ordered queue if `mode` is `None`.
-    pub(super) fn new(mode: Option<Mode>, policy: Policy) -> Self {
+    pub(super) fn new(mode: Option<Mode>, policy: Policy, rng: fastrand::Rng) -> Self {
         let limit = match mode {
             None => return Self::Ordered(Box::new(OrderedQueue::new(policy.rate))),
             Some(Mode::History) => usize::MAX,
             Some(Mode::BoundedHistory(limit)) => limit,
             Some(Mode::Coalesce) => 0,
         };
-        Self::Keyed(Box::new(Scheduler::new(limit, policy)))
+        Self::Keyed(Box::new(Scheduler::new(limit, policy, rng)))
     }
 
     #[inline]
@@ -222,7 +222,8 @@ mod tests {
     #[test]
     fn a_queue_with_no_rate_limit_or_delay_spares_the_clock() {
         for mode in [None, Some(Mode::History)] {
-            assert!(!FifoState::<u8, ()>::new(mode, QueueOptions::new().policy).is_timed());
+            let (policy, rng) = (QueueOptions::new().policy, fastrand::Rng::new());
+            assert!(!FifoState::<u8, ()>::new(mode, policy, rng).is_timed());
         }
     }
 }

@@ -63,6 +63,7 @@ pub(crate) struct Debounce {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     pub(crate) backoff: Backoff,
+    pub(crate) jitter: f64,
     pub(crate) max_attempts: Option<u32>,
     pub(crate) rate: Rate,
     pub(crate) backoff_floor: Duration,
@@ -95,11 +96,12 @@ pub struct QueueOptions {
 
 impl QueueOptions {
     /// Returns the default options: no name, no rate limit, and unlimited retries with a backoff
-    /// that starts at 5 ms and doubles up to 1,000 s.
+    /// that starts at 5 ms and doubles up to 1,000 s, with no jitter.
     pub fn new() -> Self {
         let backoff = Backoff { first: Duration::from_millis(5), cap: Duration::from_secs(1000) };
         let policy = Policy {
             backoff,
+            jitter: 0.0,
             max_attempts: None,
             rate: Rate::default(),
             backoff_floor: Duration::ZERO,
@@ -120,6 +122,19 @@ impl QueueOptions {
     /// after each further failure, up to `cap`. A success resets the delay.
     pub fn backoff(mut self, first: Duration, cap: Duration) -> Self {
         self.policy.backoff = Backoff { first, cap };
+        self
+    }
+
+    /// Shortens each [backoff](Self::backoff) by a random part of up to `fraction` of it, so that
+    /// keys that fail together are not retried together. With 0.2, a backoff of 10 s lasts between
+    /// 8 s and 10 s. Delays that you ask for yourself stay exact.
+    ///
+    /// Zero turns jitter off. That is the default for a queue, while a
+    /// [controller](crate::controller::Controller::queue) starts with 0.2. A fraction above one
+    /// counts as one, and one that is negative or NaN counts as zero. On a manual clock, the delays
+    /// are the same in each run of a test.
+    pub fn jitter(mut self, fraction: f64) -> Self {
+        self.policy.jitter = if fraction > 0.0 { fraction.min(1.0) } else { 0.0 };
         self
     }
 

@@ -37,6 +37,16 @@ impl Clock {
         deadline != Time::NEVER && self.now() >= deadline
     }
 
+    /// Returns a new generator of random numbers, for jitter. A manual clock has a fixed seed, so
+    /// it returns the same series of generators in each run of a test or a simulation.
+    pub(crate) fn rng(&self) -> fastrand::Rng {
+        match self {
+            Self::Real => fastrand::Rng::new(),
+            #[cfg(feature = "testing")]
+            Self::Manual(clock) => clock.rng(),
+        }
+    }
+
     /// Wakes `waker` at `deadline`, unless the alarm is dropped first.
     pub(crate) fn alarm(&self, deadline: Time, waker: &Waker) -> Option<Alarm> {
         if deadline == Time::NEVER {

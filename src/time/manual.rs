@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::clock::{AlarmId, Alarms};
 use crate::time::Time;
-use crate::util::sync::Mutex;
+use crate::util::sync::{Mutex, OsMutex};
 use crate::util::unwind::wake_all;
 
 pub(crate) struct Manual {
     state: Mutex<ManualState>,
+    seeds: OsMutex<fastrand::Rng>,
     /// Whether a simulation owns the clock. If so, queues must not set alarms to sample metrics.
     #[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only sampling asks"))]
     pub(crate) is_simulated: bool,
@@ -26,7 +27,8 @@ struct ManualState {
 
 impl Manual {
     pub(crate) fn new() -> Self {
-        Self { state: Mutex::new(ManualState::default()), is_simulated: false }
+        let seeds = OsMutex::new(fastrand::Rng::with_seed(0));
+        Self { state: Mutex::new(ManualState::default()), seeds, is_simulated: false }
     }
 
     pub(crate) fn simulated() -> Self {
@@ -35,6 +37,10 @@ impl Manual {
 
     pub(crate) fn now(&self) -> Time {
         self.state.lock().now
+    }
+
+    pub(super) fn rng(&self) -> fastrand::Rng {
+        self.seeds.lock().fork()
     }
 
     pub(crate) fn advance(&self, span: Duration) {

@@ -67,7 +67,7 @@ impl<K: Key> WorkQueue<K> {
     }
 
     pub(crate) fn with_name(options: QueueOptions, name: QueueName) -> Self {
-        let mut scheduler = Scheduler::new(0, options.policy);
+        let mut scheduler = Scheduler::new(0, options.policy, options.clock.rng());
         scheduler.end_initial_list();
         let monitor = Arc::new(Monitor::new(scheduler));
         let shared = QueueShared::new(monitor, options.clock, Hasher::new(), name, None);

@@ -10,6 +10,7 @@ mod following;
 mod indexes;
 mod informer;
 mod interleaving;
+mod jitter;
 mod late_indexes;
 mod leases;
 mod lists;

@@ -134,7 +134,8 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             Retry::OnChange => (Duration::ZERO, true),
         };
         item.since = now + least.max(self.policy.backoff_floor);
-        let mut retry_at = now + least.max(self.policy.backoff.delay(item.failures));
+        let backoff = self.jitter.shorten(self.policy.backoff.delay(item.failures));
+        let mut retry_at = now + least.max(backoff);
         let (tried, mut untried) = (item.payload.len(), false);
         if let Some((newer, schedule)) = newer {
             self.counters.merge(&mut item, newer, drops);

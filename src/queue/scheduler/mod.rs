@@ -21,6 +21,7 @@ use super::options::{Policy, Priority};
 use super::storage::QueueTopic;
 use crate::status::Stats;
 use crate::time::Time;
+use crate::time::backoff::Jitter;
 use crate::time::rate_limiter::RateLimiter;
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
@@ -52,6 +53,7 @@ pub(crate) struct Scheduler<K, P> {
     parked: OrderedMap<K, ParkedEntry<P>>,
     counters: Counters,
     limiter: RateLimiter,
+    jitter: Jitter,
     policy: Policy,
     closed: bool,
     flow: Flow,
@@ -62,7 +64,7 @@ pub(crate) struct Scheduler<K, P> {
 
 impl<K, P: Payload> Scheduler<K, P> {
     /// Creates a scheduler. While it holds more than `limit` deltas, each add coalesces its key.
-    pub(crate) fn new(limit: usize, policy: Policy) -> Self {
+    pub(crate) fn new(limit: usize, policy: Policy, rng: fastrand::Rng) -> Self {
         Self {
             ready: Ready::new(policy.aging),
             delayed: Delayed::new(),
@@ -70,6 +72,7 @@ impl<K, P: Payload> Scheduler<K, P> {
             parked: OrderedMap::default(),
             counters: Counters::new(limit),
             limiter: RateLimiter::new(policy.rate),
+            jitter: Jitter::new(policy.jitter, rng),
             policy,
             closed: false,
             flow: Flow::Running,

@@ -16,7 +16,7 @@ fn a_deletion_brings_the_final_state_or_a_tombstone() {
 #[test]
 fn a_clean_up_is_retried_until_it_succeeds_and_only_then_does_the_successor_run() {
     let (apps, clock) = listed("a1");
-    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+    let mut rig = Rig::new(Controller::new(&apps).queue(|queue| queue.jitter(0.0)), async |cx| {
         if cx.deleted().is_some() && cx.attempt() < 3 { Err("not yet".into()) } else { DONE }
     })
     .after(["a1"]);

@@ -44,18 +44,21 @@ fn the_context_says_why_each_run_happened() {
 fn a_handle_says_where_each_key_stands() {
     let (apps, clock) = listed("idle1 later1 failing1 parked1 running1 queued1");
     let index = apps.add_index(|app: &Obj| [app.key()]);
-    let rig = Rig::new(Controller::new(&apps), async |cx| match cx.key().as_str() {
-        "later" => Ok(Action::RequeueAfter(SECOND)),
-        "failing" => Err(anyhow::anyhow!("no route").context("cannot connect").into()),
-        "parked" => Err(Failure::permanent("invalid")),
-        "running" => pending().await,
-        _ => {
-            let _ = (cx.get(&apps, "x")?, cx.get(&apps, "x")?);
-            let _ = (cx.indexed(&index, "y")?, cx.list(&apps)?);
-            DONE
-        }
-    })
-    .after(["idle1", "later1", "failing1", "parked1", "running1"]);
+    let rig =
+        Rig::new(Controller::new(&apps).queue(|queue| queue.jitter(0.0)), async |cx| {
+            match cx.key().as_str() {
+                "later" => Ok(Action::RequeueAfter(SECOND)),
+                "failing" => Err(anyhow::anyhow!("no route").context("cannot connect").into()),
+                "parked" => Err(Failure::permanent("invalid")),
+                "running" => pending().await,
+                _ => {
+                    let _ = (cx.get(&apps, "x")?, cx.get(&apps, "x")?);
+                    let _ = (cx.indexed(&index, "y")?, cx.list(&apps)?);
+                    DONE
+                }
+            }
+        })
+        .after(["idle1", "later1", "failing1", "parked1", "running1"]);
     clock.advance(MILLI);
     let expected = [
         ("idle", KeyState::Idle, 0, None, None),

@@ -21,7 +21,7 @@ fn a_requeue_runs_after_its_delay_and_the_next_run_cancels_it() {
 #[test]
 fn a_failure_backs_off_and_a_success_starts_over() {
     let ((apps, clock), attempts) = (listed("a1"), RefCell::new(Vec::new()));
-    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+    let mut rig = Rig::new(Controller::new(&apps).queue(|queue| queue.jitter(0.0)), async |cx| {
         attempts.borrow_mut().push(cx.attempt());
         if cx.attempt() < 4 { Err("no".into()) } else { DONE }
     })
@@ -39,7 +39,7 @@ fn a_failure_backs_off_and_a_success_starts_over() {
 fn waiting_for_a_store_keeps_the_count_of_failures() {
     let ((apps, clock), runs) = (listed("a1"), Cell::new(0));
     let configs = unlisted("configs", &clock);
-    let controller = Controller::new(&apps).queue(|queue| queue.max_attempts(4));
+    let controller = Controller::new(&apps).queue(|queue| queue.max_attempts(4).jitter(0.0));
     let mut rig = Rig::new(controller, async |cx| {
         if runs.replace(runs.get() + 1) == 2 {
             cx.get(&configs, "c")?;

@@ -86,7 +86,8 @@ fn the_first_list_is_not_starved_by_a_key_that_keeps_changing() {
 #[test]
 fn a_change_shortens_a_backoff_to_the_floor_and_a_resync_does_not() {
     let (apps, clock) = listed("a1");
-    let controller = Controller::new(&apps).queue(|queue| queue.backoff(60 * SECOND, 60 * SECOND));
+    let controller =
+        Controller::new(&apps).queue(|queue| queue.backoff(60 * SECOND, 60 * SECOND).jitter(0.0));
     let mut rig = Rig::new(controller, async |_| Err("no".into())).after(["a1"]);
     apps.resync().unwrap();
     rig.handle.trigger_all();
