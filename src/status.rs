@@ -126,6 +126,7 @@ impl fmt::Display for Health {
             Phase::Watching => "watching",
             Phase::BackingOff => "backing off",
             Phase::Stopped => "stopped",
+            Phase::Polling => "polling, as the source cannot be watched",
         })?;
         if self.throttled {
             f.write_str(", throttled")?;
@@ -163,4 +164,7 @@ pub enum Phase {
     BackingOff,
     /// The source was stopped, and another one can be attached.
     Stopped,
+    /// The source [cannot be watched](crate::informer::SourceError::unwatchable), so it is listed
+    /// at intervals. The store is as new as the latest of those lists.
+    Polling,
 }

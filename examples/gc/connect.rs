@@ -43,14 +43,14 @@ pub fn find(discovery: &Discovery, name: &str) -> Result<(ApiResource, Scope)> {
         .with_context(|| format!("the cluster has no resource named {name}"))
 }
 
-/// Waits until `store` has synced and is being watched. The driver would retry for ever, so this
-/// gives up after four failures.
+/// Waits until `store` has synced and is watched or polled. The driver would retry for ever, so
+/// this gives up after four failures.
 pub async fn started<T>(store: &Reader<ObjectKey, T>) -> Result<()> {
     loop {
         let health = store.health();
         match health.last_error {
             Some(error) if health.failures >= 4 => bail!(error),
-            _ if health.phase == Phase::Watching => return Ok(()),
+            _ if matches!(health.phase, Phase::Watching | Phase::Polling) => return Ok(()),
             _ => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }

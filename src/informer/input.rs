@@ -1,5 +1,7 @@
 //! The inputs that a driver passes to its session, and the commands that it gets back.
 
+use std::collections::VecDeque;
+
 use super::protocol::{Page, SourceError};
 use super::state::Call;
 use crate::store::source::Event;
@@ -21,13 +23,22 @@ pub(crate) enum Input<K, T, O = T> {
 }
 
 impl<K, T, O> Input<K, T, O> {
-    /// Drops the objects one by one. If two `Drop`s panicked in one unwind, the process would
-    /// abort.
+    /// Drops the input, and catches the panics of its objects.
     pub(super) fn discard(self) {
         match self {
-            Self::Page(page) => page.items.into_iter().for_each(discard),
+            Self::Page(page) => drop(Items(page.items.into())),
             other => discard(other),
         }
+    }
+}
+
+/// The items of a page on their way to the store. Those that are left are dropped one by one,
+/// because the process would abort if two `Drop`s panicked in one unwind.
+pub(crate) struct Items<I>(pub(crate) VecDeque<I>);
+
+impl<I> Drop for Items<I> {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(discard);
     }
 }
 

@@ -49,6 +49,8 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::{Sender, bounded};
 #[cfg(feature = "testing")]
 pub(crate) use driver::channel_waker;
+#[cfg(feature = "kube")]
+pub(crate) use input::Items;
 pub use options::InformerOptions;
 pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;

@@ -22,6 +22,9 @@ pub struct InformerOptions {
     pub(crate) traits: SourceTraits,
     /// Depends on the source, so the driver sets it and the user does not.
     pub(crate) streaming_lists: bool,
+    /// Whether a source with ordered versions may turn out to have none. Its driver then refuses
+    /// the watch that follows each list. Only a driver sets it.
+    pub(crate) may_lack_versions: bool,
     /// Makes the jitter repeatable.
     pub(crate) jitter_seed: Option<u64>,
 }
@@ -42,6 +45,7 @@ impl InformerOptions {
             resync_every: Duration::MAX,
             traits: SourceTraits::default(),
             streaming_lists: false,
+            may_lack_versions: false,
             jitter_seed: None,
         }
     }

@@ -42,6 +42,11 @@ impl Pacing {
         self.shorten(self.backoff.delay(1), 2)
     }
 
+    /// Returns the delay between two polls, which is at least that after any failure.
+    pub(super) fn poll_interval(&mut self) -> Duration {
+        self.shorten(self.backoff.cap.saturating_add(self.backoff.cap / 4), 5)
+    }
+
     /// Shortens `span` by a random amount of less than `span / divisor`.
     pub(super) fn shorten(&mut self, span: Duration, divisor: u32) -> Duration {
         const STEPS: u32 = 4096;

@@ -88,6 +88,7 @@ pub(super) enum Failure {
     Expired,
     Throttled,
     Unsupported,
+    Unwatchable,
 }
 
 impl SourceError {
@@ -117,6 +118,17 @@ impl SourceError {
     /// [`failed`](Self::failed).
     pub fn unsupported(why: impl fmt::Display) -> Self {
         Self::new(Failure::Unsupported, why)
+    }
+
+    /// Reports that the source can be listed but not watched. The informer counts no failure, and
+    /// [polls](crate::Phase::Polling): it lists again after the longest
+    /// [backoff](super::InformerOptions::backoff) and up to a quarter more, or after
+    /// [`relist_every`](super::InformerOptions::relist_every) if that is shorter. A request for a
+    /// list waits for the next poll. The informer asks for a watch again after each list.
+    ///
+    /// In response to a request for a page, this is the same as [`failed`](Self::failed).
+    pub fn unwatchable(why: impl fmt::Display) -> Self {
+        Self::new(Failure::Unwatchable, why)
     }
 
     pub(crate) fn retry_after(self, retry_after: Duration) -> Self {

@@ -1,11 +1,11 @@
 //! Applies a source's lists and events to its store. The two drivers only add the I/O.
 
+use std::iter;
 use std::task::Waker;
 use std::time::Duration;
-use std::vec;
 
 use super::InformerOptions;
-use super::input::{Command, Input};
+use super::input::{Command, Input, Items};
 use super::protocol::{Failure, Page, SourceError};
 use super::state::{Call, ListDemand, ListWatchState};
 use crate::error::{AttachError, ListError};
@@ -38,7 +38,7 @@ pub(crate) struct Session<K: Key, T, O = T> {
     relist: Option<Relist<K, T>>,
     /// The items of the latest page that are not applied yet. For the last page, this stays `Some`
     /// until the sweep is done.
-    page: Option<vec::IntoIter<Item<K, O>>>,
+    page: Option<Items<Item<K, O>>>,
     /// The version of a streamed list, from its end marker until its sweep is done.
     end_marker: Option<String>,
     resync: Resyncing<K, T>,
@@ -196,6 +196,20 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         });
     }
 
+    fn report_polling(&mut self, why: &SourceError) {
+        let mut was_polling = false;
+        self.demand = self.source.update(|source| {
+            was_polling = source.health().phase == Phase::Polling;
+            source.set_failures(self.state.failures);
+            source.connected(self.serving);
+            source.no_watch_is_open();
+            source.set_phase(Phase::Polling);
+        });
+        if !was_polling {
+            log!(INFO, self.source.reader().name(), "the source is polled, not watched: {why}");
+        }
+    }
+
     /// Applies an item of a streamed list. These items are not ordered by version, so a watch
     /// cannot resume from an item's version.
     fn apply_initial_event(&mut self, now: Time, event: Event<K, T, O>) -> Result<(), SourceError> {
@@ -232,16 +246,16 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
 
     fn receive_page(&mut self, now: Time, page: Page<K, O>) -> Result<(), SourceError> {
         let Page { items, version, next } = page;
-        let items = self.page.insert(items.into_iter());
+        let Items(items) = self.page.insert(Items(items.into()));
         self.state.page_received(now, items.len(), &version, next)?;
         self.page_step(now)
     }
 
     fn page_step(&mut self, now: Time) -> Result<(), SourceError> {
-        let Some(items) = &mut self.page else { return Ok(()) };
+        let Some(Items(items)) = &mut self.page else { return Ok(()) };
         let relist = self.relist.as_mut().ok_or_else(no_list)?;
-        items.by_ref().take(STEP).try_for_each(|item| push(relist, item))?;
-        if items.len() > 0 {
+        iter::from_fn(|| items.pop_front()).take(STEP).try_for_each(|item| push(relist, item))?;
+        if !items.is_empty() {
             return Ok(());
         }
         if let Some(version) = self.state.final_version()
@@ -293,6 +307,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         self.source.update(|source| {
             source.no_watch_is_open();
             source.set_phase(match source.health().phase {
+                Phase::Polling => Phase::Polling,
                 _ if is_listing => Phase::Listing,
                 Phase::Watching => Phase::Watching,
                 _ => Phase::Connecting,
@@ -305,8 +320,10 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             log!(DEBUG, self.source.reader().name(), "the list is not streamed: {error}");
             return;
         }
-        self.discard_page();
-        self.end_marker = None;
+        if self.state.poll_instead(now, &error) {
+            return self.report_polling(&error);
+        }
+        (self.page, self.end_marker) = (None, None);
         if !self.state.failed(now, &error) {
             discard(self.relist.take());
         }
@@ -322,15 +339,9 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     }
 }
 
-impl<K: Key, T, O> Session<K, T, O> {
-    fn discard_page(&mut self) {
-        self.page.take().into_iter().flatten().for_each(discard);
-    }
-}
-
 impl<K: Key, T, O> Drop for Session<K, T, O> {
     fn drop(&mut self) {
-        self.discard_page();
+        self.page = None;
         discard(self.relist.take());
     }
 }

@@ -226,9 +226,11 @@ impl ListWatchState {
         self.heard(now);
     }
 
-    /// Rejects an empty version if versions are ordered, because no watch could start from it.
+    /// Rejects an empty version if versions are ordered, because no watch could start from it. A
+    /// source that may lack versions is excused as long as it has never had one.
     pub(super) fn check_list_version(&self, version: &str) -> Result<(), SourceError> {
-        if version.is_empty() && self.options.traits.ordered_versions {
+        let is_excused = self.options.may_lack_versions && self.version.is_empty();
+        if version.is_empty() && self.options.traits.ordered_versions && !is_excused {
             return Err(SourceError::failed("the list has no version to watch from"));
         }
         Ok(())
@@ -282,9 +284,25 @@ impl ListWatchState {
     /// Returns `true` if `error` only means that the source does not stream lists. In that case,
     /// schedules a paged list at once.
     pub(super) fn fall_back(&mut self, now: Time, error: &SourceError) -> bool {
-        let is_refusal = self.is_streaming() && error.kind == Failure::Unsupported;
+        let is_refusal = self.is_streaming()
+            && matches!(error.kind, Failure::Unsupported | Failure::Unwatchable);
         if is_refusal {
             (self.needs_pages, self.state) = (true, State::Between(now));
+        }
+        is_refusal
+    }
+
+    /// Returns `true` if `error` only means that the source cannot be watched. In that case,
+    /// schedules the next poll.
+    pub(super) fn poll_instead(&mut self, now: Time, error: &SourceError) -> bool {
+        let is_watch = matches!(self.state, State::Connecting { .. } | State::Watching { .. });
+        let is_refusal = is_watch && error.kind == Failure::Unwatchable;
+        if is_refusal {
+            self.made_progress();
+            self.pacing.watch_opened(now);
+            self.heard(now);
+            (self.needs_list, self.needs_newest, self.needs_pages) = (true, true, true);
+            self.state = State::Between(self.relist_at.min(now + self.pacing.poll_interval()));
         }
         is_refusal
     }
@@ -373,6 +391,25 @@ mod tests {
         assert!(matches!(state.next_call(Time::START, ListDemand::None), Some(Call::Watch(_))));
         assert_eq!(state.overdue(Time::START + (STEADY - Duration::from_nanos(1))), None);
         assert!(state.overdue(Time::START + STEADY).is_some());
+    }
+
+    #[test]
+    fn a_source_that_cannot_be_watched_is_polled_no_faster_than_a_failing_list_is_retried() {
+        let (cap, refusal) = (Duration::from_secs(30), SourceError::unwatchable("405"));
+        let mut state = ListWatchState::new(InformerOptions::new(), Time::START);
+        for _ in 0..100 {
+            let now = state.deadline();
+            let call = state.next_call(now, ListDemand::None);
+            assert!(matches!(call, Some(Call::List(ListRequest { not_older_than: None, .. }))));
+            assert!(!state.poll_instead(now, &refusal), "a list that is refused has failed");
+            state.page_received(now, 0, "1", None).unwrap();
+            state.page_applied(now);
+            assert!(matches!(state.next_call(now, ListDemand::None), Some(Call::Watch(_))));
+            assert!(!state.poll_instead(now, &SourceError::failed("500")));
+            assert!(state.poll_instead(now, &refusal));
+            assert_eq!(state.next_call(now + cap, ListDemand::Wanted), None);
+            assert!(state.deadline() <= now + (cap + cap / 4));
+        }
     }
 
     #[test]

@@ -132,6 +132,9 @@ impl Collection {
 
     /// A streamed list has an empty version, which makes it a consistent read too.
     async fn open_watch(&self, request: WatchRequest, start: Start) -> Result<Body, SourceError> {
+        if request.version.is_empty() && !request.send_initial_events {
+            return Err(SourceError::unwatchable("its lists have no resourceVersion"));
+        }
         if start == Start::Resumed && !request.send_initial_events {
             self.check_not_rewound(&request.version).await?;
         }

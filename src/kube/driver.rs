@@ -127,6 +127,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     ) -> Result<Driver, AttachError> {
         let mut options = self.options.ordered_versions();
         options.streaming_lists = self.streaming_lists;
+        options.may_lack_versions = true;
         options.traits.namespace = self.namespace;
         let session = Session::attach(store.clone(), options)?;
         let collection = Arc::new(self.collection);

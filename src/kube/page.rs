@@ -9,19 +9,8 @@ use super::decoder::{Decoder, Item};
 use super::json::{Cursor, Malformed};
 use super::placement::Placement;
 use super::window::{Window, not_a_list};
-use crate::informer::{Page, SourceError};
+use crate::informer::{Items, Page, SourceError};
 use crate::store::Prepared;
-use crate::util::unwind::discard;
-
-/// The items of a page that may yet fail or be cancelled.
-struct Items<K, T>(Vec<Item<K, T>>);
-
-/// Drops them one by one, since a second panicking `Drop` would abort the process.
-impl<K, T> Drop for Items<K, T> {
-    fn drop(&mut self) {
-        self.0.drain(..).for_each(discard);
-    }
-}
 
 /// What a list's next member turned out to be.
 enum Member {
@@ -42,14 +31,14 @@ pub(super) async fn decode<T: Resource + DeserializeOwned, P: Placement<T>>(
     while let Some(member) = window.parse(next_member).await? {
         match member {
             Member::Items => items = Some(decode_items(&mut window, decoder).await?),
-            Member::NoItems => items = Some(Items(Vec::new())),
+            Member::NoItems => items = Some(Items([].into())),
             Member::Metadata(read) => metadata = read,
             Member::Other => {}
         }
     }
     window.end().await?;
     // Taking an answer without `items` for an empty list would delete everything.
-    let items = std::mem::take(&mut items.ok_or_else(not_a_list)?.0);
+    let items = std::mem::take(&mut items.ok_or_else(not_a_list)?.0).into();
     if metadata.continue_.as_ref().is_none_or(String::is_empty) {
         decoder.end_list();
     }
@@ -70,12 +59,12 @@ fn next_member(cursor: &mut Cursor<'_>) -> Result<Option<Member>, Malformed> {
 async fn decode_items<T: Resource + DeserializeOwned, P: Placement<T>>(
     window: &mut Window,
     decoder: &Decoder<T, P>,
-) -> Result<Items<P::Key, P::Object>, SourceError> {
-    let mut items = Items(Vec::new());
+) -> Result<Items<Item<P::Key, P::Object>>, SourceError> {
+    let mut items = Items([].into());
     let mut read_item = |cursor: &mut Cursor<'_>| {
         let has_next = cursor.has_next("]")?;
         if has_next {
-            items.0.push(decoder.item(cursor)?);
+            items.0.push_back(decoder.item(cursor)?);
         }
         Ok(has_next)
     };

@@ -55,6 +55,7 @@ fn classify(status: &Status, header: Option<Duration>) -> SourceError {
         503 if retry_after.is_some() => SourceError::throttled(why, wait),
         // This is how a server refuses the parameters of a streamed list.
         400 | 422 => SourceError::unsupported(why),
+        405 | 501 => SourceError::unwatchable(why),
         _ => SourceError::failed(why),
     };
     error.retry_after(wait)

@@ -3,6 +3,7 @@
 
 mod decoding;
 mod partitions;
+mod polling;
 mod refusals;
 mod resuming;
 mod slim;
@@ -56,7 +57,7 @@ impl Rig {
 
     async fn open_watch(&self, version: &str) -> Call {
         let mut watch = self.call(&format!("resourceVersion={version} ")).await;
-        watch.write("HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
+        watch.begin_chunks();
         self.reach(Phase::Watching).await;
         watch
     }
@@ -106,6 +107,10 @@ impl Call {
         let items: Vec<_> = names.iter().map(|name| object(name, "1")).collect();
         let metadata = json!({"resourceVersion": version, "continue": token});
         self.answer(200, "", &json!({"items": items, "metadata": metadata}).to_string());
+    }
+
+    fn begin_chunks(&mut self) {
+        self.write("HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
     }
 
     /// An empty chunk ends the body.
