@@ -9,9 +9,10 @@ mod faults;
 mod ops;
 pub mod simulation;
 mod source;
+mod stepping;
 
 pub use clock::ManualClock;
 pub use faults::Fault;
 #[cfg(feature = "arbitrary")]
 pub use ops::{Op, Player};
-pub use source::{Activity, FakeSource};
+pub use source::{Activity, FakeSource, ManualInformer};

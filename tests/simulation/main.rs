@@ -3,6 +3,7 @@
 //! `SIMULATION_SEEDS=0..10000` chooses the seeds that each corrected controller must pass.
 
 mod bugs;
+mod manual_informer;
 mod mechanics;
 #[cfg(feature = "kube")]
 mod operator;

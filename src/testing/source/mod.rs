@@ -1,11 +1,14 @@
 //! An in-memory source, and the controls that a test has over it.
 
+mod manual;
 mod serve;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
+
+pub use manual::ManualInformer;
 
 use super::faults::{Fault, Faults};
 use crate::util::hash::Key;

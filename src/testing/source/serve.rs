@@ -14,13 +14,57 @@ use crate::testing::Fault;
 use crate::util::hash::Key;
 
 /// An event that is chosen under the lock, and sent after unlocking.
-struct Outgoing<K, T> {
-    object: Result<Arc<T>, Undecodable<K>>,
-    deleted: bool,
-    copies: usize,
+pub(super) struct Outgoing<K, T> {
+    pub(super) object: Result<Arc<T>, Undecodable<K>>,
+    pub(super) deleted: bool,
+    pub(super) copies: usize,
+}
+
+/// What the source does with a call that it does not fail.
+pub(super) enum Reception {
+    Answer,
+    Hang,
+    Panic,
 }
 
 impl<K: Key, T> World<K, T> {
+    pub(super) fn count_list(&mut self, request: &ListRequest) {
+        self.activity.lists += u64::from(request.continue_token.is_none());
+    }
+
+    /// Returns the number of the watch.
+    pub(super) fn count_watch(&mut self, request: &WatchRequest) -> u64 {
+        self.activity.lists += u64::from(request.send_initial_events);
+        self.activity.watches += 1;
+        self.sent = None;
+        self.activity.watches
+    }
+
+    /// Applies the faults that can affect any call.
+    pub(super) fn receive_call(&mut self) -> Result<Reception, SourceError> {
+        self.check_reachable()?;
+        if self.faults.strikes(Fault::Panic) {
+            return Ok(Reception::Panic);
+        }
+        if self.faults.strikes(Fault::Throttled) {
+            return Err(SourceError::throttled("the source is busy", Duration::ZERO));
+        }
+        Ok(if self.faults.strikes(Fault::Hang) { Reception::Hang } else { Reception::Answer })
+    }
+
+    /// Returns the version after which the watch begins.
+    pub(super) fn open_watch(&mut self, request: &WatchRequest) -> Result<u64, SourceError> {
+        let version = request.version.parse().map_err(SourceError::expired)?;
+        self.resume_at(version)?;
+        Ok(version)
+    }
+
+    pub(super) fn close_watch(&mut self, watch: u64) {
+        if self.activity.watches == watch {
+            self.sent = None;
+        }
+    }
+
     fn check_reachable(&self) -> Result<(), SourceError> {
         self.reachable.then_some(()).ok_or_else(|| SourceError::failed("the source is unreachable"))
     }
@@ -66,12 +110,22 @@ impl<K: Key, T> World<K, T> {
         Ok((version - self.compacted) as usize)
     }
 
-    fn event_after(&mut self, version: u64) -> Result<Option<Outgoing<K, T>>, SourceError> {
+    /// Returns the next event for the watch with this number, which has sent all up to `version`.
+    pub(super) fn event_after(
+        &mut self,
+        watch: u64,
+        version: u64,
+    ) -> Result<Option<Outgoing<K, T>>, SourceError> {
         let at = self.resume_at(version)?;
         if self.faults.strikes(Fault::DroppedWatch) {
             return Err(SourceError::failed("the watch was dropped"));
         }
-        let Some(change) = self.history.get(at) else { return Ok(None) };
+        let Some(change) = self.history.get(at) else {
+            if self.activity.watches == watch {
+                self.sent = Some(version);
+            }
+            return Ok(None);
+        };
         let (key, object, deleted) =
             (change.key.clone(), Arc::clone(&change.object), change.deleted);
         let object = if deleted { Ok(object) } else { self.maybe_spoil(key, object) };
@@ -81,19 +135,20 @@ impl<K: Key, T> World<K, T> {
 }
 
 impl<K: Key, T: Clone> FakeSource<K, T> {
-    /// Applies the faults that can affect any call.
+    pub(super) fn page(&self, request: &ListRequest) -> Result<Page<K, T>, SourceError> {
+        let Page { items, version, next } = self.0.lock().page(request)?;
+        let items = items.into_iter().map(|item| item.map(Arc::unwrap_or_clone)).collect();
+        Ok(Page { items, version, next })
+    }
+
+    /// Receives a call on its own thread, which a fault may block or unwind.
     fn pick_up(&self) -> Result<(), SourceError> {
         let mut world = self.0.lock();
-        world.check_reachable()?;
-        if world.faults.strikes(Fault::Panic) {
+        match world.receive_call()? {
+            Reception::Answer => return Ok(()),
             // Unlike `panic!`, this does not fill the test's output.
-            std::panic::resume_unwind(Box::new("an injected fault"));
-        }
-        if world.faults.strikes(Fault::Throttled) {
-            return Err(SourceError::throttled("the source is busy", Duration::ZERO));
-        }
-        if !world.faults.strikes(Fault::Hang) {
-            return Ok(());
+            Reception::Panic => std::panic::resume_unwind(Box::new("an injected fault")),
+            Reception::Hang => {}
         }
         let (heals, (waker, wake_ups)) = (world.heals, channel_waker());
         world.activity.hanging += 1;
@@ -145,18 +200,15 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
         let mut version = if request.send_initial_events {
             self.send_initial_events(sink)?
         } else {
-            let version = request.version.parse().map_err(SourceError::expired)?;
-            self.0.lock().resume_at(version)?;
+            let version = self.0.lock().open_watch(request)?;
             sink.connected()?;
             version
         };
 
         while !sink.clock.has_reached(end) && !sink.wait_closed(Duration::ZERO) {
             let mut world = self.0.lock();
-            let Some(Outgoing { object, deleted, copies }) = world.event_after(version)? else {
-                if world.activity.watches == number {
-                    world.sent = Some(version);
-                }
+            let Some(Outgoing { object, deleted, copies }) = world.event_after(number, version)?
+            else {
                 world.waiting.push(waker.clone());
                 drop(world);
                 sink.clock.block_until(end, &waker, |timeout| {
@@ -184,29 +236,15 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
 
 impl<K: Key, T: Clone + Send + Sync + 'static> ListWatch<K, T> for FakeSource<K, T> {
     fn list(&self, request: ListRequest) -> Result<Page<K, T>, SourceError> {
-        self.0.lock().activity.lists += u64::from(request.continue_token.is_none());
+        self.0.lock().count_list(&request);
         self.pick_up()?;
-        let Page { items, version, next } = self.0.lock().page(&request)?;
-        Ok(Page {
-            items: items.into_iter().map(|item| item.map(Arc::unwrap_or_clone)).collect(),
-            version,
-            next,
-        })
+        self.page(&request)
     }
 
     fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError> {
-        let mut world = self.0.lock();
-        world.activity.lists += u64::from(request.send_initial_events);
-        world.activity.watches += 1;
-        world.sent = None;
-        let number = world.activity.watches;
-        drop(world);
-
+        let number = self.0.lock().count_watch(&request);
         let result = self.stream(number, &request, sink);
-        let mut world = self.0.lock();
-        if world.activity.watches == number {
-            world.sent = None;
-        }
+        self.0.lock().close_watch(number);
         result
     }
 

@@ -1,0 +1,192 @@
+//! An informer for the fake source that has no thread, and moves only when a test steps it.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use super::FakeSource;
+use super::serve::{Outgoing, Reception};
+use crate::informer::{
+    AttachError, Call, Command, Event, InformerOptions, Input, Session, SourceError,
+};
+use crate::store::Store;
+use crate::testing::stepping::handle_fully;
+use crate::time::Time;
+use crate::util::hash::Key;
+
+/// An informer for a [`FakeSource`] that moves only when you call [`step`](Self::step). Between
+/// steps the store lags behind the source, by exactly as much as the test wants.
+///
+/// It runs the same list/watch state machine as an [`Informer`](crate::informer::Informer), but on
+/// your thread and with fixed jitter. So with a [`ManualClock`](crate::testing::ManualClock), a test
+/// repeats exactly. It always fetches lists in pages, and a call that hangs is left to time out.
+/// Dropping it detaches it from the store.
+///
+/// ```
+/// use deltafifo::Store;
+/// use deltafifo::informer::InformerOptions;
+/// use deltafifo::testing::{FakeSource, ManualInformer};
+///
+/// let (source, store) = (FakeSource::new(), Store::keyed_by(|port: &u16| *port).build());
+/// let mut informer = ManualInformer::new(store.clone(), source.clone(), InformerOptions::new())?;
+/// while informer.step() {}
+///
+/// source.update(80, 80);
+/// source.update(443, 443);
+/// informer.step();
+/// assert_eq!((store.keys(), informer.version()), (vec![80], "1"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "it does nothing until it is stepped"]
+pub struct ManualInformer<K: Key, T> {
+    session: Session<K, T>,
+    source: FakeSource<K, T>,
+    /// What the source has sent for the call in progress, and the informer has not received.
+    in_flight: VecDeque<Input<K, T>>,
+    watch: Option<Watch>,
+    version: String,
+}
+
+struct Watch {
+    number: u64,
+    /// The version up to which it has sent everything.
+    sent: u64,
+    ends: Time,
+}
+
+impl<K: Key, T: Clone> ManualInformer<K, T> {
+    /// Attaches `source` to `store`. No call is made before the first step.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the store already has a source or is closed.
+    pub fn new(
+        store: Store<K, T>,
+        source: FakeSource<K, T>,
+        mut options: InformerOptions,
+    ) -> Result<Self, AttachError> {
+        options.jitter_seed = Some(0);
+        let session = Session::attach(store, options)?;
+        Ok(Self {
+            session,
+            source,
+            in_flight: VecDeque::new(),
+            watch: None,
+            version: String::new(),
+        })
+    }
+
+    /// Makes the call that is due, or else receives one page, event or error. Returns `false` if
+    /// there is nothing to do until the source, the store or the time changes.
+    ///
+    /// A page holds what the source had when the call was made, so it can be out of date by the
+    /// step that receives it.
+    pub fn step(&mut self) -> bool {
+        if let Some(command) = handle_fully(&mut self.session, Input::Tick) {
+            return self.obey(command);
+        }
+        let Some(input) = self.receive() else { return false };
+        match &input {
+            Input::Page(page) if page.next.is_none() => self.version.clone_from(&page.version),
+            Input::Event(_, version) => self.version.clone_from(version),
+            _ => {}
+        }
+        if let Some(command) = handle_fully(&mut self.session, input) {
+            self.obey(command);
+        }
+        true
+    }
+
+    /// Returns the source's [version](FakeSource::version) in the last complete list or event that
+    /// was received. It is empty before the first list.
+    #[must_use]
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// Ends the call in progress, and begins the next if there is one. Returns `false` if the
+    /// informer has stopped.
+    fn obey(&mut self, command: Command) -> bool {
+        self.in_flight.clear();
+        self.close_watch();
+        match command {
+            Command::Call(call) => {
+                let answer = self.call(call).unwrap_or_else(|error| Some(Input::Failed(error)));
+                self.in_flight.extend(answer);
+            }
+            Command::Rest => {}
+            Command::Stop => return false,
+        }
+        true
+    }
+
+    /// Returns the first answer to a call, or `None` if the call hangs.
+    fn call(&mut self, call: Call) -> Result<Option<Input<K, T>>, SourceError> {
+        let mut world = self.source.0.lock();
+        match &call {
+            Call::List(request) => world.count_list(request),
+            Call::Watch(request) => _ = world.count_watch(request),
+        }
+        match world.receive_call()? {
+            Reception::Answer => {}
+            Reception::Hang => return Ok(None),
+            Reception::Panic => return Err(SourceError::failed("the source panicked")),
+        }
+        Ok(Some(match call {
+            Call::List(request) => {
+                drop(world);
+                Input::Page(self.source.page(&request)?)
+            }
+            Call::Watch(request) => {
+                let sent = world.open_watch(&request)?;
+                let ends = self.session.clock().after(request.timeout);
+                self.watch = Some(Watch { number: world.activity.watches, sent, ends });
+                Input::Connected
+            }
+        }))
+    }
+
+    fn receive(&mut self) -> Option<Input<K, T>> {
+        if let Some(input) = self.in_flight.pop_front() {
+            return Some(input);
+        }
+        let watch = self.watch.as_mut()?;
+        if self.session.clock().has_reached(watch.ends) {
+            return Some(Input::Ended);
+        }
+        let next = self.source.0.lock().event_after(watch.number, watch.sent);
+        let Outgoing { object, deleted, copies } = match next {
+            Ok(outgoing) => outgoing?,
+            Err(error) => return Some(Input::Failed(error)),
+        };
+        watch.sent += 1;
+        for object in std::iter::repeat_n(object, copies) {
+            let event = match object {
+                Ok(object) if deleted => Event::Delete(T::clone(&object)),
+                Ok(object) => Event::Update(T::clone(&object)),
+                Err(undecodable) => Event::Refuse(undecodable),
+            };
+            self.in_flight.push_back(Input::Event(event, watch.sent.to_string()));
+        }
+        self.in_flight.pop_front()
+    }
+}
+
+impl<K: Key, T> ManualInformer<K, T> {
+    fn close_watch(&mut self) {
+        if let Some(watch) = self.watch.take() {
+            self.source.0.lock().close_watch(watch.number);
+        }
+    }
+}
+
+impl<K: Key, T> Drop for ManualInformer<K, T> {
+    fn drop(&mut self) {
+        self.close_watch();
+    }
+}
+
+impl<K: Key, T> fmt::Debug for ManualInformer<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManualInformer").field("version", &self.version).finish_non_exhaustive()
+    }
+}
