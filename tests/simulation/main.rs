@@ -2,6 +2,7 @@
 //!
 //! `SIMULATION_SEEDS=0..10000` chooses the seeds that each corrected controller must pass.
 
+mod budget;
 mod bugs;
 mod manual_informer;
 mod mechanics;
@@ -15,8 +16,13 @@ mod tutorial;
 mod twins;
 
 use std::ops::Range;
+use std::time::Duration;
 
 use deltafifo::testing::simulation::{Simulation, Story};
+
+/// The requests that a correct controller may make. It leaves room for the burst with which one
+/// replaces the children of a deleted owner, until the simulation ends its store's lag.
+const BUDGET: (u32, Duration) = (500, Duration::from_secs(60));
 
 fn seeds() -> Range<u64> {
     let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..200".to_owned());

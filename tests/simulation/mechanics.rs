@@ -27,7 +27,7 @@ fn only<S: Clone + Send + 'static>(
 }
 
 /// One parent, one worker for it, and a handler that is given a client with a counter outside.
-fn with_handler(
+pub fn with_handler(
     handler: impl AsyncFn(&Context<String, Parent>, &Client<u32>) -> Result<Action, Failure>
     + Clone
     + 'static,

@@ -4,12 +4,12 @@ use deltafifo::testing::simulation::{Simulation, Violation};
 
 use crate::bugs::*;
 use crate::replicas::{self, Writes};
-use crate::{find, seeds};
+use crate::{BUDGET, find, seeds};
 
 /// Returns what the faulty twin violates.
 fn compare<S: Clone + Send + 'static>(simulation: impl Fn(Twin) -> Simulation<S>) -> Violation {
     let story = find(&simulation(Twin::Faulty));
-    let corrected = simulation(Twin::Corrected);
+    let corrected = simulation(Twin::Corrected).max_requests(BUDGET.0, BUDGET.1);
     corrected.replay(story.replay_line()).unwrap();
     corrected.check(seeds()).unwrap();
     story.violation().clone()

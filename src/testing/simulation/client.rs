@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
+use super::budget::RequestKind;
 use super::object::Object;
 use super::server::{Message, SharedServer, WriteFault};
 use super::world::{Actor, World, WorldError};
@@ -29,7 +30,11 @@ impl<S: Send + 'static> Client<S> {
 
     /// Reads the world directly, so the result is not affected by any store's lag.
     pub fn read<R>(&self, read: impl FnOnce(&World<S>) -> R) -> R {
-        read(&self.server.lock().world)
+        let mut server = self.server.lock();
+        if server.process == self.process {
+            server.count(RequestKind::Read);
+        }
+        read(&server.world)
     }
 
     /// Returns a new name, as [`World::generate_name`] does.
@@ -168,6 +173,7 @@ impl<S: Send + 'static, R> Request<'_, S, R> {
         if server.process != self.client.process {
             return Err(WorldError::NoAnswer);
         }
+        server.count(RequestKind::Write);
         let answer = match fault {
             Some(WriteFault::Refused) => Err(WorldError::Refused),
             Some(WriteFault::RequestLost | WriteFault::CrashBefore) => Err(WorldError::NoAnswer),

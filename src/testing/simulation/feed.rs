@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::budget::RequestKind;
 use super::object::Object;
 use super::server::SharedServer;
 use super::world::World;
@@ -11,6 +12,7 @@ use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Sessio
 use crate::store::Reader;
 use crate::store::presence::{PresenceCheck, Reply};
 use crate::testing::ManualClock;
+use crate::testing::stepping::handle_fully;
 use crate::time::Time;
 use crate::type_name::short_type_name;
 
@@ -75,28 +77,23 @@ impl<T: Object> Feed<T> {
         self.selector.as_ref().is_none_or(|selector| (selector.matches)(object))
     }
 
-    fn handle(&mut self, mut input: Input<T::Key, T>) {
+    fn handle(&mut self, input: Input<T::Key, T>) {
         let Some(session) = &mut self.session else { return };
-        loop {
-            self.call = match session.handle(input) {
-                Some(Command::Call(Call::List(_))) => ActiveCall::List,
-                Some(Command::Call(Call::Watch(request))) => {
-                    ActiveCall::Connecting(request.version.parse().unwrap_or_default())
-                }
-                Some(Command::Rest | Command::Stop) => ActiveCall::None,
-                None => self.call,
-            };
-            if !session.is_busy() {
-                return;
+        self.call = match handle_fully(session, input) {
+            Some(Command::Call(Call::List(_))) => ActiveCall::List,
+            Some(Command::Call(Call::Watch(request))) => {
+                ActiveCall::Connecting(request.version.parse().unwrap_or_default())
             }
-            input = Input::Tick;
-        }
+            Some(Command::Rest | Command::Stop) => ActiveCall::None,
+            None => self.call,
+        };
     }
 }
 
 /// Answers at once whether an object exists outside a store's selection.
 fn live_read<T: Object, S: Send + 'static>(server: SharedServer<S>) -> PresenceCheck<T::Key> {
     Arc::new(move |key: T::Key, reply: Reply| {
+        server.lock().count(RequestKind::Read);
         // The form of an identity depends on the store's identity function, so a store has to
         // compute it.
         let (object, store) = (server.lock().world.get::<T>(&key), T::store().build());
@@ -128,16 +125,18 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
     }
 
     fn deliver(&mut self, server: &SharedServer<S>) -> Option<Box<dyn FnOnce() -> String>> {
-        let server = server.lock();
+        let mut server = server.lock();
         let (input, told): (_, Box<dyn FnOnce() -> String>) = match self.call {
             ActiveCall::None => return None,
             ActiveCall::List => {
+                server.count(RequestKind::List);
                 let objects = server.world.list::<T>().into_iter().filter(|it| self.selects(it));
                 let objects = objects.map(Arc::unwrap_or_clone);
                 let page = Page::new(objects, server.world.version().to_string());
                 (Input::Page(page), Box::new(|| "gets a list".to_owned()))
             }
             ActiveCall::Connecting(version) => {
+                server.count(RequestKind::Watch);
                 self.call = ActiveCall::Watching(version);
                 (Input::Connected, Box::new(|| "opens its watch".to_owned()))
             }

@@ -48,6 +48,7 @@
 //! assert!(simulation.replay(story.replay_line()).is_err());
 //! ```
 
+mod budget;
 mod client;
 mod feed;
 mod object;
@@ -62,6 +63,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use budget::Budget;
 pub use client::{Client, Request};
 pub use object::{Object, Stamp};
 use plan::Plan;
@@ -94,6 +96,7 @@ pub struct Simulation<S = ()> {
     without: Vec<Perturbation>,
     settle_time: Duration,
     max_moves: u32,
+    budget: Option<Budget>,
 }
 
 impl Simulation {
@@ -119,6 +122,7 @@ impl<S: Clone + Send + 'static> Simulation<S> {
             without: Vec::new(),
             settle_time: Duration::from_secs(300),
             max_moves: 5000,
+            budget: None,
         }
     }
 
@@ -188,6 +192,16 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     /// Raise it for a large world, or for keys that are often requeued.
     pub fn max_moves(mut self, moves: u32) -> Self {
         self.max_moves = moves;
+        self
+    }
+
+    /// Gives the process a budget of `requests` in any `period` of simulated time. A run that
+    /// exceeds it fails with [`Violation::Flood`]. By default there is no budget.
+    ///
+    /// Each list, watch, direct [read](Client::read) and write counts, whether or not it succeeds.
+    /// A process that starts after a crash has a new budget.
+    pub fn max_requests(mut self, requests: u32, period: Duration) -> Self {
+        self.budget = Some(Budget::new(requests, period));
         self
     }
 

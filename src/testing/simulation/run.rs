@@ -51,8 +51,10 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         journal: Journal,
     ) -> Option<(Violation, Journal)> {
         let world = World::new(simulation.outside.clone(), journal);
-        let server = Server::new(world, simulation.rules.clone(), simulation.invariants.clone());
+        let (rules, invariants) = (simulation.rules.clone(), simulation.invariants.clone());
         let clock = ManualClock::simulated();
+        let server =
+            Server::new(world, rules, invariants, simulation.budget.clone(), clock.clone());
         let mut run = Self {
             simulation,
             server,

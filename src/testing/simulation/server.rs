@@ -4,8 +4,10 @@
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::budget::{Budget, RequestKind};
 use super::story::Violation;
 use super::world::{Actor, World};
+use crate::testing::ManualClock;
 use crate::util::sync::OsMutex;
 use crate::util::unwind::catch;
 
@@ -51,6 +53,8 @@ pub(super) struct Server<S> {
     pub(super) world: World<S>,
     rules: Vec<Rule<S>>,
     invariants: Vec<Arc<Condition<S>>>,
+    budget: Option<Budget>,
+    clock: ManualClock,
     pub(super) violation: Option<Violation>,
     /// The number of the process whose requests are served. It increases at each crash.
     pub(super) process: u64,
@@ -67,11 +71,15 @@ impl<S: 'static> Server<S> {
         world: World<S>,
         rules: Vec<Rule<S>>,
         invariants: Vec<Arc<Condition<S>>>,
+        budget: Option<Budget>,
+        clock: ManualClock,
     ) -> SharedServer<S> {
         Arc::new(OsMutex::new(Self {
             world,
             rules,
             invariants,
+            budget,
+            clock,
             violation: None,
             process: 0,
             faults: Vec::new(),
@@ -92,6 +100,15 @@ impl<S: 'static> Server<S> {
         result
     }
 
+    /// Counts a request of the process against the budget, if there is one.
+    pub(super) fn count(&mut self, kind: RequestKind) {
+        if let Some(budget) = &mut self.budget
+            && let Err(flood) = budget.spend(self.clock.now(), kind)
+        {
+            self.fail(Violation::Flood(flood));
+        }
+    }
+
     /// Records a violation. The first one ends the run and its report.
     pub(super) fn fail(&mut self, violation: Violation) {
         self.violation.get_or_insert(violation);
@@ -108,5 +125,8 @@ impl<S: 'static> Server<S> {
 
     pub(super) fn crash(&mut self) {
         self.process += 1;
+        if let Some(budget) = &mut self.budget {
+            budget.reset();
+        }
     }
 }

@@ -25,6 +25,10 @@ pub enum Violation {
     /// is not a valid step.
     #[error("\"{0}\" is not a step of a replay line")]
     InvalidReplay(String),
+    /// The process made more requests than [`max_requests`](super::Simulation::max_requests)
+    /// allows.
+    #[error("the controller floods the server with {0}")]
+    Flood(String),
 }
 
 impl Violation {
@@ -32,9 +36,9 @@ impl Violation {
     /// different one.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::NeverSettles(_), Self::NeverSettles(_)) | (Self::Panic(_), Self::Panic(_)) => {
-                true
-            }
+            (Self::NeverSettles(_), Self::NeverSettles(_))
+            | (Self::Panic(_), Self::Panic(_))
+            | (Self::Flood(_), Self::Flood(_)) => true,
             _ => self == other,
         }
     }

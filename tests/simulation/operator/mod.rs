@@ -17,6 +17,8 @@ use kube::ResourceExt;
 use kube::core::ObjectMeta;
 use reconcile::{Cluster, Cx, Stores, controller, reconcile};
 
+use crate::BUDGET;
+
 /// The most children that each app has ever asked for, by uid.
 type Peaks = BTreeMap<String, usize>;
 
@@ -179,5 +181,5 @@ fn replacing_children_of_an_app_that_is_gone_ends_when_the_store_catches_up() {
 
 #[test]
 fn the_example_operator_passes() {
-    simulation().check(crate::seeds()).unwrap();
+    simulation().max_requests(BUDGET.0, BUDGET.1).check(crate::seeds()).unwrap();
 }
