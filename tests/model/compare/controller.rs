@@ -1,19 +1,15 @@
 //! Steps a controller's runs one read at a time, between writes to the stores that they read.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
-use deltafifo::controller::{Action, Context, Controller, Failure, Handle, KeyState, Unknown};
+use deltafifo::controller::{Action, Controller, Failure, KeyState, Unknown};
 use deltafifo::testing::ManualClock;
 use deltafifo::{Index, Partitions, Store};
 
 use super::input::{Below, SmallKey};
+use super::runs::Runs;
 use super::{Verdict, same};
 use crate::reference::controller::{self as reference, *};
 use crate::reference::{Key, Reached};
@@ -52,39 +48,31 @@ pub enum Return {
     Unknown,
 }
 
-const PARTITIONS: [&str; 2] = ["even", "odd"];
-
-/// A handler that waits to be told what to return.
-struct Run {
-    cx: Context<usize, usize>,
-    waker: Waker,
-    unknown: Option<Unknown>,
-    result: Option<Result<Action, Failure>>,
-}
-
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, SeqCst);
+impl Return {
+    pub fn result(self, unknown: Option<Unknown>) -> Result<Action, Failure> {
+        match (self, unknown) {
+            (Self::Unknown, Some(unknown)) => Err(unknown.into()),
+            (Self::Done | Self::Unknown, _) => Ok(Action::Done),
+            (Self::Failed, _) => Err("no".into()),
+            (Self::FailedForGood, _) => Err(Failure::permanent("no")),
+        }
     }
 }
 
+pub const PARTITIONS: [&str; 2] = ["even", "odd"];
+
 type IndexedStore = (Partitions<Key, Object>, Index<Key, Object, u8>);
 
-struct Pair<'a> {
-    apps: Store<usize, usize>,
+struct Pair {
+    apps: Store<Key, Key>,
     stores: [IndexedStore; 2],
     /// The controller is paused between operations, so that a key which is due stays so.
-    handle: Handle<usize>,
-    controller: Pin<&'a mut dyn Future<Output = ()>>,
-    woken: Arc<Woken>,
-    runs: &'a RefCell<[Option<Run>; 3]>,
+    runs: Runs<Key>,
     reference: reference::Controller,
 }
 
 pub fn run((): (), ops: &[Op]) -> Verdict<Reached> {
-    let apps = Store::keyed_by(|app: &usize| *app).clock(&ManualClock::new()).build();
+    let apps = Store::keyed_by(|app: &Key| *app).clock(&ManualClock::new()).build();
     assert!(apps.replace([]).is_ok());
     let stores = [(); 2].map(|()| {
         let mut builder =
@@ -97,18 +85,10 @@ pub fn run((): (), ops: &[Op]) -> Verdict<Reached> {
         .workers(3)
         .filter_store(&stores[FILTERED].0, |object| object.colour)
         .queue(|queue| queue.backoff(hour, hour).backoff_floor(Duration::ZERO));
-    let (handle, runs) = (controller.handle(), RefCell::<[Option<Run>; 3]>::default());
-    let handler = async |key: usize, cx| {
-        let waker = poll_fn(|task| Poll::Ready(task.waker().clone())).await;
-        runs.borrow_mut()[key] = Some(Run { cx, waker, unknown: None, result: None });
-        let result = || runs.borrow_mut()[key].take_if(|run| run.result.is_some())?.result;
-        poll_fn(|_| result().map_or(Poll::Pending, Poll::Ready)).await
-    };
-    let controller = pin!(async { controller.run_async(handler).await.unwrap() });
-    let (woken, reference) = (Arc::new(Woken(true.into())), Default::default());
-    let mut pair = Pair { apps, stores, handle, controller, woken, runs: &runs, reference };
-    pair.handle.pause();
-    pair.poll();
+    let mut pair =
+        Pair { apps, stores, runs: Runs::new(controller), reference: Default::default() };
+    pair.runs.handle.pause();
+    pair.runs.poll();
     for (step, &op) in ops.iter().enumerate() {
         pair.apply(op).and_then(|()| pair.check()).map_err(|why| format!("step {step}: {why}"))?;
     }
@@ -119,7 +99,7 @@ fn object(key: Key, (group, colour): Contents) -> Object {
     Object { key, group: group.0, colour: colour.0 }
 }
 
-impl Pair<'_> {
+impl Pair {
     fn apply(&mut self, op: Op) -> Verdict {
         match op {
             Op::PutApp(Below(key)) => {
@@ -128,14 +108,14 @@ impl Pair<'_> {
                 (app.exists, app.is_due) = (true, true);
             }
             Op::DeleteApp(Below(key)) => {
-                assert!(self.apps.delete_key(&usize::from(key)).is_ok());
+                assert!(self.apps.delete_key(&Key::from(key)).is_ok());
                 let app = &mut self.reference.apps[usize::from(key)];
                 if app.exists {
                     (app.exists, app.is_due, app.deletions) = (false, true, app.deletions + 1);
                 }
             }
             Op::Trigger(Below(key)) => {
-                self.handle.trigger(key.into());
+                self.runs.handle.trigger(key.into());
                 self.reference.apps[usize::from(key)].is_due = true;
             }
             Op::Put(store, key, contents) => self.write(store, key.key(), Some(contents)),
@@ -156,9 +136,8 @@ impl Pair<'_> {
             Op::All(app, store) => return self.read(app, store, Query::All),
             Op::End(Below(key), how) => self.end(key.into(), how),
             Op::CancelAll => {
-                self.handle.cancel_running();
-                self.poll();
-                self.runs.take();
+                self.runs.cancel_all();
+                self.runs.poll();
                 (0..3).for_each(|key| self.reference.end(key, Some(Ending::Cancelled)));
             }
         }
@@ -195,24 +174,24 @@ impl Pair<'_> {
     }
 
     fn start(&mut self) -> Verdict {
-        let was_running = self.runs.borrow().each_ref().map(Option::is_some);
-        self.handle.resume();
-        self.poll();
-        self.handle.pause();
-        let runs = self.runs.borrow();
-        let subject = |Run { cx, .. }: &Run| match (cx.object(), cx.deleted()) {
-            (Some(_), _) => (*cx.key(), Subject::Object),
-            (_, Some(_)) => (*cx.key(), Subject::Deletion),
-            _ => (*cx.key(), Subject::Absent),
+        self.runs.handle.resume();
+        let started = self.runs.poll();
+        self.runs.handle.pause();
+        let subject = |key: Key| {
+            let run = self.runs.get(key).expect("it has started");
+            match (run.cx.object(), run.cx.deleted()) {
+                (Some(_), _) => (key.into(), Subject::Object),
+                (_, Some(_)) => (key.into(), Subject::Deletion),
+                _ => (key.into(), Subject::Absent),
+            }
         };
-        let started = runs.iter().flatten().map(subject).filter(|&(key, _)| !was_running[key]);
-        same("what started", started.collect(), self.reference.start())
+        same("what started", started.into_iter().map(subject).collect(), self.reference.start())
     }
 
-    fn read(&mut self, Below(key): AppKey, Below(store): Which, query: Query) -> Verdict {
-        let (key, number, mut runs) =
-            (usize::from(key), usize::from(store), self.runs.borrow_mut());
-        let (Some(run), (store, index)) = (&mut runs[key], &self.stores[number]) else {
+    fn read(&mut self, app: AppKey, Below(store): Which, query: Query) -> Verdict {
+        let (key, number) = (usize::from(app.0), usize::from(store));
+        let (Some(mut run), (store, index)) = (self.runs.get(app.key()), &self.stores[number])
+        else {
             return Ok(());
         };
         let answer = match query {
@@ -228,34 +207,22 @@ impl Pair<'_> {
         same("the answer", answer, self.reference.read(key, number, query))
     }
 
-    fn end(&mut self, key: usize, how: Return) {
-        if let Some(run) = &mut self.runs.borrow_mut()[key] {
-            let (result, ending) = match (how, run.unknown.take()) {
-                (Return::Unknown, Some(unknown)) => (Err(unknown.into()), None),
-                (Return::Done | Return::Unknown, _) => (Ok(Action::Done), Some(Ending::Done)),
-                (Return::Failed, _) => (Err("no".into()), Some(Ending::Failed)),
-                (Return::FailedForGood, _) => {
-                    (Err(Failure::permanent("no")), Some(Ending::FailedForGood))
-                }
-            };
-            run.result = Some(result);
-            run.waker.wake_by_ref();
-            self.reference.end(key, ending);
-        }
-        self.poll();
-    }
-
-    fn poll(&mut self) {
-        let waker = Waker::from(Arc::clone(&self.woken));
-        while self.woken.0.swap(false, SeqCst) {
-            let task = &mut std::task::Context::from_waker(&waker);
-            assert!(self.controller.as_mut().poll(task).is_pending());
-        }
+    fn end(&mut self, key: Key, how: Return) {
+        let Some(unknown) = self.runs.get(key).map(|mut run| run.unknown.take()) else { return };
+        let ending = match how {
+            Return::Unknown if unknown.is_some() => None,
+            Return::Done | Return::Unknown => Some(Ending::Done),
+            Return::Failed => Some(Ending::Failed),
+            Return::FailedForGood => Some(Ending::FailedForGood),
+        };
+        self.runs.end(key, how.result(unknown));
+        self.reference.end(key.into(), ending);
+        self.runs.poll();
     }
 
     fn check(&self) -> Verdict {
         self.reference.apps.iter().enumerate().try_for_each(|(key, app)| {
-            let (report, is_running) = (self.handle.explain(&key), app.run.is_some());
+            let (report, is_running) = (self.runs.handle.explain(&(key as Key)), app.run.is_some());
             let is = |state| report.state == state;
             same(&format!("whether {key} runs"), is(KeyState::Running), is_running)?;
             same(

@@ -5,6 +5,7 @@ mod consumer;
 pub mod controller;
 pub mod input;
 mod queues;
+mod runs;
 mod snapshots;
 pub mod store;
 pub mod store_ops;
