@@ -1,17 +1,15 @@
 //! Waits for several stores and queues of different types to sync.
 
 use std::fmt;
-use std::task::Waker;
 use std::time::Duration;
 
 use super::DeltaFifo;
 use crate::error::{Closed, WaitError};
 use crate::queue::storage::QueueTopic;
 use crate::store::{Reader, Store};
-use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
-use crate::wait::{Poller, Progress, block, suspend};
+use crate::wait::{self, Poller, Progress, block, suspend};
 
 /// A [`Store`], [`Reader`] or [`DeltaFifo`] that can be passed to [`wait_all_synced`], whatever its
 /// key and object types.
@@ -129,22 +127,7 @@ pub async fn wait_all_synced_async(
 }
 
 fn poller(all: &[&dyn Syncing]) -> impl Poller<Result<(), Closed>> + Send {
-    let mut pending: Vec<_> = all.iter().map(|one| one.member().synced).collect();
-    move |waker: Option<&Waker>| {
-        let mut result = Ok(());
-        pending.retain_mut(|poller| match poller(waker) {
-            Progress::Done(synced) => {
-                result = result.and(synced);
-                false
-            }
-            Progress::Until(_) => true,
-        });
-        if pending.is_empty() || result.is_err() {
-            Progress::Done(result)
-        } else {
-            Progress::Until(Time::NEVER)
-        }
-    }
+    wait::all(all.iter().map(|one| one.member().synced))
 }
 
 fn explain(all: &[&dyn Syncing], result: Result<(), WaitError>) -> Result<(), SyncError> {

@@ -3,6 +3,7 @@
 //! Whatever can be waited for is a [`Poller`]. [`block`] runs one on the calling thread and
 //! [`suspend`] runs one as a future, so no operation has a wait loop of its own.
 
+mod all;
 mod monitor;
 pub(crate) mod topic;
 mod waiters;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
+pub(crate) use all::all;
 pub(crate) use monitor::{Held, Monitor, Unlock};
 pub(crate) use waiters::{WaiterKind, Wakers};
 

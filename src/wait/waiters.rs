@@ -19,48 +19,107 @@ pub(crate) enum WaiterKind {
     Stream,
 }
 
-/// A group of interchangeable waiters. Each stream is a group of its own.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum GroupId {
-    Threads,
-    Tasks,
-    Stream(u64),
-}
-
 /// A waiter's place in the list.
 #[derive(Clone, Copy)]
 pub(super) struct Ticket {
-    group: GroupId,
+    kind: WaiterKind,
+    until: Time,
     number: u64,
 }
 
+/// Interchangeable waiters.
 #[derive(Default)]
 struct Group {
-    /// The waiters in order of arrival, and so sorted by number. Never empty.
+    /// The waiters in order of arrival, and so sorted by number.
     waiting: VecDeque<(u64, Waker)>,
     /// The one waiter that will check again by the given time, so that the others need no timer.
     timer: Option<(u64, Time)>,
 }
 
 impl Group {
-    fn looks_by(&self, time: Time) -> bool {
+    fn checks_by(&self, time: Time) -> bool {
         self.timer.map_or(Time::NEVER, |(_, until)| until) <= time
+    }
+
+    /// Adds a waiter, and returns its own deadline.
+    fn add(&mut self, Ticket { until, number, .. }: Ticket, waker: Waker) -> Time {
+        if self.waiting.is_empty() {
+            self.timer = None;
+        }
+        self.waiting.push_back((number, waker));
+        if self.checks_by(until) {
+            return Time::NEVER;
+        }
+        self.timer = Some((number, until));
+        until
+    }
+
+    fn remove(&mut self, ticket: Ticket) -> Option<Waker> {
+        self.timer.take_if(|(number, _)| *number == ticket.number);
+        let at = self.waiting.binary_search_by_key(&ticket.number, |&(number, _)| number).ok()?;
+        self.waiting.remove(at).map(|(_, waker)| waker)
+    }
+
+    fn take_due(&mut self, policy: WakePolicy, woken: &mut Wakers) {
+        let Some(&(first, _)) = self.waiting.front() else { return };
+        let count = match policy {
+            WakePolicy::All => self.waiting.len(),
+            WakePolicy::One => 1,
+            WakePolicy::At(time) if self.checks_by(time) => return,
+            WakePolicy::At(_) => {
+                self.timer = Some((first, Time::START));
+                1
+            }
+        };
+        woken.extend(self.waiting.drain(..count).map(|(_, waker)| waker));
+    }
+}
+
+/// The waiters for one topic.
+#[derive(Default)]
+struct Waiters {
+    threads: Group,
+    tasks: Group,
+    /// No stream stands in for another. They are sorted by deadline and number, so that a change
+    /// visits only those that it wakes.
+    streams: BTreeMap<(Time, u64), Waker>,
+}
+
+impl Waiters {
+    fn is_empty(&self) -> bool {
+        self.threads.waiting.is_empty() && self.tasks.waiting.is_empty() && self.streams.is_empty()
+    }
+
+    fn take_due(&mut self, policy: WakePolicy, woken: &mut Wakers) {
+        self.threads.take_due(policy, woken);
+        self.tasks.take_due(policy, woken);
+        match policy {
+            _ if self.streams.is_empty() => {}
+            WakePolicy::At(Time::NEVER) => {}
+            WakePolicy::At(time) => {
+                woken.extend(self.streams.split_off(&(time, u64::MAX)).into_values());
+            }
+            WakePolicy::One | WakePolicy::All => {
+                woken.extend(std::mem::take(&mut self.streams).into_values());
+            }
+        }
     }
 }
 
 pub(super) struct WaitList<Topic> {
-    groups: BTreeMap<(Topic, GroupId), Group>,
+    /// Only the topics that have a waiter.
+    topics: BTreeMap<Topic, Waiters>,
     issued: u64,
 }
 
 impl<Topic: Copy + Ord> WaitList<Topic> {
     pub(super) fn new() -> Self {
-        Self { groups: BTreeMap::new(), issued: 0 }
+        Self { topics: BTreeMap::new(), issued: 0 }
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.groups.is_empty()
+        self.topics.is_empty()
     }
 
     /// Adds a waiter to a topic that must be checked again at `until`. Returns the waiter's ticket
@@ -73,31 +132,31 @@ impl<Topic: Copy + Ord> WaitList<Topic> {
         waker: Waker,
     ) -> (Ticket, Time) {
         self.issued += 1;
-        let id = match kind {
-            WaiterKind::Thread => GroupId::Threads,
-            WaiterKind::Task => GroupId::Tasks,
-            WaiterKind::Stream => GroupId::Stream(self.issued),
+        let ticket = Ticket { kind, until, number: self.issued };
+        let waiters = self.topics.entry(topic).or_default();
+        let deadline = match kind {
+            WaiterKind::Thread => waiters.threads.add(ticket, waker),
+            WaiterKind::Task => waiters.tasks.add(ticket, waker),
+            WaiterKind::Stream => {
+                waiters.streams.insert((until, ticket.number), waker);
+                until
+            }
         };
-        let ticket = Ticket { group: id, number: self.issued };
-        let group = self.groups.entry((topic, id)).or_default();
-        group.waiting.push_back((ticket.number, waker));
-        if group.looks_by(until) {
-            return (ticket, Time::NEVER);
-        }
-        group.timer = Some((ticket.number, until));
-        (ticket, until)
+        (ticket, deadline)
     }
 
     /// Removes a waiter and returns its waker, or `None` if it was already woken.
     pub(super) fn remove(&mut self, topic: Topic, ticket: Ticket) -> Option<Waker> {
-        let group = self.groups.get_mut(&(topic, ticket.group))?;
-        group.timer.take_if(|(number, _)| *number == ticket.number);
-        let at = group.waiting.binary_search_by_key(&ticket.number, |&(number, _)| number).ok()?;
-        let (_, waker) = group.waiting.remove(at)?;
-        if group.waiting.is_empty() {
-            self.groups.remove(&(topic, ticket.group));
+        let waiters = self.topics.get_mut(&topic)?;
+        let waker = match ticket.kind {
+            WaiterKind::Thread => waiters.threads.remove(ticket),
+            WaiterKind::Task => waiters.tasks.remove(ticket),
+            WaiterKind::Stream => waiters.streams.remove(&(ticket.until, ticket.number)),
+        };
+        if waiters.is_empty() {
+            self.topics.remove(&topic);
         }
-        Some(waker)
+        waker
     }
 
     /// Moves the waiters that should check the state again to `woken`.
@@ -107,18 +166,9 @@ impl<Topic: Copy + Ord> WaitList<Topic> {
     /// cancelled after its wake-up, wakes the next waiter, and no caller has to remember to do
     /// that.
     pub(super) fn take_due(&mut self, state: &impl Waitable<Topic = Topic>, woken: &mut Wakers) {
-        self.groups.retain(|&(topic, _), group| {
-            let count = match state.wake_policy(topic) {
-                WakePolicy::All => group.waiting.len(),
-                WakePolicy::One => 1,
-                WakePolicy::At(time) if group.looks_by(time) => 0,
-                WakePolicy::At(_) => {
-                    group.timer = group.waiting.front().map(|&(number, _)| (number, Time::START));
-                    1
-                }
-            };
-            woken.extend(group.waiting.drain(..count).map(|(_, waker)| waker));
-            !group.waiting.is_empty()
+        self.topics.retain(|&topic, waiters| {
+            waiters.take_due(state.wake_policy(topic), woken);
+            !waiters.is_empty()
         });
     }
 }

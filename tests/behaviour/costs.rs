@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use deltafifo::testing::ManualClock;
-use deltafifo::{Delta, Mode, Ordered, QueueOptions, Store, WorkQueue};
+use deltafifo::{
+    Delta, Mode, Ordered, QueueOptions, Store, Syncing, WorkQueue, wait_all_synced_async,
+};
 
 use crate::probe::*;
 use crate::support::*;
@@ -123,4 +125,26 @@ fn a_subscription_catches_up_with_writers_that_got_far_ahead() {
     let burst = move || (0..200).for_each(|_| _ = writer.update(writer.len() as u32).unwrap());
     let fifo = interrupted(|| store.subscribe(Ordered), burst);
     assert!(fifo.try_iter().map(|changes| changes.key().0).eq(0..603));
+}
+
+#[test]
+fn a_wait_for_many_stores_follows_each_one_that_syncs_or_closes() {
+    for closes in [false, true] {
+        let stores: Vec<_> = (0..100).map(|_| numbers().build()).collect();
+        let members: Vec<&dyn Syncing> = stores.iter().map(|store| store as _).collect();
+        let mut wait = Polled::pending(wait_all_synced_async(&members, PATIENCE));
+        for store in &stores[2..] {
+            fill(store, 0);
+            assert!(wait.is_woken() && wait.poll().is_pending() && !wait.is_woken());
+        }
+        if closes {
+            stores[1].close();
+        } else {
+            stores[..2].iter().for_each(|store| fill(store, 0));
+        }
+        assert_eq!(
+            wait.result().map_err(|error| error.behind.len()),
+            if closes { Err(2) } else { Ok(()) }
+        );
+    }
 }
