@@ -3,12 +3,30 @@
 use std::collections::VecDeque;
 
 pub(super) const CHUNK: u32 = 32;
-/// How many empty chunks are kept, so that a queue whose length varies by 1,024 allocates nothing.
-const SPARE_CHUNKS: usize = 32;
 
 struct Chunk<X> {
     len: u32,
+    /// Always `CHUNK` of them.
     slots: Box<[Option<X>]>,
+}
+
+#[expect(clippy::indexing_slicing, reason = "a remainder of the length is in bounds")]
+impl<X> Chunk<X> {
+    /// Builds the chunk directly on the heap, because a thread in a loom model has only 32 KB of
+    /// stack.
+    fn new() -> Self {
+        Self { len: 0, slots: (0..CHUNK).map(|_| None).collect() }
+    }
+
+    #[inline]
+    fn slot(&self, position: u32) -> &Option<X> {
+        &self.slots[(position % CHUNK) as usize]
+    }
+
+    #[inline]
+    fn slot_mut(&mut self, position: u32) -> &mut Option<X> {
+        &mut self.slots[(position % CHUNK) as usize]
+    }
 }
 
 /// Items by position. Positions wrap around, so a queue can move through them for ever.
@@ -17,56 +35,65 @@ pub(crate) struct ChunkedArray<X> {
     chunks: VecDeque<Option<Chunk<X>>>,
     /// The position at which the first chunk starts.
     first: u32,
-    spare: Vec<Chunk<X>>,
+    /// An empty chunk, so that a queue of steady length allocates nothing as it moves on.
+    spare: Option<Chunk<X>>,
 }
 
 impl<X> Default for ChunkedArray<X> {
     fn default() -> Self {
-        Self { chunks: VecDeque::new(), first: 0, spare: Vec::new() }
+        Self { chunks: VecDeque::new(), first: 0, spare: None }
     }
 }
 
 impl<X> ChunkedArray<X> {
     #[inline]
-    fn locate(&self, position: u32) -> (usize, usize) {
-        ((position.wrapping_sub(self.first) / CHUNK) as usize, (position % CHUNK) as usize)
+    fn chunk_index(&self, position: u32) -> usize {
+        (position.wrapping_sub(self.first) / CHUNK) as usize
     }
 
     #[inline]
     pub(crate) fn get(&self, position: u32) -> Option<&X> {
-        let (chunk, slot) = self.locate(position);
-        self.chunks.get(chunk)?.as_ref()?.slots.get(slot)?.as_ref()
+        self.chunks.get(self.chunk_index(position))?.as_ref()?.slot(position).as_ref()
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, position: u32) -> Option<&mut X> {
-        let (chunk, slot) = self.locate(position);
-        self.chunks.get_mut(chunk)?.as_mut()?.slots.get_mut(slot)?.as_mut()
+        self.chunks.get_mut(self.chunk_index(position))?.as_mut()?.slot_mut(position).as_mut()
     }
 
-    /// Fills an empty position, which is at most one past the highest that was ever filled.
+    /// Fills an empty position. The array grows to reach it, in whichever direction is shorter.
     #[inline]
     pub(crate) fn put(&mut self, position: u32, item: X) {
-        let (chunk, slot) = self.locate(position);
-        if chunk == self.chunks.len() {
-            self.chunks.push_back(None);
+        loop {
+            if let Some(Some(chunk)) = self.chunks.get_mut(self.chunk_index(position)) {
+                let displaced = chunk.slot_mut(position).replace(item);
+                debug_assert!(displaced.is_none(), "the position is empty");
+                chunk.len += u32::from(displaced.is_none());
+                return;
+            }
+            self.grow_towards(position);
         }
-        debug_assert!(chunk < self.chunks.len() && self.get(position).is_none());
-        let Some(chunk) = self.chunks.get_mut(chunk) else { return };
-        let chunk = chunk.get_or_insert_with(|| self.spare.pop().unwrap_or_else(Self::allocate));
-        if let Some(slot) = chunk.slots.get_mut(slot) {
-            *slot = Some(item);
-            chunk.len += 1;
+    }
+
+    #[cold]
+    fn grow_towards(&mut self, position: u32) {
+        if let Some(missing) = self.chunks.get_mut(self.chunk_index(position)) {
+            *missing = Some(self.spare.take().unwrap_or_else(Chunk::new));
+        } else if position.wrapping_sub(self.first).cast_signed() < 0 {
+            self.chunks.push_front(None);
+            self.first = self.first.wrapping_sub(CHUNK);
+        } else {
+            self.chunks.push_back(None);
         }
     }
 
     #[inline]
     pub(crate) fn take(&mut self, position: u32) -> Option<X> {
-        let (index, slot) = self.locate(position);
+        let index = self.chunk_index(position);
         let is_back = index + 1 == self.chunks.len();
         let place = self.chunks.get_mut(index)?;
         let chunk = place.as_mut()?;
-        let item = chunk.slots.get_mut(slot)?.take()?;
+        let item = chunk.slot_mut(position).take()?;
         chunk.len -= 1;
         if chunk.len == 0 && !is_back {
             Self::retire(place.take(), &mut self.spare);
@@ -77,7 +104,7 @@ impl<X> ChunkedArray<X> {
     /// Frees the chunks outside `start..=end`, which must hold no items.
     #[inline]
     pub(crate) fn trim(&mut self, start: u32, end: u32) {
-        let (before, last) = (self.locate(start).0, self.locate(end).0);
+        let (before, last) = (self.chunk_index(start), self.chunk_index(end));
         if before > 0 || last + 1 < self.chunks.len() {
             self.trim_chunks(before, last);
         }
@@ -95,16 +122,11 @@ impl<X> ChunkedArray<X> {
     }
 
     #[cold]
-    fn retire(chunk: Option<Chunk<X>>, spare: &mut Vec<Chunk<X>>) {
+    fn retire(chunk: Option<Chunk<X>>, spare: &mut Option<Chunk<X>>) {
         debug_assert!(chunk.as_ref().is_none_or(|chunk| chunk.len == 0));
-        spare.extend(chunk.filter(|_| spare.len() < SPARE_CHUNKS));
-    }
-
-    /// Builds a chunk directly on the heap, because a thread in a loom model has only 32 KB of
-    /// stack.
-    #[cold]
-    fn allocate() -> Chunk<X> {
-        Chunk { len: 0, slots: (0..CHUNK).map(|_| None).collect() }
+        if spare.is_none() {
+            *spare = chunk;
+        }
     }
 
     #[cfg(test)]

@@ -21,7 +21,7 @@ use std::borrow::Borrow;
 pub(crate) use chunked::ChunkedArray;
 pub(crate) use slots::{MarkedMap, OrderedMap, SharedMap};
 use slots::{Slots, SlotsMut};
-use table::{PositionTable, Spare};
+use table::{Load, PositionTable};
 
 use crate::util::hash::Hashed;
 
@@ -124,12 +124,12 @@ impl<S: Slots> Map<S> {
 }
 
 impl<S: SlotsMut> Map<S> {
-    const SPARE: Spare = if S::SLIDES { Spare::Kept } else { Spare::Freed };
+    const LOAD: Load = if S::SLIDES { Load::Sparse } else { Load::Dense };
 
     /// Appends a key that the map does not hold.
     #[inline]
     pub(crate) fn push(&mut self, key: Hashed<S::Key>, value: S::Value) {
-        self.table.insert(key.hash, self.end, Self::SPARE);
+        self.table.insert(key.hash, self.end, Self::LOAD);
         self.slots.put(self.end, key, value);
         self.end = self.end.wrapping_add(1);
         self.len += 1;
@@ -152,7 +152,7 @@ impl<S: SlotsMut> Map<S> {
     #[inline]
     pub(crate) fn remove_at(&mut self, position: Position) -> Option<(Hashed<S::Key>, S::Value)> {
         let (key, value) = self.slots.take(position.0)?;
-        self.table.remove(key.hash, position.0, Self::SPARE);
+        self.table.remove(key.hash, position.0);
         self.len -= 1;
         if self.is_empty() {
             // Going back to the start of the chunk keeps a short queue within one chunk.
@@ -201,8 +201,8 @@ impl<S: SlotsMut> Map<S> {
         if from != to
             && let Some((key, value)) = self.slots.take(from)
         {
-            self.table.remove(key.hash, from, Self::SPARE);
-            self.table.insert(key.hash, to, Self::SPARE);
+            self.table.remove(key.hash, from);
+            self.table.insert(key.hash, to, Self::LOAD);
             self.slots.put(to, key, value);
             for (_, next) in self.scans.iter_mut().filter(|(_, next)| *next <= from) {
                 *next = to.min(*next);

@@ -75,6 +75,11 @@ impl<K, V> OrderedMap<K, V> {
     }
 
     #[inline]
+    pub(crate) fn front_key(&self) -> Option<&K> {
+        self.slots.get(self.start).map(|(key, _)| &key.key)
+    }
+
+    #[inline]
     pub(crate) fn pop_front(&mut self) -> Option<(Hashed<K>, V)> {
         self.remove_at(Position(self.start))
     }

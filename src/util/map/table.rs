@@ -15,12 +15,12 @@ const BITS: u32 = 4;
 /// Tables this deep grow instead of splitting, since the rest of the hash must choose a bucket.
 const MAX_DEPTH: u32 = 5;
 
-/// Whether a map that is too small to have split its table keeps its spare buckets.
+/// How full the table of a map gets, while it is too small to have split.
 #[derive(Clone, Copy)]
-pub(super) enum Spare {
-    /// Keeps them, and has more of them. This suits a queue, which fills and empties constantly.
-    Kept,
-    Freed,
+pub(super) enum Load {
+    /// At most half full. This suits a queue, whose entries come and go constantly.
+    Sparse,
+    Dense,
 }
 
 /// A trie of hash tables. Clones share its nodes, and a change copies those on its path.
@@ -65,10 +65,10 @@ impl PositionTable {
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, hash: u64, position: u32, spare: Spare) {
+    pub(super) fn insert(&mut self, hash: u64, position: u32, load: Load) {
         let entry = Entry { hash: fold(hash), position };
-        match (self, spare) {
-            (Self::Leaf(table), Spare::Kept) if table.len() < SPLIT_AT => {
+        match (self, load) {
+            (Self::Leaf(table), Load::Sparse) if table.len() < SPLIT_AT => {
                 table.insert_sparsely(entry);
             }
             (node, _) => node.insert_at(0, entry),
@@ -76,11 +76,11 @@ impl PositionTable {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, hash: u64, position: u32, spare: Spare) {
+    pub(super) fn remove(&mut self, hash: u64, position: u32) {
         let entry = Entry { hash: fold(hash), position };
-        match (self, spare) {
-            (Self::Leaf(table), Spare::Kept) => table.remove(entry, usize::MAX),
-            (node, _) => node.remove_at(0, entry),
+        match self {
+            Self::Leaf(table) => table.remove(entry, SMALL),
+            node => node.remove_at(0, entry),
         }
     }
 

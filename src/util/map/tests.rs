@@ -118,3 +118,10 @@ fn keys_in_sequence_are_found_without_the_table() {
     assert!(map.position_in_sequence(hashed(0).as_ref()).is_none());
     assert!(map.position_in_sequence(hashed(2).as_ref()).is_some());
 }
+
+#[test]
+fn a_chunked_array_keeps_an_item_wherever_it_is_put() {
+    let (mut array, positions) = (ChunkedArray::default(), [5, 1000, u32::MAX - 1000, 500]);
+    positions.into_iter().for_each(|position| array.put(position, position));
+    assert_eq!(positions.map(|position| array.take(position)), positions.map(Some));
+}
