@@ -57,6 +57,7 @@
 //! | be told of each change | [`Reader::subscribe`], with a [`Mode`] or [`Ordered`] |
 //! | work on changes in parallel, with retries | [`DeltaFifo::run`], or a [`Lease`] by hand |
 //! | reconcile by key, across stores | [`WorkQueue`] and its [`follow`](WorkQueue::follow) |
+//! | keep one tenant from holding up the others | [`Fairness`] |
 //! | fill a store from a source | [`informer`], or the `kube` module |
 //! | clean up what went away during a restart | [`QueueOptions::skip_existing`] |
 //! | wait for start-up | [`Reader::wait_synced`], [`wait_all_synced`] |
@@ -184,6 +185,7 @@ pub use fifo::{
     Behind, Delivery, DeltaFifo, IntoIter, OrderedFifo, PopStream, SyncError, Syncing,
     wait_all_synced, wait_all_synced_async,
 };
+pub use queue::fairness::Fairness;
 pub use queue::lease::Lease;
 pub use queue::options::{Mode, Ordered, Priority, QueueOptions};
 pub use status::{Health, Lookup, Parked, PartitionStatus, Phase, Refusal, Stats, Written};

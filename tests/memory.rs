@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use cap::Cap;
-use deltafifo::{Mode, Ordered, QueueOptions, Store, WorkQueue};
+use deltafifo::{Fairness, Mode, Ordered, QueueOptions, Store, WorkQueue};
 
 #[global_allocator]
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
@@ -165,4 +165,37 @@ fn late_indexes_partitions_and_waits_that_come_and_go_leave_nothing() {
     round(0);
     let grown = growth(|| (1..10_000).for_each(round));
     assert!(grown < 20_000, "{grown} bytes");
+}
+
+#[test]
+fn drained_queues_give_their_memory_back() {
+    let _alone = alone();
+    // Below 1,792 keys a queue has one table, and above that it has several.
+    for keys in [1700, 1800] {
+        let store = Store::keyed_by(|n: &u32| *n).build();
+        fill(&store, 0..keys);
+        let mut queues = Vec::new();
+        let mut peak = 0;
+        let kept = growth(|| {
+            peak = growth(|| queues.extend((0..20).map(|_| store.subscribe(Mode::Coalesce))));
+            queues.iter().for_each(|queue| assert_eq!(queue.try_iter().count(), keys as usize));
+        });
+        assert!(kept < peak / 12, "{kept} of {peak} bytes are kept");
+    }
+}
+
+#[test]
+fn an_idle_tenant_takes_no_memory() {
+    let _alone = alone();
+    let work =
+        WorkQueue::with_fairness(QueueOptions::new(), Fairness::by(|n: &u32| n / 2).max_workers(1));
+    let kept = growth(|| {
+        (0..20_000).for_each(|n| work.add(n).unwrap());
+        for _ in 0..2 {
+            let leases: Vec<_> = std::iter::from_fn(|| work.try_lease().ok()).collect();
+            assert_eq!(leases.len(), 10_000);
+            leases.into_iter().for_each(deltafifo::Lease::done);
+        }
+    });
+    assert!(kept < 100_000, "{kept} bytes are kept");
 }

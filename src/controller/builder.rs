@@ -12,6 +12,7 @@ use super::shared::{Shared, Started};
 use super::stores::{Filters, Role};
 use super::triggers::{Filter, Mapper, Triggers};
 use super::{Failure, Handle, Reason};
+use crate::queue::fairness::Fairness;
 use crate::queue::options::QueueOptions;
 use crate::queue::scheduler::Flow;
 use crate::queue::shared::QueueName;
@@ -36,6 +37,7 @@ pub struct Controller<K: Key, T> {
     filters: Filters,
     name: Option<String>,
     queue: QueueOptions,
+    fairness: Option<Fairness<K>>,
     workers: usize,
     timeout: Duration,
     sync_timeout: Duration,
@@ -78,6 +80,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             filters: Filters::default(),
             name: None,
             queue,
+            fairness: None,
             workers: 1,
             timeout: Duration::MAX,
             sync_timeout: Duration::from_secs(120),
@@ -259,6 +262,25 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
+    /// Makes the keys of different tenants [take turns](Fairness), so that a tenant with many
+    /// changes, or with slow runs, cannot hold up the others.
+    ///
+    /// ```
+    /// use deltafifo::Fairness;
+    /// use deltafifo::controller::Controller;
+    ///
+    /// # #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+    /// # struct AppKey { namespace: String }
+    /// # let apps = deltafifo::Store::keyed_by(AppKey::clone).build();
+    /// let controller = Controller::new(&apps)
+    ///     .workers(8)
+    ///     .fairness(Fairness::by(|key: &AppKey| key.namespace.clone()).max_workers(2));
+    /// ```
+    pub fn fairness(mut self, fairness: Fairness<K>) -> Self {
+        self.fairness = Some(fairness);
+        self
+    }
+
     /// Returns a handle that can trigger, pause, stop and inspect the controller. You can use the
     /// handle before the controller runs.
     #[must_use]
@@ -279,7 +301,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         let default_name = || short_type_name::<T>().to_lowercase();
         let name: Arc<str> = self.name.unwrap_or_else(default_name).into();
         let options = QueueOptions { clock: shared.clock.clone(), ..self.queue };
-        let queue = WorkQueue::with_name(options, QueueName::Controller(Arc::clone(&name)));
+        let queue =
+            WorkQueue::create(QueueName::Controller(Arc::clone(&name)), options, self.fairness);
         queue.shared.schedule(|scheduler| scheduler.set_flow(Flow::Paused));
         let metrics = Metrics::new(&name, workers);
         shared.started.get_or_init(|| Started {

@@ -189,6 +189,7 @@ impl<K: Key, T> Attempt<K, T> {
         let Some(lease) = self.lease.take() else { return };
         let (runner, key) = (Arc::clone(&self.runner), self.run.key.clone());
         self.update_record(&Verdict::Waiting, None);
+        lease.release_worker();
         let receive = move |presence| {
             let (mut lease, shared) = (lease, &runner.shared);
             match presence {
@@ -243,6 +244,7 @@ impl<K: Key, T> Attempt<K, T> {
             }
             Verdict::Interrupted(_) => Outcome::GivenBack,
         };
+        lease.release_worker();
         self.run.end_lease(lease, outcome);
     }
 

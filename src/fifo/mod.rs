@@ -20,6 +20,8 @@ pub use iter::{IntoIter, PopStream};
 use state::FifoState;
 
 use crate::error::{Closed, TimedOut, WaitError};
+use crate::queue::classifier::Classifier;
+use crate::queue::fairness::Fairness;
 use crate::queue::options::{Mode, Ordered, QueueOptions};
 use crate::queue::shared::{QueueName, QueueShared};
 use crate::queue::storage::QueueTopic;
@@ -99,7 +101,18 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         mode: M,
         options: QueueOptions,
     ) -> DeltaFifo<K, T, M> {
-        self.subscribe_consumer(mode, options, None)
+        self.subscribe_consumer(mode, options, None, None)
+    }
+
+    /// Like [`subscribe_with`](Self::subscribe_with), but the keys of different tenants
+    /// [take turns](Fairness). An [`Ordered`] queue cannot have that, as it would break the order.
+    pub fn subscribe_fair(
+        &self,
+        mode: Mode,
+        options: QueueOptions,
+        fairness: Fairness<K>,
+    ) -> DeltaFifo<K, T> {
+        self.subscribe_consumer(mode, options, Some(fairness), None)
     }
 
     /// Creates a queue. If there is a `consumer`, each writer runs it after writing.
@@ -107,19 +120,19 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         &self,
         mode: M,
         options: QueueOptions,
+        fairness: Option<Fairness<K>>,
         consumer: Option<Weak<dyn Consumer>>,
     ) -> DeltaFifo<K, T, M> {
-        let state = FifoState::new(mode.keyed(), options.policy, self.clock().rng());
-        let monitor = Arc::new(Monitor::new(state));
+        let (clock, name) = (self.clock().clone(), QueueName::new(options.name, self.name()));
+        let policy = Fairness::apply(fairness.as_ref(), options.policy);
+        let monitor = Arc::new(Monitor::new(FifoState::new(mode.keyed(), policy, clock.rng())));
+        let classifier =
+            fairness.map(|fairness| Classifier::new(fairness, &monitor, &clock, name.text()));
+        let consumer = consumer.or(classifier.as_ref().map(|shared| Arc::downgrade(shared) as _));
         let start = if options.skip_existing { Start::Now } else { Start::Existing };
         let subscription = self.add_subscriber(Arc::clone(&monitor) as _, consumer, start);
-        let shared = QueueShared::new(
-            monitor,
-            self.clock().clone(),
-            self.hasher().clone(),
-            QueueName::new(options.name, self.name()),
-            Some(Box::new(subscription)),
-        );
+        let (hasher, upstream) = (self.hasher().clone(), Some(Box::new(subscription) as _));
+        let shared = QueueShared::new(monitor, clock, hasher, &name, classifier, upstream);
         DeltaFifo { shared, store: self.clone(), mode: PhantomData }
     }
 }
@@ -259,6 +272,12 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
                 other => other,
             }
         }
+    }
+}
+
+impl<K: Key, T: Send + Sync> Consumer for Classifier<FifoState<K, T>> {
+    fn catch_up(&self) {
+        self.classify();
     }
 }
 

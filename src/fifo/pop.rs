@@ -7,10 +7,8 @@ use super::DeltaFifo;
 use super::state::FifoState;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
-use crate::queue::storage::QueueTopic;
 use crate::util::hash::Key;
 use crate::util::sync::linger;
-use crate::wait::topic::{Readiness, Waitable};
 use crate::wait::{Poller, Progress, WaiterKind, block, suspend, try_once, untimed};
 
 impl<K: Key, T, M> DeltaFifo<K, T, M> {
@@ -117,13 +115,11 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
         take: impl Fn(&mut FifoState<K, T>) -> Option<A>,
         present: impl Fn(A) -> B,
     ) -> impl Poller<Result<B, Closed>> {
-        let mut taken = self.shared.monitor().poller(QueueTopic::Work, kind, move |queue| {
+        let mut taken = self.shared.hand_out(kind, move |queue| {
             if queue.is_timed() {
                 queue.advance(self.shared.clock.now());
             }
-            take(queue).map(Ok).or_else(|| {
-                (queue.readiness(QueueTopic::Work) == Readiness::Closed).then_some(Err(Closed))
-            })
+            take(queue)
         });
         move |waker: Option<&Waker>| taken(waker).map(|taken| taken.map(&present))
     }

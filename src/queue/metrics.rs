@@ -8,12 +8,13 @@ pub(super) use on::Metrics;
 #[cfg(feature = "metrics")]
 mod on {
     use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
     use std::time::Duration;
 
     use metrics::{Label, counter, gauge, histogram};
 
     use crate::queue::shared::QueueName;
-    use crate::queue::storage::{QueueStorage, Totals};
+    use crate::queue::storage::{Published, QueueStorage, Totals};
     use crate::status::Stats;
     use crate::time::Time;
     use crate::time::clock::{Alarm, Clock};
@@ -27,13 +28,25 @@ mod on {
 
     pub(crate) struct Metrics(Option<Arc<Sampler>>);
 
-    /// Returns a queue's stats and the ages of its leases, or `None` if the queue is locked.
-    type Sample = Box<dyn Fn(Time) -> Option<(Stats, Vec<Duration>)> + Send + Sync>;
+    struct Sample {
+        stats: Stats,
+        lease_ages: Vec<Duration>,
+        /// Whether the queue is that of a controller that has stopped.
+        is_last: bool,
+    }
+
+    /// Samples a queue, or returns `None` if it is locked.
+    type Probe = Box<dyn Fn(Time) -> Option<Sample> + Send + Sync>;
 
     struct Sampler {
         labels: Vec<Label>,
         clock: Clock,
-        sample: Sample,
+        probe: Probe,
+        /// Counters rise by the difference from these. They are never set, because an earlier queue
+        /// of the same name may have raised them already.
+        published: Published,
+        published_for_store: Arc<Published>,
+        has_finished: AtomicBool,
         next: OsMutex<Option<Alarm>>,
     }
 
@@ -43,12 +56,64 @@ mod on {
             let sampler = Arc::downgrade(self);
             let alarm = self.clock.call_at(self.clock.after(PERIOD), move || {
                 let Some(sampler) = sampler.upgrade() else { return };
-                if let Some((stats, leases)) = (sampler.sample)(sampler.clock.now()) {
-                    publish(&sampler.labels, stats, &leases);
+                match (sampler.probe)(sampler.clock.now()) {
+                    Some(sample) if sample.is_last => return sampler.finish(sample.stats),
+                    Some(sample) => {
+                        sampler.publish_gauges(sample.stats, &sample.lease_ages);
+                        sampler.publish_counters(sample.stats);
+                    }
+                    None => {}
                 }
                 sampler.schedule();
             });
             let _replaced = Alarm::keep_later(&mut self.next.lock(), alarm);
+        }
+
+        /// Publishes the final totals, and sets every gauge to zero. It sets them only once, since
+        /// they may belong to a new queue of the same name afterwards.
+        fn finish(&self, stats: Stats) {
+            self.publish_counters(stats);
+            if !self.has_finished.swap(true, Ordering::Relaxed) {
+                self.publish_gauges(Stats::default(), &[]);
+            }
+        }
+
+        fn publish_gauges(&self, stats: Stats, lease_ages: &[Duration]) {
+            let ages = lease_ages.iter().map(Duration::as_secs_f64);
+            let oldest_age = stats.oldest_age.unwrap_or_default();
+            let gauges = [
+                ("workqueue_depth", stats.depth as f64),
+                ("workqueue_unfinished_work_seconds", ages.clone().fold(0.0, |sum, age| sum + age)),
+                ("workqueue_longest_running_processor_seconds", ages.fold(0.0, f64::max)),
+                ("deltafifo_in_flight", stats.in_flight as f64),
+                ("deltafifo_waiting", stats.waiting as f64),
+                ("deltafifo_parked", stats.parked as f64),
+                ("deltafifo_oldest_age_seconds", oldest_age.as_secs_f64()),
+            ];
+            contain(|| {
+                for (metric, value) in gauges {
+                    gauge!(metric, self.labels.iter()).set(value);
+                }
+            });
+        }
+
+        fn publish_counters(&self, stats: Stats) {
+            let own = self.published.advance([stats.enqueued, stats.retries, stats.coalesced]);
+            let store =
+                self.published_for_store.advance([stats.writes, stats.refusals, stats.tombstones]);
+            let metrics = [
+                "workqueue_adds_total",
+                "workqueue_retries_total",
+                "deltafifo_coalesced_total",
+                "deltafifo_writes_total",
+                "deltafifo_refusals_total",
+                "deltafifo_tombstones_total",
+            ];
+            contain(|| {
+                for (metric, increase) in metrics.into_iter().zip(own.into_iter().chain(store)) {
+                    counter!(metric, self.labels.iter()).increment(increase);
+                }
+            });
         }
     }
 
@@ -71,17 +136,29 @@ mod on {
                 QueueName::Own(name) => vec![label("name", name)],
                 QueueName::Controller(name) => vec![label("name", name), label("controller", name)],
             };
+            let published_for_store =
+                totals.map_or_else(Arc::default, |totals| totals.published(name.text()));
             let (monitor, totals) = (Arc::clone(monitor), totals.cloned());
-            let sample = Box::new(move |now: Time| {
+            let probe = Box::new(move |now: Time| {
                 monitor.try_write(|storage| {
                     let stats = storage.stats(now);
-                    let leases = storage.scheduler().map(|it| it.lease_ages().collect());
                     let stats = totals.as_ref().map_or(stats, |totals| totals.fill(stats));
-                    (stats, leases.unwrap_or_default())
+                    let (lease_ages, is_last) = match storage.scheduler() {
+                        Some(queue) => (queue.lease_ages().collect(), queue.has_stopped()),
+                        None => (Vec::new(), false),
+                    };
+                    Sample { stats, lease_ages, is_last }
                 })
             });
-            let clock = clock.clone();
-            let sampler = Arc::new(Sampler { labels, clock, sample, next: OsMutex::new(None) });
+            let sampler = Arc::new(Sampler {
+                labels,
+                clock: clock.clone(),
+                probe,
+                published: Published::default(),
+                published_for_store,
+                has_finished: AtomicBool::new(false),
+                next: OsMutex::new(None),
+            });
             sampler.schedule();
             Self(Some(sampler))
         }
@@ -99,18 +176,9 @@ mod on {
             self.record("workqueue_work_duration_seconds", || clock.now() - since);
         }
 
-        /// Publishes the final totals, and sets every gauge to zero.
         pub(crate) fn stop(&self, stats: impl FnOnce() -> Stats) {
             if let Some(sampler) = &self.0 {
-                let last = Stats {
-                    depth: 0,
-                    in_flight: 0,
-                    waiting: 0,
-                    parked: 0,
-                    oldest_age: None,
-                    ..stats()
-                };
-                publish(&sampler.labels, last, &[]);
+                sampler.finish(stats());
             }
         }
 
@@ -119,35 +187,6 @@ mod on {
                 contain(|| histogram!(metric, sampler.labels.iter()).record(span()));
             }
         }
-    }
-
-    fn publish(labels: &[Label], stats: Stats, leases: &[Duration]) {
-        let leases = leases.iter().map(Duration::as_secs_f64);
-        let gauges = [
-            ("workqueue_depth", stats.depth as f64),
-            ("workqueue_unfinished_work_seconds", leases.clone().fold(0.0, |sum, age| sum + age)),
-            ("workqueue_longest_running_processor_seconds", leases.fold(0.0, f64::max)),
-            ("deltafifo_in_flight", stats.in_flight as f64),
-            ("deltafifo_waiting", stats.waiting as f64),
-            ("deltafifo_parked", stats.parked as f64),
-            ("deltafifo_oldest_age_seconds", stats.oldest_age.unwrap_or_default().as_secs_f64()),
-        ];
-        let counters = [
-            ("workqueue_adds_total", stats.enqueued),
-            ("workqueue_retries_total", stats.retries),
-            ("deltafifo_writes_total", stats.writes),
-            ("deltafifo_refusals_total", stats.refusals),
-            ("deltafifo_tombstones_total", stats.tombstones),
-            ("deltafifo_coalesced_total", stats.coalesced),
-        ];
-        contain(|| {
-            for (metric, value) in gauges {
-                gauge!(metric, labels.iter()).set(value);
-            }
-            for (metric, value) in counters {
-                counter!(metric, labels.iter()).absolute(value);
-            }
-        });
     }
 }
 

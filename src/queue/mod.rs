@@ -1,5 +1,7 @@
-//! What `DeltaFifo` and `WorkQueue` share: the scheduler, leases, worker loops and metrics.
+//! What `DeltaFifo` and `WorkQueue` share: the scheduler, fairness, leases, worker loops and metrics.
 
+pub(crate) mod classifier;
+pub(crate) mod fairness;
 pub(crate) mod lease;
 mod metrics;
 pub(crate) mod options;

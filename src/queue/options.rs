@@ -39,7 +39,7 @@ pub enum Mode {
 pub struct Ordered;
 
 /// Decides which keys of a [`WorkQueue`](crate::WorkQueue) are handed out first. Among keys of the
-/// same priority, the oldest goes first.
+/// same priority, the oldest goes first, unless the queue has [`Fairness`](crate::Fairness).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Priority {
@@ -69,6 +69,8 @@ pub(crate) struct Policy {
     pub(crate) backoff_floor: Duration,
     pub(crate) debounce: Debounce,
     pub(crate) aging: Option<Duration>,
+    /// `None` for a queue without fairness.
+    pub(crate) workers_per_tenant: Option<usize>,
 }
 
 /// Options for a [`DeltaFifo`](crate::DeltaFifo) or a [`WorkQueue`](crate::WorkQueue).
@@ -107,6 +109,7 @@ impl QueueOptions {
             backoff_floor: Duration::ZERO,
             debounce: Debounce::default(),
             aging: None,
+            workers_per_tenant: None,
         };
         Self { name: None, policy, skip_existing: false, clock: Clock::Real }
     }

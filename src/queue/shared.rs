@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use super::classifier::Classifier;
 use super::lease::{Lease, LeaseInfo, LeaseOwner, Outcome};
 use super::metrics::Metrics;
 use super::scheduler::Scheduler;
@@ -15,7 +16,8 @@ use crate::status::{Parked, Stats};
 use crate::time::clock::Clock;
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::log::log;
-use crate::wait::{Monitor, Poller, WaiterKind, block, suspend, try_once, untimed};
+use crate::wait::topic::{Readiness, WakePolicy};
+use crate::wait::{Monitor, Poller, Progress, WaiterKind, block, suspend, try_once, untimed};
 
 /// A queue's name in logs. A queue with only a fallback name publishes no metrics.
 pub(crate) enum QueueName {
@@ -29,6 +31,11 @@ impl QueueName {
     pub(crate) fn new(own: Option<String>, fallback: &str) -> Self {
         own.map_or_else(|| Self::Fallback(fallback.into()), |own| Self::Own(own.into()))
     }
+
+    pub(crate) fn text(&self) -> Arc<str> {
+        let (Self::Own(name) | Self::Controller(name) | Self::Fallback(name)) = self;
+        Arc::clone(name)
+    }
 }
 
 /// A queue, which is dropped together with its last handle or lease.
@@ -38,6 +45,8 @@ pub(crate) struct QueueShared<S: QueueStorage> {
     pub(crate) hasher: Hasher,
     pub(crate) name: Arc<str>,
     metrics: Metrics,
+    /// `None` for a queue without fairness.
+    classifier: Option<Arc<Classifier<S>>>,
     upstream: Option<Box<dyn Upstream>>,
 }
 
@@ -105,18 +114,57 @@ impl<S: QueueStorage> QueueShared<S> {
     }
 }
 
+impl<S: QueueStorage<Key: Key>> QueueShared<S> {
+    /// Finds out the tenants of the ready keys, if the queue has fairness. This runs user code.
+    #[inline]
+    pub(crate) fn classify(&self) {
+        if let Some(classifier) = &self.classifier {
+            classifier.classify();
+        }
+    }
+
+    /// Returns a poller that waits until `take` finds work, or the queue is finished.
+    #[inline]
+    pub(crate) fn hand_out<R>(
+        &self,
+        kind: WaiterKind,
+        mut take: impl FnMut(&mut S) -> Option<R>,
+    ) -> impl Poller<Result<R, Closed>> {
+        let mut attempt = self.monitor().poller(QueueTopic::Work, kind, move |storage| {
+            if let Some(work) = take(storage) {
+                Some(Ok(work))
+            } else if storage.readiness(QueueTopic::Work) == Readiness::Closed {
+                Some(Err(TryError::Closed))
+            } else {
+                // Work that is due and cannot be taken has become ready since it was classified.
+                let is_due = storage.wake_policy(QueueTopic::Work) == WakePolicy::One;
+                is_due.then_some(Err(TryError::Empty))
+            }
+        });
+        move |waker: Option<&Waker>| {
+            loop {
+                self.classify();
+                match attempt(waker) {
+                    Progress::Done(Err(TryError::Empty)) => {}
+                    progress => return progress.map(|work| work.map_err(|_| Closed)),
+                }
+            }
+        }
+    }
+}
+
 impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
     pub(crate) fn new(
         monitor: Arc<Monitor<S>>,
         clock: Clock,
         hasher: Hasher,
-        name: QueueName,
+        name: &QueueName,
+        classifier: Option<Arc<Classifier<S>>>,
         upstream: Option<Box<dyn Upstream>>,
     ) -> Arc<Self> {
         let totals = upstream.as_ref().map(|upstream| upstream.totals());
-        let metrics = Metrics::start(&name, &clock, &monitor, totals);
-        let (QueueName::Own(name) | QueueName::Controller(name) | QueueName::Fallback(name)) = name;
-        Arc::new(Self { monitor, clock, hasher, name, metrics, upstream })
+        let metrics = Metrics::start(name, &clock, &monitor, totals);
+        Arc::new(Self { monitor, clock, hasher, name: name.text(), metrics, classifier, upstream })
     }
 
     #[inline]
@@ -167,10 +215,10 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
 
     #[inline]
     fn leases(self: &Arc<Self>, kind: WaiterKind) -> impl Poller<Result<Lease<S::Work>, Closed>> {
-        let mut grants = self.monitor().poller(QueueTopic::Work, kind, |storage| {
-            let Some(scheduler) = storage.scheduler() else { return Some(Err(Closed)) };
+        let mut grants = self.hand_out(kind, |storage| {
+            let scheduler = storage.scheduler()?;
             self.keep_time(scheduler);
-            scheduler.lend().map(Ok).or_else(|| scheduler.is_finished().then_some(Err(Closed)))
+            scheduler.lend()
         });
         move |waker: Option<&Waker>| {
             grants(waker).map(|grant| {
@@ -210,6 +258,13 @@ impl<S: QueueStorage<Key: Key> + Send> LeaseOwner<S::Work> for QueueShared<S> {
             log!(ERROR, self.name, "parked {name:?} after attempt {attempt}: {error}");
         } else {
             log!(WARN, self.name, "attempt {attempt} at {name:?} failed: {error}");
+        }
+    }
+
+    fn release_worker(&self, work: &S::Work, info: LeaseInfo) {
+        if self.classifier.is_some() {
+            let key = Hashed { hash: info.hash, key: S::key(work) };
+            self.schedule(|scheduler| scheduler.release_worker(key));
         }
     }
 }

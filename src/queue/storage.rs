@@ -49,6 +49,26 @@ pub(crate) struct Totals {
     pub(crate) writes: Total,
     pub(crate) refusals: Total,
     pub(crate) tombstones: Total,
+    /// How much of them has been published under each queue name, so that a queue that replaces
+    /// another does not count them again.
+    #[cfg(feature = "metrics")]
+    published: crate::util::sync::OsMutex<std::collections::HashMap<Arc<str>, Arc<Published>>>,
+}
+
+/// The values that three totals had when they were last published as metrics.
+#[cfg(feature = "metrics")]
+#[derive(Default)]
+pub(super) struct Published([AtomicU64; 3]);
+
+#[cfg(feature = "metrics")]
+impl Published {
+    /// Records the totals, and returns how much each has risen.
+    pub(super) fn advance(&self, mut totals: [u64; 3]) -> [u64; 3] {
+        for (total, published) in totals.iter_mut().zip(&self.0) {
+            *total = total.saturating_sub(published.fetch_max(*total, Ordering::Relaxed));
+        }
+        totals
+    }
 }
 
 #[derive(Default)]
@@ -68,9 +88,14 @@ impl Total {
 }
 
 impl Totals {
+    #[cfg(feature = "metrics")]
+    pub(super) fn published(&self, queue_name: Arc<str>) -> Arc<Published> {
+        Arc::clone(self.published.lock().entry(queue_name).or_default())
+    }
+
     /// Returns a queue's stats with its store's totals filled in.
     pub(crate) fn fill(&self, queue: Stats) -> Stats {
-        let Self { writes, refusals, tombstones } = self;
+        let Self { writes, refusals, tombstones, .. } = self;
         Stats {
             writes: writes.get(),
             refusals: refusals.get(),

@@ -57,7 +57,7 @@ impl<K: Key> WorkQueue<K> {
     {
         let options = QueueOptions::new().backoff(Duration::ZERO, Duration::ZERO).max_attempts(1);
         let mapper = Arc::new_cyclic(|mapper: &Weak<Mapper<J, T, K, _>>| Mapper {
-            changes: store.subscribe_consumer(Mode::History, options, Some(mapper.clone())),
+            changes: store.subscribe_consumer(Mode::History, options, None, Some(mapper.clone())),
             work: Arc::clone(&self.shared),
             keys: Mutex::new(Some(keys)),
         });
@@ -81,12 +81,17 @@ impl Followers {
 
     fn add(&self, mapper: Arc<dyn AnyMapper>) {
         let mut mappers = self.0.lock();
-        // Ended mappers are removed only when the list is full, which keeps `add` amortised O(1).
+        // Ended mappers are removed only when the list is full, and it is then left at most half
+        // full. That keeps `add` amortised O(1).
         let is_full = mappers.len() == mappers.capacity();
         let ended: Vec<_> = match is_full {
             true => mappers.extract_if(.., |mapper| mapper.has_ended()).collect(),
             false => Vec::new(),
         };
+        if is_full {
+            let kept = mappers.len();
+            mappers.reserve(kept);
+        }
         mappers.push(mapper);
         drop(mappers);
         ended.into_iter().for_each(discard);

@@ -13,6 +13,8 @@ pub use follow::Follower;
 use follow::Followers;
 
 use crate::error::{Closed, TimedOut};
+use crate::queue::classifier::Classifier;
+use crate::queue::fairness::Fairness;
 use crate::queue::options::{Priority, QueueOptions};
 use crate::queue::scheduler::{Scheduler, Trigger};
 use crate::queue::shared::{QueueName, QueueShared};
@@ -21,6 +23,8 @@ use crate::status::Stats;
 use crate::time::Time;
 use crate::util::hash::{Hasher, Key};
 use crate::wait::Monitor;
+
+const FALLBACK_NAME: &str = "work queue";
 
 pub(crate) type WorkQueueShared<K> = QueueShared<Scheduler<K, ()>>;
 
@@ -61,16 +65,29 @@ impl<K: Key> WorkQueue<K> {
 
     /// Creates a queue with the given options, such as a name, a rate limit or a retry policy.
     #[must_use]
-    pub fn with_options(mut options: QueueOptions) -> Self {
-        let name = QueueName::new(options.name.take(), "work queue");
-        Self::with_name(options, name)
+    pub fn with_options(options: QueueOptions) -> Self {
+        Self::create(QueueName::new(options.name.clone(), FALLBACK_NAME), options, None)
     }
 
-    pub(crate) fn with_name(options: QueueOptions, name: QueueName) -> Self {
-        let mut scheduler = Scheduler::new(0, options.policy, options.clock.rng());
+    /// Like [`with_options`](Self::with_options), but the keys of different tenants
+    /// [take turns](Fairness).
+    #[must_use]
+    pub fn with_fairness(options: QueueOptions, fairness: Fairness<K>) -> Self {
+        Self::create(QueueName::new(options.name.clone(), FALLBACK_NAME), options, Some(fairness))
+    }
+
+    pub(crate) fn create(
+        name: QueueName,
+        options: QueueOptions,
+        fairness: Option<Fairness<K>>,
+    ) -> Self {
+        let (clock, policy) = (options.clock, Fairness::apply(fairness.as_ref(), options.policy));
+        let mut scheduler = Scheduler::new(0, policy, clock.rng());
         scheduler.end_initial_list();
         let monitor = Arc::new(Monitor::new(scheduler));
-        let shared = QueueShared::new(monitor, options.clock, Hasher::new(), name, None);
+        let classifier =
+            fairness.map(|fairness| Classifier::new(fairness, &monitor, &clock, name.text()));
+        let shared = QueueShared::new(monitor, clock, Hasher::new(), &name, classifier, None);
         Self { shared, followers: Arc::new(Followers::new()) }
     }
 
@@ -177,6 +194,7 @@ impl<K: Key> WorkQueue<K> {
 }
 
 impl<K: Key> WorkQueueShared<K> {
+    /// Adds a key. Call it with no lock held, because it may run the user's tenant function.
     #[inline]
     pub(crate) fn add(&self, key: K, trigger: Trigger, priority: Priority) -> Result<(), Closed> {
         let (key, now) = (self.hasher.hash(key), self.clock.now());
@@ -187,7 +205,9 @@ impl<K: Key> WorkQueueShared<K> {
             scheduler.advance(now);
             scheduler.add(Cow::Owned(key), (), trigger, priority, &mut ());
             Ok(())
-        })
+        })?;
+        self.classify();
+        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@ mod controller;
 mod costs;
 mod drops;
 mod errors;
+mod fairness;
 mod following;
 mod indexes;
 mod informer;

@@ -1,8 +1,11 @@
 //! A named queue publishes client-go's workqueue metrics, and its own.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Waker};
 
+use deltafifo::controller::{Action, Controller};
 use deltafifo::testing::ManualClock;
 use deltafifo::{Mode, QueueOptions, WorkQueue};
 use metrics::*;
@@ -51,8 +54,11 @@ impl CounterFn for Cell {
         GaugeFn::increment(self, by as f64);
     }
 
+    /// Like an exporter's counter, it never goes down.
     fn absolute(&self, value: u64) {
-        self.set(value as f64);
+        let mut board = self.0.0.lock().unwrap();
+        let counter = board.entry(self.1.clone()).or_default();
+        *counter = counter.max(value as f64);
     }
 }
 
@@ -146,4 +152,44 @@ fn sampling_does_not_hold_up_the_clock_while_a_write_holds_the_locks() {
     };
     drop(interrupted(|| store.replace(0..3), time_out));
     assert_eq!(metered.stats().depth, 3);
+}
+
+#[test]
+fn the_counters_of_a_controller_that_is_rebuilt_under_its_name_go_on_rising() {
+    let (board, (store, clock)) = (Board::default(), timed_store());
+    let _recorder = set_default_local_recorder(&board);
+    let series = |metric: &str| board.series(&format!("{metric} name=q controller=q"));
+    let run_and_stop = || {
+        let controller = Controller::new(&store).name("q");
+        let handle = controller.handle();
+        let mut running =
+            pin!(controller.run_async(async |_, _| Ok(Action::RequeueAfter(PATIENCE))));
+        until("each key has run", || {
+            assert!(running.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            clock.advance(SECOND);
+            series("deltafifo_waiting") == store.len() as f64
+        });
+        handle
+    };
+    list(&store, "a1 b1 c1");
+    let _old_handle = run_and_stop();
+    clock.advance(SECOND);
+    assert_eq!((series("workqueue_adds_total"), series("deltafifo_waiting")), (3.0, 0.0));
+    assert!(clock.wait_for_sleeper(std::time::Duration::ZERO).is_err(), "sampling has stopped");
+
+    list(&store, "a1");
+    run_and_stop();
+    assert_eq!(series("workqueue_adds_total"), 4.0);
+}
+
+#[test]
+fn a_queue_that_replaces_another_counts_none_of_its_store_s_writes_twice() {
+    let (board, store) = (Board::default(), timed_store().0);
+    let _recorder = set_default_local_recorder(&board);
+    for objects in ["a1 b1", "c1"] {
+        put(&store, objects);
+        drop(store.subscribe_with(Mode::Coalesce, QueueOptions::new().name("q")));
+    }
+    let totals = ["deltafifo_writes_total", "workqueue_adds_total"].map(|name| board.get(name));
+    assert_eq!(totals, [3.0, 5.0]);
 }

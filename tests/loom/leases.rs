@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deltafifo::testing::ManualClock;
-use deltafifo::{Delta, Mode, QueueOptions, WorkQueue};
+use deltafifo::{Delta, Fairness, Mode, QueueOptions, WorkQueue};
 use loom::sync::Arc;
 use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -67,5 +67,38 @@ fn a_delay_against_the_clock_and_a_waiting_worker() {
         clock.advance(Duration::from_secs(1));
         worker.join().unwrap();
         assert_eq!(work.stats().enqueued, 1);
+    });
+}
+
+#[test]
+fn a_tenant_s_last_worker_is_released_against_an_add_and_a_waiting_worker() {
+    bounded_model(|| {
+        let one_tenant = Fairness::by(|_: &u8| ()).max_workers(1);
+        let work = WorkQueue::with_fairness(QueueOptions::new(), one_tenant);
+        work.add(1).unwrap();
+        let (lease, held) = (work.lease().unwrap(), Arc::new(AtomicBool::new(true)));
+        let worker = spawn(&(work.clone(), held.clone()), |(work, held)| {
+            let lease = work.lease().unwrap();
+            assert_eq!((*lease, held.load(SeqCst)), (2, false));
+            lease.done();
+        });
+        let adder = spawn(&work, |work| work.add(2).unwrap());
+        held.store(false, SeqCst);
+        lease.done();
+        adder.join().unwrap();
+        worker.join().unwrap();
+    });
+}
+
+#[test]
+fn a_write_that_was_seen_in_the_store_can_be_leased_before_its_writer_classifies_it() {
+    loom::model(|| {
+        let store = store();
+        let fifo = store.subscribe_fair(Mode::History, no_backoff(), Fairness::by(|key: &u8| *key));
+        let writer = spawn(&store, |store| store.update((1, 0, 0)).unwrap());
+        let lease = if store.get(&1).is_some() { fifo.try_lease().ok() } else { fifo.lease().ok() };
+        lease.unwrap().done();
+        writer.join().unwrap();
+        assert!(fifo.try_lease().is_err());
     });
 }

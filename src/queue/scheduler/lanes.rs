@@ -1,77 +1,107 @@
-//! The keys that wait for a worker: ready in the lane of their priority, or delayed to a deadline.
+//! Ready keys in a lane for each priority, and the choice of the lane that goes next.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use super::counters::Item;
-use super::schedule::Schedule;
 use crate::queue::options::Priority;
 use crate::time::Time;
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 
-pub(super) struct Ready<K, P> {
-    /// A FIFO for each priority, the highest first.
-    lanes: [OrderedMap<K, Item<P>>; 3],
+/// Every priority, the highest first.
+pub(super) const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+
+/// One value for each priority, the highest first.
+#[derive(Default)]
+pub(super) struct ByPriority<X>([X; 3]);
+
+impl<X> Index<Priority> for ByPriority<X> {
+    type Output = X;
+
+    #[inline]
+    fn index(&self, priority: Priority) -> &X {
+        let [high, normal, low] = &self.0;
+        match priority {
+            Priority::High => high,
+            Priority::Normal => normal,
+            Priority::Low => low,
+        }
+    }
+}
+
+impl<X> IndexMut<Priority> for ByPriority<X> {
+    #[inline]
+    fn index_mut(&mut self, priority: Priority) -> &mut X {
+        let [high, normal, low] = &mut self.0;
+        match priority {
+            Priority::High => high,
+            Priority::Normal => normal,
+            Priority::Low => low,
+        }
+    }
+}
+
+/// The keys of one priority in the order in which they became ready, each with extra data `X`.
+type Lane<K, P, X> = OrderedMap<K, (Item<P>, X)>;
+
+pub(super) struct Lanes<K, P, X = ()> {
+    lanes: ByPriority<Lane<K, P, X>>,
     /// After this long, a key takes turns with those of a higher priority.
     aging: Option<Duration>,
-    /// Whether the last pop passed over an aged key, in which case the aged key goes next.
+    /// Whether the last choice passed over an aged key, in which case the aged key goes next.
     passed_over: bool,
 }
 
-impl<K, P> Ready<K, P> {
+impl<K, P, X> Lanes<K, P, X> {
     pub(super) fn new(aging: Option<Duration>) -> Self {
-        Self { lanes: Default::default(), aging, passed_over: false }
+        Self { lanes: ByPriority::default(), aging, passed_over: false }
+    }
+
+    #[inline]
+    pub(super) fn lane(&mut self, priority: Priority) -> &mut Lane<K, P, X> {
+        &mut self.lanes[priority]
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.lanes.iter().map(OrderedMap::len).sum()
+        self.lanes.0.iter().map(OrderedMap::len).sum()
     }
 
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// Returns `true` if the choice of the next key depends on the time.
+    /// Returns `true` if the choice of the next lane depends on the time.
     #[inline]
     pub(super) fn is_timed(&self) -> bool {
-        self.aging.is_some() && self.lanes.iter().filter(|lane| !lane.is_empty()).count() > 1
+        self.aging.is_some() && self.lanes.0.iter().filter(|lane| !lane.is_empty()).count() > 1
     }
 
     pub(super) fn oldest(&self) -> Option<Time> {
-        self.lanes.iter().filter_map(OrderedMap::front).map(|item| item.since).min()
+        self.lanes.0.iter().filter_map(OrderedMap::front).map(|(item, _)| item.since).min()
     }
 
+    /// Chooses the lane that goes next, among those that have a key and that `is_open` accepts.
     #[inline]
-    pub(super) fn push(&mut self, key: Hashed<K>, item: Item<P>) {
-        let [high, normal, low] = &mut self.lanes;
-        let lane = match item.priority {
-            Priority::High => high,
-            Priority::Normal => normal,
-            Priority::Low => low,
-        };
-        lane.push(key, item);
-    }
-
-    #[inline]
-    pub(super) fn pop(&mut self, now: Time) -> Option<(Hashed<K>, Item<P>)> {
-        let mut lanes = self.lanes.iter_mut().filter(|lane| !lane.is_empty());
-        let highest = lanes.next()?;
-        let Some(aging) = self.aging else { return highest.pop_front() };
-        let since = |lane: &OrderedMap<K, Item<P>>| lane.front().map_or(now, |item| item.since);
-        let aged = lanes.min_by_key(|lane| since(lane)).filter(|lane| now - since(lane) >= aging);
+    pub(super) fn choose(
+        &mut self,
+        now: Time,
+        is_open: impl Fn(Priority) -> bool,
+    ) -> Option<Priority> {
+        let lanes = &self.lanes;
+        let mut open =
+            PRIORITIES.into_iter().filter(|&lane| !lanes[lane].is_empty() && is_open(lane));
+        let highest = open.next()?;
+        let Some(aging) = self.aging else { return Some(highest) };
+        let since = |&lane: &Priority| lanes[lane].front().map_or(now, |(item, _)| item.since);
+        let aged = open.min_by_key(since).filter(|lane| now - since(lane) >= aging);
         self.passed_over = aged.is_some() && !self.passed_over;
-        aged.filter(|_| !self.passed_over).unwrap_or(highest).pop_front()
+        Some(aged.filter(|_| !self.passed_over).unwrap_or(highest))
     }
 
     pub(super) fn contains(&self, key: Hashed<&K>) -> bool
     where
         K: Eq,
     {
-        self.lanes.iter().any(|lane| lane.get(key).is_some())
+        self.lanes.0.iter().any(|lane| lane.get(key).is_some())
     }
 
     #[inline]
@@ -79,118 +109,16 @@ impl<K, P> Ready<K, P> {
     where
         K: Eq,
     {
-        self.lanes.iter_mut().find_map(|lane| lane.get_mut(key))
+        self.lanes.0.iter_mut().find_map(|lane| lane.get_mut(key)).map(|(item, _)| item)
     }
 
-    pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<(Hashed<K>, Item<P>)>
+    pub(super) fn remove<Q: Eq + ?Sized>(
+        &mut self,
+        key: Hashed<&Q>,
+    ) -> Option<(Hashed<K>, (Item<P>, X))>
     where
         K: Borrow<Q>,
     {
-        self.lanes.iter_mut().find_map(|lane| lane.remove(key))
-    }
-}
-
-struct DelayedEntry<P> {
-    item: Item<P>,
-    schedule: Schedule,
-    /// Orders equal deadlines.
-    serial: u64,
-}
-
-impl<P> DelayedEntry<P> {
-    /// Returns `true` for a retry or a debounced change, which keep the queue from being idle.
-    fn is_unfinished(&self) -> bool {
-        self.item.failures > 0 || self.schedule.debounced
-    }
-}
-
-type Removed<K, P> = (Hashed<K>, Item<P>, Schedule);
-
-/// The keys that wait for a deadline. Each operation is O(log n).
-pub(super) struct Delayed<K, P> {
-    entries: OrderedMap<K, DelayedEntry<P>>,
-    /// The hash of each entry's key, by deadline and serial number.
-    timers: BTreeMap<(Time, u64), u64>,
-    issued: u64,
-    unfinished: usize,
-}
-
-impl<K, P> Delayed<K, P> {
-    pub(super) fn new() -> Self {
-        Self { entries: OrderedMap::default(), timers: BTreeMap::new(), issued: 0, unfinished: 0 }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
-    pub(super) fn has_unfinished(&self) -> bool {
-        self.unfinished > 0
-    }
-
-    pub(super) fn contains(&self, key: Hashed<&K>) -> bool
-    where
-        K: Eq,
-    {
-        self.entries.get(key).is_some()
-    }
-
-    #[inline]
-    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<(&mut Item<P>, Schedule)>
-    where
-        K: Eq,
-    {
-        self.entries.get_mut(key).map(|entry| (&mut entry.item, entry.schedule))
-    }
-
-    /// Replaces a key's schedule by another with the same deadline.
-    pub(super) fn update(&mut self, key: Hashed<&K>, schedule: Schedule)
-    where
-        K: Eq,
-    {
-        let Some(entry) = self.entries.get_mut(key) else { return };
-        debug_assert_eq!(entry.schedule.at, schedule.at);
-        self.unfinished -= usize::from(entry.is_unfinished());
-        entry.schedule = schedule;
-        self.unfinished += usize::from(entry.is_unfinished());
-    }
-
-    pub(super) fn next_deadline(&self) -> Time {
-        self.timers.keys().next().map_or(Time::NEVER, |&(deadline, _)| deadline)
-    }
-
-    pub(super) fn push(&mut self, key: Hashed<K>, item: Item<P>, schedule: Schedule) {
-        self.issued += 1;
-        let entry = DelayedEntry { item, schedule, serial: self.issued };
-        self.unfinished += usize::from(entry.is_unfinished());
-        self.timers.insert((schedule.at, entry.serial), key.hash);
-        self.entries.push(key, entry);
-    }
-
-    /// Removes and returns the key with the earliest deadline, if that is no later than `by`.
-    pub(super) fn pop_due(&mut self, by: Time) -> Option<Removed<K, P>> {
-        let (&(_, serial), &hash) = self.timers.first_key_value().filter(|(it, _)| it.0 <= by)?;
-        let found = self.entries.remove_where(hash, |entry| entry.serial == serial);
-        debug_assert!(found.is_some(), "each timer has its entry");
-        Some(self.forget(found?))
-    }
-
-    pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<Removed<K, P>>
-    where
-        K: Borrow<Q>,
-    {
-        let found = self.entries.remove(key)?;
-        Some(self.forget(found))
-    }
-
-    fn forget(&mut self, (key, entry): (Hashed<K>, DelayedEntry<P>)) -> Removed<K, P> {
-        self.timers.remove(&(entry.schedule.at, entry.serial));
-        self.unfinished -= usize::from(entry.is_unfinished());
-        (key, entry.item, entry.schedule)
+        self.lanes.0.iter_mut().find_map(|lane| lane.remove(key))
     }
 }

@@ -3,9 +3,9 @@
 use std::borrow::Borrow;
 use std::time::Duration;
 
-use super::Scheduler;
 use super::counters::{Counters, Item, Payload};
 use super::schedule::Schedule;
+use super::{Scheduler, TenantId};
 use crate::status::Parked;
 use crate::time::Time;
 use crate::util::hash::Hashed;
@@ -15,6 +15,8 @@ pub(super) struct InFlight<P> {
     /// The work that arrived for the key since the lease began.
     newer: Option<(Item<P>, Schedule)>,
     cancelled: bool,
+    /// The tenant that this lease holds a worker for.
+    tenant: Option<TenantId>,
 }
 
 impl<P: Payload> InFlight<P> {
@@ -84,13 +86,16 @@ impl Retry {
 impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     #[inline]
     pub(crate) fn lend(&mut self) -> Option<Grant<K, P>> {
-        let (key, mut item) = self.next()?;
+        let (key, mut item, tenant) = self.next()?;
+        if let Some((tenant, fair)) = tenant.zip(self.ready.fair()) {
+            fair.hold_worker(tenant);
+        }
         let since = self.now();
         let waited = since - std::mem::replace(&mut item.since, since);
         let attempt = item.failures.saturating_add(1);
         let grant =
             Grant { key: key.clone(), payload: item.payload.lend(), attempt, waited, since };
-        self.in_flight.push(key, InFlight { item, newer: None, cancelled: false });
+        self.in_flight.push(key, InFlight { item, newer: None, cancelled: false, tenant });
         Some(grant)
     }
 
@@ -168,6 +173,15 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         }
     }
 
+    /// Stops counting a lease against its tenant's limit, because no worker is busy with it.
+    pub(crate) fn release_worker(&mut self, key: Hashed<&K>) {
+        if let Some(fair) = self.ready.fair()
+            && let Some(tenant) = self.in_flight.get_mut(key).and_then(|lease| lease.tenant.take())
+        {
+            fair.release_worker(tenant);
+        }
+    }
+
     /// Ends a lease without a failure, and makes its work ready again together with any newer work.
     pub(crate) fn give_back(&mut self, key: Hashed<&K>, drops: &mut P::DeferredDrops) {
         let now = self.now();
@@ -221,6 +235,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
 
     #[inline]
     fn end_lease(&mut self, key: Hashed<&K>) -> Option<(Hashed<K>, InFlight<P>)> {
+        self.release_worker(key);
         let ended = self.in_flight.remove(key);
         debug_assert!(ended.is_some(), "a key is in flight until its lease ends");
         ended

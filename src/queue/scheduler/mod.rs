@@ -3,19 +3,27 @@
 //! It holds no lock, reads no clock and calls no user code. Time comes in through `advance`.
 
 pub(crate) mod counters;
+mod delayed;
 mod lanes;
 mod leases;
+mod line;
+mod ready;
+mod rotation;
 mod schedule;
+mod tenants;
 
 use std::borrow::{Borrow, Cow};
 use std::time::Duration;
 
 use counters::{Counters, Item, Payload};
-use lanes::{Delayed, Ready};
+use delayed::Delayed;
 pub(crate) use leases::Retry;
 use leases::{InFlight, ParkedEntry};
+use ready::Ready;
+pub(crate) use rotation::TenantId;
 use schedule::Schedule;
 pub(crate) use schedule::Trigger;
+use tenants::FairLanes;
 
 use super::options::{Policy, Priority};
 use super::storage::QueueTopic;
@@ -66,7 +74,7 @@ impl<K, P: Payload> Scheduler<K, P> {
     /// Creates a scheduler. While it holds more than `limit` deltas, each add coalesces its key.
     pub(crate) fn new(limit: usize, policy: Policy, rng: fastrand::Rng) -> Self {
         Self {
-            ready: Ready::new(policy.aging),
+            ready: Ready::new(&policy),
             delayed: Delayed::new(),
             in_flight: OrderedMap::default(),
             parked: OrderedMap::default(),
@@ -99,7 +107,7 @@ impl<K, P: Payload> Scheduler<K, P> {
     /// Removes and returns the next key, without a lease.
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<(K, P)> {
-        let (key, item) = self.next()?;
+        let (key, item, _) = self.next()?;
         Some((key.key, self.counters.release(item)))
     }
 
@@ -115,6 +123,11 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.closed
     }
 
+    /// Returns the ready keys, if the queue has fairness.
+    pub(crate) fn fair_lanes(&mut self) -> Option<&mut FairLanes<K, P>> {
+        self.ready.fair()
+    }
+
     pub(crate) fn set_flow(&mut self, flow: Flow) {
         self.flow = flow;
     }
@@ -126,7 +139,7 @@ impl<K, P: Payload> Scheduler<K, P> {
     }
 
     fn is_idle(&self) -> bool {
-        self.ready.is_empty() && self.in_flight.is_empty() && !self.delayed.has_unfinished()
+        self.ready.len() == 0 && self.in_flight.is_empty() && !self.delayed.has_unfinished()
     }
 
     /// Records that the store has synced. The queue's own sync waits only for the work it holds
@@ -134,6 +147,12 @@ impl<K, P: Payload> Scheduler<K, P> {
     #[inline]
     pub(crate) fn end_initial_list(&mut self) {
         self.counters.end_initial_list();
+    }
+
+    /// Returns `true` if the queue is stopped, and its last lease has ended.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.flow == Flow::Stopped && self.in_flight.is_empty()
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -157,8 +176,8 @@ impl<K, P: Payload> Scheduler<K, P> {
     }
 
     #[inline]
-    fn next(&mut self) -> Option<(Hashed<K>, Item<P>)> {
-        if self.flow != Flow::Running || self.ready.is_empty() || !self.limiter.take_token() {
+    fn next(&mut self) -> Option<(Hashed<K>, Item<P>, Option<TenantId>)> {
+        if self.flow != Flow::Running || !self.ready.can_pop() || !self.limiter.take_token() {
             return None;
         }
         self.ready.pop(self.limiter.now())
@@ -302,7 +321,7 @@ impl<K, P: Payload> Waitable for Scheduler<K, P> {
             self.readiness(topic).wake_policy()
         } else if self.flow == Flow::Paused {
             WakePolicy::NEVER
-        } else if self.ready.is_empty() {
+        } else if !self.ready.can_pop() && !self.ready.has_unclassified() {
             WakePolicy::At(self.delayed.next_deadline())
         } else {
             self.limiter.next_token().map_or(WakePolicy::One, WakePolicy::At)
