@@ -1,16 +1,15 @@
-//! Finds out which object does not decode, and where.
+//! Reads what an object is called without decoding it, as is needed for one that does not decode.
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use std::borrow::Cow;
 
 use super::ObjectKey;
-use super::json::Envelope;
+use super::json::{Cursor, Malformed};
 use super::placement::Placement;
 use crate::store::Undecodable;
 use crate::token::Token;
-use crate::util::unwind::catch;
 
-/// An object that does not decode.
+/// An object that does not decode. Its metadata can nearly always be read, however broken the rest
+/// is.
 pub(super) struct Broken {
     pub(super) key: Option<ObjectKey>,
     pub(super) version: String,
@@ -18,40 +17,30 @@ pub(super) struct Broken {
     fault: String,
 }
 
-/// What can be read of nearly any object, however broken the rest is.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Names {
-    namespace: Option<String>,
-    name: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-}
-
 impl Broken {
-    fn new(json: &str, fault: String) -> Box<Self> {
-        let names: Names =
-            serde_json::from_str(json).map(|it: Envelope<_>| it.metadata).unwrap_or_default();
-        let key = ObjectKey::from_parts(names.namespace.as_deref(), names.name.as_deref());
-        let version = names.resource_version.unwrap_or_default();
-        Box::new(Self { key, version, uid: names.uid.into(), fault })
+    #[cold]
+    pub(super) fn new(object: &Cursor<'_>, fault: String) -> Box<Self> {
+        let text = |name| metadata_text(object, name).unwrap_or_default();
+        let (version, uid) = (text("resourceVersion").into_owned(), Token::from(&*text("uid")));
+        Box::new(Self { key: peek_key(object), version, uid, fault })
     }
 
-    pub(super) fn undecodable<T, P: Placement<T>>(&self, placement: &P) -> Undecodable<P::Key> {
+    pub(super) fn undecodable<P: Placement>(&self, placement: &P) -> Undecodable<P::Key> {
         let key = self.key.clone().map(|key| placement.key(key));
         Undecodable::new(key, &self.fault).identity(self.uid)
     }
 }
 
-/// Decodes with serde_json, which has the last word, and keeps track of the path meanwhile. An
-/// error says where decoding fails, but not on what, since the value may be a secret.
-#[cold]
-pub(super) fn decode_or_explain<T: DeserializeOwned>(json: &str) -> Result<T, Box<Broken>> {
-    let mut deserializer = serde_json::Deserializer::from_str(json);
-    let fault = match catch(|| serde_path_to_error::deserialize(&mut deserializer)) {
-        Ok(Ok(object)) => return Ok(object),
-        Ok(Err(error)) => format!("a value is missing or does not fit at `{}`", error.path()),
-        Err(_) => "its `Deserialize` panicked".to_owned(),
+/// Reads the key of the object at a cursor, and no more of it than that takes.
+pub(super) fn peek_key(object: &Cursor<'_>) -> Option<ObjectKey> {
+    let text = |name| metadata_text(object, name).ok();
+    ObjectKey::from_parts(Some(&text("namespace")?), Some(&text("name")?))
+}
+
+/// Reads a string in an object's metadata. It is empty if it is missing or null.
+fn metadata_text<'a>(object: &Cursor<'a>, name: &str) -> Result<Cow<'a, str>, Malformed> {
+    let Ok(mut value) = object.clone().member("metadata")?.member(name) else {
+        return Ok("".into());
     };
-    Err(Broken::new(json, fault))
+    if value.skip("null") { Ok("".into()) } else { value.string() }
 }

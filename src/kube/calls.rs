@@ -1,102 +1,178 @@
 //! Lists and watches over kube's `Client`, as streams of inputs for the session.
 
-use std::any::TypeId;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
-use http::HeaderValue;
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use http::header::ACCEPT_ENCODING;
+use http::{HeaderValue, Response};
+use http_body_util::BodyExt;
+use kube::Client;
 use kube::api::{ListParams, WatchParams};
 use kube::client::Body;
-use kube::core::{ListMeta, NamespaceResourceScope, Request};
-use kube::{Api, Client, Resource};
-use serde::de::DeserializeOwned;
+use kube::core::{Request, TypeMeta};
 
 use super::decoder::{Decoded, Decoder};
-use super::events::{Events, Stage};
-use super::json::Envelope;
+use super::events::{Events, answered_with_a_list};
+use super::fingerprints::Fingerprints;
+use super::json::PageReader;
 use super::placement::Placement;
+use super::status;
 use super::transport::{read, send_once};
-use super::window::not_a_list;
-use super::{page, status};
-use crate::informer::{Input, ListRequest, SourceError, WatchRequest};
+use crate::informer::{Event, Input, Items, ListRequest, Page, SourceError, WatchRequest};
 use crate::store::compare_versions;
+use crate::util::log::log;
+use crate::util::sync::OsMutex;
 
-pub(super) type ActiveCall<K, T> = BoxStream<'static, Decoded<K, T>>;
+/// The least of a page that is read ahead of the object that is being decoded.
+const LOOKAHEAD: usize = 16 * 1024;
+
+pub(super) type ActiveCall<P> = BoxStream<'static, Decoded<P>>;
 
 /// A collection on a server, and the selectors that narrow it.
 pub(super) struct Collection {
     client: Client,
     requests: Request,
     metadata_only: bool,
-    /// It is known to hold objects of all namespaces.
-    spans_namespaces: bool,
+    pub(super) span: Span,
+    pub(super) selectors: Selectors,
+    version_probe: OsMutex<VersionProbe>,
+}
+
+/// The namespaces whose objects a collection holds.
+pub(super) enum Span {
+    Namespace(Box<str>),
+    AllNamespaces,
+    /// Its type is cluster-scoped, or its scope is not known.
+    Cluster,
+}
+
+impl Span {
+    pub(super) fn new(namespace: Option<&str>, is_namespaced: bool) -> Self {
+        match namespace.filter(|name| !name.is_empty()) {
+            Some(namespace) => Self::Namespace(namespace.into()),
+            None if is_namespaced => Self::AllNamespaces,
+            None => Self::Cluster,
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Selectors {
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
 }
 
-/// Where the version that a watch starts from was learnt.
+/// The cheapest way to learn its version that the server has been seen to support.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Start {
-    /// From the call just before, which was a list.
+enum VersionProbe {
+    /// List one name, which need not exist, so that the server reads only that key.
+    OneName,
+    /// List one item. To find it, the server may read them all.
+    OneItem,
+    /// There is none, as the server answers each list with the whole collection.
+    None,
+}
+
+/// What the calls so far mean for the next watch.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NextWatch {
+    /// Its version is from the call just before, which was a list.
     AfterList,
-    /// Longer ago, so the server may have been restored since.
+    /// Its version is older, so the server may have been restored since.
     Resumed,
+    /// The latest change had no version, so a watch could miss changes or repeat old ones.
+    Unversioned,
+    /// The server would answer it with the whole collection.
+    Ignored,
+}
+
+impl NextWatch {
+    /// Returns it for a watch that begins now. The watch after that one follows no list.
+    pub(super) fn take(&mut self) -> Self {
+        let later = if *self == Self::AfterList { Self::Resumed } else { *self };
+        std::mem::replace(self, later)
+    }
+
+    #[inline]
+    pub(super) fn after<K, T, O>(self, input: &Input<K, T, O>) -> Self {
+        match input {
+            _ if self == Self::Ignored => self,
+            Input::Failed(error) if *error == answered_with_a_list() => Self::Ignored,
+            Input::Page(_) => Self::AfterList,
+            Input::Event(Event::Bookmark, version) if version.is_empty() => self,
+            Input::Event(_, version) if version.is_empty() => Self::Unversioned,
+            Input::Event(..) | Input::InitialEventsEnd(_) => Self::Resumed,
+            _ => self,
+        }
+    }
 }
 
 impl Collection {
-    pub(super) fn new<T: Resource + 'static>(api: Api<T>) -> Self {
-        let is_namespaced = TypeId::of::<T::Scope>() == TypeId::of::<NamespaceResourceScope>();
+    pub(super) fn new(client: Client, path: String, metadata_only: bool, span: Span) -> Self {
+        let (requests, version_probe) = (Request::new(path), OsMutex::new(VersionProbe::OneName));
         Self {
-            spans_namespaces: is_namespaced && api.namespace().is_none(),
-            requests: Request::new(api.resource_url()),
-            client: api.into_client(),
-            metadata_only: T::metadata_api(),
-            labels: None,
-            fields: None,
+            client,
+            requests,
+            metadata_only,
+            span,
+            selectors: Selectors::default(),
+            version_probe,
         }
     }
 
-    pub(super) fn list<T, P: Placement<T>>(
+    pub(super) fn list<P: Placement>(
         self: Arc<Self>,
-        request: ListRequest,
-        decoder: Arc<Decoder<T, P>>,
-    ) -> ActiveCall<P::Key, P::Object>
-    where
-        T: Resource + DeserializeOwned + Send + 'static,
-    {
-        let ListRequest { limit, continue_token, .. } = request;
+        ListRequest { limit, continue_token, .. }: ListRequest,
+        decoder: Arc<Decoder<P>>,
+    ) -> ActiveCall<P> {
         if continue_token.is_none() {
-            decoder.begin_list();
+            decoder.with_fingerprints(Fingerprints::begin_list);
         }
         let page = async move {
-            let body = self.open_list(self.fields.clone(), limit, continue_token).await?;
-            page::decode(body, &decoder).await
+            let response =
+                self.send_list(self.selectors.fields.clone(), limit, continue_token).await?;
+            let mut page = page_reader(self.body(response).await?);
+            let mut item_type = None;
+            if decoder.needs_item_type()
+                && let Some(list_kind) = page.peek("kind").await?
+                && let Some(kind) = list_kind.strip_suffix("List").filter(|kind| !kind.is_empty())
+                && let Some(api_version) = page.peek("apiVersion").await?
+            {
+                item_type = Some(TypeMeta { api_version, kind: kind.to_owned() });
+            }
+            let mut items = Items([].into());
+            let metadata = page
+                .read(|cursor| {
+                    decoder.item(cursor, item_type.as_ref()).map(|item| items.0.push_back(item))
+                })
+                .await?;
+            let (version, next) =
+                (metadata.resource_version.unwrap_or_default(), metadata.continue_token);
+            if next.as_ref().is_none_or(String::is_empty) {
+                decoder.with_fingerprints(Fingerprints::end_list);
+            }
+            Ok(Input::Page(Page { items: std::mem::take(&mut items.0).into(), version, next }))
         };
-        page.map(|page| page.map_or_else(Input::Failed, Input::Page)).into_stream().boxed()
+        page.map(|page| page.unwrap_or_else(Input::Failed)).into_stream().boxed()
     }
 
-    pub(super) fn watch<T, P: Placement<T>>(
+    pub(super) fn watch<P: Placement>(
         self: Arc<Self>,
         request: WatchRequest,
-        start: Start,
-        decoder: Arc<Decoder<T, P>>,
-    ) -> ActiveCall<P::Key, P::Object>
-    where
-        T: Resource + DeserializeOwned + Send + 'static,
-    {
+        next: NextWatch,
+        decoder: Arc<Decoder<P>>,
+    ) -> ActiveCall<P> {
+        let is_list = request.send_initial_events;
+        if is_list {
+            decoder.with_fingerprints(Fingerprints::begin_list);
+        }
         let events = async move {
-            let stage = if request.send_initial_events {
-                decoder.begin_list();
-                Stage::List
-            } else {
-                Stage::Changes
-            };
-            match self.open_watch(request, start).await {
+            match self.open_watch(request, next).await {
                 Ok(body) => stream::iter([Input::Connected])
-                    .chain(Events::new(body, decoder, stage))
+                    .chain(Events::stream(body, decoder, is_list))
                     .left_stream(),
                 Err(error) => stream::iter([Input::Failed(error)]).right_stream(),
             }
@@ -104,16 +180,108 @@ impl Collection {
         events.flatten_stream().boxed()
     }
 
+    /// The metadata of what `fields` selects, whatever the collection's own selectors say.
+    pub(super) async fn list_unselected(&self, fields: String) -> Result<Vec<u8>, SourceError> {
+        let params = ListParams { field_selector: Some(fields), ..ListParams::default() };
+        let response = self.send("list", self.requests.list_metadata(&params)?).await?;
+        Ok(read(self.body(response).await?, usize::MAX).await?)
+    }
+
+    /// A streamed list has an empty version, which makes it a consistent read too.
+    async fn open_watch(
+        &self,
+        request: WatchRequest,
+        next: NextWatch,
+    ) -> Result<Body, SourceError> {
+        match next {
+            NextWatch::Ignored => return Err(answered_with_a_list()),
+            _ if request.send_initial_events => {}
+            _ if request.version.is_empty() => {
+                return Err(SourceError::unwatchable("its lists have no resourceVersion"));
+            }
+            NextWatch::Unversioned => {
+                return Err(SourceError::expired("an event had no resourceVersion to resume from"));
+            }
+            NextWatch::Resumed => self.check_not_rewound(&request.version).await?,
+            NextWatch::AfterList => {}
+        }
+        let params = WatchParams {
+            label_selector: self.selectors.labels.clone(),
+            field_selector: self.selectors.fields.clone(),
+            timeout: Some(u32::try_from(request.timeout.as_secs()).unwrap_or(u32::MAX)),
+            send_initial_events: request.send_initial_events,
+            ..WatchParams::default()
+        };
+        let build = if self.metadata_only { Request::watch_metadata } else { Request::watch };
+        let mut request = build(&self.requests, &params, &request.version)?;
+        // A server may gzip each event by itself, and kube's client unpacks only the first.
+        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        self.body(self.send("watch", request).await?).await
+    }
+
+    /// After etcd is restored, the server accepts a watch from a version that it has not reached,
+    /// and says nothing. So ask it where it is.
+    async fn check_not_rewound(&self, seen: &str) -> Result<(), SourceError> {
+        let current = self.current_version().await?.unwrap_or_default();
+        match compare_versions(&current, seen) {
+            Some(Ordering::Less) => Err(SourceError::expired(format_args!(
+                "the server went back from version {seen} to {current}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Asks the server for its version, unless that would cost a whole list. The request keeps both
+    /// selectors, as permissions can depend on them.
+    async fn current_version(&self) -> Result<Option<String>, SourceError> {
+        let mut probe = *self.version_probe.lock();
+        let response = loop {
+            let fields = match probe {
+                VersionProbe::OneName => Some(self.fields_with_a_name()),
+                VersionProbe::OneItem => self.selectors.fields.clone(),
+                VersionProbe::None => return Ok(None),
+            };
+            let response = self.send_list(fields, Some(1), None).await?;
+            match (probe, response.status().as_u16()) {
+                (VersionProbe::OneName, 400 | 403 | 422) => probe = VersionProbe::OneItem,
+                _ => break response,
+            }
+        };
+        let (page, mut items) = (page_reader(self.body(response).await?), 0);
+        let metadata = page.read(|cursor| cursor.skip_value().map(|_| items += 1)).await?;
+        if items > 1 {
+            probe = VersionProbe::None;
+            log!(
+                WARN,
+                self.requests.url_path,
+                "the server ignores `limit`, so it is not checked for a restore"
+            );
+        }
+        *self.version_probe.lock() = probe;
+        Ok(metadata.resource_version)
+    }
+
+    /// Adds a name to the field selector, and a namespace if a key needs one, unless it has them.
+    fn fields_with_a_name(&self) -> String {
+        let own = self.selectors.fields.as_deref().filter(|fields| !fields.is_empty());
+        let lacks = |field| !own.unwrap_or_default().split(',').any(|term| term.starts_with(field));
+        let name = lacks("metadata.name=").then_some("metadata.name=deltafifo-restore-check");
+        let needs_namespace =
+            matches!(self.span, Span::AllNamespaces) && lacks("metadata.namespace=");
+        let terms = [own, needs_namespace.then_some("metadata.namespace=default"), name];
+        Vec::from_iter(terms.into_iter().flatten()).join(",")
+    }
+
     /// Names no `resourceVersion`, which makes it a consistent read. That is as new as anything
     /// seen before, whichever replica answers, and stays right after etcd is restored.
-    async fn open_list(
+    async fn send_list(
         &self,
         field_selector: Option<String>,
         limit: Option<u32>,
         continue_token: Option<String>,
-    ) -> Result<Body, SourceError> {
+    ) -> Result<Response<Body>, SourceError> {
         let params = ListParams {
-            label_selector: self.labels.clone(),
+            label_selector: self.selectors.labels.clone(),
             field_selector,
             limit,
             continue_token,
@@ -123,75 +291,25 @@ impl Collection {
         self.send("list", build(&self.requests, &params)?).await
     }
 
-    /// The metadata of what `fields` selects, whatever the collection's own selectors say.
-    pub(super) async fn list_unselected(&self, fields: String) -> Result<Vec<u8>, SourceError> {
-        let params = ListParams { field_selector: Some(fields), ..ListParams::default() };
-        let body = self.send("list", self.requests.list_metadata(&params)?).await?;
-        Ok(read(body, usize::MAX).await?)
-    }
-
-    /// A streamed list has an empty version, which makes it a consistent read too.
-    async fn open_watch(&self, request: WatchRequest, start: Start) -> Result<Body, SourceError> {
-        if request.version.is_empty() && !request.send_initial_events {
-            return Err(SourceError::unwatchable("its lists have no resourceVersion"));
-        }
-        if start == Start::Resumed && !request.send_initial_events {
-            self.check_not_rewound(&request.version).await?;
-        }
-        let params = WatchParams {
-            label_selector: self.labels.clone(),
-            field_selector: self.fields.clone(),
-            timeout: Some(u32::try_from(request.timeout.as_secs()).unwrap_or(u32::MAX)),
-            send_initial_events: request.send_initial_events,
-            ..WatchParams::default()
-        };
-        let build = if self.metadata_only { Request::watch_metadata } else { Request::watch };
-        let mut request = build(&self.requests, &params, &request.version)?;
-        // A server may gzip each event by itself, and kube's client unpacks only the first.
-        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        self.send("watch", request).await
-    }
-
-    /// After etcd is restored, the server accepts a watch from a version that it has not reached,
-    /// and says nothing. So ask it where it is, with both selectors, as permissions can depend on
-    /// them.
-    async fn check_not_rewound(&self, seen: &str) -> Result<(), SourceError> {
-        let body = self.open_list(self.fields_for_check(), Some(1), None).await?;
-        let json = read(body, usize::MAX).await?;
-        let list: Envelope<ListMeta> = serde_json::from_slice(&json).map_err(|_| not_a_list())?;
-        let current = list.metadata.resource_version.unwrap_or_default();
-        match compare_versions(&current, seen) {
-            Some(Ordering::Less) => Err(SourceError::expired(format_args!(
-                "the server went back from version {seen} to {current}"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// To find one object with a label, the server may read them all. If the check also names an
-    /// object, which need not exist, the server reads only that key.
-    fn fields_for_check(&self) -> Option<String> {
-        let own = self.fields.as_deref().filter(|fields| !fields.is_empty());
-        if self.labels.is_none() || own.is_some_and(|fields| fields.contains("metadata.name=")) {
-            return self.fields.clone();
-        }
-        let namespace = self.spans_namespaces.then_some("metadata.namespace=default");
-        let terms = [own, namespace, Some("metadata.name=deltafifo-restore-check")];
-        Some(terms.into_iter().flatten().collect::<Vec<_>>().join(","))
-    }
-
     /// `verb` names the request in kube's traces.
     async fn send(
         &self,
         verb: &'static str,
         mut request: http::Request<Vec<u8>>,
-    ) -> Result<Body, SourceError> {
+    ) -> Result<Response<Body>, SourceError> {
         request.extensions_mut().insert(verb);
-        let response = send_once(&self.client, request).await?;
+        Ok(send_once(&self.client, request).await?)
+    }
+
+    async fn body(&self, response: Response<Body>) -> Result<Body, SourceError> {
         if response.status().is_success() {
             Ok(response.into_body())
         } else {
-            Err(status::from_response(response).await)
+            Err(status::from_response(response, &self.requests.url_path).await)
         }
     }
+}
+
+fn page_reader(body: Body) -> PageReader<impl Stream<Item = Result<Bytes, SourceError>>> {
+    PageReader::new(body.into_data_stream().map_err(SourceError::from), LOOKAHEAD)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -131,14 +132,14 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         store: &Partitions<ClusterKey, InCluster<T>>,
         cluster: &str,
     ) -> Result<Driver, AttachError> {
-        self.attach_placed(store.add(cluster), ClusterName(cluster.into()))
+        self.attach_placed(store.add(cluster), NamedCluster(cluster.into(), PhantomData))
     }
 }
 
-#[derive(Clone)]
-struct ClusterName(Arc<str>);
+struct NamedCluster<T>(Arc<str>, PhantomData<T>);
 
-impl<T: Send + Sync + 'static> Placement<T> for ClusterName {
+impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Placement for NamedCluster<T> {
+    type Resource = T;
     type Key = ClusterKey;
     type Object = InCluster<T>;
 

@@ -1,156 +1,119 @@
 //! Turns the JSON of one object into what a session writes to its store.
 
-use std::marker::PhantomData;
+use std::any::{Any, TypeId};
 
 use kube::Resource;
-use serde::de::DeserializeOwned;
+use kube::core::{DynamicObject, TypeMeta};
 
-use super::broken::{Broken, decode_or_explain};
-use super::fingerprints::{Fingerprint, Fingerprints, content, peek_key};
-use super::json::{Cursor, Deserializer, Malformed, ManagedFields};
+use super::broken::{Broken, peek_key};
+use super::fingerprints::{Fingerprints, content};
+use super::json::{Cursor, Malformed, ManagedFields};
 use super::placement::Placement;
-use super::{ObjectKey, strip_managed_fields};
+use super::strip_managed_fields;
 use crate::informer::{Event, Input};
 use crate::store::{IntoPrepared, Prepared, Store, Undecodable};
 use crate::util::sync::OsMutex;
 use crate::util::unwind::{catch, contain};
 
-/// What becomes of a listed object whose JSON is the same as when it was last decoded.
-#[derive(Clone, Copy)]
-pub(super) enum UnchangedObjects {
-    Decode,
-    Skip,
-}
+/// Objects are prepared for the store as soon as they are decoded.
+pub(super) type Ready<P> = Prepared<<P as Placement>::Key, <P as Placement>::Object>;
 
-/// What a list or a watch brings. Its objects are prepared as soon as they are decoded.
-pub(super) type Decoded<K, T> = Input<K, T, Prepared<K, T>>;
+/// What a list or a watch brings.
+pub(super) type Decoded<P> = Input<<P as Placement>::Key, <P as Placement>::Object, Ready<P>>;
 
-/// An item of a page.
-pub(super) type Item<K, T> = Result<Prepared<K, T>, Undecodable<K>>;
-
-/// An event, and the version from which a later watch can resume.
-type VersionedEvent<K, T> = (Event<K, T, Prepared<K, T>>, String);
+/// An item of a list.
+pub(super) type Item<P> = Result<Ready<P>, Undecodable<<P as Placement>::Key>>;
 
 /// The decoder of one source. Its lists and watches share it, one after another.
-pub(super) struct Decoder<T, P: Placement<T>> {
-    store: Store<P::Key, P::Object>,
-    placement: P,
-    managed_fields: ManagedFields,
-    /// `None` if unchanged objects are decoded too.
-    fingerprints: Option<OsMutex<Fingerprints<P::Object>>>,
-    decodes_to: PhantomData<fn() -> T>,
+pub(super) struct Decoder<P: Placement> {
+    pub(super) store: Store<P::Key, P::Object>,
+    pub(super) placement: P,
+    pub(super) managed_fields: ManagedFields,
+    /// `None` if a list decodes even the objects whose JSON has not changed.
+    pub(super) fingerprints: Option<OsMutex<Fingerprints<P::Object>>>,
 }
 
-impl<T: Resource + DeserializeOwned, P: Placement<T>> Decoder<T, P> {
-    pub(super) fn new(
-        store: Store<P::Key, P::Object>,
-        placement: P,
-        managed_fields: ManagedFields,
-        unchanged: UnchangedObjects,
-    ) -> Self {
-        let fingerprints = match unchanged {
-            UnchangedObjects::Decode => None,
-            UnchangedObjects::Skip => Some(OsMutex::new(Fingerprints::new())),
-        };
-        Self { store, placement, managed_fields, fingerprints, decodes_to: PhantomData }
+impl<P: Placement> Decoder<P> {
+    /// Whether its objects hold their own `apiVersion` and `kind`, which a page of a built-in type
+    /// gives only once for all.
+    pub(super) fn needs_item_type(&self) -> bool {
+        TypeId::of::<P::Resource>() == TypeId::of::<DynamicObject>()
     }
 
-    pub(super) fn begin_list(&self) {
-        self.with_fingerprints(Fingerprints::begin_list);
-    }
-
-    pub(super) fn end_list(&self) {
-        self.with_fingerprints(Fingerprints::end_list);
-    }
-
-    /// Reads an item of a page.
+    /// Reads an item of a list. It gets `item_type` if it is dynamic and names no type itself.
     #[inline]
     pub(super) fn item(
         &self,
         cursor: &mut Cursor<'_>,
-    ) -> Result<Item<P::Key, P::Object>, Malformed> {
+        item_type: Option<&TypeMeta>,
+    ) -> Result<Item<P>, Malformed> {
         if let Some(unchanged) = self.unchanged(cursor) {
             return Ok(Ok(unchanged));
         }
         let start = cursor.clone();
         Ok(match self.decode(cursor)? {
-            Ok(object) => Ok(self.prepare(object, start, cursor)),
+            Ok(mut object) => {
+                if let Some(DynamicObject { types, .. }) = <dyn Any>::downcast_mut(&mut object) {
+                    *types = types.take().or_else(|| item_type.cloned());
+                }
+                Ok(self.prepare(object, start, cursor))
+            }
             Err(broken) => Err(broken.undecodable(&self.placement)),
         })
     }
 
-    /// Reads an item of a streamed list. No watch resumes from one, so its version may be empty.
-    #[inline]
-    pub(super) fn streamed_item(
-        &self,
-        cursor: &mut Cursor<'_>,
-    ) -> Result<VersionedEvent<P::Key, P::Object>, Malformed> {
-        match self.unchanged(cursor) {
-            Some(unchanged) => Ok((Event::Update(unchanged), String::new())),
-            None => self.update(cursor),
-        }
-    }
-
     /// Reads an object that was added or changed.
     #[inline]
-    pub(super) fn update(
-        &self,
-        cursor: &mut Cursor<'_>,
-    ) -> Result<VersionedEvent<P::Key, P::Object>, Malformed> {
+    pub(super) fn update(&self, cursor: &mut Cursor<'_>) -> Result<Decoded<P>, Malformed> {
         let start = cursor.clone();
         Ok(match self.decode(cursor)? {
             Ok(object) => {
                 let version = version(&object);
-                (Event::Update(self.prepare(object, start, cursor)), version)
+                Input::Event(Event::Update(self.prepare(object, start, cursor)), version)
             }
-            Err(broken) => (Event::Refuse(broken.undecodable(&self.placement)), broken.version),
+            Err(broken) => self.refusal(*broken),
         })
     }
 
     /// Reads the final state of an object that was deleted.
-    pub(super) fn deletion(
-        &self,
-        cursor: &mut Cursor<'_>,
-    ) -> Result<VersionedEvent<P::Key, P::Object>, Malformed> {
-        Ok(match self.decode(cursor)? {
-            Ok(object) => {
-                if let Ok(Some(key)) = catch(|| ObjectKey::of(&object)) {
-                    self.forget(key);
-                }
+    pub(super) fn deletion(&self, cursor: &mut Cursor<'_>) -> Result<Decoded<P>, Malformed> {
+        let key = peek_key(cursor).map(|key| self.placement.key(key));
+        if let Some(key) = &key {
+            self.with_fingerprints(|all| all.remove(self.store.hasher().hash(key).hash));
+        }
+        Ok(match (self.decode(cursor)?, key) {
+            (Ok(object), _) => {
                 let version = version(&object);
-                (Event::Delete(self.placement.object(object)), version)
+                Input::Event(Event::Delete(self.placement.object(object)), version)
             }
-            Err(broken) => match broken.key {
-                Some(key) => {
-                    self.forget(key.clone());
-                    (Event::DeleteKey(self.placement.key(key)), broken.version)
-                }
-                None => (Event::Refuse(broken.undecodable(&self.placement)), broken.version),
-            },
+            (Err(broken), Some(key)) => Input::Event(Event::DeleteKey(key), broken.version),
+            (Err(broken), None) => self.refusal(*broken),
         })
+    }
+
+    pub(super) fn with_fingerprints(&self, change: impl FnOnce(&mut Fingerprints<P::Object>)) {
+        if let Some(fingerprints) = &self.fingerprints {
+            change(&mut fingerprints.lock());
+        }
     }
 
     /// Decodes the next value, or moves past it and says what is wrong with it.
     #[inline]
-    fn decode(&self, cursor: &mut Cursor<'_>) -> Result<Result<T, Box<Broken>>, Malformed> {
+    fn decode(
+        &self,
+        cursor: &mut Cursor<'_>,
+    ) -> Result<Result<P::Resource, Box<Broken>>, Malformed> {
         let start = cursor.clone();
-        if let Ok(Ok(object)) =
-            catch(|| T::deserialize(Deserializer::new(cursor, self.managed_fields)))
-        {
-            return Ok(Ok(object));
-        }
-        *cursor = start;
-        Ok(decode_or_explain(cursor.raw()?))
+        Ok(cursor.object(self.managed_fields)?.map_err(|fault| Broken::new(&start, fault)))
+    }
+
+    fn refusal(&self, broken: Broken) -> Decoded<P> {
+        Input::Event(Event::Refuse(broken.undecodable(&self.placement)), broken.version)
     }
 
     /// Prepares an object that was decoded from the text between two cursors.
     #[inline]
-    fn prepare(
-        &self,
-        mut object: T,
-        start: Cursor<'_>,
-        end: &Cursor<'_>,
-    ) -> Prepared<P::Key, P::Object> {
+    fn prepare(&self, mut object: P::Resource, start: Cursor<'_>, end: &Cursor<'_>) -> Ready<P> {
         if self.managed_fields == ManagedFields::Skip {
             // They are still there if serde_json has read the metadata.
             contain(|| strip_managed_fields(&mut object));
@@ -161,37 +124,25 @@ impl<T: Resource + DeserializeOwned, P: Placement<T>> Decoder<T, P> {
             && let Ok(text) = content(start)
             && let Some(content) = text.get(..text.len().saturating_sub(end.rest().len()))
         {
-            fingerprints.lock().insert(key, Fingerprint::of(content, self.store.hasher()), object);
+            fingerprints.lock().insert(key, content, self.store.hasher(), object);
         }
         prepared
     }
 
     /// Moves past the next object if the store holds what was decoded from the same JSON.
     #[inline]
-    fn unchanged(&self, cursor: &mut Cursor<'_>) -> Option<Prepared<P::Key, P::Object>> {
+    fn unchanged(&self, cursor: &mut Cursor<'_>) -> Option<Ready<P>> {
         let mut fingerprints = self.fingerprints.as_ref()?.lock();
         if fingerprints.is_first_list() {
             return None;
         }
         let (hasher, json) = (self.store.hasher(), content(cursor.clone()).ok()?);
-        let key = hasher.hash(self.placement.key(peek_key(cursor.clone()).ok()?));
+        let key = hasher.hash(self.placement.key(peek_key(cursor)?));
         let (length, object) = fingerprints.recognise(key.hash, json, hasher)?;
         drop(fingerprints);
         let prepared = self.store.prepare_again(key, &object)?;
         cursor.take(cursor.rest().len() - json.len() + length).ok()?;
         Some(prepared)
-    }
-
-    fn forget(&self, key: ObjectKey) {
-        self.with_fingerprints(|it| {
-            it.remove(self.store.hasher().hash(self.placement.key(key)).hash)
-        });
-    }
-
-    fn with_fingerprints(&self, change: impl FnOnce(&mut Fingerprints<P::Object>)) {
-        if let Some(fingerprints) = &self.fingerprints {
-            change(&mut fingerprints.lock());
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs the list/watch state machine as a future.
 
+use std::any::TypeId;
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -9,24 +10,24 @@ use std::task::{Context, Poll};
 
 use futures_util::future::{BoxFuture, Fuse, select};
 use futures_util::{FutureExt, StreamExt, stream};
+use kube::core::NamespaceResourceScope;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use super::calls::{ActiveCall, Collection, Start};
-use super::decoder::{Decoder, UnchangedObjects};
+use super::calls::{ActiveCall, Collection, NextWatch, Selectors, Span};
+use super::decoder::{Decoder, Ready};
+use super::fingerprints::Fingerprints;
 use super::json::ManagedFields;
-use super::placement::{Placement, Unchanged};
+use super::placement::{OneCluster, Placement};
 use super::ticker::Ticker;
 use super::{ObjectKey, presence};
 use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
-use crate::store::{Prepared, Store};
+use crate::store::Store;
+use crate::util::sync::OsMutex;
 use crate::wait::yield_now;
 
 /// How many inputs in a row are handled before other tasks get a turn.
 const INPUTS_PER_TURN: u32 = 32;
-
-/// A session whose calls prepare each object as soon as it is decoded.
-type PreparingSession<K, T> = Session<K, T, Prepared<K, T>>;
 
 /// A source that lists and watches one collection on a Kubernetes API server.
 ///
@@ -35,13 +36,18 @@ type PreparingSession<K, T> = Session<K, T, Prepared<K, T>>;
 /// decoded.
 #[must_use = "call `attach` and spawn what it returns"]
 pub struct KubeSource<T> {
-    collection: Collection,
-    options: InformerOptions,
-    streaming_lists: bool,
-    managed_fields: ManagedFields,
-    unchanged: UnchangedObjects,
-    namespace: Option<Box<str>>,
-    decodes_to: PhantomData<fn() -> T>,
+    pub(super) collection: Collection,
+    pub(super) settings: Settings,
+    pub(super) decodes_to: PhantomData<fn() -> T>,
+}
+
+/// How a source lists, watches and decodes.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) options: InformerOptions,
+    pub(super) streaming_lists: bool,
+    pub(super) managed_fields: ManagedFields,
+    pub(super) skip_unchanged: bool,
 }
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
@@ -51,28 +57,30 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// If `api` is limited to one namespace, looking up a missing key in any other namespace
     /// returns [`Unknown`](crate::Lookup::Unknown).
     pub fn new(api: Api<T>) -> Self {
-        Self {
-            namespace: api.namespace().filter(|name| !name.is_empty()).map(Box::from),
-            collection: Collection::new(api),
+        let is_namespaced = TypeId::of::<T::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        let span = Span::new(api.namespace(), is_namespaced);
+        let path = api.resource_url().to_owned();
+        let collection = Collection::new(api.into_client(), path, T::metadata_api(), span);
+        let settings = Settings {
             options: InformerOptions::new(),
             streaming_lists: false,
             managed_fields: ManagedFields::Keep,
-            unchanged: UnchangedObjects::Decode,
-            decodes_to: PhantomData,
-        }
+            skip_unchanged: false,
+        };
+        Self { collection, settings, decodes_to: PhantomData }
     }
 
     /// Watches only the objects that match a label selector, such as `app=web,tier!=db`. An object
     /// that stops matching is reported as deleted.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
-        self.collection.labels = Some(selector.into());
+        self.collection.selectors.labels = Some(selector.into());
         self
     }
 
     /// Watches only the objects that match a field selector, such as `spec.nodeName=n1`. An object
     /// that stops matching is reported as deleted.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
-        self.collection.fields = Some(selector.into());
+        self.collection.selectors.fields = Some(selector.into());
         self
     }
 
@@ -82,14 +90,14 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// A list is fetched in pages instead if the server refuses to stream it, as it does when its
     /// `WatchList` feature gate is off, or if the stream breaks before its end marker.
     pub fn streaming_lists(mut self) -> Self {
-        self.streaming_lists = true;
+        self.settings.streaming_lists = true;
         self
     }
 
     /// Skips each object's `metadata.managedFields` instead of decoding it. Few controllers read
     /// that field, and it can take more time and memory than the rest of the object.
     pub fn skip_managed_fields(mut self) -> Self {
-        self.managed_fields = ManagedFields::Skip;
+        self.settings.managed_fields = ManagedFields::Skip;
         self
     }
 
@@ -100,13 +108,13 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// object. The store's transform does not run again for an object that is kept, so its result
     /// should depend only on the object.
     pub fn skip_unchanged(mut self) -> Self {
-        self.unchanged = UnchangedObjects::Skip;
+        self.settings.skip_unchanged = true;
         self
     }
 
     /// Sets the page size, the time-outs, the backoff, and the relist and resync periods.
     pub fn options(mut self, options: InformerOptions) -> Self {
-        self.options = options;
+        self.settings.options = options;
         self
     }
 
@@ -117,25 +125,29 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     ///
     /// Fails if the store already has a source or is closed.
     pub fn attach(self, store: Store<ObjectKey, T>) -> Result<Driver, AttachError> {
-        self.attach_placed(store, Unchanged)
+        self.attach_placed(store, OneCluster(PhantomData))
     }
 
-    pub(super) fn attach_placed<P: Placement<T>>(
+    pub(super) fn attach_placed<P: Placement<Resource = T>>(
         self,
         store: Store<P::Key, P::Object>,
         placement: P,
     ) -> Result<Driver, AttachError> {
-        let mut options = self.options.ordered_versions();
-        options.streaming_lists = self.streaming_lists;
+        let Settings { options, streaming_lists, managed_fields, skip_unchanged } = self.settings;
+        let mut options = options.ordered_versions();
+        options.streaming_lists = streaming_lists;
         options.may_lack_versions = true;
-        options.traits.namespace = self.namespace;
+        if let Span::Namespace(namespace) = &self.collection.span {
+            options.traits.namespace = Some(namespace.clone());
+        }
         let session = Session::attach(store.clone(), options)?;
         let collection = Arc::new(self.collection);
-        let is_selection = collection.labels.is_some() || collection.fields.is_some();
+        let is_selection = collection.selectors != Selectors::default();
         let (check, answers) = presence::serve(Arc::clone(&collection), store.clock().clone());
         let check = move |key, reply| check(P::key_at_source(key), reply);
         store.set_presence_check(is_selection.then(|| Arc::new(check) as _));
-        let decoder = Arc::new(Decoder::new(store, placement, self.managed_fields, self.unchanged));
+        let fingerprints = skip_unchanged.then(|| OsMutex::new(Fingerprints::new()));
+        let decoder = Arc::new(Decoder { store, placement, managed_fields, fingerprints });
         let both = async move {
             select(pin!(drive(session, collection, decoder)), pin!(answers)).await;
         };
@@ -145,7 +157,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
 
 impl<T> fmt::Debug for KubeSource<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Collection { labels, fields, .. } = &self.collection;
+        let Selectors { labels, fields } = &self.collection.selectors;
         f.debug_struct("KubeSource")
             .field("labels", labels)
             .field("fields", fields)
@@ -177,31 +189,27 @@ impl fmt::Debug for Driver {
     }
 }
 
-async fn drive<T, P: Placement<T>>(
-    mut session: PreparingSession<P::Key, P::Object>,
+async fn drive<P: Placement>(
+    mut session: Session<P::Key, P::Object, Ready<P>>,
     collection: Arc<Collection>,
-    decoder: Arc<Decoder<T, P>>,
-) where
-    T: Resource + DeserializeOwned + Send + Sync + 'static,
-{
+    decoder: Arc<Decoder<P>>,
+) {
     let (store, mut ticker) = (session.reader(), Ticker::new(session.clock().clone()));
-    let mut active: ActiveCall<P::Key, P::Object> = stream::pending().boxed();
-    let mut start = Start::Resumed;
+    let mut active: ActiveCall<P> = stream::pending().boxed();
+    let mut next_watch = NextWatch::Resumed;
     let mut _recall = None;
     let mut budget = INPUTS_PER_TURN;
     let mut input = Input::Tick;
     loop {
         let is_tick = matches!(input, Input::Tick);
+        next_watch = next_watch.after(&input);
         match session.handle(input) {
             Some(Command::Call(Call::List(request))) => {
-                (active, start) =
-                    (Arc::clone(&collection).list(request, Arc::clone(&decoder)), Start::AfterList);
+                active = Arc::clone(&collection).list(request, Arc::clone(&decoder));
             }
             Some(Command::Call(Call::Watch(request))) => {
-                (active, start) = (
-                    Arc::clone(&collection).watch(request, start, Arc::clone(&decoder)),
-                    Start::Resumed,
-                );
+                active =
+                    Arc::clone(&collection).watch(request, next_watch.take(), Arc::clone(&decoder));
             }
             Some(Command::Rest) => active = stream::pending().boxed(),
             Some(Command::Stop) => return,

@@ -6,28 +6,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use super::ObjectKey;
 use super::json::{Cursor, Malformed};
 use crate::util::hash::Hasher;
-
-/// The length and the seeded hash of an object's [content](content).
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Fingerprint {
-    length: usize,
-    hash: u64,
-}
-
-impl Fingerprint {
-    pub(super) fn of(content: &str, hasher: &Hasher) -> Self {
-        Self { length: content.len(), hash: hasher.hash(content).hash }
-    }
-
-    /// The text that this is the fingerprint of, if `json` starts with it. Knowing the length saves
-    /// a search for the object's end.
-    fn find_at_start<'a>(self, json: &'a str, hasher: &Hasher) -> Option<&'a str> {
-        json.get(..self.length).filter(|content| Self::of(content, hasher) == self)
-    }
-}
 
 /// The fingerprints of one source's objects, by the hashes of their keys.
 ///
@@ -39,7 +19,10 @@ pub(super) struct Fingerprints<T> {
 }
 
 struct Entry<T> {
-    fingerprint: Fingerprint,
+    /// The length of the object's [content]. Knowing it saves a search for the object's end.
+    length: usize,
+    /// The seeded hash of that content.
+    hash: u64,
     object: Weak<T>,
     /// The latest list during or after which the object was seen.
     list: u32,
@@ -64,8 +47,9 @@ impl<T> Fingerprints<T> {
         self.shrink();
     }
 
-    pub(super) fn insert(&mut self, key: u64, fingerprint: Fingerprint, object: &Arc<T>) {
-        let entry = Entry { fingerprint, object: Arc::downgrade(object), list: self.list };
+    pub(super) fn insert(&mut self, key: u64, content: &str, hasher: &Hasher, object: &Arc<T>) {
+        let (length, hash) = (content.len(), hasher.hash(content).hash);
+        let entry = Entry { length, hash, object: Arc::downgrade(object), list: self.list };
         self.entries.insert(key, entry);
     }
 
@@ -83,9 +67,9 @@ impl<T> Fingerprints<T> {
         hasher: &Hasher,
     ) -> Option<(usize, Weak<T>)> {
         let entry = self.entries.get_mut(&key)?;
-        let content = entry.fingerprint.find_at_start(json, hasher)?;
+        json.get(..entry.length).filter(|content| hasher.hash(*content).hash == entry.hash)?;
         entry.list = self.list;
-        Some((content.len(), entry.object.clone()))
+        Some((entry.length, entry.object.clone()))
     }
 
     fn shrink(&mut self) {
@@ -108,26 +92,6 @@ pub(super) fn content(mut cursor: Cursor<'_>) -> Result<&str, Malformed> {
     }
 }
 
-/// Reads the key of the object at `cursor`, and no more of it than that takes.
-pub(super) fn peek_key(mut cursor: Cursor<'_>) -> Result<ObjectKey, Malformed> {
-    cursor.enter("{")?;
-    while cursor.next_member()?.ok_or(Malformed)? != "metadata" {
-        cursor.skip_value()?;
-    }
-    cursor.enter("{")?;
-    let (mut namespace, mut name) = (None, None);
-    while (namespace.is_none() || name.is_none())
-        && let Some(member) = cursor.next_member()?
-    {
-        match &*member {
-            "namespace" => namespace = Some(cursor.string()?),
-            "name" => name = Some(cursor.string()?),
-            _ => _ = cursor.skip_value()?,
-        }
-    }
-    ObjectKey::from_parts(namespace.as_deref(), name.as_deref()).ok_or(Malformed)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,7 +100,7 @@ mod tests {
     fn objects_that_were_deleted_or_that_a_list_lacked_take_no_room() {
         let (mut fingerprints, hasher, object) = (Fingerprints::new(), Hasher::new(), Arc::new(()));
         fingerprints.begin_list();
-        (0..1000).for_each(|key| fingerprints.insert(key, Fingerprint::of("a", &hasher), &object));
+        (0..1000).for_each(|key| fingerprints.insert(key, "a", &hasher, &object));
         (100..1000).for_each(|key| fingerprints.remove(key));
         assert!(fingerprints.entries.capacity() < 500);
 

@@ -4,10 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope};
 use kube::discovery::Scope;
 use kube::runtime::reflector::ObjectRef;
-use kube::{Api, Client, Resource};
 
 /// The key of a Kubernetes object: its name, and its namespace unless it is cluster-scoped.
 ///
@@ -161,44 +161,19 @@ pub trait KnownScope: sealed::Known {}
 impl KnownScope for ClusterResourceScope {}
 impl KnownScope for NamespaceResourceScope {}
 
-/// Makes the `Api` of one namespace.
-pub(super) type NamespacedApi<T> = fn(Client, &str, &<T as Resource>::DynamicType) -> Api<T>;
-
-/// Returns the constructor of `T`'s namespaced `Api`, or `None` if `T` is cluster-scoped.
-pub(super) fn namespaced_api<T>() -> Option<NamespacedApi<T>>
-where
-    T: Resource<DynamicType = (), Scope: KnownScope>,
-{
-    <T::Scope as sealed::Known>::namespaced_api()
-}
-
 #[expect(unnameable_types, reason = "it seals the trait")]
-mod sealed {
-    use super::{
-        Api, ClusterResourceScope, NamespaceResourceScope, NamespacedApi, Resource, Scope,
-    };
+pub(super) mod sealed {
+    use super::{ClusterResourceScope, NamespaceResourceScope, Scope};
 
     pub trait Known {
         const SCOPE: Scope;
-
-        fn namespaced_api<T: Resource<DynamicType = (), Scope = Self>>() -> Option<NamespacedApi<T>>;
     }
 
     impl Known for ClusterResourceScope {
         const SCOPE: Scope = Scope::Cluster;
-
-        fn namespaced_api<T: Resource<DynamicType = (), Scope = Self>>() -> Option<NamespacedApi<T>>
-        {
-            None
-        }
     }
 
     impl Known for NamespaceResourceScope {
         const SCOPE: Scope = Scope::Namespaced;
-
-        fn namespaced_api<T: Resource<DynamicType = (), Scope = Self>>() -> Option<NamespacedApi<T>>
-        {
-            Some(|client, namespace, ()| Api::namespaced(client, namespace))
-        }
     }
 }

@@ -36,16 +36,14 @@ mod events;
 mod fingerprints;
 mod json;
 mod key;
-mod namespaces;
-mod page;
 mod placement;
 mod presence;
+mod renewal;
 mod slim;
 mod spawner;
 mod status;
 mod ticker;
 mod transport;
-mod window;
 
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
 pub use clusters::{ClusterKey, InCluster};
@@ -55,6 +53,7 @@ use futures_util::{Stream, StreamExt};
 pub use key::{KnownScope, ObjectKey, ParseKeyError};
 use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
+pub use renewal::renewing_client;
 pub use slim::{Slim, SlimFields};
 
 use crate::fifo::{Delivery, DeltaFifo};

@@ -1,26 +1,33 @@
 //! The form in which a source's objects and keys go into its store.
 
+use std::marker::PhantomData;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+
 use super::ObjectKey;
 use crate::util::hash::Key;
 
-pub(super) trait Placement<T>: Clone + Send + Sync + Unpin + 'static {
+pub(super) trait Placement: Send + Sync + 'static {
+    /// What the server's JSON is decoded to.
+    type Resource: Resource + DeserializeOwned + 'static;
     /// Its leading text must be the namespace, as that of an [`ObjectKey`] is.
     type Key: Key;
     type Object: Send + Sync + 'static;
 
     fn key(&self, key: ObjectKey) -> Self::Key;
 
-    fn object(&self, object: T) -> Self::Object;
+    fn object(&self, object: Self::Resource) -> Self::Object;
 
     /// The key by which the server knows it.
     fn key_at_source(key: Self::Key) -> ObjectKey;
 }
 
-/// For a store that holds one cluster's objects.
-#[derive(Clone)]
-pub(super) struct Unchanged;
+/// For a store that holds one cluster's objects, as they are.
+pub(super) struct OneCluster<T>(pub(super) PhantomData<T>);
 
-impl<T: Send + Sync + 'static> Placement<T> for Unchanged {
+impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Placement for OneCluster<T> {
+    type Resource = T;
     type Key = ObjectKey;
     type Object = T;
 

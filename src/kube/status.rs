@@ -16,8 +16,8 @@ use crate::informer::SourceError;
 const MAX_MESSAGE: usize = 1_000;
 
 /// Reads an answer that is no success. Its HTTP status counts, since a gateway's body may be text,
-/// or JSON that only looks like a `Status`.
-pub(super) async fn from_response(response: Response<Body>) -> SourceError {
+/// or JSON that only looks like a `Status`. `path` is that of the collection that was asked for.
+pub(super) async fn from_response(response: Response<Body>, path: &str) -> SourceError {
     let (head, body) = response.into_parts();
     let body = read(body, MAX_ERROR_BODY).await.unwrap_or_default();
     let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
@@ -25,7 +25,22 @@ pub(super) async fn from_response(response: Response<Body>) -> SourceError {
     if status.message.is_empty() {
         status.message = String::from_utf8_lossy(&body).into_owned();
     }
+    if head.status == StatusCode::NOT_FOUND {
+        status.message = not_served(path, status.message.trim());
+    }
     classify(&status, retry_after(&head.headers))
+}
+
+/// A collection is found even if it is empty or its namespace does not exist, so a 404 is about its
+/// resource. The server's own message does not say which that is.
+fn not_served(path: &str, message: &str) -> String {
+    let segments: Vec<&str> = path.split('/').collect();
+    let (api_version, plural) = match segments[..] {
+        ["", "apis", group, version, .., plural] => (format!("{group}/{version}"), plural),
+        ["", "api", version, .., plural] => (version.to_owned(), plural),
+        _ => return format!("the server does not serve {path} ({message})"),
+    };
+    format!("the server does not serve `{plural}` in {api_version} ({message})")
 }
 
 /// Reads a `Status` that came as an event of a watch.

@@ -1,6 +1,7 @@
 //! One shared watch for each type and selection.
 
 mod health;
+mod namespaces;
 mod registry;
 mod selection;
 mod watched;
@@ -15,15 +16,16 @@ pub use health::{CacheHealth, SourceStatus};
 use kube::api::ApiResource;
 use kube::core::DynamicResourceScope;
 use kube::discovery::Scope;
-use kube::{Api, Client, Resource};
+use kube::{Client, Resource};
+use namespaces::NamespaceSet;
 use registry::Registry;
 pub use selection::Selection;
 use serde::de::DeserializeOwned;
-use watched::NamespaceSet;
 
-use super::key::namespaced_api;
+use super::driver::Settings;
+use super::key::sealed::Known;
 use super::spawner::Spawner;
-use super::{KnownScope, ObjectKey, namespaces};
+use super::{KnownScope, ObjectKey};
 use crate::error::{Closed, WaitError};
 use crate::fifo::SyncError;
 use crate::informer::InformerOptions;
@@ -68,19 +70,12 @@ use crate::wait::{Poller, Progress, block, suspend};
 #[must_use = "a cache watches nothing until you ask it for a reader"]
 pub struct Cache {
     registry: Arc<Registry>,
+    client: Client,
+    spawner: Spawner,
+    /// The settings with which this clone of the cache starts its sources.
     settings: Settings,
     /// It is `None` if the cache watches all namespaces.
     namespaces: Option<Arc<NamespaceSet>>,
-}
-
-/// The settings with which one clone of the cache starts its sources.
-#[derive(Clone)]
-struct Settings {
-    client: Client,
-    spawner: Spawner,
-    options: InformerOptions,
-    streaming_lists: bool,
-    managed_fields: ManagedFields,
 }
 
 /// The error from calling [`Cache::set_namespaces`] on a cache that watches all namespaces.
@@ -92,15 +87,14 @@ pub struct WatchesAllNamespaces;
 impl Cache {
     /// Creates a cache for all namespaces. It watches nothing until you request a reader.
     pub fn new(client: Client) -> Self {
-        let (spawner, options) = (Spawner::current(), InformerOptions::new());
         let settings = Settings {
-            client,
-            spawner,
-            options,
+            options: InformerOptions::new(),
             streaming_lists: true,
             managed_fields: ManagedFields::Keep,
+            skip_unchanged: true,
         };
-        Self { registry: Arc::new(Registry::new()), settings, namespaces: None }
+        let (registry, spawner) = (Arc::default(), Spawner::current());
+        Self { registry, client, spawner, settings, namespaces: None }
     }
 
     /// Limits the cache to these namespaces. Each gets its own watch, so the client needs only a
@@ -111,7 +105,7 @@ impl Cache {
     /// watch some types in other namespaces, request them from `cache.clone().namespaces(..)`,
     /// which gives them separate stores.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.namespaces = Some(Arc::new(NamespaceSet::new(namespaces::collect(namespaces))));
+        self.namespaces.insert(Arc::default()).replace(namespaces);
         self
     }
 
@@ -160,7 +154,7 @@ impl Cache {
     where
         T: Resource<DynamicType = (), Scope: KnownScope> + DeserializeOwned + Send + Sync + 'static,
     {
-        Selection::new(self, (), namespaced_api::<T>())
+        Selection::new(self, (), &<T::Scope as Known>::SCOPE)
     }
 
     /// Starts a request for a type that is only known at run time, as kube's discovery describes
@@ -170,10 +164,7 @@ impl Cache {
         T: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
         T: DeserializeOwned + Send + Sync + 'static,
     {
-        match scope {
-            Scope::Cluster => Selection::new(self, resource.clone(), None),
-            Scope::Namespaced => Selection::new(self, resource.clone(), Some(Api::namespaced_with)),
-        }
+        Selection::new(self, resource.clone(), scope)
     }
 
     /// Replaces the [`namespaces`](Self::namespaces) of all the stores that watch them.
@@ -191,9 +182,12 @@ impl Cache {
         &self,
         namespaces: impl IntoIterator<Item: Into<String>>,
     ) -> Result<(), WatchesAllNamespaces> {
-        let set = self.namespaces.as_ref().ok_or(WatchesAllNamespaces)?;
-        set.replace(namespaces::collect(namespaces));
-        self.registry.stores().iter().for_each(|store| store.start());
+        self.namespaces.as_ref().ok_or(WatchesAllNamespaces)?.replace(namespaces);
+        // A key of a new namespace may run as soon as one source has listed. By then each other
+        // store must know that it has not listed that namespace yet.
+        let stores = self.registry.stores();
+        stores.iter().for_each(|store| store.add_partitions());
+        stores.iter().for_each(|store| store.start());
         Ok(())
     }
 

@@ -2,98 +2,98 @@
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use super::watched::{AnyWatched, NamespaceSet};
+use super::namespaces::NamespaceSet;
+use super::watched::{AnyWatched, Watched};
 use crate::error::Closed;
+use crate::kube::calls::Selectors;
 use crate::kube::json::ManagedFields;
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
 
-/// What a source asks the server for.
-#[derive(Clone, PartialEq)]
+/// Which objects a store holds.
+#[derive(PartialEq)]
 pub(super) struct Query {
+    pub(super) object_type: TypeId,
     /// The collection's path, which has its group, version and plural.
     pub(super) path: String,
     pub(super) namespaces: Option<Arc<NamespaceSet>>,
-    pub(super) labels: Option<String>,
-    pub(super) fields: Option<String>,
+    pub(super) selectors: Selectors,
 }
 
-/// Requests with equal keys share a store.
-pub(super) struct StoreKey {
-    pub(super) object_type: TypeId,
-    pub(super) query: Query,
-    pub(super) managed_fields: ManagedFields,
-    /// The type of each transform. It is `None` if a transform captures data, because its type then
-    /// does not identify it.
-    pub(super) transforms: Option<Vec<TypeId>>,
-}
-
-impl StoreKey {
-    fn selects_same(&self, other: &Self) -> bool {
-        self.object_type == other.object_type && self.query == other.query
-    }
-
-    fn transforms_same(&self, other: &Self) -> bool {
-        self.transforms.is_some()
-            && self.transforms == other.transforms
-            && self.managed_fields == other.managed_fields
-    }
-}
+/// What a store does to its objects: whether it keeps their managed fields, and the type of each
+/// transform. It is `None` if a transform captures data, because its type then does not identify it.
+pub(super) type Form = Option<(ManagedFields, Vec<TypeId>)>;
 
 /// The stores that all clones of one cache share.
+#[derive(Default)]
 pub(super) struct Registry(OsMutex<State>);
 
+#[derive(Default)]
 struct State {
-    stores: Vec<(StoreKey, Arc<dyn AnyWatched>)>,
+    stores: Vec<(Query, Form, Arc<dyn AnyWatched>)>,
     stopped: bool,
 }
 
 impl Registry {
-    pub(super) fn new() -> Self {
-        Self(OsMutex::new(State { stores: Vec::new(), stopped: false }))
-    }
-
-    /// Returns the store for `key`, and registers `new` if there is none yet. The returned store
-    /// has been started, or closed if the cache is stopped.
-    pub(super) fn share<W: AnyWatched>(&self, key: StoreKey, new: &Arc<W>) -> Arc<W> {
+    /// Returns the store with this query and form, and registers `new` if there is none yet. The
+    /// returned store has been started, or closed if the cache is stopped.
+    pub(super) fn share<T>(
+        &self,
+        query: Query,
+        form: Form,
+        new: &Arc<Watched<T>>,
+    ) -> Arc<Watched<T>>
+    where
+        Watched<T>: AnyWatched,
+    {
         let mut state = self.0.lock();
-        let similar = state.stores.iter().filter(|(known, _)| known.selects_same(&key));
-        let existing = similar.clone().find(|(known, _)| known.transforms_same(&key));
-        let existing = existing.and_then(|(_, store)| {
+        let similar = state.stores.iter().filter(|(known, ..)| *known == query);
+        let existing = similar.clone().find(|(_, known, _)| form.is_some() && *known == form);
+        let existing = existing.and_then(|(.., store)| {
             (Arc::clone(store) as Arc<dyn Any + Send + Sync>).downcast().ok()
         });
         let is_second_watch = existing.is_none() && similar.count() > 0;
         let store = existing.unwrap_or_else(|| {
-            state.stores.push((key, Arc::clone(new) as _));
+            state.stores.push((query, form, Arc::clone(new) as _));
             Arc::clone(new)
         });
         let stopped = state.stopped;
         drop(state);
 
         if is_second_watch {
-            log!(WARN, store.name(), "other transforms need another watch of the same objects");
+            log!(
+                WARN,
+                store.reader().name(),
+                "other transforms need another watch of the same objects"
+            );
         }
-        // Every caller starts the store, so that no caller gets one whose sources do not exist yet.
         if stopped {
-            store.close()
-        } else {
-            store.start()
+            store.close();
+        } else if !store.has_started.load(Ordering::Acquire) {
+            // Callers may race to start it, so that none gets a store without its sources.
+            store.start();
         }
         store
     }
 
     pub(super) fn stores(&self) -> Vec<Arc<dyn AnyWatched>> {
-        self.0.lock().stores.iter().map(|(_, store)| Arc::clone(store)).collect()
+        self.0.lock().stores.iter().map(|(.., store)| Arc::clone(store)).collect()
     }
 
     /// Waits until every source has synced. Stores and namespaces can be added and removed
-    /// meanwhile, so it checks them all again after each wait.
+    /// meanwhile, so it looks again once it has waited for all those that were behind.
     pub(super) async fn synced(&self) -> Result<(), Closed> {
-        while let Some(wait) = self.stores().iter().find_map(|store| store.next_sync()) {
-            wait.await?;
+        loop {
+            let waits: Vec<_> = self.stores().iter().flat_map(|store| store.sync_waits()).collect();
+            if waits.is_empty() {
+                return Ok(());
+            }
+            for wait in waits {
+                wait.await?;
+            }
         }
-        Ok(())
     }
 
     pub(super) fn stop(&self) {

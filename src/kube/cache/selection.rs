@@ -2,16 +2,18 @@
 
 use std::any::TypeId;
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use kube::Resource;
+use kube::discovery::Scope;
 use serde::de::DeserializeOwned;
 
 use super::Cache;
-use super::registry::{Query, StoreKey};
-use super::watched::Watched;
-use crate::kube::ObjectKey;
-use crate::kube::key::NamespacedApi;
+use super::registry::Query;
+use super::watched::{Layout, Watched};
+use crate::kube::calls::{Collection, Selectors, Span};
+use crate::kube::{KubeSource, ObjectKey};
 use crate::store::{Reader, Store, StoreBuilder};
 use crate::type_name::short_type_name;
 
@@ -37,9 +39,8 @@ use crate::type_name::short_type_name;
 pub struct Selection<'a, T: Resource> {
     cache: &'a Cache,
     dyntype: T::DynamicType,
-    /// It is `None` for a cluster-scoped type.
-    namespaced_api: Option<NamespacedApi<T>>,
-    query: Query,
+    is_namespaced: bool,
+    selectors: Selectors,
     builder: StoreBuilder<ObjectKey, T>,
     transforms: Vec<Transform>,
 }
@@ -54,32 +55,23 @@ impl<'a, T> Selection<'a, T>
 where
     T: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
 {
-    pub(super) fn new(
-        cache: &'a Cache,
-        dyntype: T::DynamicType,
-        namespaced_api: Option<NamespacedApi<T>>,
-    ) -> Self {
-        let query = Query {
-            path: T::url_path(&dyntype, None),
-            namespaces: namespaced_api.and(cache.namespaces.clone()),
-            labels: None,
-            fields: None,
-        };
+    pub(super) fn new(cache: &'a Cache, dyntype: T::DynamicType, scope: &Scope) -> Self {
+        let (is_namespaced, selectors) = (*scope == Scope::Namespaced, Selectors::default());
         let builder = Store::for_resource();
-        Self { cache, dyntype, namespaced_api, query, builder, transforms: Vec::new() }
+        Self { cache, dyntype, is_namespaced, selectors, builder, transforms: Vec::new() }
     }
 
     /// Keeps only the objects that match a label selector, such as `app=web,tier!=db`. An object
     /// that stops matching leaves the store.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
-        self.query.labels = Some(selector.into()).filter(|selector| !selector.is_empty());
+        self.selectors.labels = Some(selector.into()).filter(|selector| !selector.is_empty());
         self
     }
 
     /// Keeps only the objects that match a field selector, such as `spec.nodeName=n1`. An object
     /// that stops matching leaves the store.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
-        self.query.fields = Some(selector.into()).filter(|selector| !selector.is_empty());
+        self.selectors.fields = Some(selector.into()).filter(|selector| !selector.is_empty());
         self
     }
 
@@ -103,16 +95,29 @@ where
     #[must_use]
     pub fn reader(self) -> Reader<ObjectKey, T> {
         let name = self.name();
-        let Self { cache, dyntype, namespaced_api, query, builder, transforms } = self;
-        let key = StoreKey {
+        let Self { cache, dyntype, is_namespaced, selectors, builder, transforms } = self;
+        let Cache { registry, client, spawner, settings, namespaces } = cache.clone();
+        let query = Query {
             object_type: TypeId::of::<T>(),
-            query: query.clone(),
-            managed_fields: cache.settings.managed_fields,
-            transforms: transforms.iter().map(|transform| transform.id).collect(),
+            path: T::url_path(&dyntype, None),
+            namespaces: namespaces.filter(|_| is_namespaced),
+            selectors: selectors.clone(),
         };
-        let (builder, settings) = (builder.name(name), cache.settings.clone());
-        let new = Arc::new(Watched::new(builder, settings, dyntype, namespaced_api, query));
-        let watched = cache.registry.share(key, &new);
+        let transforms = transforms.iter().map(|transform| transform.id).collect();
+        let form = Some(settings.managed_fields).zip(transforms);
+        let layout = match query.namespaces.clone() {
+            Some(set) => Layout::ByNamespace(builder.name(name).build_by_namespace(), set),
+            None => Layout::Whole(builder.name(name).build()),
+        };
+        let new_source = Box::new(move |namespace: Option<&str>| {
+            let (path, span) =
+                (T::url_path(&dyntype, namespace), Span::new(namespace, is_namespaced));
+            let mut collection = Collection::new(client.clone(), path, T::metadata_api(), span);
+            collection.selectors = selectors.clone();
+            KubeSource { collection, settings: settings.clone(), decodes_to: PhantomData }
+        });
+        let new = Arc::new(Watched { layout, new_source, spawner, has_started: false.into() });
+        let watched = registry.share(query, form, &new);
         watched.reader().keeping_alive(Arc::clone(&watched))
     }
 }
@@ -124,9 +129,9 @@ impl<T: Resource> Selection<'_, T> {
         let kind = if group.is_empty() { kind.into_owned() } else { format!("{kind}.{group}") };
         let details: Vec<String> = (T::metadata_api().then(|| "metadata only".to_owned()))
             .into_iter()
-            .chain(self.query.labels.iter().map(|labels| format!("labels {labels}")))
-            .chain(self.query.fields.iter().map(|fields| format!("fields {fields}")))
-            .chain(self.transforms.iter().map(|it| format!("transform {}", it.name)))
+            .chain(self.selectors.labels.iter().map(|labels| format!("labels {labels}")))
+            .chain(self.selectors.fields.iter().map(|fields| format!("fields {fields}")))
+            .chain(self.transforms.iter().map(|transform| format!("transform {}", transform.name)))
             .collect();
         if details.is_empty() { kind } else { format!("{kind} [{}]", details.join("; ")) }
     }

@@ -1,18 +1,21 @@
 //! A serde deserializer that spends almost no time on the fields that a type does not read.
 //!
-//! It only walks objects, arrays and plain strings, and hands every other value to serde_json. Its
-//! errors say nothing, because the caller then decodes the whole object again with serde_json. That
-//! also covers the rare types that it cannot read, such as maps with numbers for keys.
+//! It only walks objects, arrays and plain strings, and hands every other value to serde_json. It
+//! does not try to fail as serde_json would. Instead the cursor counts each read that has begun and
+//! not succeeded, so the caller knows of a failure even if the type swallowed it, and decodes the
+//! whole object again with serde_json. That also covers the rare types that it cannot read, such as
+//! maps with numbers for keys.
 
 use std::borrow::Cow;
-use std::fmt::Display;
 
-use serde::de::{self, DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::de::StrRead;
+use serde_json::{Error, Result};
 
-use super::{Cursor, Malformed};
+use super::{Cursor, Malformed, utf8};
 
 /// Deeper nesting could overflow the stack. serde_json has the same limit.
-const MAX_DEPTH: u8 = 127;
+const MAX_DEPTH: u32 = 127;
 
 /// What becomes of an object's `metadata.managedFields`.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,72 +26,90 @@ pub(in crate::kube) enum ManagedFields {
 
 /// Where a value lies on the path to the `managedFields` that are to be skipped.
 #[derive(Clone, Copy)]
-enum Place {
+enum Level {
     Object,
     Metadata,
     Elsewhere,
 }
 
 /// Reads the value at a cursor.
-pub(in crate::kube) struct Deserializer<'c, 'de> {
+pub(super) struct Deserializer<'c, 'de> {
     cursor: &'c mut Cursor<'de>,
-    depth: u8,
-    place: Place,
+    level: Level,
 }
 
 impl<'c, 'de> Deserializer<'c, 'de> {
-    pub(in crate::kube) fn new(cursor: &'c mut Cursor<'de>, managed_fields: ManagedFields) -> Self {
-        let place = match managed_fields {
-            ManagedFields::Keep => Place::Elsewhere,
-            ManagedFields::Skip => Place::Object,
+    pub(super) fn new(cursor: &'c mut Cursor<'de>, managed_fields: ManagedFields) -> Self {
+        let level = match managed_fields {
+            ManagedFields::Keep => Level::Elsewhere,
+            ManagedFields::Skip => Level::Object,
         };
-        Self { cursor, depth: 0, place }
+        Self { cursor, level }
     }
 
+    /// Reads an object or an array, which `visit` must read to its end.
     #[inline]
-    fn enter(self, bracket: &str) -> Result<Contents<'c, 'de>, Malformed> {
-        if self.depth == MAX_DEPTH {
-            return Err(Malformed);
-        }
-        self.cursor.enter(bracket)?;
-        Ok(Contents { container: self, next: Place::Elsewhere, has_ended: false })
+    fn container<R>(
+        self,
+        [open, close]: [&str; 2],
+        visit: impl FnOnce(&mut Contents<'_, 'de>) -> Result<R>,
+    ) -> Result<R> {
+        self.cursor.counted(|cursor| {
+            let depth = cursor.unfinished;
+            if depth > MAX_DEPTH {
+                return Err(Malformed.into());
+            }
+            cursor.enter(open)?;
+            let (level, next) = (self.level, Level::Elsewhere);
+            let mut contents = Contents { cursor, depth, level, next, has_ended: false };
+            let value = visit(&mut contents);
+            if value.is_ok() && contents.has_next(close)? { Err(Malformed.into()) } else { value }
+        })
     }
 
     #[inline]
     fn with_serde_json<R>(
         self,
-        read: impl FnOnce(
-            &mut serde_json::Deserializer<serde_json::de::StrRead<'de>>,
-        ) -> serde_json::Result<R>,
-    ) -> Result<R, Malformed> {
-        let mut json = serde_json::Deserializer::from_str(self.cursor.skip_value()?);
-        read(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|_| Malformed)
+        read: impl FnOnce(&mut serde_json::Deserializer<StrRead<'de>>) -> Result<R>,
+    ) -> Result<R> {
+        self.cursor.counted(|cursor| {
+            let mut json = serde_json::Deserializer::from_str(utf8::intact(cursor.skip_value()?)?);
+            read(&mut json).and_then(|value| json.end().map(|()| value))
+        })
     }
 }
 
-impl de::Error for Malformed {
-    fn custom<T: Display>(_: T) -> Self {
-        Self
+impl Cursor<'_> {
+    /// Runs a read, which counts as unfinished for ever if it fails or panics.
+    #[inline]
+    fn counted<R>(&mut self, read: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        self.unfinished += 1;
+        let result = read(self);
+        self.unfinished -= u32::from(result.is_ok());
+        result
+    }
+}
+
+impl From<Malformed> for Error {
+    #[cold]
+    fn from(malformed: Malformed) -> Self {
+        de::Error::custom(malformed)
     }
 }
 
 macro_rules! hand_to_serde_json {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         #[inline]
-        fn $method<V: Visitor<'de>>(
-            self,
-            $($argument: $type,)*
-            visitor: V,
-        ) -> Result<V::Value, Malformed> {
+        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value> {
             self.with_serde_json(|json| json.$method($($argument,)* visitor))
         }
     )*};
 }
 
 impl<'de> de::Deserializer<'de> for Deserializer<'_, 'de> {
-    type Error = Malformed;
+    type Error = Error;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.cursor.peek() {
             Some(b'{') => self.deserialize_map(visitor),
             Some(b'[') => self.deserialize_seq(visitor),
@@ -98,39 +119,40 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_, 'de> {
     }
 
     #[inline]
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
-        self.cursor.skip_value()?;
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.cursor.counted(|cursor| Ok(cursor.skip_value()?))?;
         visitor.visit_unit()
     }
 
     #[inline]
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         if self.cursor.skip("null") { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     #[inline]
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
-        match self.cursor.string()? {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.cursor.counted(|cursor| match cursor.string()? {
             Cow::Borrowed(string) => visitor.visit_borrowed_str(string),
             Cow::Owned(string) => visitor.visit_str(&string),
-        }
+        })
     }
 
     #[inline]
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
-        let mut elements = self.enter("[")?;
-        let value = visitor.visit_seq(&mut elements);
-        if value.is_ok() && elements.has_next("]")? { Err(Malformed) } else { value }
+    #[inline]
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_str(visitor)
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
-        let mut members = self.enter("{")?;
-        let value = visitor.visit_map(&mut members);
-        if value.is_ok() && members.has_next("}")? { Err(Malformed) } else { value }
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.container(["[", "]"], |elements| visitor.visit_seq(elements))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.container(["{", "}"], |members| visitor.visit_map(members))
     }
 
     #[inline]
@@ -139,17 +161,28 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_, 'de> {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Malformed> {
+    ) -> Result<V::Value> {
         self.deserialize_map(visitor)
+    }
+
+    /// serde_json's `RawValue` asks for its text under a name that no type can have.
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value> {
+        if name.starts_with('$') {
+            return self.with_serde_json(|json| json.deserialize_newtype_struct(name, visitor));
+        }
+        visitor.visit_newtype_struct(self)
     }
 
     hand_to_serde_json! {
         deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
-        deserialize_bytes() deserialize_byte_buf() deserialize_identifier() deserialize_unit()
+        deserialize_bytes() deserialize_byte_buf() deserialize_unit()
         deserialize_unit_struct(name: &'static str)
-        deserialize_newtype_struct(name: &'static str)
         deserialize_tuple(len: usize)
         deserialize_tuple_struct(name: &'static str, len: usize)
         deserialize_enum(name: &'static str, variants: &'static [&'static str])
@@ -158,80 +191,77 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_, 'de> {
 
 /// The members of an object, or the elements of an array.
 struct Contents<'c, 'de> {
-    container: Deserializer<'c, 'de>,
-    /// The place of the value that comes next.
-    next: Place,
+    cursor: &'c mut Cursor<'de>,
+    /// The number of unfinished reads between two of the contents, as long as none has failed.
+    depth: u32,
+    level: Level,
+    /// The level of the value that comes next.
+    next: Level,
     has_ended: bool,
 }
 
-impl<'de> Contents<'_, 'de> {
+impl Contents<'_, '_> {
+    /// After a failure there is nothing more, so a type that goes on after errors cannot loop.
     #[inline]
-    fn has_next(&mut self, bracket: &str) -> Result<bool, Malformed> {
-        self.has_ended = self.has_ended || !self.container.cursor.has_next(bracket)?;
+    fn has_next(&mut self, bracket: &str) -> Result<bool> {
+        self.has_ended = self.has_ended
+            || self.cursor.unfinished != self.depth
+            || !self.cursor.counted(|cursor| Ok(cursor.has_next(bracket)?))?;
         Ok(!self.has_ended)
     }
 
     /// This is not generic, so that each of a type's many structs does not get a copy of it.
-    fn next_name(&mut self) -> Result<Option<Cow<'de, str>>, Malformed> {
+    fn has_next_member(&mut self) -> Result<bool> {
         while self.has_next("}")? {
-            let cursor = &mut *self.container.cursor;
-            let name = cursor.string()?;
-            cursor.expect(":")?;
-            self.next = match (self.container.place, &*name) {
-                (Place::Object, "metadata") => Place::Metadata,
-                (Place::Metadata, "managedFields") => {
-                    cursor.skip_value()?;
+            self.next = match self.level {
+                Level::Object if self.cursor.clone().skip(r#""metadata""#) => Level::Metadata,
+                Level::Metadata if self.cursor.skip(r#""managedFields""#) => {
+                    self.cursor.counted(|cursor| {
+                        Ok(cursor.expect(":").and_then(|()| cursor.skip_value())?)
+                    })?;
                     continue;
                 }
-                _ => Place::Elsewhere,
+                _ => Level::Elsewhere,
             };
-            return Ok(Some(name));
+            return Ok(true);
         }
-        Ok(None)
-    }
-
-    #[inline]
-    fn next_value(&mut self) -> Deserializer<'_, 'de> {
-        let Deserializer { cursor, depth, .. } = &mut self.container;
-        Deserializer { cursor, depth: *depth + 1, place: self.next }
+        Ok(false)
     }
 }
 
 impl<'de> MapAccess<'de> for Contents<'_, 'de> {
-    type Error = Malformed;
+    type Error = Error;
 
     #[inline]
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Malformed> {
-        self.next_name()?.map(|name| seed.deserialize(name.into_deserializer())).transpose()
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        if !self.has_next_member()? {
+            return Ok(None);
+        }
+        seed.deserialize(Deserializer { cursor: self.cursor, level: Level::Elsewhere }).map(Some)
     }
 
     #[inline]
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Malformed> {
-        seed.deserialize(Contents::next_value(self))
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        self.cursor.counted(|cursor| Ok(cursor.expect(":")?))?;
+        seed.deserialize(Deserializer { cursor: self.cursor, level: self.next })
     }
 }
 
 impl<'de> SeqAccess<'de> for Contents<'_, 'de> {
-    type Error = Malformed;
+    type Error = Error;
 
     #[inline]
-    fn next_element_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, Malformed> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         if !self.has_next("]")? {
             return Ok(None);
         }
-        seed.deserialize(Contents::next_value(self)).map(Some)
+        seed.deserialize(Deserializer { cursor: self.cursor, level: Level::Elsewhere }).map(Some)
     }
 
     /// Counts the elements that are left. Without that, a `Vec` starts with room for four, and the
     /// spare room for containers, volumes and the like would be a large part of a Pod's memory.
     fn size_hint(&self) -> Option<usize> {
-        let (mut cursor, mut count) = (self.container.cursor.clone(), 0);
+        let (mut cursor, mut count) = (self.cursor.clone(), 0);
         while !self.has_ended && cursor.has_next("]").ok()? {
             cursor.skip_value().ok()?;
             count += 1;

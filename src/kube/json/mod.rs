@@ -4,26 +4,25 @@
 //! between objects. kube's `DeserializeGuard` decodes each twice, and its errors quote values.
 
 mod deserializer;
+mod event;
+mod object;
+mod page;
 mod skip;
 #[cfg(test)]
 mod tests;
+mod utf8;
 
 use std::borrow::Cow;
 
-pub(super) use deserializer::{Deserializer, ManagedFields};
+pub(super) use deserializer::ManagedFields;
+pub(super) use event::read_event;
+pub(super) use page::PageReader;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 /// The text is not JSON, or does not have the shape that is expected in its place.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("malformed JSON")]
 pub(super) struct Malformed;
-
-/// An object or a list, of which only some metadata is read.
-#[derive(Deserialize)]
-pub(super) struct Envelope<M> {
-    pub(super) metadata: M,
-}
 
 /// A position in a JSON text. After an error, the position means nothing.
 #[derive(Clone)]
@@ -31,16 +30,13 @@ pub(super) struct Cursor<'a> {
     rest: &'a str,
     /// An object or array has just been entered, so no comma comes next.
     at_start: bool,
+    /// How many of the deserializer's reads have begun and not succeeded.
+    unfinished: u32,
 }
 
 impl<'a> Cursor<'a> {
     pub(super) fn new(json: &'a str) -> Self {
-        Self { rest: json, at_start: false }
-    }
-
-    /// A cursor that goes on from where this one is, in another copy of the text that follows.
-    pub(super) fn continued_in<'b>(&self, rest: &'b str) -> Cursor<'b> {
-        Cursor { rest, at_start: self.at_start }
+        Self { rest: json, at_start: false, unfinished: 0 }
     }
 
     /// The text that has not been read.
@@ -63,6 +59,16 @@ impl<'a> Cursor<'a> {
         self.expect(bracket)?;
         self.at_start = true;
         Ok(())
+    }
+
+    /// Steps into an object, and moves to the value of its member `name`.
+    #[inline]
+    pub(super) fn member(mut self, name: &str) -> Result<Self, Malformed> {
+        self.enter("{")?;
+        while self.next_member()?.ok_or(Malformed)? != name {
+            self.skip_value()?;
+        }
+        Ok(self)
     }
 
     /// Moves to the value of the next member and returns its name, or moves out of the object.
@@ -104,8 +110,8 @@ impl<'a> Cursor<'a> {
     #[inline]
     pub(super) fn string(&mut self) -> Result<Cow<'a, str>, Malformed> {
         let text = self.rest.trim_ascii_start().strip_prefix('"').ok_or(Malformed)?;
-        let end = memchr::memchr2(b'"', b'\\', text.as_bytes()).ok_or(Malformed)?;
-        let (string, rest) = text.split_at(end);
+        let end = memchr::memchr3(b'"', b'\\', utf8::MARK as u8, text.as_bytes());
+        let (string, rest) = text.split_at(end.ok_or(Malformed)?);
         let Some(rest) = rest.strip_prefix('"') else { return self.value().map(Cow::Owned) };
         self.rest = rest;
         Ok(Cow::Borrowed(string))
@@ -117,11 +123,6 @@ impl<'a> Cursor<'a> {
         let Some(Ok(value)) = values.next() else { return Err(Malformed) };
         self.take(values.byte_offset())?;
         Ok(value)
-    }
-
-    /// Moves past the next value, checks that it is JSON, and returns its text.
-    pub(super) fn raw(&mut self) -> Result<&'a str, Malformed> {
-        self.value().map(RawValue::get)
     }
 
     /// Moves past the next value and returns its text. This only finds where the value ends, which

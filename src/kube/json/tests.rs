@@ -6,6 +6,7 @@ use fastrand::Rng;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use super::deserializer::Deserializer;
 use super::*;
 
 const SEEDS: u64 = 500;
@@ -38,9 +39,12 @@ fn documents() -> impl Iterator<Item = (Value, String)> {
     })
 }
 
+/// Decodes without falling back on serde_json.
 fn decode<T: DeserializeOwned>(json: &str, managed_fields: ManagedFields) -> Result<T, Malformed> {
     let mut cursor = Cursor::new(json);
-    let value = T::deserialize(Deserializer::new(&mut cursor, managed_fields))?;
+    let value =
+        T::deserialize(Deserializer::new(&mut cursor, managed_fields)).or(Err(Malformed))?;
+    assert_eq!(cursor.unfinished, 0);
     cursor.end().map(|()| value)
 }
 
@@ -146,4 +150,60 @@ fn deep_nesting_is_an_error_to_decode_and_no_trouble_to_skip() {
     let text = "[".repeat(100_000) + &"]".repeat(100_000);
     assert_eq!(decode::<Value>(&text, ManagedFields::Keep), Err(Malformed));
     assert_eq!(Cursor::new(&text).skip_value(), Ok(&*text));
+}
+
+/// Decodes the first element of an array, and checks that the cursor is then at the second.
+fn first_of<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    let text = format!("[{json},7]");
+    let mut cursor = Cursor::new(&text);
+    cursor.enter("[").and_then(|()| cursor.has_next("]")).unwrap();
+    let object = cursor.object(ManagedFields::Keep).unwrap();
+    assert_eq!(cursor.rest(), ",7]");
+    object
+}
+
+#[test]
+fn a_type_that_reads_nothing_is_refused_alone() {
+    #[derive(Debug)]
+    struct Unread;
+    impl<'de> Deserialize<'de> for Unread {
+        fn deserialize<D: serde::Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+            Ok(Self)
+        }
+    }
+
+    assert_eq!(first_of::<Unread>(" {}").unwrap_err(), "its `Deserialize` did not read all of it");
+    assert!(first_of::<BTreeMap<String, Unread>>(r#"{"a":{"b":1}}"#).is_err());
+}
+
+#[test]
+fn a_type_that_goes_on_after_errors_ends_even_where_the_text_is_cut_short() {
+    #[derive(Debug, PartialEq)]
+    struct Strings(Vec<String>);
+    impl<'de> Deserialize<'de> for Strings {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            deserializer.deserialize_seq(Self(Vec::new()))
+        }
+    }
+    impl<'de> serde::de::Visitor<'de> for Strings {
+        type Value = Self;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("an array")
+        }
+
+        fn visit_seq<A: serde::de::SeqAccess<'de>>(self, mut all: A) -> Result<Self, A::Error> {
+            Ok(Self(std::iter::from_fn(|| all.next_element().transpose()).flatten().collect()))
+        }
+    }
+
+    assert_eq!(first_of(r#"["a",1,"b"]"#), Ok(Strings(vec!["a".into(), "b".into()])));
+    assert_eq!(Cursor::new(r#"["a",1,"b"#).object::<Strings>(ManagedFields::Keep), Err(Malformed));
+}
+
+#[test]
+fn any_bytes_come_back_from_text_as_they_were() {
+    for bytes in [&b"caf\xE9"[..], b"\xFF\xC3\xA9\xC3", b"\x1Aa\x1A", b"\x1A\xE9", b""] {
+        assert_eq!(utf8::to_bytes(&utf8::to_text(bytes)), bytes);
+    }
 }

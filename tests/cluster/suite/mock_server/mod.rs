@@ -1,7 +1,11 @@
 //! kube's default client against a loopback server whose every answer the test gives by hand, for
 //! what gateways and broken servers send. These tests start no cluster.
 
+mod credentials;
 mod decoding;
+mod namespaces;
+mod odd_objects;
+mod other_servers;
 mod partitions;
 mod polling;
 mod refusals;
@@ -15,7 +19,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use deltafifo::kube::{KubeSource, ObjectKey};
+use deltafifo::kube::{Cache, KubeSource, ObjectKey};
 use deltafifo::testing::ManualClock;
 use deltafifo::{Health, Phase, Store};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -122,6 +126,25 @@ impl Call {
     fn write(&mut self, bytes: impl AsRef<[u8]>) {
         self.stream.write_all(bytes.as_ref()).unwrap();
     }
+}
+
+/// A client of a server in memory. `answer` gives the body for a URI, or `None` to never answer.
+fn client_of(answer: impl Fn(&str) -> Option<Vec<u8>> + Send + 'static) -> Client {
+    let server = tower::service_fn(move |request: http::Request<_>| {
+        let body = answer(&request.uri().to_string());
+        async {
+            let Some(body) = body else { return std::future::pending().await };
+            Ok::<_, kube::Error>(http::Response::new(kube::client::Body::from(body)))
+        }
+    });
+    Client::new(server, "default")
+}
+
+/// A cache whose server answers each list with `page`, and never answers a watch.
+fn cache_of(page: impl Into<Vec<u8>>) -> Cache {
+    let page = page.into();
+    Cache::new(client_of(move |uri| (!uri.contains("watch=true")).then(|| page.clone())))
+        .paged_lists()
 }
 
 fn object(name: &str, version: &str) -> Value {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use deltafifo::kube::{Cache, ClusterKey};
+use deltafifo::kube::ClusterKey;
 use deltafifo::{Lookup, Mode};
 
 use super::*;
 
 /// A server that no source is attached to yet, and a client of it.
-async fn idle_server() -> (Rig, Client) {
+pub async fn idle_server() -> (Rig, Client) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
     let rig = Rig { listener, store: Store::for_resource().build(), clock: ManualClock::new() };

@@ -56,3 +56,19 @@ async fn a_watch_that_is_cut_in_mid_line_resumes_from_its_last_whole_event_with_
     assert_eq!(rig.store.health().to_string(), "watching");
     rig.open_watch("11").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_check_names_one_object_with_a_field_selector_alone_or_with_none() {
+    type Select = fn(KubeSource<ConfigMap>) -> KubeSource<ConfigMap>;
+    let selections: [(Select, &str); 2] = [
+        (|source| source.fields("spec.nodeName=n1"), "spec.nodeName%3Dn1%2C"),
+        (|source| source, ""),
+    ];
+    for (select, own) in selections {
+        let rig = Rig::with(select).await;
+        drop(rig.watching("10").await);
+        rig.sit_out().await;
+        rig.call(&format!("fieldSelector={own}metadata.name%3Ddeltafifo-restore-check&limit=1 "))
+            .await;
+    }
+}

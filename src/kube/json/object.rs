@@ -1,0 +1,43 @@
+//! Decodes one object to what serde_json would give for it alone.
+
+use serde::de::DeserializeOwned;
+
+use super::deserializer::{Deserializer, ManagedFields};
+use super::{Cursor, Malformed, utf8};
+use crate::util::unwind::{catch, discard};
+
+impl Cursor<'_> {
+    /// Decodes the next value, or says why it does not decode. Either way the cursor ends up just
+    /// after it, whatever `T` does.
+    #[inline]
+    pub(in crate::kube) fn object<T: DeserializeOwned>(
+        &mut self,
+        managed_fields: ManagedFields,
+    ) -> Result<Result<T, String>, Malformed> {
+        self.peek();
+        let mut end = self.clone();
+        match catch(|| T::deserialize(Deserializer::new(&mut end, managed_fields))) {
+            // The type has begun to read, and each read has gone to the end of its value.
+            Ok(Ok(object)) if end.unfinished == 0 && end.rest.len() < self.rest.len() => {
+                *self = end;
+                return Ok(Ok(object));
+            }
+            doubtful => discard(doubtful),
+        }
+        Ok(decode_or_explain(&utf8::to_bytes(self.skip_value()?)))
+    }
+}
+
+/// Decodes with serde_json, which has the last word, and keeps track of the path meanwhile. An
+/// error says where decoding fails, but not on what, since the value may be a secret.
+#[cold]
+fn decode_or_explain<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    let decode = || {
+        let mut json = serde_json::Deserializer::from_slice(json);
+        let object = serde_path_to_error::deserialize(&mut json)
+            .map_err(|error| format!("a value is missing or does not fit at `{}`", error.path()))?;
+        json.end().map_err(|_| "its `Deserialize` did not read all of it")?;
+        Ok(object)
+    };
+    catch(decode).unwrap_or_else(|_| Err("its `Deserialize` panicked".to_owned()))
+}
