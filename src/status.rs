@@ -115,6 +115,10 @@ pub struct Health {
     pub last_error: Option<String>,
     /// Whether that error was the source reporting that it is too busy.
     pub throttled: bool,
+    /// The number of objects that exist at the source but are [refused](crate::Reader::refusals).
+    pub refused: usize,
+    /// The key of one of those objects, and the reason why it was refused.
+    pub refusal: Option<String>,
 }
 
 impl fmt::Display for Health {
@@ -131,7 +135,14 @@ impl fmt::Display for Health {
         if self.throttled {
             f.write_str(", throttled")?;
         }
-        self.last_error.iter().try_for_each(|why| write!(f, " (failure {}: {why})", self.failures))
+        if let Some(why) = &self.last_error {
+            write!(f, " (failure {}: {why})", self.failures)?;
+        }
+        match (&self.refusal, self.refused) {
+            (Some(refusal), 1) => write!(f, "; refused {refusal}"),
+            (Some(refusal), count) => write!(f, "; refused {count} objects, such as {refusal}"),
+            (None, _) => Ok(()),
+        }
     }
 }
 

@@ -37,8 +37,15 @@ const DIGEST: u32 = 12;
 const NATURAL: u32 = 13;
 const NEGATIVE: u32 = 14;
 
+/// A token as a value that can be sorted, in an order that means nothing.
+pub(crate) type TokenBits = [u32; 3];
+
 impl Token {
     pub(crate) const NONE: Self = Self([0; 3]);
+
+    pub(crate) fn bits(self) -> TokenBits {
+        self.0
+    }
 
     #[inline]
     fn tagged(low: u64, high: u64, tag: u32) -> Self {

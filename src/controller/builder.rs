@@ -1,25 +1,30 @@
 //! The builder that declares a controller's stores, triggers, filters and options.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::handle::Handle;
+use super::lifecycle::{StopOnDrop, SyncLimit};
 use super::metrics::Metrics;
-use super::primary::Primary;
-use super::runner::{FailureCallback, Runner};
+use super::outcome::Failure;
+use super::report::Reason;
+use super::run::attempt::{FailureCallback, Runner};
 use super::shared::{Shared, Started};
-use super::stores::{Filters, Role};
-use super::triggers::{Filter, Mapper, Triggers};
-use super::{Failure, Handle, Reason};
+use super::tracking::filters::Filters;
+use super::tracking::primary::Primary;
+use super::tracking::stores::Role;
+use super::tracking::triggers::{Mapper, Triggers};
 use crate::queue::fairness::Fairness;
 use crate::queue::options::QueueOptions;
 use crate::queue::scheduler::Flow;
 use crate::queue::shared::QueueName;
-use crate::store::Reader;
-use crate::store::observer::StoreId;
+use crate::store::{Reader, StoreId};
 use crate::type_name::short_type_name;
 use crate::util::hash::Key;
+use crate::util::sync::OsMutex;
 use crate::work_queue::WorkQueue;
 
 /// Calls a handler for a key whenever the key's object changes, or anything else that it depends
@@ -30,17 +35,18 @@ use crate::work_queue::WorkQueue;
 /// The [module's documentation](super) has an example.
 #[must_use = "a controller does nothing until it is run"]
 pub struct Controller<K: Key, T> {
-    pub(super) shared: Arc<Shared<K>>,
+    shared: StopOnDrop<K>,
     primary: Reader<K, T>,
-    primary_filters: Vec<Filter<T>>,
-    stores: Vec<Box<dyn AnyDeclaration<K>>>,
-    filters: Filters,
+    primary_filters: Filters<T>,
+    stores: BTreeMap<StoreId, Box<dyn AnyDeclaration<K>>>,
+    /// The [`Filters`] of each store.
+    filters: BTreeMap<StoreId, Box<dyn Any + Send + Sync>>,
     name: Option<String>,
     queue: QueueOptions,
     fairness: Option<Fairness<K>>,
     workers: usize,
     timeout: Duration,
-    sync_timeout: Duration,
+    sync_limit: SyncLimit,
     report_left_selection: bool,
     paused_deletion_ttl: Duration,
     on_failure: Option<FailureCallback<K>>,
@@ -50,15 +56,10 @@ pub struct Controller<K: Key, T> {
 struct Declaration<K, J, U>(Reader<J, U>, Triggers<K, J, U>);
 
 trait AnyDeclaration<K: Key>: Any + Send + Sync {
-    fn id(&self) -> StoreId;
     fn watch(self: Box<Self>, shared: &Arc<Shared<K>>);
 }
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> AnyDeclaration<K> for Declaration<K, J, U> {
-    fn id(&self) -> StoreId {
-        self.0.id()
-    }
-
     fn watch(self: Box<Self>, shared: &Arc<Shared<K>>) {
         shared.watch(&self.0, Role::Declared, self.1);
     }
@@ -73,17 +74,17 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             .backoff_floor(Duration::from_secs(1))
             .priority_aging(Duration::from_secs(10));
         Self {
-            shared: Shared::new(store.clock().clone()),
+            shared: StopOnDrop(Shared::new(store.clock().clone())),
             primary: store.clone(),
-            primary_filters: Vec::new(),
-            stores: Vec::new(),
-            filters: Filters::default(),
+            primary_filters: Filters::default(),
+            stores: BTreeMap::new(),
+            filters: BTreeMap::new(),
             name: None,
             queue,
             fairness: None,
             workers: 1,
             timeout: Duration::MAX,
-            sync_timeout: Duration::from_secs(120),
+            sync_limit: SyncLimit { timeout: Duration::from_secs(120), is_reset_by_progress: true },
             report_left_selection: false,
             paused_deletion_ttl: Duration::MAX,
             on_failure: None,
@@ -114,7 +115,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         mut self,
         projection: impl Fn(&T) -> P + Send + Sync + 'static,
     ) -> Self {
-        self.primary_filters.push(Filter::new(projection));
+        self.primary_filters.add(projection);
         self
     }
 
@@ -164,7 +165,11 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         U: Send + Sync + 'static,
         P: PartialEq,
     {
-        self.filters.add(store, Filter::new(projection));
+        let filters = self.filters.entry(store.id());
+        let filters = filters.or_insert_with(|| Box::new(Filters::<U>::default()));
+        if let Some(filters) = filters.downcast_mut::<Filters<U>>() {
+            filters.add(projection);
+        }
         self
     }
 
@@ -176,7 +181,9 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// process was down. If the source has a selector, and you also want to clean up after objects
     /// that no longer match it, add [`report_left_selection`](Self::report_left_selection).
     pub fn known_keys(self, keys: impl IntoIterator<Item = K>) -> Self {
-        keys.into_iter().for_each(|key| self.shared.trigger(key, &Reason::FirstList));
+        for key in keys {
+            self.shared.0.trigger(key, &Reason::FirstList);
+        }
         self
     }
 
@@ -230,15 +237,16 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     }
 
     /// Sets how long the declared stores may take to sync before the controller fails with
-    /// [`Error::NotSynced`](super::Error::NotSynced). The default is two minutes, and
-    /// `Duration::MAX` means no limit. A store with partitions counts as synced once one partition
-    /// has synced.
+    /// [`Error::NotSynced`](super::Error::NotSynced). `Duration::MAX` means no limit.
+    /// By default it fails only after two minutes in which no list got further, so a long list may
+    /// take as long as it needs. A store with partitions counts as synced once one partition has
+    /// synced.
     ///
     /// The same limit applies if all sources of a declared store stop later. Unless a new source is
     /// attached in time, the controller fails with
     /// [`Error::SourceStopped`](super::Error::SourceStopped).
     pub fn sync_timeout(mut self, timeout: Duration) -> Self {
-        self.sync_timeout = timeout;
+        self.sync_limit = SyncLimit { timeout, is_reset_by_progress: false };
         self
     }
 
@@ -285,19 +293,20 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// handle before the controller runs.
     #[must_use]
     pub fn handle(&self) -> Handle<K> {
-        Handle { shared: Arc::clone(&self.shared) }
+        Handle { shared: Arc::clone(&self.shared.0) }
     }
 
-    #[cfg(feature = "kube")]
+    #[allow(dead_code, reason = "only the kube feature needs it")]
     pub(crate) fn primary(&self) -> &Reader<K, T> {
         &self.primary
     }
 
-    /// Subscribes to the stores. Returns the runner and the queue for the workers, and the number
-    /// of workers.
-    pub(super) fn start(mut self) -> (Arc<Runner<K, T>>, WorkQueue<K>, usize) {
+    /// Subscribes to the stores. Returns the runner and the queue for the workers, the number of
+    /// workers, and the guard that stops the controller.
+    pub(super) fn start(mut self) -> (Arc<Runner<K, T>>, WorkQueue<K>, usize, StopOnDrop<K>) {
         let Declaration(_, mut triggers) = self.take_declaration(&self.primary.clone());
-        let Self { shared, primary: store, workers, timeout, report_left_selection, .. } = self;
+        let Self { shared: stop, primary: store, workers, sync_limit, .. } = self;
+        let (shared, policy) = (Arc::clone(&stop.0), self.queue.policy);
         let default_name = || short_type_name::<T>().to_lowercase();
         let name: Arc<str> = self.name.unwrap_or_else(default_name).into();
         let options = QueueOptions { clock: shared.clock.clone(), ..self.queue };
@@ -308,35 +317,39 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         shared.started.get_or_init(|| Started {
             name,
             queue: queue.clone(),
+            policy,
             filters: self.filters,
             metrics,
-            sync_timeout: self.sync_timeout,
+            sync_timeout: sync_limit.timeout,
         });
 
         let early: Vec<(K, Reason)> = shared.state.read(|state| {
             state.keys.iter().map(|(key, record)| (key.clone(), record.reason.clone())).collect()
         });
-        early.into_iter().for_each(|(key, reason)| shared.enqueue(key, &reason));
+        for (key, reason) in early {
+            shared.enqueue(key, &reason);
+        }
 
-        let deadline = shared.clock.after(self.sync_timeout);
         let (filters, ttl) = (self.primary_filters, self.paused_deletion_ttl);
         let primary = Arc::new(Primary::new(&shared, store.clone(), filters, ttl));
         triggers.primary = Some(Arc::clone(&primary) as _);
-        let primary_store = Arc::downgrade(&shared.watch(&store, Role::Primary, triggers));
-        self.stores.into_iter().for_each(|declaration| declaration.watch(&shared));
-        shared.await_stores(deadline);
+        let primary_store = shared.watch(&store, Role::Primary, triggers);
+        primary.trigger_refused(&shared);
+        for declaration in self.stores.into_values() {
+            declaration.watch(&shared);
+        }
+        shared.start(sync_limit);
 
         let runner = Runner {
+            rng: OsMutex::new(shared.clock.rng()),
             shared,
             primary,
             primary_store,
-            timeout,
-            report_left_selection,
+            timeout: self.timeout,
+            report_left_selection: self.report_left_selection,
             on_failure: self.on_failure,
-            #[cfg(feature = "kube")]
-            indexes: Default::default(),
         };
-        (Arc::new(runner), queue, workers)
+        (Arc::new(runner), queue, workers, stop)
     }
 
     fn declare<J: Key, U: Send + Sync + 'static>(
@@ -346,7 +359,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     ) -> Self {
         let mut declaration = self.take_declaration(store);
         declaration.1.mappers.extend(mapper);
-        self.stores.push(Box::new(declaration));
+        self.stores.insert(store.id(), Box::new(declaration));
         self
     }
 
@@ -355,7 +368,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         &mut self,
         store: &Reader<J, U>,
     ) -> Declaration<K, J, U> {
-        let known = self.stores.extract_if(.., |declaration| declaration.id() == store.id()).next();
+        let known = self.stores.remove(&store.id());
         let known = known.and_then(|declaration| (declaration as Box<dyn Any>).downcast().ok());
         known.map_or_else(|| Declaration(store.clone(), Triggers::default()), |known| *known)
     }

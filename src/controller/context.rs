@@ -6,13 +6,17 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keys::ReadKind;
-use super::primary::{Departure, Fate, Subject};
-use super::run::{Hold, Run};
-use super::runner::Runner;
-use super::{PendingWrite, Reason, Unknown};
+use super::outcome::Unknown;
+use super::report::{Dependency, Reason};
+use super::run::attempt::Runner;
+use super::run::state::Run;
+use super::tracking::edges::{ReadKind, Urgency};
+use super::tracking::primary::{Departure, Fate, Subject};
+use super::tracking::reads::Reads;
+use super::tracking::stores::WatchedStore;
+use super::waits::writes::PendingWrite;
 use crate::delta::Deleted;
-use crate::store::{Coverage, Index, Reader, Snapshot};
+use crate::store::{Index, Reader, Scope, Snapshot};
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::wait::{WaiterKind, block, suspend};
@@ -98,7 +102,8 @@ impl<K: Key, T> Context<K, T> {
     ///
     /// # Errors
     ///
-    /// Returns [`Unknown`] if the store cannot tell whether the object exists.
+    /// Returns [`Unknown`] if the store cannot tell whether the object exists, or has refused its
+    /// latest state.
     pub fn get<J, U, Q>(&self, store: &Reader<J, U>, key: &Q) -> Result<Option<Arc<U>>, Unknown>
     where
         J: Key,
@@ -107,12 +112,12 @@ impl<K: Key, T> Context<K, T> {
     {
         let key = store.hasher().hash(key.to_owned());
         let read = |since: u64| match store.read_key(key.as_ref(), since) {
-            (_, Coverage::Missing) => None,
-            (Some(stored), _) => Some(Some(stored.object)),
-            (None, coverage) => (coverage == Coverage::Current).then_some(None),
+            (Some(stored), Some(doubt)) if doubt.spares_stored_objects() => Ok(Some(stored.object)),
+            (stored, doubt) => doubt.map_or(Ok(stored.map(|stored| stored.object)), Err),
         };
-        let label = || format!("{:?}", key.key);
-        self.run.read(&self.run.shared.watched(store), (ReadKind::Key, key.hash), label, read)
+        let watched = self.runner.shared.watched(store);
+        let id = watched.read_id(ReadKind::Key, key.hash);
+        self.reads(&watched, false).tracked(id, || format!("{:?}", key.key), read)
     }
 
     /// Returns the objects that have `value` in `index`. The key of this run runs again when one of
@@ -120,8 +125,7 @@ impl<K: Key, T> Context<K, T> {
     ///
     /// # Errors
     ///
-    /// Returns [`Unknown`] if a source that could hold such objects has not synced or is
-    /// disconnected.
+    /// Returns [`Unknown`] in the same cases as [`list`](Self::list).
     pub fn indexed<J, U, V, Q>(
         &self,
         index: &Index<J, U, V>,
@@ -133,7 +137,7 @@ impl<K: Key, T> Context<K, T> {
         V: Key + Borrow<Q>,
         Q: Hash + Eq + Debug + ?Sized,
     {
-        self.indexed_near(index, value, None)
+        self.indexed_within(index, value, Scope::everything())
     }
 
     /// Returns a snapshot of all objects in `store`. The key of this run runs again after every
@@ -141,13 +145,17 @@ impl<K: Key, T> Context<K, T> {
     ///
     /// # Errors
     ///
-    /// Returns [`Unknown`] if one of the store's sources has not synced or is disconnected.
+    /// Returns [`Unknown`] if one of the store's sources has not synced or is disconnected, if the
+    /// store has refused an object, or if the partition that has the name of this key's own
+    /// partition has been removed from it.
     pub fn list<J: Key, U: Send + Sync + 'static>(
         &self,
         store: &Reader<J, U>,
     ) -> Result<Snapshot<J, U>, Unknown> {
-        let read = |since: u64| store.read_all(None, since);
-        self.run.read(&self.run.shared.watched(store), (ReadKind::All, 0), String::new, read)
+        let scope = Scope { home: self.home(store), ..Scope::everything() };
+        let read = |since: u64| store.read_all(&scope, None, since);
+        let watched = self.runner.shared.watched(store);
+        self.reads(&watched, true).tracked(watched.read_id(ReadKind::All, 0), String::new, read)
     }
 
     /// Announces a write to the source of `store`, so that the key's next run sees that write. Call
@@ -160,8 +168,7 @@ impl<K: Key, T> Context<K, T> {
         &self,
         store: &Reader<J, U>,
     ) -> PendingWrite<K, J, U> {
-        let partition = self.runner.primary.store.partition_name(self.key());
-        PendingWrite::new(Hold::new(&self.run), store, partition.map(Into::into))
+        PendingWrite::new(&self.runner.shared, &self.run, store, self.home(store))
     }
 
     /// Returns `true` if the run has been cancelled, by its time-out or through a
@@ -180,31 +187,29 @@ impl<K: Key, T> Context<K, T> {
     #[must_use]
     pub fn time_left(&self) -> Option<Duration> {
         let deadline = self.run.deadline();
-        (deadline != Time::NEVER).then(|| deadline - self.run.shared.clock.now())
+        (deadline != Time::NEVER).then(|| deadline - self.run.clock.now())
     }
 
     /// Blocks until the run is cancelled or `timeout` has passed, and returns `true` if it was
     /// cancelled. A handler on a thread can use this in place of a sleep.
     #[must_use]
     pub fn wait_cancelled(&self, timeout: Duration) -> bool {
-        block(&self.run.shared.clock, timeout, self.run.cancelled(WaiterKind::Thread)).is_ok()
+        block(&self.run.clock, timeout, self.run.cancelled(WaiterKind::Thread)).is_ok()
     }
 
     /// The async version of [`wait_cancelled`](Self::wait_cancelled). It is cancel-safe.
     pub async fn wait_cancelled_async(&self, timeout: Duration) -> bool {
         // Each waiter needs its own wake-up, since the worker waits for the same cancellation.
-        suspend(&self.run.shared.clock, timeout, self.run.cancelled(WaiterKind::Stream))
-            .await
-            .is_ok()
+        suspend(&self.run.clock, timeout, self.run.cancelled(WaiterKind::Stream)).await.is_ok()
     }
 
-    /// Like [`indexed`](Self::indexed). If `near` is given, only the partition of that key has to
-    /// be in sync, because all objects with `value` are in it.
-    pub(crate) fn indexed_near<J, U, V, Q>(
+    /// Like [`indexed`](Self::indexed), but for the objects in `scope`. Trouble elsewhere in the
+    /// store does not make it fail.
+    pub(crate) fn indexed_within<J, U, V, Q>(
         &self,
         index: &Index<J, U, V>,
         value: &Q,
-        near: Option<&J>,
+        scope: Scope<'_, J>,
     ) -> Result<Vec<Arc<U>>, Unknown>
     where
         J: Key,
@@ -214,37 +219,60 @@ impl<K: Key, T> Context<K, T> {
     {
         let label = || format!("{value:?}");
         let Some(store) = index.store() else {
-            return Err(Unknown::unbuilt(label()));
+            let read =
+                Dependency::new("a store that was never built", ReadKind::IndexValue, label());
+            return Err(Unknown::new(read, "it has no source".to_owned()));
         };
+        let scope = Scope { home: self.home(store), ..scope };
         let read = |since: u64| {
-            let snapshot = store.read_all(near, since)?;
-            Some(snapshot.index(index)?.get(value).map(|(_, object)| Arc::clone(object)).collect())
+            let snapshot = store.read_all(&scope, Some(index.id()), since)?;
+            let indexed = snapshot.index(index);
+            let found = indexed.iter().flat_map(|index| index.get(value));
+            let current = |(key, object): (&J, &Arc<U>)| {
+                // A refused state that names another owner still makes the stored one out of date.
+                let refusal = scope.owner.and_then(|_| store.refusal_of(key));
+                refusal.map_or_else(|| Ok(Arc::clone(object)), Err)
+            };
+            found.filter(|(key, _)| (scope.includes)(key)).map(current).collect()
         };
-        let watched = self.run.shared.watched(store);
-        self.run.read(
-            &watched,
-            (ReadKind::IndexValue, store.index_value_hash(index.id(), value)),
-            label,
-            read,
-        )
+        let watched = self.runner.shared.watched(store);
+        let reads = self.reads(&watched, scope.near.is_none());
+        // The index by owner is the controller's own, so it is not dropped.
+        if index.is_late() && scope.owner.is_none() {
+            let id = watched.read_id_of(ReadKind::LateIndex, index.id());
+            reads.depend(id, Urgency::Never, String::new);
+        }
+        let hash = store.index_value_hash(index.id(), value);
+        reads.tracked(watched.read_id(ReadKind::IndexValue, hash), label, read)
     }
 
-    /// Returns an index that the controller keeps on `store` for its own use. The first call adds
-    /// it with `make`.
-    #[cfg(feature = "kube")]
+    /// Returns the one index that the controller keeps on `store` for its own use. The first call
+    /// adds it with `make`, and other workers wait meanwhile.
+    #[allow(dead_code, reason = "only the kube feature needs such an index")]
     pub(crate) fn own_index<J: Key, U: Send + Sync + 'static, V: Key>(
         &self,
         store: &Reader<J, U>,
-        make: impl FnOnce() -> Index<J, U, V>,
+        make: impl Fn() -> Index<J, U, V>,
     ) -> Index<J, U, V> {
-        self.runner.indexes.get_or_add(store, make)
+        let watched = self.runner.shared.watched(store);
+        let index = watched.own_index.get_or_init(|| Box::new(make()));
+        index.downcast_ref().cloned().unwrap_or_else(make)
+    }
+
+    fn reads<'a>(&'a self, store: &'a WatchedStore, needs_all: bool) -> Reads<'a, K> {
+        Reads { shared: &self.runner.shared, run: &self.run, store, needs_all }
+    }
+
+    /// Returns the name of the partition of `store` that this run's object belongs with.
+    fn home<J: Key, U>(&self, store: &Reader<J, U>) -> Option<&str> {
+        let own = || self.runner.primary.store.partition_name(self.key());
+        store.partition_name_of_foreign(self.key()).or_else(own)
     }
 
     fn departure(&self, fate: Fate) -> Option<&Departure<T>> {
-        if let Subject::Departed(it) = &self.subject {
-            Some(it).filter(|it| it.fate == fate)
-        } else {
-            None
+        match &self.subject {
+            Subject::Departed(departure) if departure.fate == fate => Some(departure),
+            _ => None,
         }
     }
 }

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keys::Edge;
-use super::run::{CancelCause, target};
+use super::outcome::Error;
+use super::report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped};
+use super::run::attempt::is_calling;
+use super::run::state::CancelCause;
 use super::shared::{Shared, State, Topic};
-use super::{Dependency, Error, HotKey, KeyReport, KeyState, Reason, Stopped};
+use super::tracking::edges::ReadKind;
+use super::tracking::keys::Edge;
 use crate::error::Closed;
 use crate::queue::scheduler::Place;
 use crate::status::Stats;
@@ -32,7 +35,9 @@ impl<K: Key> Handle<K> {
     /// not shorten a backoff. Use it when something outside the stores has changed that all keys
     /// depend on.
     pub fn trigger_all(&self) {
-        self.keys().into_iter().for_each(|key| self.shared.trigger(key, &Reason::Resync));
+        for key in self.keys() {
+            self.shared.trigger(key, &Reason::Resync);
+        }
     }
 
     /// Stops new runs from starting until you call [`resume`](Self::resume). Runs in progress
@@ -56,8 +61,9 @@ impl<K: Key> Handle<K> {
 
     /// Ends a pause. It does nothing if the controller is not paused.
     ///
-    /// The previous leader's writes may not have reached the stores yet. So each store's source
-    /// first lists again, and keys run once those lists are complete.
+    /// The previous leader's writes may not have reached the stores yet. So keys run only once
+    /// each store has caught up with its source. A Kubernetes source proves that without a list if
+    /// it can, and any other source lists again.
     pub fn resume(&self) {
         self.shared.resume();
     }
@@ -65,13 +71,14 @@ impl<K: Key> Handle<K> {
     /// Returns `true` if the controller is paused.
     #[must_use]
     pub fn is_paused(&self) -> bool {
-        self.shared.state.read(|state| state.lifecycle.is_paused())
+        self.shared.state.read(|state| state.lifecycle.is_paused)
     }
 
     /// Stops the controller permanently, and returns a report of the work that was left.
     ///
     /// No new run starts, even for a key that is already queued. Runs in progress get `timeout` to
     /// finish, and are then cancelled. This call returns at that deadline even if a handler hangs.
+    /// If a handler or `on_failure` calls it, it does not wait for that run.
     pub fn stop(&self, timeout: Duration) -> Stopped<K> {
         let _ = block(&self.shared.clock, timeout, self.begin_stop(timeout));
         self.leftovers()
@@ -99,13 +106,11 @@ impl<K: Key> Handle<K> {
     /// Returns the totals of the controller's runs, and the depth and totals of its work queue.
     #[must_use]
     pub fn stats(&self) -> Stats {
-        let queue = self.shared.started.get().map(|it| it.queue.stats()).unwrap_or_default();
-        let (runs, failed_runs) = self.shared.state.read(|it| (it.calls, it.failed_calls));
-        Stats { runs, failed_runs, ..queue }
+        self.shared.state.read(|state| self.stats_of(state))
     }
 
-    /// Returns the state of `key`, the reason for its latest run, its failures and its
-    /// dependencies.
+    /// Returns the state of `key`, the reason for its latest run, its failures, its dependencies,
+    /// and what it is waiting for. A controller whose `run` has returned knows no keys.
     #[must_use]
     pub fn explain(&self, key: &K) -> KeyReport {
         let placed = self.shared.started.get().and_then(|started| {
@@ -117,7 +122,7 @@ impl<K: Key> Handle<K> {
         self.shared.state.read(|state| {
             let found = state.keys.find(key);
             let is_running =
-                found.is_some_and(|(id, _)| state.running.values().any(|it| it.key == id));
+                found.is_some_and(|(id, _)| state.running.values().any(|run| run.key == id));
             let record = found.map(|(_, record)| record);
             let (key_state, next_run) = match place {
                 _ if is_running => (KeyState::Running, None),
@@ -132,6 +137,13 @@ impl<K: Key> Handle<K> {
                 None => (KeyState::Idle, None),
             };
             let edges = record.iter().flat_map(|record| record.edges());
+            let edges = edges.filter(|edge| edge.read.kind() != ReadKind::LateIndex);
+            let mut dependencies: Vec<_> = edges.map(|edge| dependency(state, edge)).collect();
+            dependencies.dedup();
+            let waiting = match key_state {
+                KeyState::Queued => self.shared.wait_for_stores(state),
+                _ => state.waits.get(key).and_then(|waits| waits.report(self.shared.clock.now())),
+            };
             KeyReport {
                 state: key_state,
                 reason: record.map(|record| record.reason.clone()),
@@ -140,7 +152,8 @@ impl<K: Key> Handle<K> {
                     .and_then(|record| record.last_error.as_deref())
                     .map(str::to_owned),
                 next_run,
-                dependencies: edges.map(|edge| dependency(state, edge)).collect(),
+                dependencies,
+                waiting,
             }
         })
     }
@@ -175,25 +188,47 @@ impl<K: Key> Handle<K> {
     fn begin_stop(&self, timeout: Duration) -> impl Poller<Result<(), Closed>> {
         self.shared.stop();
         self.shared.cancel_running(self.shared.clock.after(timeout), CancelCause::Stopped);
-        self.shared.state.signal(Topic::NoneRunning)
+        let is_from_handler = self.shared.state.write(|state| {
+            let caller = state.running.values_mut().find(|running| is_calling(&running.run));
+            caller.map(|caller| caller.is_stopping = true).is_some()
+        });
+        self.shared.state.signal(if is_from_handler {
+            Topic::OnlyStopping
+        } else {
+            Topic::NoneRunning
+        })
+    }
+
+    fn stats_of(&self, state: &State<K>) -> Stats {
+        let queue = self.shared.started.get().map(|started| started.queue.stats());
+        let (queue, dropped) = (queue.unwrap_or_default(), &state.lifecycle.dropped);
+        Stats {
+            runs: state.calls,
+            failed_runs: state.failed_calls,
+            depth: queue.depth + dropped.depth,
+            waiting: queue.waiting + dropped.waiting,
+            parked: queue.parked + dropped.parked,
+            ..queue
+        }
     }
 
     fn leftovers(&self) -> Stopped<K> {
-        let unfinished: Vec<K> = self.shared.state.read(|state| {
-            let running = state.running.values().map(|running| &running.run.key);
-            state.lifecycle.cut_short.iter().chain(running).cloned().collect()
-        });
-        let stats = self.stats();
-        Stopped { unfinished, pending: stats.depth + stats.waiting, parked: stats.parked }
+        self.shared.state.read(|state| {
+            let others = state.running.values().filter(|running| !is_calling(&running.run));
+            let others = others.map(|running| &running.run.key);
+            let unfinished = state.lifecycle.cut_short.iter().chain(others).cloned().collect();
+            let Stats { depth, waiting, parked, .. } = self.stats_of(state);
+            let blocked = self.shared.count_blocked(state) + state.lifecycle.dropped_blocked;
+            Stopped { unfinished, pending: depth + waiting + blocked, parked }
+        })
     }
 }
 
 fn dependency<K: Key>(state: &State<K>, edge: &Edge) -> Dependency {
-    let store = state.stores.iter().rfind(|store| store.tag == edge.read.store());
-    Dependency {
-        store: store.map_or("a store that is no longer watched", |store| store.name()).to_owned(),
-        target: target(edge.read.kind(), edge.label.to_string()),
-    }
+    let mut stores = state.stores.values().map(|entry| &entry.store);
+    let store = stores.rfind(|store| edge.read.is_of_store(store.number));
+    let store = store.map_or("a store that is no longer watched", |store| store.name());
+    Dependency::new(store, edge.read.kind(), edge.label.to_string())
 }
 
 impl<K: Key> Clone for Handle<K> {

@@ -1,170 +1,173 @@
-//! Starts, pauses, resumes and stops a controller, by deciding when its work queue may hand out
-//! keys.
+//! Starts, pauses, resumes and stops a controller.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Error;
-use super::run::CancelCause;
-use super::shared::{Shared, State};
-use super::stores::WatchedStore;
-use crate::fifo::Behind;
-use crate::queue::scheduler::Flow;
+use super::outcome::Error;
+use super::report::Wait;
+use super::run::state::CancelCause;
+use super::shared::{Shared, State, Subscribed};
+use super::stage::Stage;
+use super::tracking::keys::Keys;
+use super::tracking::stores::WatchedStore;
+use super::waits::list::Waits;
+use super::waits::task::Task;
+use crate::store::StoreId;
 use crate::time::Time;
-use crate::time::clock::Alarm;
 use crate::util::hash::Key;
 use crate::util::log::log;
 use crate::util::unwind::wake_all;
-use crate::wait::{Unlock, Wakers};
+use crate::wait::{Unlock, Wakers, sleep};
 
-/// How often a controller that is waiting to start logs what it is waiting for.
+/// How often a controller that is waiting for its stores logs what it is waiting for.
 const REMINDER: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Built,
-    /// The declared stores have not synced yet.
-    Syncing,
-    /// The controller was resumed, and its stores have not finished listing again.
-    CatchingUp,
-    Ready,
-    Stopped,
+/// How long the declared stores may take to sync.
+#[derive(Clone, Copy)]
+pub(super) struct SyncLimit {
+    pub(super) timeout: Duration,
+    /// Whether the time starts again whenever a list gets further than any before it.
+    pub(super) is_reset_by_progress: bool,
 }
 
-pub(super) struct Lifecycle<K> {
-    stage: Stage,
-    paused: bool,
-    /// Increases at the start and at the end of each resume.
-    resumes: u64,
-    /// The error that stopped the controller, if one did.
-    error: Option<Error>,
-    /// The alarm for the next check of a slow start.
-    reminder: Option<Alarm>,
-    /// The keys whose runs were cancelled at the deadline of a stop.
-    pub(super) cut_short: Vec<K>,
-    pub(super) spawned_workers: usize,
-}
+/// Stops the controller, cancels its handlers and frees its keys when it is dropped.
+pub(super) struct StopOnDrop<K: Key>(pub(super) Arc<Shared<K>>);
 
-impl<K> Lifecycle<K> {
-    pub(super) fn new() -> Self {
-        Self {
-            stage: Stage::Built,
-            paused: false,
-            resumes: 0,
-            error: None,
-            reminder: None,
-            cut_short: Vec::new(),
-            spawned_workers: 0,
-        }
-    }
-
-    pub(super) fn flow(&self) -> Flow {
-        match self.stage {
-            Stage::Stopped => Flow::Stopped,
-            Stage::Ready if !self.paused => Flow::Running,
-            _ => Flow::Paused,
-        }
-    }
-
-    pub(super) fn is_paused(&self) -> bool {
-        self.paused
-    }
-
-    pub(super) fn resumes(&self) -> u64 {
-        self.resumes
-    }
-
-    pub(super) fn is_stopped(&self) -> bool {
-        self.stage == Stage::Stopped
-    }
-
-    fn is_waiting(&self) -> bool {
-        matches!(self.stage, Stage::Syncing | Stage::CatchingUp)
+impl<K: Key> Drop for StopOnDrop<K> {
+    fn drop(&mut self) {
+        self.0.stop();
+        self.0.cancel_running(Time::START, CancelCause::Stopped);
+        self.0.drop_keys();
     }
 }
 
 impl<K: Key> Shared<K> {
-    /// Lets keys run once the declared stores have synced, or fails the controller at `deadline`.
-    pub(super) fn await_stores(self: &Arc<Self>, deadline: Time) {
-        self.change(|state| {
-            if state.lifecycle.stage == Stage::Built {
-                state.lifecycle.stage = Stage::Syncing;
+    /// Adds a store, and returns it, or the entry that another worker has added meanwhile.
+    pub(super) fn add_store(&self, entry: Subscribed) -> Arc<WatchedStore> {
+        let (store, mut unused) = (Arc::clone(&entry.store), Some(entry));
+        let mut caught_up_with = 0;
+        loop {
+            // After a resume, the store must first be asked to catch up like the others.
+            let added = self.state.write(|State { stores, lifecycle, .. }| {
+                if let Some(other) = stores.get(&store.id) {
+                    return Ok(Arc::clone(&other.store));
+                } else if lifecycle.resumes != caught_up_with {
+                    return Err(lifecycle.resumes);
+                } else if !lifecycle.is_stopped() {
+                    stores.extend(unused.take().map(|entry| (store.id, entry)));
+                    lifecycle
+                        .awaited
+                        .extend(store.is_declared().then(|| (store.id, store.since())));
+                }
+                Ok(Arc::clone(&store))
+            });
+            match added {
+                Ok(store) => return store,
+                Err(resumes) => caught_up_with = resumes,
             }
-        });
-        self.check_stores();
-        self.remind(deadline);
+            store.catch_up();
+        }
     }
 
-    /// Lets keys run if the declared stores are ready, and fails the controller if one of them has
-    /// been closed.
-    pub(super) fn check_stores(&self) {
-        let (stores, resumes, stage) =
-            self.state.read(|it| (declared(it), it.lifecycle.resumes, it.lifecycle.stage));
-        if matches!(stage, Stage::Built | Stage::Stopped) {
+    /// Lets keys run once the declared stores have synced, or fails the controller at `limit`.
+    pub(super) fn start(self: &Arc<Self>, limit: SyncLimit) {
+        let now = self.clock.now();
+        self.change(|State { lifecycle, .. }| {
+            if lifecycle.stage == Stage::Built {
+                (lifecycle.stage, lifecycle.awaited_since) = (Stage::Started, now);
+            }
+        });
+        self.await_stores(limit);
+    }
+
+    /// Acts on the present state of a store's sources. Its cost does not depend on the other stores.
+    pub(super) fn check_store(self: &Arc<Self>, store: &Arc<WatchedStore>) {
+        if !store.is_declared() {
+            // Unsubscribing from a closed store lets its objects be freed.
+            if store.sources.is_closed() {
+                let _released = self.state.write(|state| state.stores.remove(&store.id));
+            }
             return;
         }
-        if let Some(closed) = stores.iter().find(|store| store.has_ended()) {
-            return self.fail(Error::StoreClosed(closed.name().to_owned()));
+        let (stage, awaited) = self.state.read(|State { lifecycle, .. }| {
+            (lifecycle.stage, lifecycle.awaited.get(&store.id).copied())
+        });
+        if stage != Stage::Started {
+            return;
         }
-        if stage != Stage::Ready && stores.iter().all(|store| store.is_ready()) {
+        if store.has_ended() {
+            return self.fail(Error::StoreClosed(store.name().to_owned()));
+        }
+        self.fail_unless_replaced(store);
+        if awaited.is_some_and(|since| store.is_ready(since)) {
             let _reminder = self.change(|State { lifecycle, .. }| {
-                // If there was a resume meanwhile, it asked for lists that this check did not wait
+                // If there was a resume meanwhile, it made a request that this check did not wait
                 // for.
-                if lifecycle.is_waiting() && lifecycle.resumes == resumes {
-                    lifecycle.stage = Stage::Ready;
+                if lifecycle.awaited.get(&store.id).copied() == awaited {
+                    lifecycle.awaited.remove(&store.id);
                 }
-                lifecycle.reminder.take_if(|_| lifecycle.stage != Stage::Syncing)
+                lifecycle.reminder.take_if(|_| lifecycle.awaited.is_empty())
             });
         }
     }
 
     pub(super) fn readiness(&self) -> Result<(), Error> {
-        let (stage, error) = self.state.read(|it| (it.lifecycle.stage, it.lifecycle.error.clone()));
-        if matches!(stage, Stage::Built | Stage::Stopped) {
+        let (stage, error) =
+            self.state.read(|State { lifecycle, .. }| (lifecycle.stage, lifecycle.error.clone()));
+        if stage != Stage::Started {
             return Err(error.unwrap_or(Error::NotRunning));
         }
-        let behind = self.behind();
-        if !behind.is_empty() {
-            return Err(Error::NotSynced(behind));
-        }
-        self.state.read(declared).iter().try_for_each(|store| store.check_sources())
+        self.check_synced()?;
+        self.declared().try_for_each(|store| store.check_sources())
     }
 
     pub(super) fn pause(&self) {
-        self.change(|state| state.lifecycle.paused = true);
+        self.change(|state| state.lifecycle.is_paused = true);
     }
 
-    pub(super) fn resume(&self) {
-        let stores = self.change(|State { lifecycle, stores, .. }| {
-            lifecycle.resumes += u64::from(lifecycle.paused);
-            lifecycle.paused.then(|| stores.clone())
+    pub(super) fn resume(self: &Arc<Self>) {
+        let was_paused = self.state.write(|State { lifecycle, .. }| {
+            lifecycle.resumes += u64::from(lifecycle.is_paused);
+            lifecycle.is_paused
         });
-        let Some(stores) = stores else { return };
-        // The lists are asked for while it is still paused, so that no check can miss them.
-        stores.iter().for_each(|store| store.catch_up());
-        self.change(|State { lifecycle, .. }| {
-            (lifecycle.paused, lifecycle.resumes) = (false, lifecycle.resumes + 1);
-            if lifecycle.stage == Stage::Ready {
-                lifecycle.stage = Stage::CatchingUp;
-            }
+        if !was_paused {
+            return;
+        }
+        // The requests are made while it is still paused, so that no run can miss them.
+        for store in self.stores() {
+            store.catch_up();
+        }
+        let now = self.clock.now();
+        self.change(|State { lifecycle, stores, .. }| {
+            let declared = stores.values().filter(|entry| entry.store.is_declared());
+            lifecycle.awaited =
+                declared.map(|entry| (entry.store.id, entry.store.since())).collect();
+            (lifecycle.is_paused, lifecycle.awaited_since) = (false, now);
         });
-        self.check_stores();
+        // Catching up has no time limit, because giving up would not make the source answer.
+        self.await_stores(SyncLimit { timeout: Duration::MAX, is_reset_by_progress: false });
     }
 
     /// Cancels the running handlers at `deadline`.
     pub(super) fn cancel_running(&self, deadline: Time, cause: CancelCause) {
-        let runs: Vec<_> =
-            self.state.read(|state| state.running.values().map(|it| Arc::clone(&it.run)).collect());
-        runs.iter().for_each(|run| run.cancel_at(deadline, cause));
+        let runs: Vec<_> = self
+            .state
+            .read(|state| state.running.values().map(|running| Arc::clone(&running.run)).collect());
+        for run in runs {
+            run.cancel_at(deadline, cause);
+        }
     }
 
-    /// Stops new runs from starting, and unsubscribes from the stores.
+    /// Stops new runs from starting, ends the waits for writes, and unsubscribes from the stores.
     pub(super) fn stop(&self) {
-        // Unsubscribing takes a store's lock, so these are dropped after unlocking.
-        let _released = self.change(|state| {
-            state.lifecycle.stage = Stage::Stopped;
-            (state.lifecycle.reminder.take(), std::mem::take(&mut state.stores))
+        let _released = self.change(|State { lifecycle, stores, waits, .. }| {
+            lifecycle.stage = Stage::Stopped;
+            (lifecycle.reminder.take(), std::mem::take(stores), waits.take_tasks())
         });
+        if let Some(started) = self.started.get() {
+            started.metrics.long_waits(0, Duration::ZERO);
+        }
     }
 
     /// Stops the controller with `error`, unless it has already stopped.
@@ -185,35 +188,115 @@ impl<K: Key> Shared<K> {
         self.state.read(|state| state.lifecycle.error.clone()).map_or(Ok(()), Err)
     }
 
-    fn behind(&self) -> Vec<Behind> {
-        self.state.read(declared).iter().flat_map(|store| store.behind()).collect()
+    /// Returns how many keys wait for a store, and are not in the work queue.
+    pub(super) fn count_blocked(&self, state: &State<K>) -> usize {
+        let Some(queue) = self.started.get().map(|started| &started.queue.shared) else { return 0 };
+        let is_queued = |key: &K| {
+            let key = queue.hasher.hash(key);
+            queue.schedule(|scheduler| scheduler.place_of(key)).flatten().is_some()
+        };
+        let blocked = state.waits.iter().filter(|(_, waiting)| waiting.blocked.is_some());
+        blocked.filter(|(key, _)| !is_queued(key)).count()
     }
 
-    /// Logs which stores the start is waiting for, and repeats that until `deadline`.
-    fn remind(self: &Arc<Self>, deadline: Time) {
-        let is_syncing = |state: &State<K>| state.lifecycle.stage == Stage::Syncing;
-        let behind = self.behind();
-        if !self.state.read(is_syncing) {
-            return;
-        }
-        // If every store has synced, the controller is only catching up after a resume. That has no
-        // deadline.
-        if behind.is_empty() || self.state.read(declared).iter().all(|store| store.has_synced()) {
-            return;
-        }
-        let error = Error::NotSynced(behind);
-        if self.clock.has_reached(deadline) {
-            return self.fail(error);
-        }
-        log!(INFO, self.name(), "waiting to start; {error}");
-        let shared = Arc::downgrade(self);
-        let alarm = self.clock.call_at(deadline.min(self.clock.after(REMINDER)), move || {
-            shared.upgrade().into_iter().for_each(|shared| shared.remind(deadline));
+    /// Frees the keys of a controller that has stopped. A handle can still report how many they were.
+    fn drop_keys(&self) {
+        let _dropped = self.state.write(|state| {
+            state.lifecycle.dropped_blocked = self.count_blocked(state);
+            if let Some(started) = self.started.get() {
+                state.lifecycle.dropped = started.queue.stats();
+                for (key, _) in state.keys.iter() {
+                    started.queue.cancel(key);
+                }
+            }
+            let keys = std::mem::replace(&mut state.keys, Keys::new());
+            (keys, std::mem::replace(&mut state.waits, Waits::new()))
         });
-        let _replaced = self.state.write(|state| match is_syncing(state) {
-            true => Alarm::keep_later(&mut state.lifecycle.reminder, alarm),
-            false => alarm,
+    }
+
+    fn declared(&self) -> impl Iterator<Item = Arc<WatchedStore>> + use<K> {
+        self.stores().into_iter().filter(|store| store.is_declared())
+    }
+
+    fn check_synced(&self) -> Result<(), Error> {
+        let behind: Vec<_> = self.declared().flat_map(|store| store.behind()).collect();
+        if behind.is_empty() { Ok(()) } else { Err(Error::NotSynced(behind)) }
+    }
+
+    /// Checks each declared store, and starts the reminders if one is not ready. Reminders that have
+    /// already started keep their limit.
+    fn await_stores(self: &Arc<Self>, limit: SyncLimit) {
+        for store in self.declared() {
+            self.check_store(&store);
+        }
+        let (task, start) = Task::new(Arc::clone(self).remind(limit));
+        let mut unused = Some(task);
+        self.state.write(|State { lifecycle, .. }| {
+            let is_waiting = lifecycle.stage == Stage::Started && !lifecycle.awaited.is_empty();
+            if is_waiting && lifecycle.reminder.is_none() {
+                lifecycle.reminder = unused.take();
+            }
         });
+        drop(unused);
+        start.wake();
+    }
+
+    /// Logs what the controller is waiting for until the task is dropped, or `limit` is reached.
+    async fn remind(self: Arc<Self>, limit: SyncLimit) {
+        let mut deadline = self.clock.after(limit.timeout);
+        let mut most_listed = BTreeMap::<StoreId, usize>::new();
+        loop {
+            let unsynced: Vec<_> = self.declared().filter(|store| !store.has_synced()).collect();
+            for store in unsynced.iter().filter(|_| limit.is_reset_by_progress) {
+                let (most, listed) =
+                    (most_listed.entry(store.id).or_default(), store.sources.listed());
+                if listed > *most {
+                    (*most, deadline) = (listed, self.clock.after(limit.timeout));
+                }
+            }
+            match self.check_synced() {
+                Err(error) if !unsynced.is_empty() && self.clock.has_reached(deadline) => {
+                    return self.fail(error);
+                }
+                Err(error) if !unsynced.is_empty() => {
+                    log!(INFO, self.name(), "waiting to start; {error}");
+                }
+                _ => {
+                    deadline = Time::NEVER;
+                    if let Some(wait) = self.state.read(|state| self.wait_for_stores(state)) {
+                        log!(INFO, self.name(), "every key {wait}");
+                    }
+                }
+            }
+            drop(unsynced);
+            sleep(&self.clock, REMINDER.min(deadline - self.clock.now())).await;
+        }
+    }
+
+    /// Returns the wait of every key, while the controller waits for its declared stores.
+    pub(super) fn wait_for_stores(&self, state: &State<K>) -> Option<Wait> {
+        let lifecycle = &state.lifecycle;
+        let (id, &since) = lifecycle.awaited.first_key_value()?;
+        let store = state.stores.get(id)?.store.name();
+        let what = format!("{store} has not {}", if since == 0 { "synced" } else { "caught up" });
+        Some(Wait { waited: self.clock.now() - lifecycle.awaited_since, what })
+    }
+
+    /// Fails the controller if the store has no running source now, and has none after the sync
+    /// time-out. The delay lets a program replace a source by stopping one and attaching another.
+    fn fail_unless_replaced(self: &Arc<Self>, store: &Arc<WatchedStore>) {
+        let started = self.started.get().filter(|_| store.has_lost_all_sources());
+        let alarm = started.and_then(|started| {
+            let (shared, store) = (Arc::downgrade(self), Arc::downgrade(store));
+            self.clock.call_at(self.clock.after(started.sync_timeout), move || {
+                if let Some((shared, store)) = shared.upgrade().zip(store.upgrade())
+                    && store.has_lost_all_sources()
+                {
+                    shared.fail(Error::SourceStopped(store.name().to_owned()));
+                }
+            })
+        });
+        let _replaced = std::mem::replace(&mut *store.give_up.lock(), alarm);
     }
 
     /// Changes the state, and in the same step tells the queue whether it may hand out keys.
@@ -231,8 +314,4 @@ impl<K: Key> Shared<K> {
         wake_all(woken);
         result
     }
-}
-
-fn declared<K: Key>(state: &State<K>) -> Vec<Arc<WatchedStore>> {
-    state.stores.iter().filter(|store| store.is_declared()).cloned().collect()
 }

@@ -5,14 +5,15 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Action, Reason};
+use super::outcome::Action;
+use super::report::Reason;
 
 /// The result of a run, in the categories that the metrics use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RunResult {
     Success,
     RequeueAfter,
-    /// The run has to wait for a store, or was interrupted. The key runs again, and this is not an
+    /// The run has to wait for a store, was not ready, or was interrupted. The key runs again, and this is not an
     /// error.
     Requeue,
     Error,
@@ -23,7 +24,11 @@ pub(super) enum RunResult {
 
 impl RunResult {
     pub(super) fn of(action: Action) -> Self {
-        if action == Action::Done { Self::Success } else { Self::RequeueAfter }
+        match action {
+            Action::Done => Self::Success,
+            Action::RequeueAfter(_) | Action::RequeueSpread(_) => Self::RequeueAfter,
+            Action::NotReady => Self::Requeue,
+        }
     }
 }
 
@@ -52,6 +57,7 @@ impl Metrics {
             metrics.gauge("controller_runtime_max_concurrent_reconciles").set(workers as f64);
             metrics.gauge(Self::ACTIVE).set(0.0);
         });
+        metrics.long_waits(0, Duration::ZERO);
         metrics
     }
 
@@ -79,6 +85,13 @@ impl Metrics {
         });
     }
 
+    pub(super) fn long_waits(&self, keys: usize, longest: Duration) {
+        crate::util::unwind::contain(|| {
+            self.gauge("deltafifo_long_waiting_keys").set(keys as f64);
+            self.gauge("deltafifo_longest_wait_seconds").set(longest);
+        });
+    }
+
     fn total(&self, result: &'static str) -> metrics::Counter {
         metrics::counter!(Self::TOTAL, "controller" => Arc::clone(&self.0), "result" => result)
     }
@@ -102,6 +115,7 @@ impl Metrics {
     }
 
     pub(super) fn run_began(&self) {}
+    pub(super) fn long_waits(&self, _: usize, _: Duration) {}
     pub(super) fn run_ended(&self, _: RunResult, _: impl FnOnce() -> Duration) {}
 }
 

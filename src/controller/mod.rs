@@ -51,33 +51,26 @@
 //! | elect a leader, or shut down | [`Handle::pause`], [`resume`](Handle::resume) and [`stop`](Handle::stop) |
 //! | find out why a key runs or does not | [`Context::reason`], [`Handle::explain`] and [`hottest`](Handle::hottest) |
 //!
-//! The `kube` feature adds `Controller::owns`, `Context::owned`, `Context::write` and
-//! `Context::delete`.
+//! The `kube` feature adds `Controller::owns`, and `owned`, `indexed_in`, `write`, `write_to` and
+//! `delete` to the context.
 
 mod builder;
 mod context;
 mod handle;
-mod keys;
 mod lifecycle;
 mod metrics;
 mod outcome;
-#[cfg(feature = "kube")]
-mod own_indexes;
-mod primary;
 mod report;
 mod run;
-mod runner;
 mod shared;
-mod stopped_sources;
-mod stores;
-mod triggers;
-mod workers;
-mod writes;
+mod stage;
+mod tracking;
+pub(crate) mod waits;
 
 pub use builder::Controller;
 pub use context::Context;
 pub use handle::Handle;
 pub use outcome::{Action, Error, Failure, Unknown};
-pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped};
-pub use workers::Worker;
-pub use writes::PendingWrite;
+pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped, Wait};
+pub use run::workers::Worker;
+pub use waits::writes::PendingWrite;

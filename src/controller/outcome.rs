@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::report::{Dependency, Target};
+use super::report::Dependency;
 use crate::fifo::Behind;
 use crate::queue::scheduler::Retry;
 use crate::util::unwind::describe;
@@ -19,6 +19,16 @@ pub enum Action {
     Done,
     /// Like `Done`, but also run the key again after this delay. An earlier run cancels the delay.
     RequeueAfter(Duration),
+    /// Like `RequeueAfter`, but each delay is up to a tenth shorter or longer, at random. Use it for
+    /// periodic work, so that keys that were listed together do not run together for ever.
+    RequeueSpread(Duration),
+    /// Something that no store shows is not ready yet, such as a database that is starting. Run the
+    /// key again after a delay that starts at the queue's backoff floor, and doubles with each such
+    /// run in a row up to the backoff's cap. No failure is counted or logged.
+    ///
+    /// A change still runs the key at once. A clean-up that returns this is not finished, so the
+    /// next run gets the same deletion.
+    NotReady,
 }
 
 /// The error that a handler returns. It holds a message, and decides when the key is retried.
@@ -80,20 +90,20 @@ impl fmt::Debug for Failure {
 }
 
 /// The error from a read that a store cannot answer yet, for example because its source has not
-/// synced or is disconnected.
+/// synced or is disconnected, or because it refused an object that the answer may need. The message
+/// names the cause.
 ///
 /// Return it from the handler with `?`. The key then waits until the store can answer, and no
 /// failure is counted. You can wrap it in your own error type, provided that your error's message
-/// includes this one's, as it does with `#[error(transparent)]` or `anyhow`.
+/// includes this one's, as it does with `#[error(transparent)]` or `anyhow`. If you pass it to
+/// [`Failure::retry_after`] or [`Failure::permanent`], it is a failure like any other.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot read {0} until its source has caught up")]
-pub struct Unknown(pub(super) Box<Dependency>);
+#[error("cannot read {} until its source has caught up: {}", .0.0, .0.1)]
+pub struct Unknown(Box<(Dependency, String)>);
 
 impl Unknown {
-    /// Creates the error for a read of an index whose store has not been built.
-    pub(super) fn unbuilt(value: String) -> Self {
-        let store = "a store that was never built".to_owned();
-        Self(Box::new(Dependency { store, target: Target::IndexValue(value) }))
+    pub(super) fn new(read: Dependency, why: String) -> Self {
+        Self(Box::new((read, why)))
     }
 }
 

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::store::Reader;
+use super::tracking::edges::ReadKind;
+use crate::store::key_text;
 use crate::util::hash::Key;
-use crate::util::unwind::catch;
 
 /// The reason why a key runs. If several triggers merged into one run, this is the first of them,
 /// except that a first list, a resync or a requeue gives way to any other reason.
@@ -31,7 +31,7 @@ pub enum Reason {
     Triggered,
     /// The last run failed or was cancelled.
     Retry,
-    /// The last run returned [`Action::RequeueAfter`](super::Action::RequeueAfter).
+    /// The last run returned an [`Action`](super::Action) that asks for another run.
     Requeued,
 }
 
@@ -64,40 +64,32 @@ impl fmt::Display for Reason {
 /// It displays in words, such as `"shop/theme" in ConfigMap`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dependency {
-    pub(super) store: String,
-    pub(super) target: Target,
+    store: String,
+    kind: ReadKind,
+    /// The key or the index value, in its `Debug` form.
+    label: String,
 }
 
 impl Dependency {
-    /// Runs the key's `Debug`, so no lock may be held. If that panics, the key's text is left
-    /// empty, because the keys that depend on the object must still run.
-    pub(super) fn on_object<J: Key, U>(store: &Reader<J, U>, key: &J) -> Arc<Self> {
-        let target = Target::Key(catch(|| format!("{key:?}")).unwrap_or_default());
-        Arc::new(Self { store: store.name().to_owned(), target })
+    pub(super) fn new(store: &str, kind: ReadKind, label: String) -> Self {
+        Self { store: store.to_owned(), kind, label }
     }
-}
 
-/// The part of a store that a [`Dependency`] refers to. Keys and values are in their `Debug` form.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Target {
-    /// The object under this key, or its absence.
-    Key(String),
-    /// The objects that have this value in one of the store's indexes.
-    IndexValue(String),
-    /// All objects of the store.
-    All,
-    /// The store's source, which has to catch up before a read can be answered.
-    Source,
+    /// Runs the key's `Debug`, so no lock may be held.
+    pub(super) fn on_object(store: &str, key: &impl Key) -> Arc<Self> {
+        Arc::new(Self::new(store, ReadKind::Key, key_text(key)))
+    }
 }
 
 impl fmt::Display for Dependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let store = &self.store;
-        match &self.target {
-            Target::Key(key) => write!(f, "{key} in {store}"),
-            Target::IndexValue(value) => write!(f, "the index value {value} in {store}"),
-            Target::All => write!(f, "the contents of {store}"),
-            Target::Source => write!(f, "the source of {store}"),
+        let Self { store, label, .. } = self;
+        match self.kind {
+            ReadKind::Key => write!(f, "{label} in {store}"),
+            ReadKind::IndexValue => write!(f, "the index value {label} in {store}"),
+            ReadKind::All | ReadKind::LateIndex => write!(f, "the contents of {store}"),
+            ReadKind::Source | ReadKind::Sources => write!(f, "the source of {store}"),
+            ReadKind::Refusal => write!(f, "an object that {store} refused"),
         }
     }
 }
@@ -118,7 +110,8 @@ pub enum KeyState {
     Running,
     /// The key cannot run until the stores show what its last run wrote.
     WaitingForWrite,
-    /// The key is waiting until a store can answer a read. Its dependencies name that store.
+    /// The key is waiting until a store can answer a read. [`KeyReport::waiting`] says why it
+    /// cannot.
     WaitingForStore,
     /// The key failed permanently or used up its attempts. It runs again at its next trigger.
     Parked,
@@ -141,6 +134,25 @@ pub struct KeyReport {
     pub next_run: Option<Duration>,
     /// What the key's last run read.
     pub dependencies: Vec<Dependency>,
+    /// What the key is waiting for, if it needs more than a free worker or the end of a delay.
+    pub waiting: Option<Wait>,
+}
+
+/// What a key is waiting for, from [`KeyReport::waiting`].
+///
+/// It displays in words, such as `has waited 42s: the store has not shown its write to "shop/web"
+/// in Pod`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// How long the key has been waiting.
+    pub waited: Duration,
+    pub(super) what: String,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "has waited {}s: {}", self.waited.as_secs(), self.what)
+    }
 }
 
 /// A key that runs often, from [`Handle::hottest`](super::Handle::hottest).
@@ -162,7 +174,7 @@ pub struct HotKey<K> {
 pub struct Stopped<K> {
     /// The keys whose handlers had not finished by the deadline.
     pub unfinished: Vec<K>,
-    /// How many keys were queued, delayed or backing off, and did not run.
+    /// How many keys were queued, delayed, backing off or waiting for a store, and did not run.
     pub pending: usize,
     /// How many keys were parked.
     pub parked: usize,

@@ -2,25 +2,30 @@
 //!
 //! Locks are taken in this order: a store's, the controller's, the work queue's.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::Reason;
-use super::keys::{Fingerprint, KeyId, Keys};
-use super::lifecycle::Lifecycle;
 use super::metrics::Metrics;
-use super::run::Run;
-use super::stores::{Filters, WatchedStore};
-use crate::queue::options::Priority;
+use super::report::Reason;
+use super::run::state::Run;
+use super::stage::Lifecycle;
+use super::tracking::edges::{KeyId, ReadId};
+use super::tracking::keys::Keys;
+use super::tracking::stores::WatchedStore;
+use super::waits::list::Waits;
+use crate::queue::options::{Policy, Priority};
 use crate::queue::scheduler::Trigger;
+use crate::store::StoreId;
+use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::wait::Monitor;
 use crate::wait::topic::{Readiness, Waitable};
 use crate::work_queue::WorkQueue;
 
-pub(super) struct Shared<K: Key> {
+pub(crate) struct Shared<K: Key> {
     pub(super) clock: Clock,
     pub(super) state: Monitor<State<K>>,
     /// It is set when the controller starts. Handles can exist before that.
@@ -31,17 +36,20 @@ pub(super) struct Shared<K: Key> {
 pub(super) struct Started<K> {
     pub(super) name: Arc<str>,
     pub(super) queue: WorkQueue<K>,
-    pub(super) filters: Filters,
+    pub(super) policy: Policy,
+    /// The [`Filters`](super::tracking::filters::Filters) from `filter_store`.
+    pub(super) filters: BTreeMap<StoreId, Box<dyn Any + Send + Sync>>,
     pub(super) metrics: Metrics,
     pub(super) sync_timeout: Duration,
 }
 
 pub(super) struct State<K: Key> {
     pub(super) keys: Keys<K>,
+    pub(super) waits: Waits<K>,
     pub(super) lifecycle: Lifecycle<K>,
-    pub(super) stores: Vec<Arc<WatchedStore>>,
+    pub(super) stores: BTreeMap<StoreId, Subscribed>,
     /// How many stores were ever watched.
-    pub(super) store_count: usize,
+    pub(super) store_count: u64,
     /// The runs in progress, by their numbers.
     pub(super) running: BTreeMap<u64, Running<K>>,
     pub(super) run_count: u64,
@@ -50,15 +58,25 @@ pub(super) struct State<K: Key> {
     pub(super) failed_calls: u64,
 }
 
-pub(super) struct Running<K: Key> {
+pub(super) struct Subscribed {
+    pub(super) store: Arc<WatchedStore>,
+    /// Dropping it unsubscribes, which takes the store's lock.
+    pub(super) _subscription: Box<dyn Send + Sync>,
+}
+
+pub(super) struct Running<K> {
     pub(super) run: Arc<Run<K>>,
     pub(super) key: KeyId,
-    pub(super) reads: Vec<Fingerprint>,
+    pub(super) reads: Vec<ReadId>,
+    /// Whether the handler has called `stop`.
+    pub(super) is_stopping: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
     NoneRunning,
+    /// Every handler that is still running has called `stop`.
+    OnlyStopping,
     NoWorkers,
 }
 
@@ -68,6 +86,7 @@ impl<K: Key> Waitable for State<K> {
     fn readiness(&self, topic: Topic) -> Readiness {
         Readiness::when(match topic {
             Topic::NoneRunning => self.running.is_empty(),
+            Topic::OnlyStopping => self.running.values().all(|running| running.is_stopping),
             Topic::NoWorkers => self.lifecycle.spawned_workers == 0,
         })
     }
@@ -77,8 +96,9 @@ impl<K: Key> Shared<K> {
     pub(super) fn new(clock: Clock) -> Arc<Self> {
         let state = Monitor::new(State {
             keys: Keys::new(),
+            waits: Waits::new(),
             lifecycle: Lifecycle::new(),
-            stores: Vec::new(),
+            stores: BTreeMap::new(),
             store_count: 0,
             running: BTreeMap::new(),
             run_count: 0,
@@ -92,11 +112,32 @@ impl<K: Key> Shared<K> {
         self.started.get().map_or("controller", |started| &started.name)
     }
 
-    /// Records a trigger and queues the key. Before the start there is no queue, so only the record
-    /// keeps the trigger.
+    pub(super) fn is_debounced(&self) -> bool {
+        self.started.get().is_some_and(|started| !started.policy.debounce.quiet.is_zero())
+    }
+
+    pub(super) fn store(&self, id: StoreId) -> Option<Arc<WatchedStore>> {
+        self.state.read(|state| state.stores.get(&id).map(|entry| Arc::clone(&entry.store)))
+    }
+
+    /// Returns the stores, in the order in which they were first watched.
+    pub(super) fn stores(&self) -> Vec<Arc<WatchedStore>> {
+        let mut stores: Vec<Arc<WatchedStore>> = self
+            .state
+            .read(|state| state.stores.values().map(|entry| Arc::clone(&entry.store)).collect());
+        stores.sort_by_key(|store| store.number);
+        stores
+    }
+
+    /// Records a trigger and queues the key, unless the controller has stopped. Before the start
+    /// there is no queue, so only the record keeps the trigger.
     pub(super) fn trigger(&self, key: K, reason: &Reason) {
-        self.state.write(|state| state.keys.trigger(&key, reason));
-        self.enqueue(key, reason);
+        let is_recorded = self.state.write(|state| {
+            (!state.lifecycle.is_stopped()).then(|| state.keys.trigger(&key, reason)).is_some()
+        });
+        if is_recorded {
+            self.enqueue(key, reason);
+        }
     }
 
     /// Queues a key for which `reason` has already been recorded.
@@ -124,6 +165,7 @@ impl<K: Key> Shared<K> {
             if let Some((id, _)) = state.keys.find(key) {
                 state.keys.forget(id);
             }
+            state.waits.update(key, Time::START, |waiting| waiting.blocked = None);
         });
         if let Some(started) = self.started.get() {
             started.queue.cancel(key);

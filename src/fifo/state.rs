@@ -79,7 +79,7 @@ impl<K, T> FifoState<K, T> {
 impl<K: Key, T> FifoState<K, T> {
     #[inline]
     fn receive(&mut self, batch: Batch<'_, K, T>, drops: &mut DeferredDrops<T>) {
-        let Batch { commits, now, status } = batch;
+        let Batch { commits, now, status, .. } = batch;
         if self.is_closed() {
             return;
         }

@@ -75,10 +75,9 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
     source: impl ListWatch<K, T>,
     stop: &Receiver<()>,
 ) {
-    let (source, store, clock) = (Arc::new(source), session.reader(), session.clock().clone());
+    let (source, clock) = (Arc::new(source), session.clock().clone());
     let (waker, wake_ups) = channel_waker();
     let mut active = ActiveCall::dead();
-    let mut _recall = None;
     let mut input = Input::Tick;
     loop {
         let is_tick = matches!(input, Input::Tick);
@@ -93,7 +92,7 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
             }
         }
         if is_tick {
-            _recall = Some(session.recall(&store, &waker));
+            session.wake_on_demand(&waker);
         }
         // Under load the next input is ready, and needs no timer.
         let next = select_biased! {

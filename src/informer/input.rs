@@ -12,6 +12,9 @@ pub(crate) enum Input<K, T, O = T> {
     /// The session's deadline has passed, or the store may have a request.
     Tick,
     Page(Page<K, O>),
+    /// The source's newest version, read after the present watch was requested.
+    #[allow(dead_code, reason = "only the Kubernetes driver and the simulation can tell")]
+    CurrentVersion(String),
     Connected,
     /// A watch event, with the version to resume from.
     Event(Event<K, T, O>, String),

@@ -25,6 +25,8 @@ pub struct InformerOptions {
     /// Whether a source with ordered versions may turn out to have none. Its driver then refuses
     /// the watch that follows each list. Only a driver sets it.
     pub(crate) may_lack_versions: bool,
+    /// Whether the driver can report the source's current version when it opens a watch.
+    pub(crate) reports_version: bool,
     /// Makes the jitter repeatable.
     pub(crate) jitter_seed: Option<u64>,
 }
@@ -46,6 +48,7 @@ impl InformerOptions {
             traits: SourceTraits::default(),
             streaming_lists: false,
             may_lack_versions: false,
+            reports_version: false,
             jitter_seed: None,
         }
     }
@@ -85,6 +88,8 @@ impl InformerOptions {
     /// Sets the delay after a failure. It starts at `first` and doubles up to `cap`, and each delay
     /// is shortened by up to half at random. The delay resets once two minutes have passed without
     /// a failure since a watch opened. The defaults are 500 ms and 30 s.
+    ///
+    /// The same delays lie between the catch-ups that lost or unseen writes ask for.
     pub fn backoff(mut self, first: Duration, cap: Duration) -> Self {
         self.backoff = Backoff { first: first.max(SHORTEST), cap: cap.max(SHORTEST) };
         self
@@ -116,9 +121,10 @@ impl InformerOptions {
     }
 
     /// Sets how long a wait for one of your own writes continues without a watch event before it
-    /// requests a list. Only a list can end the wait for a write that the source's selector hides.
-    /// If the watch keeps delivering versions older than the write, the limit is twelve times as
-    /// long. The default is 5 s.
+    /// asks the source to catch up, as it must for a write that the source's selector hides. The
+    /// Kubernetes driver gives its watch the same time to reach the server's current version before
+    /// it lists. If the watch keeps advancing, each limit is twelve times as long. The default is
+    /// 5 s.
     pub fn write_patience(mut self, patience: Duration) -> Self {
         self.traits.write_patience = patience.max(SHORTEST);
         self

@@ -7,7 +7,7 @@ use crate::time::backoff::Backoff;
 
 /// How long a source must run without a failure before the backoff resets. client-go's reflector
 /// uses the same duration.
-const RECOVERY: Duration = Duration::from_secs(120);
+pub(super) const RECOVERY: Duration = Duration::from_secs(120);
 
 pub(super) struct Pacing {
     backoff: Backoff,
@@ -34,12 +34,12 @@ impl Pacing {
             self.setbacks = 0;
         }
         self.setbacks = self.setbacks.saturating_add(1);
-        self.shorten(self.backoff.delay(self.setbacks), 2)
+        self.delay(self.setbacks)
     }
 
-    /// Returns the delay that follows a first failure, without counting a failure.
-    pub(super) fn pause(&mut self) -> Duration {
-        self.shorten(self.backoff.delay(1), 2)
+    /// Returns the delay that follows this many failures in a row, without counting a failure.
+    pub(super) fn delay(&mut self, failures: u32) -> Duration {
+        self.shorten(self.backoff.delay(failures), 2)
     }
 
     /// Returns the delay between two polls, which is at least that after any failure.

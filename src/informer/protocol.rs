@@ -36,6 +36,8 @@ pub struct WatchRequest {
     ///
     /// This is set only for a source that [streams lists](super::ListWatch::streams_lists).
     pub send_initial_events: bool,
+    /// Asks the driver for the source's current version, before it opens the watch.
+    pub(crate) asks_version: bool,
 }
 
 /// One page of a list.

@@ -5,22 +5,22 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::InformerOptions;
+use super::catch_up::ListDemand;
 use super::input::{Command, Input, Items};
 use super::protocol::{Failure, Page, SourceError};
-use super::state::{Call, ListDemand, ListWatchState};
+use super::state::{Call, ListWatchState};
 use crate::error::{AttachError, ListError};
 use crate::status::{Health, Phase};
 use crate::store::resync::{Resync, ResyncProgress};
-use crate::store::source::{Attachment, Demand, Event};
+use crate::store::source::{Attachment, Event};
 use crate::store::{
-    Freshness, IntoPrepared, Reader, Relist, STEP, SourceState, Store, Sweep, Undecodable,
+    Demand, Freshness, IntoPrepared, Relist, STEP, SourceState, Store, Sweep, Undecodable,
 };
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::util::log::log;
 use crate::util::unwind::discard;
-use crate::wait::Progress;
 
 /// A resync normally takes a step only when no event is ready. If events never pause, it takes one
 /// step per this many events, so that it finishes but leaves most of the time to the watch.
@@ -43,8 +43,12 @@ pub(crate) struct Session<K: Key, T, O = T> {
     end_marker: Option<String>,
     resync: Resyncing<K, T>,
     resync_every: Duration,
-    /// The store's latest request to the source.
-    demand: Demand,
+    /// What the store asks of the source, or `None` if it must stop.
+    demand: Option<Demand>,
+    /// The latest answer that the state machine has been told of.
+    answered: u64,
+    /// The request that the source's current version will answer, once the watch has reached it.
+    probing: Option<u64>,
     /// The number of the latest list request that was made before the last list began.
     serving: u64,
 }
@@ -68,13 +72,11 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             resync: Resyncing::Due(now + options.resync_every),
             resync_every: options.resync_every,
             state: ListWatchState::new(options, now),
-            demand: Demand::Open { requested: 0 },
+            demand: Some(Demand::default()),
+            answered: 0,
+            probing: None,
             serving: 0,
         })
-    }
-
-    pub(crate) fn reader(&self) -> Reader<K, T> {
-        self.source.reader().clone()
     }
 
     pub(crate) fn clock(&self) -> &Clock {
@@ -101,19 +103,10 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         }
     }
 
-    /// Wakes `waker` when a change in the store needs a `Tick`, for as long as the returned value
-    /// is kept. The driver needs to call this again only after a `Tick`.
-    pub(crate) fn recall<'a>(
-        &self,
-        store: &'a Reader<K, T>,
-        waker: &Waker,
-    ) -> impl Sized + use<'a, K, T, O> {
-        let noticed = if let Demand::Open { requested } = self.demand { requested } else { 0 };
-        let mut poller = self.source.list_wanted(store, noticed);
-        if let Progress::Done(_) = poller(Some(waker)) {
-            waker.wake_by_ref();
-        }
-        poller
+    /// Wakes `waker` when a change in the store needs a `Tick`. The driver needs to call this again
+    /// only after a `Tick`.
+    pub(crate) fn wake_on_demand(&self, waker: &Waker) {
+        self.source.wake_on_demand(self.demand.unwrap_or_default(), waker);
     }
 
     /// Handles one input. Returns `None` if the driver should continue its current call or wait.
@@ -122,7 +115,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         let ends_call = matches!(input, Input::Page(_) | Input::Ended);
         let now = self.clock().now();
         let applied = self.apply(now, input);
-        let Demand::Open { requested } = self.demand else { return Some(Command::Stop) };
+        let Some(demand) = self.demand else { return Some(Command::Stop) };
         if self.resync_step_is_due(now) || is_tick {
             self.resync_step();
         }
@@ -133,11 +126,19 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         if self.state.take_silence(now) {
             self.source.update(SourceState::went_silent);
         }
-        let list = if requested > self.serving { ListDemand::Wanted } else { ListDemand::None };
+        if std::mem::replace(&mut self.answered, demand.answered) < demand.answered {
+            self.state.caught_up(now);
+        }
+        let list = match demand {
+            Demand { list, .. } if list > self.serving => ListDemand::Wanted,
+            Demand { catch_up, answered, .. } if catch_up > answered => ListDemand::CatchUp,
+            _ if demand.paced_catch_up > demand.answered => ListDemand::PacedCatchUp,
+            _ => ListDemand::None,
+        };
         let Some(call) = self.state.next_call(now, list) else {
             return ends_call.then_some(Command::Rest);
         };
-        self.begin(&call, requested);
+        self.begin(&call, demand.list);
         Some(Command::Call(call))
     }
 
@@ -166,6 +167,12 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             Input::InitialEventsEnd(version) if is_streaming => self.commit_stream(version),
             Input::InitialEventsEnd(version) => {
                 return self.apply(now, Input::Event(Event::Bookmark, version));
+            }
+            Input::CurrentVersion(version) => {
+                if let Some(request) = self.probing.take() {
+                    self.source.update(|source| source.set_target(request, &version));
+                }
+                Ok(())
             }
             Input::Page(page) => self.receive_page(now, page),
             Input::Tick => self.page_step(now).and_then(|()| self.stream_step()),
@@ -295,6 +302,8 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     }
 
     fn begin(&mut self, call: &Call, requested: u64) {
+        let asks_version = matches!(call, Call::Watch(watch) if watch.asks_version);
+        self.probing = asks_version.then(|| self.source.begin_proof());
         if call.begins_list() {
             self.serving = requested;
             let freshness = match call {
@@ -334,6 +343,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             failures,
             throttled: error.kind == Failure::Throttled,
             last_error: Some(error.message),
+            ..Health::default()
         };
         self.source.update(|source| source.failed(health));
     }
@@ -382,19 +392,19 @@ mod tests {
     use crate::{Mode, QueueOptions};
 
     #[test]
-    fn a_request_recalls_the_driver_once_so_that_it_does_not_spin() {
+    fn a_request_wakes_the_driver_once_so_that_it_does_not_spin() {
         let store = Store::keyed_by(|n: &u8| *n).build();
         let mut session = Session::attach(store.clone(), InformerOptions::new()).unwrap();
         let (waker, wake_ups) = channel_waker();
-        let is_recalled = |session: &Session<u8, u8>| {
-            let _recall = session.recall(&store, &waker);
+        let is_woken = |session: &Session<u8, u8>| {
+            session.wake_on_demand(&waker);
             wake_ups.try_recv().is_ok()
         };
-        assert!(!is_recalled(&session));
+        assert!(!is_woken(&session));
         store.request_relist();
-        assert!(is_recalled(&session));
+        assert!(is_woken(&session));
         session.handle(Input::Tick);
-        assert!(!is_recalled(&session));
+        assert!(!is_woken(&session));
     }
 
     /// A session that has begun its first list, in a store with four steps' worth of stale keys.

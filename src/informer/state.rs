@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::InformerOptions;
+use super::catch_up::{CatchUp, ListDemand, PROBING_WATCH};
 use super::pacing::Pacing;
 use super::paging::Paging;
 use super::protocol::{Failure, ListRequest, SourceError, WatchRequest};
@@ -32,13 +33,6 @@ impl Call {
             Self::Watch(request) => request.send_initial_events,
         }
     }
-}
-
-/// Whether the store has asked for a list since the last one began.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum ListDemand {
-    None,
-    Wanted,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,12 +81,14 @@ pub(super) struct ListWatchState {
     failed_watches: u32,
     brief_watches: u32,
     pacing: Pacing,
+    catch_up: CatchUp,
 }
 
 impl ListWatchState {
     pub(super) fn new(options: InformerOptions, now: Time) -> Self {
         Self {
             pacing: Pacing::new(options.backoff, options.jitter_seed),
+            catch_up: CatchUp::new(options.traits.write_patience),
             options,
             state: State::Between(now),
             version: String::new(),
@@ -117,7 +113,7 @@ impl ListWatchState {
             | State::Streaming { deadline, .. }
             | State::Connecting { deadline } => deadline,
             State::Applying => Time::NEVER,
-            State::Watching { .. } => self.relist_at,
+            State::Watching { .. } => self.relist_at.min(self.catch_up.due()),
         };
         own.min(self.silent_at)
     }
@@ -133,27 +129,44 @@ impl ListWatchState {
     /// Otherwise, repeated requests could keep the source from ever connecting, or cut a backoff
     /// short.
     pub(super) fn next_call(&mut self, now: Time, list: ListDemand) -> Option<Call> {
-        let wanted = list == ListDemand::Wanted;
+        self.catch_up.set_demand(list);
+        let (wanted, is_due) = (list == ListDemand::Wanted, self.catch_up.due() <= now);
+        let can_probe = self.options.reports_version && !self.catch_up.is_probing();
         match self.state {
             State::Between(due) if due <= now => {}
             State::Watching { .. } if wanted || self.relist_at <= now => self.needs_list = true,
+            State::Watching { .. } if is_due && can_probe => {}
+            State::Watching { .. } if is_due => {
+                self.catch_up.begin_list(now);
+                self.needs_list = true;
+            }
             _ => return None,
         }
         let deadline = now + self.options.call_timeout;
         if !self.needs_list {
             self.state = State::Connecting { deadline };
-            let (version, timeout) = (self.version.clone(), self.watch_timeout());
+            let asks_version = is_due && can_probe;
+            if asks_version {
+                self.catch_up.begin_probe(now);
+            }
+            let longest = if self.catch_up.is_probing() { PROBING_WATCH } else { Duration::MAX };
             return Some(Call::Watch(WatchRequest {
-                version,
-                timeout,
+                version: self.version.clone(),
+                timeout: self.watch_timeout().min(longest),
                 send_initial_events: false,
+                asks_version,
             }));
         }
-        self.needs_newest |= wanted;
+        self.needs_newest |= list != ListDemand::None;
         if self.options.streaming_lists && !self.needs_pages {
             let (version, timeout) = (String::new(), self.watch_timeout());
             self.state = State::Streaming { since: now, deadline, limit: deadline + timeout };
-            return Some(Call::Watch(WatchRequest { version, timeout, send_initial_events: true }));
+            return Some(Call::Watch(WatchRequest {
+                version,
+                timeout,
+                send_initial_events: true,
+                asks_version: false,
+            }));
         }
         self.state = State::Listing { deadline };
         let continue_token = self.paging.as_ref().and_then(|paging| paging.next.clone());
@@ -163,6 +176,11 @@ impl ListWatchState {
             continue_token,
             not_older_than: has_floor.then(|| self.version.clone()),
         }))
+    }
+
+    /// Records that the source has answered a request to catch up.
+    pub(super) fn caught_up(&mut self, now: Time) {
+        self.catch_up.end(now, |rounds| self.pacing.delay(rounds));
     }
 
     /// Returns an error if the current call has timed out.
@@ -257,6 +275,7 @@ impl ListWatchState {
         if !version.is_empty() && version != self.version {
             (self.version, advanced) = (version, true);
             self.made_progress();
+            self.catch_up.watch_advanced(now);
         }
         self.state = State::Watching { since, advanced };
         self.pacing.watch_opened(now);
@@ -277,7 +296,7 @@ impl ListWatchState {
         };
         self.credit_steady_watch(now);
         let is_spinning = self.brief_watches > MAX_BRIEF_WATCHES;
-        self.state = State::Between(if is_spinning { now + self.pacing.pause() } else { now });
+        self.state = State::Between(if is_spinning { now + self.pacing.delay(1) } else { now });
         Ok(())
     }
 
@@ -311,6 +330,9 @@ impl ListWatchState {
     pub(super) fn failed(&mut self, now: Time, error: &SourceError) -> bool {
         let was_steady = self.credit_steady_watch(now);
         self.failures = self.failures.saturating_add(1);
+        if self.catch_up.is_probing() {
+            self.catch_up.end(now, |rounds| self.pacing.delay(rounds));
+        }
         match (error.kind, self.state) {
             (Failure::Throttled, _) => {}
             (_, State::Streaming { .. }) => self.needs_pages = true,

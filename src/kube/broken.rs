@@ -2,10 +2,13 @@
 
 use std::borrow::Cow;
 
+use serde::Deserialize;
+
 use super::ObjectKey;
 use super::json::{Cursor, Malformed};
 use super::placement::Placement;
 use crate::store::Undecodable;
+use crate::store::live_read::LiveObject;
 use crate::token::Token;
 
 /// An object that does not decode. Its metadata can nearly always be read, however broken the rest
@@ -14,21 +17,48 @@ pub(super) struct Broken {
     pub(super) key: Option<ObjectKey>,
     pub(super) version: String,
     uid: Token,
+    /// The uid of its controller, unless the references cannot be read.
+    owner: Option<Token>,
     fault: String,
 }
 
 impl Broken {
     #[cold]
     pub(super) fn new(object: &Cursor<'_>, fault: String) -> Box<Self> {
-        let text = |name| metadata_text(object, name).unwrap_or_default();
-        let (version, uid) = (text("resourceVersion").into_owned(), Token::from(&*text("uid")));
-        Box::new(Self { key: peek_key(object), version, uid, fault })
+        let LiveObject { identity: uid, version } = live_object(object);
+        Box::new(Self { key: peek_key(object), version, uid, owner: owner(object), fault })
     }
 
     pub(super) fn undecodable<P: Placement>(&self, placement: &P) -> Undecodable<P::Key> {
         let key = self.key.clone().map(|key| placement.key(key));
-        Undecodable::new(key, &self.fault).identity(self.uid)
+        let mut undecodable = Undecodable::new(key, &self.fault).identity(self.uid);
+        undecodable.object.owner = self.owner;
+        undecodable
     }
+}
+
+pub(super) fn live_object(object: &Cursor<'_>) -> LiveObject {
+    let text = |name| metadata_text(object, name).unwrap_or_default();
+    LiveObject {
+        identity: Token::from(&*text("uid")),
+        version: text("resourceVersion").into_owned(),
+    }
+}
+
+fn owner(object: &Cursor<'_>) -> Option<Token> {
+    #[derive(Deserialize)]
+    struct Reference {
+        uid: String,
+        controller: Option<bool>,
+    }
+
+    let Ok(mut references) = object.clone().member("metadata").ok()?.member("ownerReferences")
+    else {
+        return Some(Token::NONE);
+    };
+    let mut references = references.value::<Option<Vec<Reference>>>().ok()?.into_iter().flatten();
+    let controller = references.find(|reference| reference.controller == Some(true));
+    Some(controller.map(|reference| reference.uid).into())
 }
 
 /// Reads the key of the object at a cursor, and no more of it than that takes.

@@ -14,15 +14,18 @@ use kube::api::{ListParams, WatchParams};
 use kube::client::Body;
 use kube::core::{Request, TypeMeta};
 
+use super::ObjectKey;
+use super::broken::{live_object, peek_key};
 use super::decoder::{Decoded, Decoder};
 use super::events::{Events, answered_with_a_list};
 use super::fingerprints::Fingerprints;
-use super::json::PageReader;
+use super::json::{Cursor, PageReader};
 use super::placement::Placement;
 use super::status;
-use super::transport::{read, send_once};
+use super::transport::send_once;
 use crate::informer::{Event, Input, Items, ListRequest, Page, SourceError, WatchRequest};
 use crate::store::compare_versions;
+use crate::store::live_read::{LiveRead, ReadError};
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
 
@@ -171,7 +174,8 @@ impl Collection {
         }
         let events = async move {
             match self.open_watch(request, next).await {
-                Ok(body) => stream::iter([Input::Connected])
+                Ok((current, body)) => stream::iter(current.map(Input::CurrentVersion))
+                    .chain(stream::iter([Input::Connected]))
                     .chain(Events::stream(body, decoder, is_list))
                     .left_stream(),
                 Err(error) => stream::iter([Input::Failed(error)]).right_stream(),
@@ -180,19 +184,42 @@ impl Collection {
         events.flatten_stream().boxed()
     }
 
-    /// The metadata of what `fields` selects, whatever the collection's own selectors say.
-    pub(super) async fn list_unselected(&self, fields: String) -> Result<Vec<u8>, SourceError> {
+    /// Reads one object's metadata, whatever the collection's own selectors say. It lists by name
+    /// instead of using `get`, so the source needs no further permission.
+    pub(super) async fn read_live(&self, key: &ObjectKey) -> LiveRead {
+        let escape = |text: &str| text.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let mut fields = format!("metadata.name={}", escape(key.name()));
+        fields.extend(key.namespace().map(|name| format!(",metadata.namespace={}", escape(name))));
         let params = ListParams { field_selector: Some(fields), ..ListParams::default() };
-        let response = self.send("list", self.requests.list_metadata(&params)?).await?;
-        Ok(read(self.body(response).await?, usize::MAX).await?)
+        let (mut found, mut status) = (None, 0);
+        let read = async {
+            let response = self.send("list", self.requests.list_metadata(&params)?).await?;
+            status = response.status().as_u16();
+            // A server may ignore the selector.
+            let find = |cursor: &mut Cursor<'_>| {
+                if peek_key(cursor).as_ref() == Some(key) {
+                    found = Some(live_object(cursor));
+                }
+                cursor.skip_value().map(drop)
+            };
+            page_reader(self.body(response).await?).read(find).await
+        };
+        match (read.await, status) {
+            // When a resource is removed, so are its objects.
+            (Ok(_), _) | (_, 404) => Ok(found),
+            (Err(error), 403) => Err(ReadError::Impossible(error.to_string())),
+            (Err(error), _) => Err(ReadError::Failed(error.to_string())),
+        }
     }
 
-    /// A streamed list has an empty version, which makes it a consistent read too.
+    /// Returns the server's current version, if it was read first, and the watch. A streamed list has
+    /// an empty version, which makes it a consistent read too.
     async fn open_watch(
         &self,
         request: WatchRequest,
         next: NextWatch,
-    ) -> Result<Body, SourceError> {
+    ) -> Result<(Option<String>, Body), SourceError> {
+        let mut current = None;
         match next {
             NextWatch::Ignored => return Err(answered_with_a_list()),
             _ if request.send_initial_events => {}
@@ -202,8 +229,8 @@ impl Collection {
             NextWatch::Unversioned => {
                 return Err(SourceError::expired("an event had no resourceVersion to resume from"));
             }
-            NextWatch::Resumed => self.check_not_rewound(&request.version).await?,
-            NextWatch::AfterList => {}
+            NextWatch::AfterList if !request.asks_version => {}
+            _ => current = self.version_unless_rewound(&request.version).await?,
         }
         let params = WatchParams {
             label_selector: self.selectors.labels.clone(),
@@ -216,18 +243,18 @@ impl Collection {
         let mut request = build(&self.requests, &params, &request.version)?;
         // A server may gzip each event by itself, and kube's client unpacks only the first.
         request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        self.body(self.send("watch", request).await?).await
+        Ok((current, self.body(self.send("watch", request).await?).await?))
     }
 
     /// After etcd is restored, the server accepts a watch from a version that it has not reached,
     /// and says nothing. So ask it where it is.
-    async fn check_not_rewound(&self, seen: &str) -> Result<(), SourceError> {
+    async fn version_unless_rewound(&self, seen: &str) -> Result<Option<String>, SourceError> {
         let current = self.current_version().await?.unwrap_or_default();
         match compare_versions(&current, seen) {
             Some(Ordering::Less) => Err(SourceError::expired(format_args!(
                 "the server went back from version {seen} to {current}"
             ))),
-            _ => Ok(()),
+            order => Ok(order.map(|_| current)),
         }
     }
 

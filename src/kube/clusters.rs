@@ -9,7 +9,7 @@ use std::sync::Arc;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::controller::is_lifecycle_change;
+use super::controller::metadata;
 use super::placement::Placement;
 use super::{Driver, KubeSource, ObjectKey};
 use crate::informer::AttachError;
@@ -113,7 +113,7 @@ impl<T: Resource + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
         Self::builder(key)
             .identity(|object| Token::from(&object.meta().uid))
             .version(|object| Token::from(&object.meta().resource_version))
-            .lifecycle(|old, new| is_lifecycle_change(&old.object, &new.object))
+            .metadata(|placed| metadata(&placed.object))
     }
 }
 

@@ -1,6 +1,9 @@
 //! The controller's helpers for Kubernetes objects: owners, writes, and the common filters.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use either::Either;
@@ -9,8 +12,9 @@ use kube::Resource;
 use kube::core::Status;
 
 use super::ObjectKey;
+use crate::controller::waits::shown::Deletion;
 use crate::controller::{Context, Controller, PendingWrite, Unknown};
-use crate::store::Reader;
+use crate::store::{Index, Metadata, Reader, Scope};
 use crate::token::Token;
 use crate::util::hash::Key;
 
@@ -33,11 +37,13 @@ pub fn annotations<T: Resource>(object: &T) -> BTreeMap<String, String> {
     object.meta().annotations.clone().unwrap_or_default()
 }
 
-/// Returns `true` for an update that no filter may hide: the start of a deletion, or a change of
-/// finalizers. A handler that has just added its finalizer relies on that change for its next run.
-pub(super) fn is_lifecycle_change<T: Resource>(old: &T, new: &T) -> bool {
-    let (old, new) = (old.meta(), new.meta());
-    old.deletion_timestamp != new.deletion_timestamp || old.finalizers != new.finalizers
+pub(super) fn metadata<T: Resource>(object: &T) -> Metadata<'_> {
+    let meta = object.meta();
+    Metadata {
+        owner: controller_of(object).map(|owner| owner.uid.as_str()),
+        deletion: meta.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
+        finalizers: meta.finalizers.as_deref().unwrap_or_default(),
+    }
 }
 
 fn controller_of(child: &impl Resource) -> Option<&OwnerReference> {
@@ -77,8 +83,9 @@ impl<T: Resource> Context<ObjectKey, T> {
     ///
     /// # Errors
     ///
-    /// Returns [`Unknown`] if the source that would list the children has not synced or is
-    /// disconnected.
+    /// Returns [`Unknown`] if the source that would list the children has not synced, is
+    /// disconnected or is no longer watched, or if the store has refused an object that may be one of
+    /// them.
     pub fn owned<U: Resource + Send + Sync + 'static>(
         &self,
         store: &Reader<ObjectKey, U>,
@@ -89,22 +96,52 @@ impl<T: Resource> Context<ObjectKey, T> {
         let by_owner = |child: &U| controller_of(child).map(|it| ControlledBy(it.uid.clone()));
         let index = self.own_index(store, || store.add_index(by_owner));
         let namespace = self.key().namespace();
-        let mut children =
-            self.indexed_near(&index, &ControlledBy(uid), namespace.map(|_| self.key()))?;
-        children
-            .retain(|child| namespace.is_none() || child.meta().namespace.as_deref() == namespace);
-        Ok(children)
+        let scope = Scope {
+            near: namespace.map(|_| self.key()),
+            owner: Some(Token::from(&uid)),
+            includes: &|key: &ObjectKey| namespace.is_none() || key.namespace() == namespace,
+            ..Scope::everything()
+        };
+        self.indexed_within(&index, &ControlledBy(uid), scope)
     }
 }
 
 impl<K: Key, T> Context<K, T> {
+    /// Like [`indexed`](Self::indexed), but returns only the objects in `namespace`. So a refused
+    /// object or a failing watch in another namespace does not hold this key up.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Unknown`] if the source of that namespace has not synced, is disconnected or is not
+    /// watched, or if the store has refused an object in it.
+    pub fn indexed_in<U, V, Q>(
+        &self,
+        index: &Index<ObjectKey, U, V>,
+        namespace: &str,
+        value: &Q,
+    ) -> Result<Vec<Arc<U>>, Unknown>
+    where
+        U: Send + Sync + 'static,
+        V: Key + Borrow<Q>,
+        Q: Hash + Eq + Debug + ?Sized,
+    {
+        let near = ObjectKey::namespaced(namespace, "");
+        let includes = &|key: &ObjectKey| key.namespace() == near.namespace();
+        self.indexed_within(
+            index,
+            value,
+            Scope { near: Some(&near), includes, ..Scope::everything() },
+        )
+    }
+
     /// Awaits a create, replace or patch request, and keeps this key from running again until
     /// `store` shows the write. It calls [`begin_write`](Self::begin_write) and reports the result
     /// for you.
     ///
-    /// A 4xx response other than 408 means that nothing was written. After any other error, or if
-    /// the handler is cancelled, the write may have happened, so the key waits until the source has
-    /// listed again.
+    /// A 4xx response other than 408 means that nothing was written, and so does an answer without
+    /// a version, as from a dry run. After any other error, or if the handler is cancelled, the write
+    /// may have happened, so the key waits until the store has caught up with the server. If you
+    /// know the object's name, [`write_to`](Self::write_to) ends that wait sooner.
     ///
     /// ```no_run
     /// use deltafifo::Reader;
@@ -134,18 +171,26 @@ impl<K: Key, T> Context<K, T> {
         store: &Reader<ObjectKey, U>,
         request: impl Future<Output = kube::Result<R>>,
     ) -> kube::Result<R> {
-        let write = self.begin_write(store);
-        let answer = request.await;
-        match &answer {
-            Ok(object) => committed(write, object),
-            Err(error) if is_refusal(error) => write.refused(),
-            Err(_) => drop(write),
-        }
-        answer
+        report(self.begin_write(store), request.await)
     }
 
-    /// Like [`write`](Self::write), but for a request that deletes `object`. If a finalizer or a
-    /// grace period delays the deletion, the key waits only until the store shows that the deletion
+    /// Like [`write`](Self::write), but for a request that can change only the object under `key`.
+    /// If the answer is lost, one read of that object tells what the key has to wait for.
+    ///
+    /// # Errors
+    ///
+    /// Returns the request's error.
+    pub async fn write_to<U: Send + Sync + 'static, R: Resource>(
+        &self,
+        store: &Reader<ObjectKey, U>,
+        key: &ObjectKey,
+        request: impl Future<Output = kube::Result<R>>,
+    ) -> kube::Result<R> {
+        report(self.begin_write(store).key(key), request.await)
+    }
+
+    /// Like [`write_to`](Self::write_to), but for a request that deletes `object`. If a finalizer or
+    /// a grace period delays the deletion, the key waits only until the store shows that the deletion
     /// has begun.
     ///
     /// # Errors
@@ -158,41 +203,69 @@ impl<K: Key, T> Context<K, T> {
         object: &U,
         request: impl Future<Output = kube::Result<Either<R, Status>>>,
     ) -> kube::Result<()> {
-        let write = self.begin_write(store);
-        match request.await {
-            Ok(Either::Left(answer)) if lingers(&answer) => committed(write, &answer),
-            Ok(_) => deleted(write, object),
-            Err(kube::Error::Api(status)) if status.code == 404 => deleted(write, object),
-            Err(error) => {
-                if is_refusal(&error) {
-                    write.refused();
-                }
-                return Err(error);
+        let (key, mut write) = (ObjectKey::of(object), self.begin_write(store));
+        if let Some(key) = &key {
+            write = write.key(key);
+        }
+        let gone = Deletion::of(Token::from(&object.meta().uid));
+        let deletion = match request.await {
+            Ok(Either::Left(answer)) if lingers(&answer) => {
+                return report(write, Ok(answer)).map(drop);
             }
+            // An eviction answers with a `Status` even if the Pod gets a grace period.
+            Ok(Either::Right(_)) => Deletion { or_state: |meta| meta.deletion.is_some(), ..gone },
+            Ok(Either::Left(_)) => gone,
+            Err(kube::Error::Api(status)) if status.code == 404 => gone,
+            Err(error) => return report::<_, _, R>(write, Err(error)).map(drop),
+        };
+        if let Some(key) = &key {
+            write.made(key, None, Some(deletion));
         }
         Ok(())
     }
 }
 
-/// Reports a successful write. A response with no name or version does not say what to wait for, so
-/// it counts as lost.
-fn committed<K: Key, U: Send + Sync>(write: PendingWrite<K, ObjectKey, U>, answer: &impl Resource) {
-    if let Some((key, version)) = ObjectKey::of(answer).zip(answer.meta().resource_version.as_ref())
-    {
-        write.committed(&key, version);
+/// Reports the answer to a write, and returns it. An answer with a version but no name does not say
+/// what to wait for, so it counts as lost.
+fn report<K: Key, U: Send + Sync, R: Resource>(
+    write: PendingWrite<K, ObjectKey, U>,
+    answer: kube::Result<R>,
+) -> kube::Result<R> {
+    let object = match &answer {
+        Ok(object) => object,
+        Err(error) => {
+            if is_refusal(error) {
+                write.refused();
+            }
+            return answer;
+        }
+    };
+    match (ObjectKey::of(object), object.meta().resource_version.as_deref()) {
+        (_, None | Some("")) => write.refused(),
+        (None, Some(_)) => drop(write),
+        (Some(key), version) => {
+            // The write that removes the last finalizer deletes the object, and its answer has the
+            // version from before the write.
+            let Metadata { deletion, finalizers, .. } = metadata(object);
+            let deletion = (deletion.is_some() && finalizers.is_empty()).then(|| Deletion {
+                identity: Token::from(&object.meta().uid),
+                or_state: |meta| meta.finalizers.is_empty(),
+            });
+            write.made(&key, version, deletion);
+        }
     }
+    answer
 }
 
-fn deleted<K: Key, U: Send + Sync>(write: PendingWrite<K, ObjectKey, U>, object: &impl Resource) {
-    if let Some(key) = ObjectKey::of(object) {
-        write.deleted(&key, &object.meta().uid);
-    }
-}
-
+/// Returns `true` if the answer to a delete shows an object that is still there. A Namespace keeps
+/// its finalizer in its spec, and has no grace period.
 fn lingers(object: &impl Resource) -> bool {
-    let meta = object.meta();
-    let has_finalizers = meta.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty());
-    has_finalizers || meta.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
+    let Metadata { deletion, finalizers, .. } = metadata(object);
+    match object.meta().deletion_grace_period_seconds {
+        _ if !finalizers.is_empty() => true,
+        Some(seconds) => seconds > 0,
+        None => deletion.is_some(),
+    }
 }
 
 /// Returns `true` if the server definitely made no change. A 408 does not prove that, since it can

@@ -20,7 +20,7 @@ use super::fingerprints::Fingerprints;
 use super::json::ManagedFields;
 use super::placement::{OneCluster, Placement};
 use super::ticker::Ticker;
-use super::{ObjectKey, presence};
+use super::{ObjectKey, live_reads};
 use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
 use crate::store::Store;
 use crate::util::sync::OsMutex;
@@ -136,16 +136,15 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let Settings { options, streaming_lists, managed_fields, skip_unchanged } = self.settings;
         let mut options = options.ordered_versions();
         options.streaming_lists = streaming_lists;
-        options.may_lack_versions = true;
+        (options.may_lack_versions, options.reports_version) = (true, true);
+        options.traits.has_selector = self.collection.selectors != Selectors::default();
         if let Span::Namespace(namespace) = &self.collection.span {
             options.traits.namespace = Some(namespace.clone());
         }
         let session = Session::attach(store.clone(), options)?;
         let collection = Arc::new(self.collection);
-        let is_selection = collection.selectors != Selectors::default();
-        let (check, answers) = presence::serve(Arc::clone(&collection), store.clock().clone());
-        let check = move |key, reply| check(P::key_at_source(key), reply);
-        store.set_presence_check(is_selection.then(|| Arc::new(check) as _));
+        let (read, answers) = live_reads::serve(Arc::clone(&collection), store.clock().clone());
+        store.set_live_reader(Arc::new(move |key, reply| read(P::key_at_source(key), reply)));
         let fingerprints = skip_unchanged.then(|| OsMutex::new(Fingerprints::new()));
         let decoder = Arc::new(Decoder { store, placement, managed_fields, fingerprints });
         let both = async move {
@@ -194,10 +193,9 @@ async fn drive<P: Placement>(
     collection: Arc<Collection>,
     decoder: Arc<Decoder<P>>,
 ) {
-    let (store, mut ticker) = (session.reader(), Ticker::new(session.clock().clone()));
+    let mut ticker = Ticker::new(session.clock().clone());
     let mut active: ActiveCall<P> = stream::pending().boxed();
     let mut next_watch = NextWatch::Resumed;
-    let mut _recall = None;
     let mut budget = INPUTS_PER_TURN;
     let mut input = Input::Tick;
     loop {
@@ -216,7 +214,7 @@ async fn drive<P: Placement>(
             None => {}
         }
         if is_tick {
-            _recall = Some(session.recall(&store, ticker.waker()));
+            session.wake_on_demand(ticker.waker());
         }
         budget -= 1;
         if budget == 0 {

@@ -36,8 +36,8 @@ mod events;
 mod fingerprints;
 mod json;
 mod key;
+mod live_reads;
 mod placement;
-mod presence;
 mod renewal;
 mod slim;
 mod spawner;
@@ -67,7 +67,7 @@ impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
         Self::builder(|object| ObjectKey::of(object).ok_or("it has no metadata.name"))
             .identity(|object| Token::from(&object.meta().uid))
             .version(|object| Token::from(&object.meta().resource_version))
-            .lifecycle(controller::is_lifecycle_change)
+            .metadata(controller::metadata)
     }
 }
 

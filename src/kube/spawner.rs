@@ -47,8 +47,12 @@ impl Spawner {
 /// Records in the store's health why its source was not started.
 pub(super) fn report_not_started<T>(store: Store<ObjectKey, T>, reason: String) {
     log!(WARN, store.name(), "the source was not started: {reason}");
-    let health =
-        Health { phase: Phase::Stopped, failures: 1, last_error: Some(reason), throttled: false };
+    let health = Health {
+        phase: Phase::Stopped,
+        failures: 1,
+        last_error: Some(reason),
+        ..Health::default()
+    };
     if let Ok(attachment) = Attachment::new(store, SourceTraits::default()) {
         attachment.update(|source| source.failed(health));
     }

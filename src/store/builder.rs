@@ -8,9 +8,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use super::late_index::LateIndexes;
+use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
 use super::pipeline::{Pipeline, index_fn};
-use super::shared::{Locked, StoreShared};
+use super::shared::{Locked, StoreId, StoreShared};
 use super::state::{
     AnyIndexTable, IndexId, IndexTable, Indexes, Layout, Locator, PartitionId, StoreState,
 };
@@ -35,7 +36,7 @@ pub struct StoreBuilder<K, T> {
     name: Box<str>,
     ignore_unkeyable: bool,
     pub(crate) clock: Clock,
-    lifecycle: Option<fn(&T, &T) -> bool>,
+    pub(super) metadata: Option<MetadataFn<T>>,
     key: PhantomData<K>,
 }
 
@@ -66,7 +67,7 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
             name: std::any::type_name::<T>().into(),
             ignore_unkeyable: false,
             clock: Clock::Real,
-            lifecycle: None,
+            metadata: None,
             key: PhantomData,
         }
     }
@@ -170,13 +171,6 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         Index::new(Arc::clone(&self.built), id, None)
     }
 
-    /// Sets the function that recognises the updates that a controller's filters must not hide.
-    #[cfg(feature = "kube")]
-    pub(crate) fn lifecycle(mut self, differs: fn(&T, &T) -> bool) -> Self {
-        self.lifecycle = Some(differs);
-        self
-    }
-
     /// Builds the store, which starts empty, open and not yet synced.
     #[must_use]
     pub fn build(self) -> Store<K, T> {
@@ -208,11 +202,12 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
     }
 
     fn into_writer(self, partitioner: Option<Partitioner<K>>) -> Arc<Writer<K, T>> {
-        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, lifecycle, .. } = self;
+        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, metadata, .. } = self;
         let layout = if partitioner.is_some() { Layout::Partitioned } else { Layout::Whole };
         let totals = Arc::default();
         let state = StoreState::new(layout, Indexes::new(tables), Arc::clone(&totals));
         let shared = StoreShared {
+            id: StoreId::new(),
             monitor: Monitor::new(Locked { state, subscribers: Subscribers::new() }),
             clock,
             hasher: Hasher::new(),
@@ -220,8 +215,8 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
             totals,
             late_indexes: LateIndexes::new(),
             partitioner,
-            presence_checks: Default::default(),
-            lifecycle,
+            metadata,
+            refusal_metric: Default::default(),
             publishing: AtomicBool::new(false),
         };
         let reader = built.get_or_init(|| Reader::new(shared)).clone();

@@ -27,6 +27,8 @@ pub(crate) struct Commit<K, T> {
     pub(crate) change: Change<T>,
     /// Whether the commit is from a first list, or is an object that existed before subscribing.
     pub(crate) initial: bool,
+    /// Whether the source has a selector, so that an object which left the store may still exist.
+    pub(crate) is_selected: bool,
     /// The index values of the old and the new state. Empty unless the store has an observer.
     pub(crate) index_values: Box<[IndexValue]>,
 }
@@ -34,7 +36,7 @@ pub(crate) struct Commit<K, T> {
 impl<K, T> Commit<K, T> {
     #[inline]
     pub(crate) fn new(key: Hashed<K>, change: Change<T>) -> Self {
-        Self { key, change, initial: false, index_values: Box::default() }
+        Self { key, change, initial: false, is_selected: false, index_values: Box::default() }
     }
 }
 
@@ -135,6 +137,7 @@ impl<K: Clone, T> CommitRef<'_, K, T> {
                 key: it.key.clone(),
                 change: it.change.clone(),
                 initial: it.initial,
+                is_selected: it.is_selected,
                 index_values: it.index_values.clone(),
             },
             Self::Owned(commit) => commit,

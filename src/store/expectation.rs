@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::Reader;
-use super::state::{ExpectationId, ExpectationState, Expected};
+use super::state::{ExpectationId, ExpectationState, Expected, PartitionId, Request};
 use crate::error::{Closed, WaitError};
 use crate::time::Time;
 use crate::token::Token;
@@ -17,15 +17,43 @@ use crate::wait::{Progress, Unlock, block, suspend};
 /// because the watch may never reach the version, for example if it is from before a restore.
 const EXTENSIONS: u32 = 11;
 
+/// A write that is on its way to the source. While it lives, the store remembers the versions that
+/// it sees, in case the watch is quicker than the write's response.
+pub(crate) struct OpenWrite<K: Key, T> {
+    pub(crate) store: Reader<K, T>,
+    began: u64,
+}
+
+impl<K: Key, T> OpenWrite<K, T> {
+    pub(crate) fn new(store: &Reader<K, T>) -> Self {
+        let began = store.shared().monitor.write(|locked| locked.state.recent.open());
+        Self { store: store.clone(), began }
+    }
+
+    pub(crate) fn expect(&self, key: &K, expected: Expected) -> Expectation<K, T> {
+        self.store.expect_since(key, expected, Some(self.began))
+    }
+}
+
+impl<K: Key, T> Drop for OpenWrite<K, T> {
+    fn drop(&mut self) {
+        self.store.shared().monitor.write(|locked| locked.state.recent.close());
+    }
+}
+
 /// One wait for one write. Dropping it ends the wait.
 pub(crate) struct Expectation<K: Key, T> {
     store: Reader<K, T>,
     /// `None` if no partition covers the key.
     id: Option<ExpectationId>,
-    /// When to request a list, and the source's progress count when that time was set. If the count
-    /// has changed by then, the deadline is extended.
+    /// When to ask the source to catch up, and its progress count when that time was set. If the
+    /// count has changed by then, the deadline is extended.
     deadline: Option<(Time, Option<u64>)>,
     extensions: u32,
+    /// Whether the source was failing at the latest poll.
+    pub(crate) is_cut_off: bool,
+    /// Whether the store had a source at the latest poll.
+    pub(crate) has_source: bool,
 }
 
 impl<K: Key, T> Reader<K, T> {
@@ -34,9 +62,9 @@ impl<K: Key, T> Reader<K, T> {
     ///
     /// The wait ends when the key has that version, or when a source with ordered versions has
     /// passed it. If neither happens within a few seconds, for example because a selector hides the
-    /// object, the source is asked for a list. Any complete list that began after this call also
-    /// ends the wait. A watch that is still advancing towards the version gets twelve times as long
-    /// before the list is requested.
+    /// object, the source is asked to catch up, which also ends the wait. So does any complete list
+    /// that began after this call. A watch that is still advancing towards the version gets twelve
+    /// times as long before the source is asked.
     ///
     /// ```
     /// use std::time::Duration;
@@ -113,28 +141,62 @@ impl<K: Key, T> Reader<K, T> {
         self.expect(key, Expected::Deletion(identity.into())).wait_async(timeout).await
     }
 
-    /// Starts a wait for a new list of each partition that a write with an unknown result may be
-    /// in.
-    pub(crate) fn expect_lists(&self, likely_partition: Option<&str>) -> Vec<Expectation<K, T>> {
-        let ids =
-            self.shared().write(Unlock::Fast, |state, _| state.expect_lists(likely_partition));
-        // The lists are already requested, and a second request would cause a second list.
-        let deadline = Some((Time::NEVER, None));
-        ids.into_iter()
-            .map(|id| Expectation { store: self.clone(), id: Some(id), deadline, extensions: 0 })
-            .collect()
+    pub(crate) fn expect(&self, key: &K, expected: Expected) -> Expectation<K, T> {
+        self.expect_since(key, expected, None)
     }
 
-    pub(crate) fn expect(&self, key: &K, expected: Expected) -> Expectation<K, T> {
+    /// Asks the key's source to catch up, and starts a wait for that. Returns `None` if the key has
+    /// no source.
+    pub(crate) fn expect_catch_up_of(&self, key: &K) -> Option<Expectation<K, T>> {
+        let locator = self.locate(key);
+        let partition = self.shared().read(|state| state.partition_of(key, locator))?;
+        self.expect_answer(partition, self.request_catch_up_of(partition))
+    }
+
+    /// Yields a wait for each partition that has not answered `request` by the time it is reached,
+    /// and whether that partition is a likely place for a write from a key whose own partition has
+    /// the name `home`. If the store has no partition of that name, each one that has synced is.
+    pub(crate) fn expect_answers(
+        &self,
+        request: u64,
+        home: Option<&str>,
+    ) -> impl Iterator<Item = (Expectation<K, T>, bool)> {
+        let home = if self.shared().partitioner.is_some() { home } else { Some("") };
+        let home = home.and_then(|name| self.shared().read(|state| state.partition_id(name)));
+        let mut last = None;
+        let behind = std::iter::from_fn(move || {
+            let (id, has_synced) = self.shared().read(|state| state.next_behind(request, last))?;
+            last = Some(id);
+            Some((id, home.map_or(has_synced, |home| home == id)))
+        });
+        behind
+            .filter_map(move |(id, is_likely)| Some((self.expect_answer(id, request)?, is_likely)))
+    }
+
+    fn expect_answer(&self, partition: PartitionId, request: u64) -> Option<Expectation<K, T>> {
+        let id = self.shared().monitor.write(|it| it.state.expect_answer(partition, request))?;
+        let mut expectation = Expectation::new(self, Some(id));
+        // The source has been asked already.
+        expectation.deadline = Some((Time::NEVER, None));
+        Some(expectation)
+    }
+
+    fn request_catch_up_of(&self, partition: PartitionId) -> u64 {
+        let request = Request::PacedCatchUp;
+        self.shared().write(Unlock::Fast, |state, out| state.request(Some(partition), request, out))
+    }
+
+    fn expect_since(&self, key: &K, expected: Expected, began: Option<u64>) -> Expectation<K, T> {
         let (locator, key) = (self.locate(key), self.hasher().hash(key.clone()));
-        let id = self.shared().write(Unlock::Fast, |state, _| state.expect(key, locator, expected));
-        Expectation { store: self.clone(), id, deadline: None, extensions: 0 }
+        let id = self.shared().monitor.write(|it| it.state.expect(key, locator, expected, began));
+        Expectation::new(self, id)
     }
 }
 
 impl<K: Key, T> Expectation<K, T> {
-    pub(crate) fn store(&self) -> &Reader<K, T> {
-        &self.store
+    fn new(store: &Reader<K, T>, id: Option<ExpectationId>) -> Self {
+        let store = store.clone();
+        Self { store, id, deadline: None, extensions: 0, is_cut_off: false, has_source: true }
     }
 
     /// Checks once whether the wait is over, as a [`Poller`](crate::wait::Poller) does.
@@ -146,21 +208,22 @@ impl<K: Key, T> Expectation<K, T> {
         let (patience, progress, cut_off) = match state {
             ExpectationState::Met => return Progress::Done(Ok(())),
             ExpectationState::Closed => return Progress::Done(Err(Closed)),
-            ExpectationState::Pending { patience, progress, cut_off } => {
+            ExpectationState::Pending { patience, progress, cut_off, has_source } => {
+                (self.is_cut_off, self.has_source) = (cut_off, has_source);
                 (patience, progress, cut_off)
             }
         };
         let now = shared.clock.now();
         let (deadline, seen) = self.deadline.get_or_insert((now + patience, progress));
         if *deadline <= now {
-            // A watch that is merely slow gets more time, because a list would add server load.
+            // A watch that is merely slow gets more time, because catching up loads the server.
             if cut_off || (progress != *seen && self.extensions < EXTENSIONS) {
                 self.extensions += u32::from(!cut_off);
                 (*deadline, *seen) = (now + patience, progress);
             } else {
                 *deadline = Time::NEVER;
-                log!(INFO, shared.name, "the watch has not brought a write; asking for a list");
-                shared.write(Unlock::Fast, |state, _| state.request_list(Some(id.partition)));
+                log!(INFO, shared.name, "the watch has not brought a write; catching up");
+                self.store.request_catch_up_of(id.partition);
             }
         }
         Progress::Until(*deadline)

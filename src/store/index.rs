@@ -54,6 +54,11 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
         self.store.get()
     }
 
+    /// Returns `true` if the index is removed from its store when its last handle is dropped.
+    pub(crate) fn is_late(&self) -> bool {
+        self.registration.is_some()
+    }
+
     pub(crate) fn id(&self) -> IndexId {
         self.id
     }

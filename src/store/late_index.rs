@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::pipeline::{IndexFn, index_fn, run_index};
-use super::state::{IndexId, IndexTable, IndexValues};
+use super::state::{IndexId, IndexTable, IndexValues, Notice};
 use super::{Index, Reader, STEP};
 use crate::util::hash::Key;
 use crate::util::sync::OsMutex;
@@ -72,7 +72,10 @@ impl<K: Key, T> Drop for Registration<K, T> {
     fn drop(&mut self) {
         let shared = self.store.shared();
         // Remove the table before the function, so that no write can lack values for a live table.
-        drop(shared.write(Unlock::Fast, |state, _| state.indexes_mut().remove(self.id)));
+        drop(shared.write(Unlock::Fast, |state, _| {
+            state.notices.push(Notice::IndexRemoved(self.id));
+            state.indexes_mut().remove(self.id)
+        }));
         let mut functions = shared.late_indexes.functions.lock();
         let function = functions.extract_if(.., |index| index.id == self.id).next();
         drop(functions);

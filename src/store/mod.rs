@@ -6,12 +6,14 @@ pub(crate) mod consumers;
 pub(crate) mod expectation;
 mod index;
 mod late_index;
+pub(crate) mod live_read;
+pub(crate) mod metadata;
 pub(crate) mod observer;
 mod partitions;
 mod pipeline;
 mod prepared;
-pub(crate) mod presence;
 mod reader;
+mod refusal;
 mod relist;
 mod report;
 pub(crate) mod resync;
@@ -20,6 +22,7 @@ mod snapshot;
 pub(crate) mod source;
 mod state;
 pub(crate) mod subscribers;
+mod tracked;
 mod undecodable;
 mod write;
 
@@ -29,21 +32,27 @@ use std::sync::Arc;
 
 pub use builder::StoreBuilder;
 pub use index::Index;
+pub(crate) use metadata::Metadata;
 pub use partitions::Partitions;
 use pipeline::Pipeline;
 pub(crate) use prepared::IntoPrepared;
 #[cfg(feature = "kube")]
 pub(crate) use prepared::Prepared;
 pub use reader::Reader;
+pub(crate) use refusal::key_text;
 pub use relist::Relist;
 pub use report::{ListReport, Sweep};
+pub(crate) use shared::StoreId;
 use shared::StoreShared;
 pub use snapshot::{IndexSnapshot, Snapshot};
 use state::PartitionId;
 #[cfg(feature = "kube")]
 pub(crate) use state::compare_versions;
-pub(crate) use state::{Coverage, Expected, StoreStatus};
-pub(crate) use state::{Freshness, SourceState, SourceTraits};
+pub(crate) use state::{
+    Demand, Doubt, DoubtCause, Expected, Freshness, Notice, Request, Scope, SourceState,
+    SourceTraits,
+};
+pub(crate) use tracked::SourceStatus;
 pub use undecodable::Undecodable;
 
 use crate::util::hash::Key;

@@ -136,7 +136,8 @@ impl<K: Key, T> Partitions<K, T> {
 impl<K: Key, T> Reader<K, T> {
     pub(super) fn remove_partition(&self, id: PartitionId) -> bool {
         let shared = self.shared();
-        let removed = shared.write(Unlock::Fast, |state, out| state.remove_partition(id, out));
+        let partition = shared.write(Unlock::Fast, |state, out| state.remove_partition(id, out));
+        let removed = partition.map(drop).is_some();
         while removed && !shared.write(Unlock::Fair, |state, out| state.evict(id, STEP, out)) {}
         removed
     }

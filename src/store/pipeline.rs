@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use super::commit::Stored;
-use super::state::{Incoming, IndexId, IndexValues, Rejection, Values};
+use super::state::{Incoming, IndexId, IndexValues, Rejected, Values};
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
 use crate::token::Token;
 use crate::util::hash::{Hashed, Hasher, Key};
@@ -28,6 +28,8 @@ pub(super) struct Fault<K> {
     pub(super) kind: WriteErrorKind,
     key: Option<Hashed<K>>,
     identity: Token,
+    version: Token,
+    pub(super) owner: Option<Token>,
     cause: Cause,
 }
 
@@ -40,12 +42,26 @@ impl<K: Clone> Fault<K> {
         identity: Token,
         cause: Cause,
     ) -> Box<Self> {
-        Box::new(Self { kind, key: key.cloned(), identity, cause })
+        Box::new(Self {
+            kind,
+            key: key.cloned(),
+            identity,
+            version: Token::NONE,
+            owner: None,
+            cause,
+        })
     }
 
-    pub(super) fn rejection(&self) -> Rejection<K> {
+    fn at(mut self: Box<Self>, version: Token) -> Box<Self> {
+        self.version = version;
+        self
+    }
+
+    pub(super) fn rejection(&self) -> (Option<Hashed<K>>, Rejected) {
         let reason = format!("{}: {}", self.kind, describe_chain(&*self.cause));
-        Rejection { key: self.key.clone(), identity: self.identity, reason }
+        let Self { identity, version, owner, .. } = *self;
+        let is_misplaced = self.kind == WriteErrorKind::OutsidePartition;
+        (self.key.clone(), Rejected { identity, version, owner, is_misplaced, reason })
     }
 
     pub(super) fn into_write_error<O>(self, object: O) -> WriteError<K, O> {
@@ -111,9 +127,9 @@ impl<K: Key, T> Pipeline<K, T> {
             let identity = self.identity(&key, &object)?;
             let version = self.version(&key, identity, &object)?;
             self.transform(&mut object).map_err(|cause| {
-                Fault::new(WriteErrorKind::Transform, Some(&key), identity, cause)
+                Fault::new(WriteErrorKind::Transform, Some(&key), identity, cause).at(version)
             })?;
-            let values = self.values(&key, identity, &object)?;
+            let values = self.values(&key, identity, &object).map_err(|fault| fault.at(version))?;
             Ok::<_, Box<Fault<K>>>((key, identity, version, values))
         };
         match examine() {
@@ -132,7 +148,7 @@ impl<K: Key, T> Pipeline<K, T> {
     ) -> Result<Incoming<K, T>, Box<Fault<K>>> {
         let identity = self.identity(&key, object)?;
         let version = self.version(&key, identity, object)?;
-        let values = self.values(&key, identity, object)?;
+        let values = self.values(&key, identity, object).map_err(|fault| fault.at(version))?;
         Ok(Incoming {
             key,
             stored: Stored { object: Arc::clone(object), identity, version },

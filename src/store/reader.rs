@@ -7,8 +7,8 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::shared::StoreShared;
-use super::state::{Locator, StoreState, StoreTopic};
+use super::shared::{StoreId, StoreShared};
+use super::state::{Locator, Request, StoreState, StoreTopic};
 use crate::error::{Closed, WaitError};
 use crate::status::{Health, Lookup, PartitionStatus, Refusal, Stats};
 use crate::time::clock::Clock;
@@ -65,6 +65,10 @@ impl<K, T> Reader<K, T> {
     #[inline]
     pub(super) fn shared(&self) -> &StoreShared<K, T> {
         (*self.shared).as_ref()
+    }
+
+    pub(crate) fn id(&self) -> StoreId {
+        self.shared().id
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -198,7 +202,12 @@ impl<K: Key, T> Reader<K, T> {
 
     /// Asks each of the store's sources to list again. Overlapping requests share one list.
     pub fn request_relist(&self) {
-        self.shared().write(Unlock::Fast, |state, _| state.request_list(None));
+        self.request(Request::List);
+    }
+
+    /// Asks every source to catch up, and returns the request's number.
+    pub(crate) fn request(&self, request: Request) -> u64 {
+        self.shared().write(Unlock::Fast, |state, out| state.request(None, request, out))
     }
 
     /// Returns `true` once the first list has been committed. It then stays `true`.
@@ -257,8 +266,8 @@ impl<K: Key, T> Reader<K, T> {
     }
 
     pub(crate) fn caught_up(&self) -> impl Poller<Result<(), Closed>> {
-        let request = self.shared().write(Unlock::Fast, |state, _| state.request_list(None));
-        self.shared().monitor.signal(StoreTopic::CaughtUp { request })
+        let request = self.request(Request::List);
+        self.shared().monitor.signal(StoreTopic::Relisted { request })
     }
 }
 

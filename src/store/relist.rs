@@ -4,11 +4,11 @@ use std::fmt;
 
 use super::pipeline::{Fault, reclaim};
 use super::state::{
-    Freshness, Incoming, ListId, Origin, Outbox, PartitionId, Rejection, StoreState,
+    Freshness, Incoming, ListId, Origin, Outbox, PartitionId, Rejected, Rejection, StoreState,
 };
 use super::{IntoPrepared, ListReport, STEP, Store, Sweep, Undecodable};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
-use crate::util::hash::Key;
+use crate::util::hash::{Hashed, Key};
 use crate::util::log::log;
 use crate::util::unwind::discard;
 use crate::wait::Unlock;
@@ -90,7 +90,7 @@ impl<K: Key, T> Store<K, T> {
                 match item {
                     Ok(incoming) => _ = state.put(partition, incoming, Origin::List, out),
                     Err((rejection, item)) => {
-                        unkeyable += reject_item(state, partition, rejection);
+                        unkeyable += reject_item(state, partition, rejection, out);
                         refused.push(item.0.into_write_error(item.1));
                     }
                 }
@@ -216,10 +216,10 @@ impl<K: Key, T> Relist<K, T> {
         Ok(())
     }
 
-    fn reject(&mut self, rejection: Rejection<K>) -> Result<(), ListError> {
+    fn reject(&mut self, rejection: (Option<Hashed<K>>, Rejected)) -> Result<(), ListError> {
         let rejection = self.store.report(rejection);
-        self.unkeyable += self.store.shared().write(Unlock::Fast, |state, _| {
-            self.check(state).map(|()| reject_item(state, self.store.partition, rejection))
+        self.unkeyable += self.store.shared().write(Unlock::Fast, |state, out| {
+            self.check(state).map(|()| reject_item(state, self.store.partition, rejection, out))
         })?;
         Ok(())
     }
@@ -235,9 +235,10 @@ fn reject_item<K: Key, T>(
     state: &mut StoreState<K, T>,
     partition: PartitionId,
     rejection: Option<Rejection<K>>,
+    out: &mut Outbox<'_, K, T>,
 ) -> usize {
     let unkeyable = rejection.as_ref().is_some_and(|rejection| rejection.key.is_none());
-    state.reject(partition, rejection, Origin::List);
+    state.reject(partition, rejection, Origin::List, out);
     usize::from(unkeyable)
 }
 

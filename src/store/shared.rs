@@ -1,11 +1,12 @@
 //! The state that all handles of one store share, and the method that every write goes through.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::late_index::LateIndexes;
+use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
-use super::presence::PresenceChecks;
+use super::refusal::RefusalMetric;
 use super::state::{Commits, Outbox, StoreState, StoreTopic};
 use super::subscribers::{AfterUnlock, Subscribers};
 use crate::queue::storage::Totals;
@@ -14,7 +15,19 @@ use crate::util::hash::Hasher;
 use crate::wait::topic::{Readiness, Waitable};
 use crate::wait::{Monitor, Unlock};
 
+/// Identifies a store within the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StoreId(u64);
+
+impl StoreId {
+    pub(super) fn new() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(ISSUED.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 pub(super) struct StoreShared<K, T> {
+    pub(super) id: StoreId,
     pub(super) monitor: Monitor<Locked<K, T>>,
     pub(super) clock: Clock,
     pub(super) hasher: Hasher,
@@ -23,9 +36,8 @@ pub(super) struct StoreShared<K, T> {
     pub(super) late_indexes: LateIndexes<T>,
     /// `None` for a store that is not split.
     pub(super) partitioner: Option<Partitioner<K>>,
-    pub(super) presence_checks: PresenceChecks<K>,
-    /// Returns `true` for an update that no filter may hide.
-    pub(super) lifecycle: Option<fn(&T, &T) -> bool>,
+    pub(super) metadata: Option<MetadataFn<T>>,
+    pub(super) refusal_metric: RefusalMetric,
     /// Set while a write has reached some of the subscribers, but not yet all.
     pub(super) publishing: AtomicBool,
 }

@@ -1,12 +1,14 @@
 //! The handle through which a source writes to a store, or to one partition of it.
 
+use std::task::Waker;
+
 use super::resync::Resync;
-use super::state::{Freshness, Outbox, SourceState, SourceTraits, StoreState, StoreTopic};
+use super::state::{Demand, Freshness, Outbox, SourceState, SourceTraits, StoreState};
 use super::{IntoPrepared, Reader, Relist, Store, Undecodable};
-use crate::error::{AttachError, Closed};
+use crate::error::AttachError;
 use crate::util::hash::Key;
 use crate::util::unwind::contain;
-use crate::wait::{Poller, Unlock};
+use crate::wait::Unlock;
 
 /// One event of a watch. `O` is either the object's type or its prepared form.
 pub(crate) enum Event<K, T, O = T> {
@@ -17,23 +19,19 @@ pub(crate) enum Event<K, T, O = T> {
     Bookmark,
 }
 
-/// What the store asks its source to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Demand {
-    /// Keep running. `requested` is the number of the latest list request.
-    Open { requested: u64 },
-    /// Stop, because the store is closed or the partition was removed.
-    Closed,
-}
-
 /// The only source of a store or partition. Dropping it lets another source attach.
+///
+/// Its methods return what the store asks of the source, or `None` if the source must stop because
+/// the store is closed or the partition was removed.
 pub(crate) struct Attachment<K: Key, T> {
     store: Store<K, T>,
 }
 
 impl<K: Key, T> Attachment<K, T> {
     pub(crate) fn new(store: Store<K, T>, traits: SourceTraits) -> Result<Self, AttachError> {
-        store.shared().write(Unlock::Fast, |state, _| state.attach(store.partition, traits))?;
+        store
+            .shared()
+            .write(Unlock::Fast, |state, out| state.attach(store.partition, traits, out))?;
         Ok(Self { store })
     }
 
@@ -47,8 +45,8 @@ impl<K: Key, T> Attachment<K, T> {
         &self,
         event: Event<K, T, impl IntoPrepared<K, T>>,
         version: &str,
-    ) -> Demand {
-        let (store, mut demand) = (&self.store, Demand::Closed);
+    ) -> Option<Demand> {
+        let (store, mut demand) = (&self.store, None);
         let mut then = |state: &mut StoreState<K, T>, out: &mut Outbox<'_, K, T>| {
             state.source_reached(store.partition, version, out);
             demand = self.demand(state);
@@ -67,7 +65,7 @@ impl<K: Key, T> Attachment<K, T> {
     }
 
     /// Updates the source's state in the store, in one critical section.
-    pub(crate) fn update(&self, update: impl FnOnce(&mut SourceState)) -> Demand {
+    pub(crate) fn update(&self, update: impl FnOnce(&mut SourceState)) -> Option<Demand> {
         self.store.shared().write(Unlock::Fast, |state, out| {
             state.update_source(self.store.partition, out, update);
             self.demand(state)
@@ -83,20 +81,21 @@ impl<K: Key, T> Attachment<K, T> {
         self.store.begin_resync()
     }
 
-    /// Waits until there is a list request newer than `after`, or the source must stop. `store`
-    /// must be this source's store. It is a parameter so that the wait does not borrow `self`.
-    pub(crate) fn list_wanted<'a>(
-        &self,
-        store: &'a Reader<K, T>,
-        after: u64,
-    ) -> impl Poller<Result<(), Closed>> + use<'a, K, T> {
-        let partition = self.store.partition;
-        store.shared().monitor.signal(StoreTopic::ListWanted { partition, after })
+    /// Returns the request that a proof of having caught up will answer, if it begins now.
+    pub(crate) fn begin_proof(&self) -> u64 {
+        self.store.shared().write(Unlock::Fast, |state, _| state.begin_proof())
     }
 
-    fn demand(&self, state: &StoreState<K, T>) -> Demand {
+    /// Wakes `driver` once the demand differs from `noticed`, or the source must stop.
+    pub(crate) fn wake_on_demand(&self, noticed: Demand, driver: &Waker) {
+        if self.update(|source| source.wake_on_demand(noticed, driver.clone())).is_none() {
+            driver.wake_by_ref();
+        }
+    }
+
+    fn demand(&self, state: &StoreState<K, T>) -> Option<Demand> {
         let source = state.source(self.store.partition).filter(|_| !state.status().closed);
-        source.map_or(Demand::Closed, |source| Demand::Open { requested: source.requested() })
+        source.map(SourceState::demand)
     }
 }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::commit::{Change, Commit, CommitRef};
 use super::consumers::{Consumer, run_consumers};
 use super::shared::{Locked, StoreShared};
-use super::state::{Commits, StoreStatus};
+use super::state::{Commits, Notice, StoreStatus};
 use super::{Reader, STEP};
 use crate::queue::storage::{Totals, Upstream};
 use crate::status::Stats;
@@ -56,6 +56,7 @@ pub(crate) trait Subscriber<K, T>: Send + Sync {
 /// The commits of one critical section, and the store's status at its end.
 pub(crate) struct Batch<'a, K, T> {
     pub(crate) commits: CommitsRef<'a, K, T>,
+    pub(crate) notices: &'a [Notice<K>],
     pub(crate) now: Time,
     pub(crate) status: StoreStatus,
 }
@@ -170,13 +171,11 @@ pub(super) struct Subscribers<K, T> {
     /// In order of id.
     entries: Vec<Entry<K, T>>,
     issued: u64,
-    /// The status that the subscribers last received.
-    status: StoreStatus,
 }
 
 impl<K: Clone, T> Subscribers<K, T> {
     pub(super) fn new() -> Self {
-        Self { entries: Vec::new(), issued: 0, status: StoreStatus::default() }
+        Self { entries: Vec::new(), issued: 0 }
     }
 
     fn position(&self, id: u64) -> Option<usize> {
@@ -195,9 +194,9 @@ impl<K: Clone, T> StoreShared<K, T> {
         after: &mut AfterUnlock<T>,
     ) {
         let Locked { state, subscribers } = &mut *held;
-        let status = state.status();
-        let told = std::mem::replace(&mut subscribers.status, status);
-        let has_news = !commits.is_empty() || status != told;
+        // Each change of the status comes with a notice.
+        let (status, notices) = (state.status(), &*std::mem::take(&mut state.notices));
+        let has_news = !commits.is_empty() || !notices.is_empty();
         let Some((last, others)) = subscribers.entries.split_last_mut().filter(|_| has_news) else {
             return held.unlock(unlock, &mut after.woken);
         };
@@ -207,9 +206,12 @@ impl<K: Clone, T> StoreShared<K, T> {
             publishing.store(true, Ordering::Release);
         }
         for entry in others {
-            entry.deliver(Batch { commits: CommitsRef::Borrowed(commits), now, status }, after);
+            entry.deliver(
+                Batch { commits: CommitsRef::Borrowed(commits), notices, now, status },
+                after,
+            );
         }
-        let batch = Batch { commits: CommitsRef::Owned(commits), now, status };
+        let batch = Batch { commits: CommitsRef::Owned(commits), notices, now, status };
         if last.backlog.is_some() {
             last.deliver(batch, after);
             return StoreLock { held, unlock, publishing }.unlock(&mut after.woken);
@@ -262,7 +264,8 @@ impl<K: Key, T> Reader<K, T> {
         });
         let deliver = |mut commits: Commits<K, T>| {
             let (now, status) = (shared.clock.now(), StoreStatus::default());
-            let batch = Batch { commits: CommitsRef::Owned(&mut commits), now, status };
+            let batch =
+                Batch { commits: CommitsRef::Owned(&mut commits), notices: &[], now, status };
             let mut after = AfterUnlock::new();
             subscriber.receive(batch, &mut after);
             after.run(&mut commits);
@@ -289,7 +292,7 @@ impl<K: Key, T> Reader<K, T> {
                 rest = backlog.into();
                 let (now, status) = (shared.clock.now(), locked.state.status());
                 let commits = CommitsRef::Owned(&mut rest);
-                entry.deliver(Batch { commits, now, status }, &mut after);
+                entry.deliver(Batch { commits, notices: &[], now, status }, &mut after);
                 None
             });
             let Some(backlog) = unfinished else { break };

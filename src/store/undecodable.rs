@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use super::state::Rejection;
+use super::state::Rejected;
 use crate::token::Token;
-use crate::util::hash::{Hasher, Key};
+use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::unwind::describe;
 
 /// An object that exists at the source but could not be decoded.
@@ -14,8 +14,7 @@ use crate::util::unwind::describe;
 #[derive(Clone, Debug)]
 pub struct Undecodable<K> {
     key: Option<K>,
-    identity: Token,
-    reason: String,
+    pub(crate) object: Rejected,
 }
 
 impl<K: Key> Undecodable<K> {
@@ -23,11 +22,8 @@ impl<K: Key> Undecodable<K> {
     /// not be read. `reason` appears in logs and refusals, so keep secrets out of it. Note that a
     /// decoder's errors can quote values.
     pub fn new(key: Option<K>, reason: impl Display) -> Self {
-        Self {
-            key,
-            identity: Token::NONE,
-            reason: format!("the object does not decode: {}", describe(reason)),
-        }
+        let reason = format!("the object does not decode: {}", describe(reason));
+        Self { key, object: Rejected::because(reason) }
     }
 
     /// Sets the object's identity, if that could be read. Without an identity, the next delete of
@@ -35,15 +31,11 @@ impl<K: Key> Undecodable<K> {
     /// store still holds under the key.
     #[must_use]
     pub fn identity(mut self, identity: impl Into<Token>) -> Self {
-        self.identity = identity.into();
+        self.object.identity = identity.into();
         self
     }
 
-    pub(super) fn rejection(self, hasher: &Hasher) -> Rejection<K> {
-        Rejection {
-            key: self.key.map(|key| hasher.hash(key)),
-            identity: self.identity,
-            reason: self.reason,
-        }
+    pub(super) fn rejection(self, hasher: &Hasher) -> (Option<Hashed<K>>, Rejected) {
+        (self.key.map(|key| hasher.hash(key)), self.object)
     }
 }

@@ -6,15 +6,14 @@ use std::sync::Arc;
 
 use super::late_index::LateIndex;
 use super::pipeline::{Fault, Prepared, reclaim};
-use super::state::{Deletion, Incoming, IndexId, Origin, Outbox, Rejection, StoreState};
+use super::state::{Deletion, Incoming, IndexId, Origin, Outbox, Rejected, StoreState};
 use super::{Store, Undecodable};
 use crate::delta::{DeletionKind, Delta};
 use crate::error::{Closed, DeleteError, DeleteErrorKind, Refused, WriteError, WriteErrorKind};
 use crate::status::Written;
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
-use crate::util::log::log;
-use crate::util::unwind::discard;
+use crate::util::unwind::{catch, discard};
 use crate::wait::Unlock;
 
 /// An extra step to run in a write's critical section. It runs once, unless the store is closed.
@@ -175,7 +174,15 @@ impl<K: Key, T> Store<K, T> {
     #[inline(always)]
     pub(super) fn prepare(&self, object: T) -> Prepared<K, T> {
         let object = Arc::new(object);
-        self.writer.pipeline.prepare(self.key(&object), object)
+        self.writer.pipeline.prepare(self.key(&object), object).map_err(|it| self.with_owner(it))
+    }
+
+    /// Notes the owner of a refused object, so that the children of other owners are not in doubt.
+    #[cold]
+    fn with_owner(&self, mut refused: Box<(Fault<K>, T)>) -> Box<(Fault<K>, T)> {
+        let owner = || self.metadata(&refused.1).map(|metadata| Token::from(metadata.owner));
+        refused.0.owner = catch(owner).ok().flatten();
+        refused
     }
 
     /// Runs `step` on `input` under the lock, or returns `Err(input)` if this handle is closed.
@@ -208,22 +215,19 @@ impl<K: Key, T> Store<K, T> {
         }
     }
 
-    pub(super) fn reject(&self, rejection: Rejection<K>, mut then: impl Then<K, T>) {
+    pub(super) fn reject(
+        &self,
+        rejection: (Option<Hashed<K>>, Rejected),
+        mut then: impl Then<K, T>,
+    ) {
         let rejection = self.report(rejection);
         self.shared().write(Unlock::Fast, |state, out| {
             // A closed store records nothing. The caller still gets the error.
             if state.is_open(self.partition) {
-                state.reject(self.partition, rejection, Origin::Live);
+                state.reject(self.partition, rejection, Origin::Live, out);
                 then(state, out);
             }
         });
-    }
-
-    /// Logs a refusal. Returns it for the store to record, unless `ignore_unkeyable` applies.
-    pub(super) fn report(&self, rejection: Rejection<K>) -> Option<Rejection<K>> {
-        let (key, reason) = (rejection.key.as_ref().map(|key| &key.key), &rejection.reason);
-        log!(WARN, self.name(), "refused the object with key {key:?}: {reason}");
-        (key.is_some() || !self.writer.ignore_unkeyable).then_some(rejection)
     }
 
     #[inline]

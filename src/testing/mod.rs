@@ -9,7 +9,7 @@ mod faults;
 mod ops;
 pub mod simulation;
 mod source;
-mod stepping;
+pub(crate) mod stepping;
 
 pub use clock::ManualClock;
 pub use faults::Fault;

@@ -5,7 +5,7 @@ use crate::util::hash::Key;
 
 /// Passes `input` to the session, and lets it finish the work that follows. Returns its last
 /// command, or `None` if the call in progress goes on.
-pub(super) fn handle_fully<K: Key, T>(
+pub(crate) fn handle_fully<K: Key, T>(
     session: &mut Session<K, T>,
     input: Input<K, T>,
 ) -> Option<Command> {

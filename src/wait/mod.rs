@@ -108,6 +108,10 @@ pub(crate) async fn suspend<R>(
     .await
 }
 
+pub(crate) async fn sleep(clock: &Clock, span: Duration) {
+    let _ = suspend(clock, span, |_: Option<&Waker>| Progress::<()>::Until(Time::NEVER)).await;
+}
+
 /// Flattens the result of a wait with a time-out of `Duration::MAX`, which cannot time out.
 pub(crate) fn untimed<R>(result: Result<Result<R, Closed>, TimedOut>) -> Result<R, Closed> {
     result.unwrap_or(Err(Closed))

@@ -1,7 +1,7 @@
 //! The `tracing` feature reports refusals, lists and failures by key, and never prints an object.
 
-use std::sync::{Arc, Mutex};
-use std::thread::{self, ThreadId};
+use std::cell::RefCell;
+use std::sync::Once;
 
 use deltafifo::{Mode, QueueOptions};
 use tracing::span::{Attributes, Id, Record};
@@ -9,9 +9,20 @@ use tracing::{Event, Metadata, Subscriber};
 
 use crate::support::*;
 
-/// Installed for the whole process, since other tests reach the same call sites, so it keeps only
-/// the events of its own thread.
-struct Lines(ThreadId, Arc<Mutex<Vec<String>>>);
+/// Installed for the whole process, since other tests reach the same call sites. It keeps only the
+/// events of threads that are inside `logged`.
+struct Lines;
+
+thread_local!(static LINES: RefCell<Option<Vec<String>>> = const { RefCell::new(None) });
+
+/// Returns what `work` logs on this thread.
+pub fn logged(work: impl FnOnce()) -> Vec<String> {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| tracing::subscriber::set_global_default(Lines).unwrap());
+    LINES.set(Some(Vec::new()));
+    work();
+    LINES.take().unwrap()
+}
 
 impl Subscriber for Lines {
     fn enabled(&self, _: &Metadata<'_>) -> bool {
@@ -23,9 +34,7 @@ impl Subscriber for Lines {
         event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
             line += &format!(" {value:?}")
         });
-        if thread::current().id() == self.0 {
-            self.1.lock().unwrap().push(line);
-        }
+        let _ = LINES.try_with(|lines| lines.borrow_mut().as_mut().map(|lines| lines.push(line)));
     }
 
     fn new_span(&self, _: &Attributes<'_>) -> Id {
@@ -40,16 +49,15 @@ impl Subscriber for Lines {
 
 #[test]
 fn events_name_the_store_the_key_and_the_error() {
-    let lines = Arc::default();
-    tracing::subscriber::set_global_default(Lines(thread::current().id(), Arc::clone(&lines)))
-        .unwrap();
     let store = builder().name("pods").build();
     let fifo = store.subscribe_with(Mode::Coalesce, QueueOptions::new().max_attempts(2));
-    list(&store, "a1 b1!transform");
-    fifo.lease().unwrap().fail("no");
-    fifo.lease().unwrap().fail("never");
+    let lines = logged(|| {
+        list(&store, "a1 b1!transform");
+        fifo.lease().unwrap().fail("no");
+        fifo.lease().unwrap().fail("never");
+    });
     assert_eq!(
-        *lines.lock().unwrap(),
+        lines,
         [
             r#"WARN refused the object with key Some("b"): the transform failed: transform said no "pods""#,
             r#"DEBUG a list is complete: 0 missing from the list and deleted "pods""#,

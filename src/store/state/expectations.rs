@@ -9,30 +9,50 @@ use crate::token::Token;
 use crate::util::hash::Hashed;
 use crate::wait::Wakers;
 
-/// The condition that shows that the store has caught up with a write. A complete list that began
-/// after the write always shows it too.
+/// The condition that shows that the store has seen a write. A source that has caught up since the
+/// wait began always shows it too.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Expected {
     /// The source has reached this version, or the key has it.
     Version(Box<str>),
+    /// Like `Version`, for a caller that also learns of refusals. Refusing the version counts too.
+    VersionOrRefusal(Box<str>),
     /// The key no longer has this identity.
     Deletion(Token),
-    /// Only a list can show the write, because it is not known what was written.
-    List,
+    /// Like `Deletion`, but each change of the object wakes the caller, to judge it for itself.
+    DeletionOrChange(Token),
+    /// Only catching up can show the write, because it is not known what was written.
+    CatchUp,
 }
 
 impl Expected {
+    pub(super) fn version(&self) -> Option<&str> {
+        let (Self::Version(version) | Self::VersionOrRefusal(version)) = self else { return None };
+        Some(version)
+    }
+
+    pub(super) fn is_version(&self, seen: Token) -> bool {
+        self.version().is_some_and(|version| {
+            // The store's version function may give the same version as text or as a number.
+            let number = version.parse::<u64>().ok().map(Token::from);
+            seen.is_some() && (seen == Token::from(version) || number == Some(seen))
+        })
+    }
+
+    /// Returns `true` if refusing the key at `version` ends the wait. If the version could not be
+    /// read and there is no source to report it, nothing else would.
+    pub(super) fn is_refused_as(&self, version: Token, source: &SourceState) -> bool {
+        matches!(self, Self::VersionOrRefusal(_))
+            && (self.is_version(version) || (!version.is_some() && source.is_absent()))
+    }
+
     /// Returns `true` if this stored state of the key shows the write.
     pub(super) fn is_shown_by<T>(&self, stored: Option<&Stored<T>>) -> bool {
         match self {
-            Self::Version(version) => stored.is_some_and(|stored| {
-                // The store's version function may give the same version as text or as a number.
-                let number = version.parse::<u64>().ok().map(Token::from);
-                let is_same = stored.version == Token::from(&**version);
-                stored.version.is_some() && (is_same || number == Some(stored.version))
-            }),
-            Self::Deletion(identity) => stored.is_none_or(|it| !it.identity.matches(*identity)),
-            Self::List => false,
+            Self::Deletion(identity) | Self::DeletionOrChange(identity) => {
+                stored.is_none_or(|stored| !stored.identity.matches(*identity))
+            }
+            _ => stored.is_some_and(|stored| self.is_version(stored.version)),
         }
     }
 }
@@ -41,18 +61,22 @@ struct Entry<K> {
     /// `None` if it is not known what was written.
     key: Option<Hashed<K>>,
     expected: Expected,
-    /// How many lists had begun when the wait started.
-    lists: u64,
     waker: Option<Waker>,
 }
 
+/// The number of the request to catch up that would meet an expectation, and a serial number.
+pub(super) type EntryId = (u64, u64);
+
+const FIRST: EntryId = (0, 0);
+const LAST: EntryId = (u64::MAX, u64::MAX);
+
 /// The unmet expectations of one partition, indexed so that a write checks only those it can meet.
 pub(super) struct Expectations<K> {
-    entries: BTreeMap<u64, Entry<K>>,
+    entries: BTreeMap<EntryId, Entry<K>>,
     /// The hash of each entry's key, with its id.
-    by_key: BTreeSet<(u64, u64)>,
+    by_key: BTreeSet<(u64, EntryId)>,
     /// Ids by the length and the text of their version, which is the order of decimal versions.
-    by_version: BTreeSet<(usize, Box<str>, u64)>,
+    by_version: BTreeSet<(usize, Box<str>, EntryId)>,
 }
 
 impl<K> Expectations<K> {
@@ -65,32 +89,24 @@ impl<K> Expectations<K> {
         self.entries.is_empty()
     }
 
-    pub(super) fn insert(
-        &mut self,
-        id: u64,
-        key: Option<Hashed<K>>,
-        expected: Expected,
-        lists: u64,
-    ) {
+    pub(super) fn insert(&mut self, id: EntryId, key: Option<Hashed<K>>, expected: Expected) {
         self.by_key.extend(key.as_ref().map(|key| (key.hash, id)));
-        if let Expected::Version(version) = &expected {
-            self.by_version.insert((version.len(), version.clone(), id));
-        }
-        self.entries.insert(id, Entry { key, expected, lists, waker: None });
+        self.by_version.extend(expected.version().map(|it| (it.len(), it.into(), id)));
+        self.entries.insert(id, Entry { key, expected, waker: None });
     }
 
     /// Returns the expected condition and its waker, or `None` if the expectation has been met.
-    pub(super) fn get_mut(&mut self, id: u64) -> Option<(&Expected, &mut Option<Waker>)> {
+    pub(super) fn get_mut(&mut self, id: EntryId) -> Option<(&Expected, &mut Option<Waker>)> {
         self.entries.get_mut(&id).map(|entry| (&entry.expected, &mut entry.waker))
     }
 
-    pub(super) fn remove(&mut self, id: u64) -> Option<Waker> {
-        let Entry { key, expected, waker, .. } = self.entries.remove(&id)?;
+    pub(super) fn remove(&mut self, id: EntryId) -> Option<Waker> {
+        let Entry { key, expected, waker } = self.entries.remove(&id)?;
         if let Some(key) = key {
             self.by_key.remove(&(key.hash, id));
         }
-        if let Expected::Version(version) = expected {
-            self.by_version.remove(&(version.len(), version, id));
+        if let Some(version) = expected.version() {
+            self.by_version.remove(&(version.len(), version.into(), id));
         }
         waker
     }
@@ -99,38 +115,48 @@ impl<K> Expectations<K> {
         woken.extend(self.entries.values_mut().filter_map(|entry| entry.waker.take()));
     }
 
-    pub(super) fn key_changed<T>(
+    pub(super) fn wake_catch_ups(&mut self, woken: &mut Wakers) {
+        let catch_ups = self.entries.values_mut().filter(|it| it.expected == Expected::CatchUp);
+        woken.extend(catch_ups.filter_map(|entry| entry.waker.take()));
+    }
+
+    /// Meets each expectation of `key` that `is_met` accepts.
+    pub(super) fn key_changed(
         &mut self,
         key: &Hashed<K>,
-        stored: Option<&Stored<T>>,
+        is_met: impl Fn(&Expected) -> bool,
         woken: &mut Wakers,
     ) where
         K: Eq,
     {
-        let ids = self.by_key.range((key.hash, 0)..=(key.hash, u64::MAX)).map(|&(_, id)| id);
-        let is_met = |entry: &Entry<K>| {
-            entry.key.as_ref().is_some_and(|it| it.is(key)) && entry.expected.is_shown_by(stored)
-        };
-        self.meet(ids.filter(|id| self.entries.get(id).is_some_and(is_met)).collect(), woken);
+        let mut met = Vec::new();
+        for (_, id) in self.by_key.range((key.hash, FIRST)..=(key.hash, LAST)) {
+            let is_of_key = |entry: &&mut Entry<K>| entry.key.as_ref().is_some_and(|it| it.is(key));
+            let Some(entry) = self.entries.get_mut(id).filter(is_of_key) else { continue };
+            if is_met(&entry.expected) {
+                met.push(*id);
+            } else if matches!(entry.expected, Expected::DeletionOrChange(_)) {
+                woken.extend(entry.waker.take());
+            }
+        }
+        self.meet(met, woken);
     }
 
+    /// Meets the expectations that the source has caught up with, or whose versions it has reached.
     pub(super) fn source_moved(&mut self, source: &SourceState, woken: &mut Wakers) {
+        let answered = self.entries.range(..=(source.answered(), u64::MAX));
+        self.meet(answered.map(|(&id, _)| id).collect(), woken);
+
         let Some(reached) = source.high_water() else { return };
-        let bound = |id: u64| (reached.len(), Box::from(reached), id);
-        let first = if source.will_reach(reached) { (0, Box::default(), 0) } else { bound(0) };
-        let versions = self.by_version.range(first..=bound(u64::MAX));
+        let bound = |id: EntryId| (reached.len(), Box::from(reached), id);
+        let first =
+            if source.will_reach(reached) { (0, Box::default(), FIRST) } else { bound(FIRST) };
+        let versions = self.by_version.range(first..=bound(LAST));
         let met = versions.filter(|(_, version, _)| source.has_reached(version));
         self.meet(met.map(|&(_, _, id)| id).collect(), woken);
     }
 
-    /// Meets the expectations that began before list number `list`, which is complete and had the
-    /// source's newest state.
-    pub(super) fn listed(&mut self, list: u64, woken: &mut Wakers) {
-        let met = self.entries.iter().take_while(|(_, entry)| entry.lists < list);
-        self.meet(met.map(|(&id, _)| id).collect(), woken);
-    }
-
-    fn meet(&mut self, ids: Vec<u64>, woken: &mut Wakers) {
+    fn meet(&mut self, ids: Vec<EntryId>, woken: &mut Wakers) {
         woken.extend(ids.into_iter().filter_map(|id| self.remove(id)));
     }
 }

@@ -14,7 +14,7 @@ use crate::util::map::{OrderedMap, SharedMap};
 
 /// Identifies an index. Ids increase, and are unique in the process, so that a store never mistakes
 /// another store's index for its own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct IndexId(pub(crate) u64);
 
 impl IndexId {
@@ -264,6 +264,16 @@ impl<K: Key> Indexes<K> {
             .collect()
     }
 
+    /// Returns a stored object that the index lacks, among the keys that `includes` accepts.
+    pub(crate) fn first_failure(
+        &self,
+        id: IndexId,
+        includes: &dyn Fn(&K) -> bool,
+    ) -> Option<(Hashed<K>, String)> {
+        let mut failures = self.entries.iter().find(|entry| entry.id == id)?.failures.iter();
+        failures.find(|(key, _)| includes(&key.key)).map(|(key, why)| (key.clone(), why.clone()))
+    }
+
     /// Sets the key's values in each index. Values for an index that has no table are ignored.
     #[inline]
     pub(super) fn set(&mut self, key: &Hashed<K>, all: impl IntoIterator<Item = IndexValues>) {
@@ -275,14 +285,19 @@ impl<K: Key> Indexes<K> {
     }
 
     /// Updates the indexes for a commit. `values` belong to the written object, if there is one.
+    /// Returns `true` if an index that had failed on the key no longer lacks it.
     #[inline]
-    pub(super) fn apply<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) {
-        if !self.entries.is_empty() {
-            self.apply_to_all(commit, values);
-        }
+    pub(super) fn apply<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) -> bool {
+        !self.entries.is_empty() && self.apply_to_all(commit, values)
     }
 
-    fn apply_to_all<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) {
+    fn failed_indexes(&self, key: &Hashed<K>) -> Vec<IndexId> {
+        let failed = self.entries.iter().filter(|it| it.failures.get(key.as_ref()).is_some());
+        failed.map(|entry| entry.id).collect()
+    }
+
+    fn apply_to_all<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) -> bool {
+        let failed = self.failed_indexes(&commit.key);
         let before = self.value_hashes(&commit.key);
         if matches!(commit.change, Change::Deleted { .. }) {
             for entry in &mut self.entries {
@@ -299,6 +314,7 @@ impl<K: Key> Indexes<K> {
             touched.extend(hashes.into_iter().map(|hash| IndexValue { hash, moved }));
         }
         commit.index_values = touched.into();
+        !failed.is_empty() && failed != self.failed_indexes(&commit.key)
     }
 
     /// Returns the hashes of the key's values in each index, or nothing if reporting is off.

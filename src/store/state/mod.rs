@@ -4,13 +4,15 @@
 //! outbox also collects the objects to drop and the wakers to wake, which the caller handles after
 //! unlocking.
 
-mod coverage;
+mod doubts;
 mod expectations;
 mod indexes;
 mod objects;
 mod partition;
 mod partition_set;
+mod recent_versions;
 mod refusals;
+mod removed_names;
 mod sources;
 mod waits;
 mod writes;
@@ -19,7 +21,7 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
-pub(crate) use coverage::Coverage;
+pub(crate) use doubts::{Doubt, DoubtCause, Notice, Scope};
 pub(crate) use expectations::Expected;
 pub(crate) use indexes::{
     AnyIndexTable, AnySharedIndex, IndexId, IndexTable, IndexValues, Indexes, SharedIndex, Values,
@@ -28,13 +30,15 @@ pub(crate) use indexes::{
 use objects::Objects;
 pub(crate) use objects::{Deletion, SharedObjects};
 pub(crate) use partition::{Freshness, ListId, Origin, PartitionId};
-pub(crate) use partition_set::Locator;
 use partition_set::PartitionSet;
-pub(crate) use refusals::Rejection;
+pub(crate) use partition_set::{Locator, SourceCounts};
+use recent_versions::RecentVersions;
+pub(crate) use refusals::{Rejected, Rejection};
 use smallvec::SmallVec;
 #[cfg(feature = "kube")]
 pub(crate) use sources::compare_versions;
-pub(crate) use sources::{SourceState, SourceTraits};
+pub(crate) use sources::{Demand, Request, SourceState, SourceTraits};
+use waits::RequestNumbers;
 pub(crate) use waits::{ExpectationId, ExpectationState, StoreTopic};
 pub(crate) use writes::Incoming;
 
@@ -59,8 +63,6 @@ pub(crate) struct Outbox<'a, K, T> {
 pub(crate) struct StoreStatus {
     pub(crate) synced: bool,
     pub(crate) closed: bool,
-    /// Increases whenever an `Unknown` lookup may have become known, and when a source stops.
-    pub(crate) knowledge: u64,
 }
 
 /// Whether a store is split into partitions.
@@ -70,12 +72,6 @@ pub(crate) enum Layout {
     Partitioned,
 }
 
-/// Numbers the list requests. Requests share a number until any list begins.
-struct ListRequests {
-    latest: u64,
-    list_begun_since: bool,
-}
-
 pub(crate) struct StoreState<K, T> {
     objects: Objects<K, T>,
     indexes: Indexes<K>,
@@ -83,7 +79,10 @@ pub(crate) struct StoreState<K, T> {
     totals: Arc<Totals>,
     status: StoreStatus,
     revision: u64,
-    list_requests: ListRequests,
+    requests: RequestNumbers,
+    pub(crate) recent: RecentVersions,
+    /// The notices of the current critical section, which the caller passes on with its commits.
+    pub(crate) notices: Vec<Notice<K>>,
     expectations: u64,
     /// Whether a [`StoreTopic`] may have changed. Writes to objects never set this.
     topics_changed: bool,
@@ -117,9 +116,12 @@ impl<K, T> StoreState<K, T> {
     }
 
     pub(crate) fn close(&mut self, out: &mut Outbox<'_, K, T>) {
-        self.status.closed = true;
-        self.topics_changed = true;
-        self.partitions.iter_mut().for_each(|it| it.expectations.wake_all(out.woken));
+        (self.status.closed, self.topics_changed) = (true, true);
+        self.notices.push(Notice::Closed);
+        for partition in self.partitions.iter_mut() {
+            partition.expectations.wake_all(out.woken);
+            partition.source.wake_driver(out.woken);
+        }
     }
 }
 
@@ -132,7 +134,9 @@ impl<K: Key, T> StoreState<K, T> {
             totals,
             status: StoreStatus::default(),
             revision: 0,
-            list_requests: ListRequests { latest: 0, list_begun_since: true },
+            requests: RequestNumbers::new(),
+            recent: RecentVersions::default(),
+            notices: Vec::new(),
             expectations: 0,
             topics_changed: false,
         }
@@ -158,7 +162,7 @@ impl<K: Key, T> StoreState<K, T> {
             return Lookup::Found(Arc::clone(&stored.object));
         }
         match self.partitions.covering(key.key, locator) {
-            Some(it) if it.is_current() && !it.refusals.cover(key) => Lookup::Absent,
+            Some(it) if it.is_current() && it.refusals.of_key(key).is_none() => Lookup::Absent,
             _ => Lookup::Unknown,
         }
     }

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
+use super::Notice;
 use super::partition::{Mark, Origin, Partition, PartitionId};
 use super::refusals::Rejection;
 use crate::delta::{Deleted, DeletionKind};
@@ -72,6 +73,7 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         new: Stored<T>,
         origin: Origin,
         drops: &mut DeferredDrops<T>,
+        notices: &mut Vec<Notice<K>>,
     ) -> Option<Change<T>> {
         let position = match origin {
             Origin::List => self.0.position_in_sequence(key.as_ref()),
@@ -85,7 +87,7 @@ impl<K: Eq + Clone, T> Objects<K, T> {
             drops.put(new.object);
             return None;
         }
-        partition.refusals.written(key.as_ref(), partition.epoch(origin));
+        partition.refusals.written(key.as_ref(), partition.epoch(origin), notices);
 
         let Some((position, mark)) = position.zip(mark) else {
             self.0.push(key.clone(), (new.clone(), partition.enter(origin)));
@@ -113,9 +115,10 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         key: &Hashed<K>,
         identity: Token,
         deletion: Deletion<'_, T>,
+        notices: &mut Vec<Notice<K>>,
     ) -> Option<Change<T>> {
         // If a refused object has taken over the key, the stored object was deleted before it.
-        let was_successor = partition.refusals.deleted(key.as_ref(), identity);
+        let was_successor = partition.refusals.deleted(key.as_ref(), identity, notices);
         let position = self.0.position(key.as_ref());
         let stored = position.and_then(|position| self.0.value(position));
         let is_stored = stored.is_some_and(|stored| stored.identity.matches(identity));
@@ -147,9 +150,11 @@ impl<K: Eq + Clone, T> Objects<K, T> {
         partition: &mut Partition<K>,
         rejection: Rejection<K>,
         origin: Origin,
+        notices: &mut Vec<Notice<K>>,
     ) {
         if let Some(key) = &rejection.key {
-            if origin == Origin::List && partition.was_deleted(key.as_ref(), rejection.identity) {
+            let identity = rejection.object.identity;
+            if origin == Origin::List && partition.was_deleted(key.as_ref(), identity) {
                 return;
             }
             let mark = self.0.position(key.as_ref()).and_then(|it| self.0.mark_mut(it));
@@ -161,7 +166,7 @@ impl<K: Eq + Clone, T> Objects<K, T> {
                 }
             }
         }
-        partition.refusals.insert(rejection, partition.epoch(origin));
+        partition.refusals.insert(rejection, partition.epoch(origin), notices);
     }
 
     /// Advances a partition's scan by one position. Removes the object there if it belongs to the

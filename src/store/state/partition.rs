@@ -1,17 +1,18 @@
 //! The part of a store that one source fills. A store that is not split has a single partition.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
+use super::Notice;
 use super::expectations::Expectations;
 use super::refusals::Refusals;
 use super::sources::SourceState;
-use crate::token::Token;
+use crate::status::Phase;
+use crate::store::live_read::LiveReader;
+use crate::token::{Token, TokenBits};
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
-use crate::wait::Wakers;
 
 /// Identifies a partition. A partition that is removed and added again gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,12 +68,44 @@ pub(super) struct Mark {
 
 struct OpenList<K> {
     freshness: Freshness,
-    /// The number of the latest list request when the list began.
+    /// The latest request to catch up when the list began.
     request: u64,
     /// The identities that were deleted since the list began.
-    deleted: OrderedMap<K, SmallVec<[Token; 1]>>,
+    deleted: OrderedMap<K, Identities>,
     /// How many of the partition's objects have not been listed or written since the list began.
     unseen: usize,
+}
+
+/// A set of identities, which nearly always has one member.
+struct Identities(Token, BTreeSet<TokenBits>);
+
+impl Identities {
+    fn any_matches(&self, identity: Token) -> bool {
+        self.0.matches(identity)
+            || [identity, Token::NONE].iter().any(|token| self.1.contains(&token.bits()))
+    }
+}
+
+/// The facts about a partition that the store counts, or of which it notifies observers.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Summary {
+    pub(super) is_synced: bool,
+    pub(super) is_stopped: bool,
+    /// Whether no read could have a doubt about the partition.
+    pub(super) is_settled: bool,
+    pub(super) is_current: bool,
+    has_unkeyable: bool,
+    answered: u64,
+}
+
+impl Summary {
+    /// Returns `true` if the partition may now answer a read that it could not answer `before`.
+    pub(super) fn is_better_than(self, before: Self) -> bool {
+        (self.is_synced && !before.is_synced)
+            || (self.is_current && !before.is_current)
+            || (!self.has_unkeyable && before.has_unkeyable)
+            || self.answered > before.answered
+    }
 }
 
 pub(super) struct Partition<K> {
@@ -81,13 +114,14 @@ pub(super) struct Partition<K> {
     pub(super) source: SourceState,
     pub(super) refusals: Refusals<K>,
     pub(super) expectations: Expectations<K>,
+    pub(super) live_reader: Option<LiveReader<K>>,
+    /// The summary that the store last took account of.
+    pub(super) counted: Summary,
     len: usize,
     /// How many lists have begun.
     lists: u64,
     open_list: Option<OpenList<K>>,
     synced: bool,
-    /// The latest request that a complete list has answered.
-    answered: u64,
 }
 
 impl<K> Partition<K> {
@@ -98,11 +132,12 @@ impl<K> Partition<K> {
             source: SourceState::default(),
             refusals: Refusals::new(),
             expectations: Expectations::new(),
+            live_reader: None,
+            counted: Summary::default(),
             len: 0,
             lists: 0,
             open_list: None,
             synced: false,
-            answered: 0,
         }
     }
 
@@ -115,13 +150,19 @@ impl<K> Partition<K> {
         self.synced && !self.source.is_cut_off()
     }
 
-    /// Returns `true` if a list that began after `request` is complete, or there is no source.
-    pub(super) fn has_listed_since(&self, request: u64) -> bool {
-        self.answered >= request || self.source.is_absent()
+    pub(super) fn summary(&self) -> Summary {
+        Summary {
+            is_synced: self.synced,
+            is_stopped: self.source.health().phase == Phase::Stopped,
+            is_settled: self.is_current() && self.source.is_idle() && self.refusals.len() == 0,
+            is_current: self.is_current(),
+            has_unkeyable: self.refusals.has_unkeyable(),
+            answered: self.source.answered(),
+        }
     }
 
-    pub(super) fn lists(&self) -> u64 {
-        self.lists
+    pub(super) fn items_listed(&self) -> usize {
+        self.open_list.as_ref().map_or(0, |list| self.len - list.unseen)
     }
 
     /// Begins a list, which overtakes any list that is open.
@@ -141,13 +182,12 @@ impl<K> Partition<K> {
         self.open_list = None;
     }
 
-    pub(super) fn complete_list(&mut self, woken: &mut Wakers) {
+    pub(super) fn complete_list(&mut self, notices: &mut Vec<Notice<K>>) {
         if let Some(list) = self.open_list.take().filter(|list| list.freshness == Freshness::Newest)
         {
-            self.answered = list.request;
-            self.expectations.listed(self.lists, woken);
+            self.source.answer(list.request);
         }
-        self.refusals.settle_before(self.epoch(Origin::List));
+        self.refusals.settle_before(self.epoch(Origin::List), notices);
         self.source.list_completed();
         self.synced = true;
     }
@@ -202,15 +242,15 @@ impl<K: Eq + Clone> Partition<K> {
     #[inline]
     pub(super) fn was_deleted(&self, key: Hashed<&K>, identity: Token) -> bool {
         let identities = self.open_list.as_ref().and_then(|list| list.deleted.get(key));
-        identities.is_some_and(|identities| identities.iter().any(|gone| gone.matches(identity)))
+        identities.is_some_and(|identities| identities.any_matches(identity))
     }
 
     pub(super) fn note_deleted(&mut self, key: &Hashed<K>, identity: Token) {
         let Some(OpenList { deleted, .. }) = &mut self.open_list else { return };
         match deleted.get_mut(key.as_ref()) {
-            Some(identities) if identities.contains(&identity) => {}
-            Some(identities) => identities.push(identity),
-            None => deleted.push(key.clone(), SmallVec::from_buf([identity])),
+            Some(Identities(first, _)) if *first == identity => {}
+            Some(Identities(_, others)) => _ = others.insert(identity.bits()),
+            None => deleted.push(key.clone(), Identities(identity, BTreeSet::new())),
         }
     }
 }
@@ -227,6 +267,7 @@ mod tests {
         for identity in [1, 2, 1, 2] {
             partition.note_deleted(&key, identity.into());
         }
-        assert_eq!(partition.open_list.unwrap().deleted.get(key.as_ref()).unwrap().len(), 2);
+        let list = partition.open_list.unwrap();
+        assert_eq!(1 + list.deleted.get(key.as_ref()).unwrap().1.len(), 2);
     }
 }

@@ -1,15 +1,18 @@
 //! Adds, finds and removes a store's partitions, and attaches and detaches their sources.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use super::partition::{Partition, PartitionId};
+use super::partition::{Partition, PartitionId, Summary};
+use super::removed_names::RemovedNames;
 use super::sources::{SourceState, SourceTraits};
-use super::{Layout, Outbox, StoreState};
+use super::{Layout, Notice, Outbox, StoreState};
 use crate::error::AttachError;
 use crate::status::{Health, PartitionStatus, Phase};
-use crate::util::hash::leading_text;
+use crate::store::live_read::LiveReader;
+use crate::util::hash::{Key, leading_text};
 
 /// How to find the partition of a key.
 #[derive(Clone, Copy)]
@@ -24,18 +27,44 @@ pub(crate) enum Locator<'a> {
     Nowhere,
 }
 
+impl<'a> Locator<'a> {
+    pub(crate) fn name(self) -> Option<&'a str> {
+        if let Self::Named(name) = self { Some(name) } else { None }
+    }
+}
+
+/// How many partitions a store has, and in which states.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SourceCounts {
+    pub(crate) all: usize,
+    pub(crate) synced: usize,
+    pub(crate) stopped: usize,
+}
+
 pub(super) struct PartitionSet<K> {
     layout: Layout,
     /// In order of id.
     all: Vec<Partition<K>>,
     by_name: BTreeMap<Arc<str>, PartitionId>,
     next_id: PartitionId,
+    counts: SourceCounts,
+    /// The partitions about which a read could have a doubt. Reads of all partitions visit only
+    /// these.
+    unsettled: BTreeSet<PartitionId>,
+    removed: RemovedNames,
 }
 
 impl<K> PartitionSet<K> {
     pub(super) fn new(layout: Layout) -> Self {
-        let (all, by_name) = (Vec::new(), BTreeMap::new());
-        let mut set = Self { layout, all, by_name, next_id: PartitionId::FIRST };
+        let mut set = Self {
+            layout,
+            all: Vec::new(),
+            by_name: BTreeMap::new(),
+            next_id: PartitionId::FIRST,
+            counts: SourceCounts::default(),
+            unsettled: BTreeSet::new(),
+            removed: RemovedNames::new(),
+        };
         if layout == Layout::Whole {
             set.add(&Arc::default());
         }
@@ -78,7 +107,37 @@ impl<K> PartitionSet<K> {
     }
 
     pub(super) fn have_all_synced(&self) -> bool {
-        !self.all.is_empty() && self.all.iter().all(Partition::has_synced)
+        !self.is_empty() && self.counts.synced == self.counts.all
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub(super) fn was_removed(&self, name: &str) -> bool {
+        self.removed.contains(name)
+    }
+
+    pub(super) fn unsettled(&self) -> impl Iterator<Item = &Partition<K>> {
+        self.unsettled_in(..)
+    }
+
+    pub(super) fn unsettled_in(
+        &self,
+        ids: impl RangeBounds<PartitionId>,
+    ) -> impl Iterator<Item = &Partition<K>> {
+        self.unsettled.range(ids).filter_map(|&id| self.get(id))
+    }
+
+    fn recount(&mut self, id: PartitionId, before: Summary, after: Summary) {
+        let SourceCounts { synced, stopped, .. } = &mut self.counts;
+        *synced = *synced + usize::from(after.is_synced) - usize::from(before.is_synced);
+        *stopped = *stopped + usize::from(after.is_stopped) - usize::from(before.is_stopped);
+        if after.is_settled {
+            self.unsettled.remove(&id);
+        } else {
+            self.unsettled.insert(id);
+        }
     }
 
     fn add(&mut self, name: &Arc<str>) -> PartitionId {
@@ -86,6 +145,9 @@ impl<K> PartitionSet<K> {
             let id = self.next_id;
             self.next_id = id.next();
             self.all.push(Partition::new(id, Arc::clone(name)));
+            self.counts.all += 1;
+            self.unsettled.insert(id);
+            self.removed.remove(name);
             id
         })
     }
@@ -102,6 +164,7 @@ impl<K> PartitionSet<K> {
 impl<K, T> StoreState<K, T> {
     /// Returns the id of the partition `name`, which is created if it does not exist.
     pub(crate) fn add_partition(&mut self, name: &Arc<str>) -> PartitionId {
+        self.requests.partition_added();
         self.partitions.add(name)
     }
 
@@ -109,16 +172,31 @@ impl<K, T> StoreState<K, T> {
         self.partitions.by_name.get(name).copied()
     }
 
-    /// Ends writes to a partition, and returns `true` if it existed. Its objects stay in the store
-    /// until they are [evicted](Self::evict).
-    pub(crate) fn remove_partition(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) -> bool {
-        let Some(position) = self.partitions.position(id) else { return false };
-        let mut partition = self.partitions.all.remove(position);
-        self.partitions.by_name.remove(&partition.name);
+    /// Ends writes to a partition, and returns it to be dropped after unlocking. Its objects stay in
+    /// the store until they are [evicted](Self::evict).
+    pub(crate) fn remove_partition(
+        &mut self,
+        id: PartitionId,
+        out: &mut Outbox<'_, K, T>,
+    ) -> Option<impl Sized + use<K, T>>
+    where
+        K: Key,
+    {
+        let set = &mut self.partitions;
+        let mut partition = set.all.remove(set.position(id)?);
+        set.by_name.remove(&partition.name);
+        set.recount(id, partition.counted, Summary::default());
+        set.unsettled.remove(&id);
+        set.removed.insert(Arc::clone(&partition.name), set.counts.all);
+        set.counts.all -= 1;
+
         partition.expectations.wake_all(out.woken);
+        partition.source.wake_driver(out.woken);
+        partition.refusals.end_all(&mut self.notices);
+        self.notices.push(Notice::Partition(Arc::clone(&partition.name)));
         self.objects.end_scan(id);
-        self.partitions_changed();
-        true
+        self.update_status();
+        Some(partition)
     }
 
     /// Returns `true` if the partition accepts writes.
@@ -131,16 +209,50 @@ impl<K, T> StoreState<K, T> {
         &mut self,
         id: PartitionId,
         traits: SourceTraits,
+        out: &mut Outbox<'_, K, T>,
     ) -> Result<(), AttachError> {
-        self.topics_changed = true;
-        let partition = self.partitions.get_mut(id).filter(|_| !self.status.closed);
-        let source = &mut partition.ok_or(AttachError::Closed)?.source;
-        source.attach(traits).then_some(()).ok_or(AttachError::HasSource)
+        let attach = |source: &mut SourceState| source.attach(traits);
+        match self.is_open(id).then(|| self.update_source(id, out, attach)).flatten() {
+            Some(true) => Ok(()),
+            Some(false) => Err(AttachError::HasSource),
+            None => Err(AttachError::Closed),
+        }
     }
 
     pub(crate) fn detach(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
         self.update_source(id, out, SourceState::detach);
-        self.status.knowledge += 1;
+    }
+
+    pub(crate) fn source_counts(&self) -> SourceCounts {
+        self.partitions.counts
+    }
+
+    pub(crate) fn has_any_caught_up(&self, since: u64) -> bool {
+        let mut unsettled = self.partitions.unsettled();
+        self.partitions.counts.synced > 0
+            && (since == 0
+                || self.partitions.unsettled.len() < self.partitions.counts.all
+                || unsettled.any(|it| it.has_synced() && it.source.has_answered(since)))
+    }
+
+    pub(crate) fn items_listed(&self) -> usize {
+        self.partitions.iter().map(Partition::items_listed).sum()
+    }
+
+    #[cfg(any(feature = "kube", feature = "testing"))]
+    pub(crate) fn replace_live_reader(
+        &mut self,
+        id: PartitionId,
+        reader: LiveReader<K>,
+    ) -> Option<LiveReader<K>> {
+        self.partitions.get_mut(id)?.live_reader.replace(reader)
+    }
+
+    pub(crate) fn live_reader(&self, key: &K, locator: Locator<'_>) -> Option<LiveReader<K>>
+    where
+        K: Key,
+    {
+        self.partitions.covering(key, locator)?.live_reader.clone()
     }
 
     pub(crate) fn source(&self, id: PartitionId) -> Option<&SourceState> {
@@ -155,12 +267,8 @@ impl<K, T> StoreState<K, T> {
         out: &mut Outbox<'_, K, T>,
         update: impl FnOnce(&mut SourceState) -> R,
     ) -> Option<R> {
-        let partition = self.partitions.get_mut(id)?;
-        let was_current = partition.is_current();
-        let result = update(&mut partition.source);
-        partition.expectations.source_moved(&partition.source, out.woken);
-        self.status.knowledge += u64::from(partition.is_current() && !was_current);
-        self.topics_changed = true;
+        let result = update(&mut self.partitions.get_mut(id)?.source);
+        self.refresh(id, out);
         Some(result)
     }
 
@@ -175,7 +283,9 @@ impl<K, T> StoreState<K, T> {
     ) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
         partition.source.reached(version);
-        if !partition.expectations.is_empty() {
+        if partition.source.has_target() {
+            self.refresh(id, out);
+        } else if !partition.expectations.is_empty() {
             partition.expectations.source_moved(&partition.source, out.woken);
         }
     }
@@ -187,7 +297,11 @@ impl<K, T> StoreState<K, T> {
         let status = |partition: &Partition<K>| PartitionStatus {
             name: partition.name.to_string(),
             synced: partition.has_synced(),
-            health: partition.source.health().clone(),
+            health: Health {
+                refused: partition.refusals.len(),
+                refusal: partition.refusals.oldest().map(ToString::to_string),
+                ..partition.source.health().clone()
+            },
         };
         ids.filter_map(|&id| set.get(id)).map(status).collect()
     }
@@ -207,14 +321,36 @@ impl<K, T> StoreState<K, T> {
             worst.last_error = (!errors.is_empty()).then(|| errors.join("; "));
             worst.failures = healths.map(|health| health.failures).max().unwrap_or_default();
         }
+        let refusals = || self.partitions.unsettled().map(|partition| &partition.refusals);
+        worst.refused = refusals().map(|refusals| refusals.len()).sum();
+        worst.refusal = refusals().find_map(|it| it.oldest()).map(ToString::to_string);
         worst
     }
 
-    /// Updates the store's status after a partition has synced or was removed.
-    pub(super) fn partitions_changed(&mut self) {
-        self.status.synced =
-            self.status.synced || (!self.status.closed && self.partitions.have_all_synced());
-        self.status.knowledge += 1;
+    /// Brings everything that is derived from a partition's state up to date, and tells those who
+    /// wait for it. Each change to a partition other than to its objects must end with this.
+    pub(super) fn refresh(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        partition.source.settle(out.woken);
+        partition.expectations.source_moved(&partition.source, out.woken);
+        let after = partition.summary();
+        let before = std::mem::replace(&mut partition.counted, after);
+        if after.is_better_than(before) {
+            self.notices.push(Notice::Partition(Arc::clone(&partition.name)));
+        }
+        if before.is_current && !after.is_current {
+            // A wait may give up on a partition that has begun to fail.
+            partition.expectations.wake_catch_ups(out.woken);
+        }
+        if after.is_stopped && !before.is_stopped {
+            self.notices.push(Notice::SourceStopped(Arc::clone(&partition.name)));
+        }
+        self.partitions.recount(id, before, after);
+        self.update_status();
+    }
+
+    fn update_status(&mut self) {
+        self.status.synced |= !self.status.closed && self.partitions.have_all_synced();
         self.topics_changed = true;
     }
 }

@@ -1,91 +1,197 @@
 //! Refused objects, which are remembered until a later write, delete or list clears them.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::Notice;
 use super::partition::Epoch;
 use crate::status::Refusal;
-use crate::token::Token;
+use crate::token::{Token, TokenBits};
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 
 /// What is known about an object that the store refused.
-pub(crate) struct Rejection<K> {
-    pub(crate) key: Option<Hashed<K>>,
+#[derive(Clone, Debug)]
+pub(crate) struct Rejected {
     pub(crate) identity: Token,
+    pub(crate) version: Token,
+    /// The identity of the object's owner, which is [`Token::NONE`] if it has none. It is `None` if
+    /// that is not known.
+    pub(crate) owner: Option<Token>,
+    /// Whether the key belongs to another partition, so that this one lacks nothing.
+    pub(crate) is_misplaced: bool,
     pub(crate) reason: String,
 }
 
-struct RefusedEntry {
-    epoch: Epoch,
-    identity: Token,
-    reason: String,
+impl Rejected {
+    pub(crate) fn because(reason: String) -> Self {
+        let (identity, version) = (Token::NONE, Token::NONE);
+        Self { identity, version, owner: None, is_misplaced: false, reason }
+    }
 }
 
+/// A refusal that is ready to be recorded.
+pub(crate) struct Rejection<K> {
+    pub(crate) key: Option<Hashed<K>>,
+    pub(crate) object: Rejected,
+    /// The key and the reason, in words.
+    pub(crate) description: Arc<str>,
+}
+
+struct Entry {
+    epoch: Epoch,
+    object: Rejected,
+    description: Arc<str>,
+}
+
+impl Entry {
+    fn owner(&self) -> Option<TokenBits> {
+        self.object.owner.map(Token::bits)
+    }
+}
+
+/// The hash of a refused object's key, if it has one, and the refusal in words.
+pub(super) type Found<'a> = (Option<u64>, &'a Arc<str>);
+
 pub(super) struct Refusals<K> {
-    keyed: OrderedMap<K, RefusedEntry>,
+    keyed: OrderedMap<K, Entry>,
+    /// The keys of the objects that belong in this partition, by their owners and hashes.
+    by_owner: BTreeMap<(Option<TokenBits>, u64), Hashed<K>>,
     /// The latest refusal without a key, which could concern any key.
-    unkeyable: Option<RefusedEntry>,
+    unkeyable: Option<Entry>,
 }
 
 impl<K> Refusals<K> {
     pub(super) fn new() -> Self {
-        Self { keyed: OrderedMap::default(), unkeyable: None }
+        Self { keyed: OrderedMap::default(), by_owner: BTreeMap::new(), unkeyable: None }
     }
 
-    pub(super) fn cover<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> bool
+    pub(super) fn len(&self) -> usize {
+        self.keyed.len() + usize::from(self.has_unkeyable())
+    }
+
+    pub(super) fn has_unkeyable(&self) -> bool {
+        self.unkeyable.is_some()
+    }
+
+    pub(super) fn oldest(&self) -> Option<&Arc<str>> {
+        self.keyed.front().or(self.unkeyable.as_ref()).map(|entry| &entry.description)
+    }
+
+    /// Returns a refusal that could concern `key`.
+    pub(super) fn of_key<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<Found<'_>>
     where
         K: Borrow<Q>,
     {
-        self.unkeyable.is_some() || self.keyed.get(key).is_some()
+        let keyed = self.keyed.get(key).map(|entry| (Some(key.hash), &entry.description));
+        keyed.or_else(|| Some((None, &self.unkeyable.as_ref()?.description)))
     }
 
     /// Clears every refusal from before a list began. Called when that list is complete.
-    pub(super) fn settle_before(&mut self, listed: Epoch) {
-        self.unkeyable.take_if(|refusal| refusal.epoch < listed);
-        self.keyed.retain(|refusal| refusal.epoch >= listed);
+    pub(super) fn settle_before(&mut self, listed: Epoch, notices: &mut Vec<Notice<K>>) {
+        self.unkeyable.take_if(|entry| entry.epoch < listed);
+        for (key, entry) in self.keyed.iter().filter(|(_, entry)| entry.epoch < listed) {
+            self.by_owner.remove(&(entry.owner(), key.hash));
+            notices.push(Notice::RefusalEnded(key.hash));
+        }
+        self.keyed.retain(|entry| entry.epoch >= listed);
     }
 }
 
 impl<K: Eq + Clone> Refusals<K> {
+    pub(super) fn version_of(&self, key: Hashed<&K>) -> Option<Token> {
+        self.keyed.get(key).map(|entry| entry.object.version)
+    }
+
+    /// Returns a refusal of an object that could have this owner, and a key that `includes` accepts.
+    pub(super) fn first_in(
+        &self,
+        owner: Option<Token>,
+        includes: &dyn Fn(&K) -> bool,
+    ) -> Option<Found<'_>> {
+        let of = |owner: Option<TokenBits>| self.by_owner.range((owner, 0)..=(owner, u64::MAX));
+        let is_included = |(_, key): &(_, &Hashed<K>)| includes(&key.key);
+        let found = match owner {
+            Some(owner) => of(None).chain(of(Some(owner.bits()))).find(is_included),
+            None => self.by_owner.iter().find(is_included),
+        };
+        if let Some((_, key)) = found {
+            return self.of_key(key.as_ref());
+        }
+        let entry = self.unkeyable.as_ref()?;
+        Some((None, &entry.description))
+    }
+
     pub(super) fn insert(
         &mut self,
-        Rejection { key, identity, reason }: Rejection<K>,
+        Rejection { key, object, description }: Rejection<K>,
         epoch: Epoch,
+        notices: &mut Vec<Notice<K>>,
     ) {
-        let refusal = RefusedEntry { epoch, identity, reason };
+        let entry = Entry { epoch, object, description };
         let Some(key) = key else {
-            self.unkeyable = Some(refusal);
+            self.unkeyable = Some(entry);
             return;
         };
+        let (owner, is_misplaced) = (entry.owner(), entry.object.is_misplaced);
         match self.keyed.get_mut(key.as_ref()) {
-            Some(known) if known.epoch > epoch => {}
-            Some(known) => *known = refusal,
-            None => self.keyed.push(key, refusal),
+            Some(known) if known.epoch > epoch => return,
+            Some(known) => {
+                let old = std::mem::replace(known, entry);
+                if (old.owner(), &old.object.reason) == (owner, &known.object.reason) {
+                    return;
+                }
+                self.by_owner.remove(&(old.owner(), key.hash));
+                notices.push(Notice::RefusalEnded(key.hash));
+            }
+            None => self.keyed.push(key.clone(), entry),
+        }
+        if !is_misplaced {
+            self.by_owner.insert((owner, key.hash), key.clone());
+            notices.push(Notice::Refused(key));
         }
     }
 
     /// Clears the key's refusal after a successful write, unless the write is a list's item and the
     /// refusal concerns a newer state.
     #[inline]
-    pub(super) fn written(&mut self, key: Hashed<&K>, epoch: Epoch) {
-        if self.keyed.get(key).is_some_and(|refusal| refusal.epoch <= epoch) {
-            self.keyed.remove(key);
+    pub(super) fn written(&mut self, key: Hashed<&K>, epoch: Epoch, notices: &mut Vec<Notice<K>>) {
+        if self.keyed.get(key).is_some_and(|entry| entry.epoch <= epoch) {
+            self.remove(key, notices);
         }
     }
 
     /// Clears the refusal of a deleted object. Returns `true` if there was such a refusal.
-    pub(super) fn deleted(&mut self, key: Hashed<&K>, identity: Token) -> bool {
-        self.keyed.get(key).is_some_and(|refusal| refusal.identity.matches(identity))
-            && self.keyed.remove(key).is_some()
-    }
-
-    pub(super) fn contains(&self, key: Hashed<&K>) -> bool {
-        self.keyed.get(key).is_some()
+    pub(super) fn deleted(
+        &mut self,
+        key: Hashed<&K>,
+        identity: Token,
+        notices: &mut Vec<Notice<K>>,
+    ) -> bool {
+        let is_it = self.keyed.get(key).is_some_and(|it| it.object.identity.matches(identity));
+        if is_it {
+            self.remove(key, notices);
+        }
+        is_it
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Refusal<K>> {
-        let keyed = self.keyed.iter().map(|(key, refusal)| (Some(key.key.clone()), refusal));
-        let unkeyable = self.unkeyable.iter().map(|refusal| (None, refusal));
-        keyed.chain(unkeyable).map(|(key, refusal)| Refusal { key, reason: refusal.reason.clone() })
+        let keyed = self.keyed.iter().map(|(key, entry)| (Some(key.key.clone()), entry));
+        let all = keyed.chain(self.unkeyable.iter().map(|entry| (None, entry)));
+        all.map(|(key, entry)| Refusal { key, reason: entry.object.reason.clone() })
+    }
+
+    /// Tells those who wait for these refusals that they are gone, along with their partition.
+    pub(super) fn end_all(&self, notices: &mut Vec<Notice<K>>) {
+        notices.extend(self.by_owner.keys().map(|&(_, hash)| Notice::RefusalEnded(hash)));
+    }
+
+    #[cold]
+    fn remove(&mut self, key: Hashed<&K>, notices: &mut Vec<Notice<K>>) {
+        if let Some((key, entry)) = self.keyed.remove(key) {
+            self.by_owner.remove(&(entry.owner(), key.hash));
+            notices.push(Notice::RefusalEnded(key.hash));
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! What a store knows about one source: whether it is connected, which version it has reached, and
-//! which list requests it has yet to serve.
+//! which requests to catch up it has yet to answer.
 
 use std::cmp::Ordering;
+use std::task::Waker;
 use std::time::Duration;
 
 use crate::status::{Health, Phase};
+use crate::wait::Wakers;
 
 /// Compares two decimal versions, by length and then by bytes. `None` if either is not a positive
 /// number without leading zeros: Kubernetes gives `"0"` another meaning, and promises no order for
@@ -26,14 +28,38 @@ pub(crate) struct SourceTraits {
     pub(crate) ordered_versions: bool,
     /// If set, it lists only the keys with this [leading text](crate::util::hash::leading_text).
     pub(crate) namespace: Option<Box<str>>,
-    /// How long a wait for a write continues without a watch event before it requests a list.
+    /// Whether an object can leave the source's view and still exist.
+    pub(crate) has_selector: bool,
+    /// How long a wait for a write continues without a watch event before it asks for a catch-up.
     pub(crate) write_patience: Duration,
 }
 
 impl Default for SourceTraits {
     fn default() -> Self {
-        Self { ordered_versions: false, namespace: None, write_patience: Duration::from_secs(5) }
+        let write_patience = Duration::from_secs(5);
+        Self { ordered_versions: false, namespace: None, has_selector: false, write_patience }
     }
+}
+
+/// How a source is asked to prove that the store has everything that was written before now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    /// With its cheapest proof, and no more often than it would retry a failing list. Any number of
+    /// failures can cause these.
+    PacedCatchUp,
+    /// With its cheapest proof, at once.
+    CatchUp,
+    /// With a list, at once.
+    List,
+}
+
+/// The numbers of the latest requests to a source, and of the latest one that it has answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Demand {
+    pub(crate) paced_catch_up: u64,
+    pub(crate) catch_up: u64,
+    pub(crate) list: u64,
+    pub(crate) answered: u64,
 }
 
 #[derive(Default)]
@@ -44,9 +70,13 @@ pub(crate) struct SourceState {
     cut_off: bool,
     /// No watch is open, and no list has just ended.
     between_watches: bool,
-    /// The number of the latest request for a list.
-    requested: u64,
-    /// The latest request that was followed by a complete list and then a watch.
+    demand: Demand,
+    /// Wakes the source's driver when `demand` has changed, or when it must stop.
+    driver: Option<(Demand, Waker)>,
+    /// A request, and the source's current version at some time after that request. Reaching the
+    /// version answers the request.
+    target: Option<(u64, Box<str>)>,
+    /// The latest request for a list that was followed by a complete list and then a watch.
     served: u64,
     /// The version that the store has reached. It is empty if that is not known.
     high_water: String,
@@ -107,8 +137,21 @@ impl SourceState {
         &self.health
     }
 
-    pub(crate) fn requested(&self) -> u64 {
-        self.requested
+    pub(crate) fn demand(&self) -> Demand {
+        self.demand
+    }
+
+    pub(crate) fn traits(&self) -> &SourceTraits {
+        &self.traits
+    }
+
+    pub(crate) fn set_target(&mut self, request: u64, version: &str) {
+        self.target = Some((request, version.into()));
+    }
+
+    /// Arranges to wake `driver` once the demand differs from `noticed`.
+    pub(crate) fn wake_on_demand(&mut self, noticed: Demand, driver: Waker) {
+        self.driver = Some((noticed, driver));
     }
 }
 
@@ -127,10 +170,57 @@ impl SourceState {
     pub(super) fn detach(&mut self) {
         self.health.phase = Phase::Stopped;
         self.cut_off = true;
+        (self.driver, self.target) = (None, None);
     }
 
-    pub(super) fn request_list(&mut self, request: u64) {
-        self.requested = request;
+    pub(super) fn request(&mut self, request: Request, number: u64) {
+        match request {
+            Request::PacedCatchUp => self.demand.paced_catch_up = number,
+            Request::CatchUp => self.demand.catch_up = number,
+            Request::List => self.demand.list = number,
+        }
+    }
+
+    pub(super) fn answer(&mut self, request: u64) {
+        self.demand.answered = self.demand.answered.max(request);
+    }
+
+    #[inline]
+    pub(super) fn has_target(&self) -> bool {
+        self.target.is_some()
+    }
+
+    /// Answers the target's request if the store has reached its version, and wakes the driver if
+    /// the demand has changed.
+    pub(super) fn settle(&mut self, woken: &mut Wakers) {
+        if let Some((request, version)) = &self.target
+            && self.has_reached(version)
+        {
+            self.answer(*request);
+            self.target = None;
+        }
+        if self.driver.as_ref().is_some_and(|(noticed, _)| *noticed != self.demand) {
+            self.wake_driver(woken);
+        }
+    }
+
+    pub(super) fn wake_driver(&mut self, woken: &mut Wakers) {
+        woken.extend(self.driver.take().map(|(_, waker)| waker));
+    }
+
+    pub(super) fn answered(&self) -> u64 {
+        self.demand.answered
+    }
+
+    /// Returns `true` if the store has caught up since `request`, or there is no source.
+    pub(super) fn has_answered(&self, request: u64) -> bool {
+        self.demand.answered >= request || self.is_absent()
+    }
+
+    /// Returns `true` if the source has done all that it was asked to.
+    pub(super) fn is_idle(&self) -> bool {
+        let Demand { paced_catch_up, catch_up, list, .. } = self.demand;
+        self.has_answered(paced_catch_up.max(catch_up)) && self.has_served(list)
     }
 
     /// Records a complete list. This clears the high-water mark, because the source's history may
@@ -138,15 +228,11 @@ impl SourceState {
     pub(super) fn list_completed(&mut self) {
         // A stopped source stays cut off, because no watch will follow this list.
         self.cut_off = self.health.phase == Phase::Stopped;
-        self.between_watches = false;
+        (self.between_watches, self.target) = (false, None);
         self.high_water.clear();
     }
 
-    pub(super) fn traits(&self) -> &SourceTraits {
-        &self.traits
-    }
-
-    pub(super) fn is_cut_off(&self) -> bool {
+    pub(crate) fn is_cut_off(&self) -> bool {
         self.cut_off
     }
 
@@ -157,7 +243,7 @@ impl SourceState {
     }
 
     pub(super) fn has_served(&self, request: u64) -> bool {
-        self.is_absent() || (self.served >= request.min(self.requested) && !self.cut_off)
+        self.is_absent() || (self.served >= request.min(self.demand.list) && !self.cut_off)
     }
 
     /// Returns the version that the store has reached. Returns `None` while the source is cut off

@@ -1,11 +1,13 @@
 //! The conditions that can be waited for on a store: its sync, a list, or a write at its source.
 
+use std::ops::Bound::{Excluded, Unbounded};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::expectations::Expected;
-use super::partition::{Partition, PartitionId};
-use super::{Locator, StoreState};
+use super::expectations::{EntryId, Expected};
+use super::partition::PartitionId;
+use super::sources::Request;
+use super::{Locator, Outbox, StoreState};
 use crate::util::hash::{Hashed, Key};
 use crate::wait::topic::Readiness;
 
@@ -14,20 +16,46 @@ pub(crate) enum StoreTopic {
     Synced,
     PartitionSynced(PartitionId),
     /// Every source has served this request for a list, and is connected.
-    CaughtUp {
+    Relisted {
         request: u64,
     },
-    /// There is a list request newer than `after`. The partition's source waits for this.
-    ListWanted {
-        partition: PartitionId,
-        after: u64,
-    },
+}
+
+/// Numbers the requests to catch up. A proof answers each request up to the latest one at the time
+/// when it began, so requests share a number until any proof begins.
+pub(super) struct RequestNumbers {
+    latest: u64,
+    is_taken_up: bool,
+    /// The latest request that went to all partitions.
+    broadcast: Option<(u64, Request)>,
+}
+
+impl RequestNumbers {
+    pub(super) fn new() -> Self {
+        Self { latest: 0, is_taken_up: true, broadcast: None }
+    }
+
+    /// Returns a number that only a proof that begins from now on can answer.
+    fn next(&mut self) -> u64 {
+        self.latest += u64::from(std::mem::take(&mut self.is_taken_up));
+        self.latest
+    }
+
+    /// Returns the number that a proof which begins now will answer.
+    pub(super) fn begin_proof(&mut self) -> u64 {
+        self.is_taken_up = true;
+        self.latest
+    }
+
+    pub(super) fn partition_added(&mut self) {
+        self.broadcast = None;
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ExpectationId {
     pub(crate) partition: PartitionId,
-    number: u64,
+    entry: EntryId,
 }
 
 /// The state of a wait for a write.
@@ -36,12 +64,13 @@ pub(crate) enum ExpectationState {
     /// The store is closed, or no partition covers the key.
     Closed,
     Pending {
-        /// How long to wait before asking for a list.
+        /// How long to wait before asking the source to catch up.
         patience: Duration,
         /// A count that rises as the watch advances, or `None` if advancing cannot reach the write.
         progress: Option<u64>,
-        /// Whether the source is failing, in which case requesting a list would not help yet.
+        /// Whether the source is failing, in which case asking it would not help yet.
         cut_off: bool,
+        has_source: bool,
     },
 }
 
@@ -52,14 +81,10 @@ impl<K, T> StoreState<K, T> {
             StoreTopic::PartitionSynced(id) => {
                 (self.partitions.get(id).is_some_and(|it| it.has_synced()), self.is_open(id))
             }
-            StoreTopic::CaughtUp { request } => {
-                let served = self.partitions.iter().all(|it| it.source.has_served(request));
+            StoreTopic::Relisted { request } => {
+                let served = self.partitions.unsettled().all(|it| it.source.has_served(request));
                 let open = !self.status.closed;
                 (open && served && self.partitions.have_all_synced(), open)
-            }
-            StoreTopic::ListWanted { partition, after } => {
-                let requested = self.source(partition).is_some_and(|it| it.requested() > after);
-                (requested, self.is_open(partition))
             }
         };
         Readiness::when(ready).or_closed_when(!open)
@@ -70,20 +95,29 @@ impl<K, T> StoreState<K, T> {
         std::mem::take(&mut self.topics_changed)
     }
 
-    /// Asks one source, or all of them, for a list, and returns the request's number.
-    pub(crate) fn request_list(&mut self, only: Option<PartitionId>) -> u64 {
-        let requests = &mut self.list_requests;
-        requests.latest += u64::from(std::mem::take(&mut requests.list_begun_since));
-        let number = requests.latest;
-        match only {
-            Some(id) => self
-                .partitions
-                .get_mut(id)
-                .into_iter()
-                .for_each(|it| it.source.request_list(number)),
-            None => self.partitions.iter_mut().for_each(|it| it.source.request_list(number)),
+    pub(crate) fn begin_proof(&mut self) -> u64 {
+        self.requests.begin_proof()
+    }
+
+    /// Asks one source, or all of them, to catch up, and returns the request's number.
+    pub(crate) fn request(
+        &mut self,
+        only: Option<PartitionId>,
+        request: Request,
+        out: &mut Outbox<'_, K, T>,
+    ) -> u64 {
+        let number = self.requests.next();
+        let ids: Vec<PartitionId> = match only {
+            Some(id) => vec![id],
+            None if self.requests.broadcast == Some((number, request)) => Vec::new(),
+            None => {
+                self.requests.broadcast = Some((number, request));
+                self.partitions.iter().map(|partition| partition.id).collect()
+            }
+        };
+        for id in ids {
+            self.update_source(id, out, |source| source.request(request, number));
         }
-        self.topics_changed = true;
         number
     }
 
@@ -97,7 +131,7 @@ impl<K, T> StoreState<K, T> {
         let Some(partition) = self.partitions.get_mut(id.partition) else {
             return ExpectationState::Closed;
         };
-        let Some((expected, held)) = partition.expectations.get_mut(id.number) else {
+        let Some((expected, held)) = partition.expectations.get_mut(id.entry) else {
             return ExpectationState::Met;
         };
         if self.status.closed {
@@ -105,68 +139,78 @@ impl<K, T> StoreState<K, T> {
         }
         std::mem::swap(held, waker);
         let source = &partition.source;
-        let on_its_way = matches!(expected, Expected::Version(it) if source.will_reach(it));
+        let is_on_its_way = expected.version().is_some_and(|version| source.will_reach(version));
         ExpectationState::Pending {
             patience: source.traits().write_patience,
-            progress: on_its_way.then(|| source.progress()),
+            progress: is_on_its_way.then(|| source.progress()),
             cut_off: source.is_cut_off(),
+            has_source: !source.is_absent(),
         }
     }
 
     /// Removes an expectation, and returns its waker to be dropped after unlocking.
     pub(crate) fn cancel_expectation(&mut self, id: ExpectationId) -> Option<Waker> {
-        self.partitions.get_mut(id.partition)?.expectations.remove(id.number)
+        self.partitions.get_mut(id.partition)?.expectations.remove(id.entry)
+    }
+
+    /// Returns the first partition past `after` that has not answered `request`, and whether it has
+    /// synced.
+    pub(crate) fn next_behind(
+        &self,
+        request: u64,
+        after: Option<PartitionId>,
+    ) -> Option<(PartitionId, bool)> {
+        let mut rest = self.partitions.unsettled_in((after.map_or(Unbounded, Excluded), Unbounded));
+        rest.find(|partition| !partition.source.has_answered(request))
+            .map(|found| (found.id, found.has_synced()))
+    }
+
+    /// Starts a wait for the partition to answer `request`, unless it has.
+    pub(crate) fn expect_answer(&mut self, id: PartitionId, request: u64) -> Option<ExpectationId> {
+        let partition =
+            self.partitions.get_mut(id).filter(|it| !it.source.has_answered(request))?;
+        self.expectations += 1;
+        let entry = (request, self.expectations);
+        partition.expectations.insert(entry, None, Expected::CatchUp);
+        Some(ExpectationId { partition: id, entry })
     }
 }
 
 impl<K: Key, T> StoreState<K, T> {
-    /// Requests lists to settle a write whose result is unknown, and starts a wait for each list.
-    ///
-    /// A partition without a source is skipped. So is a failing partition, so that it does not
-    /// delay the others, unless it is `likely`, the partition that the write probably went to.
-    pub(crate) fn expect_lists(&mut self, likely: Option<&str>) -> Vec<ExpectationId> {
-        let likely = likely.and_then(|name| self.partition_id(name));
-        let is_needed = |partition: &&Partition<K>| match likely {
-            Some(likely) => partition.id == likely || partition.is_current(),
-            None => partition.has_synced() || partition.source.health().last_error.is_none(),
-        };
-        let partitions =
-            self.partitions.iter().filter(|it| !it.source.is_absent()).filter(is_needed);
-        let partitions: Vec<PartitionId> = partitions.map(|partition| partition.id).collect();
-        let expect = |id: PartitionId| {
-            self.request_list(Some(id));
-            self.expectations += 1;
-            let partition = self.partitions.get_mut(id)?;
-            partition.expectations.insert(
-                self.expectations,
-                None,
-                Expected::List,
-                partition.lists(),
-            );
-            Some(ExpectationId { partition: id, number: self.expectations })
-        };
-        partitions.into_iter().filter_map(expect).collect()
+    pub(crate) fn partition_of(&self, key: &K, locator: Locator<'_>) -> Option<PartitionId> {
+        self.partitions.covering(key, locator).map(|partition| partition.id)
     }
 
-    /// Starts a wait for a write that has been made. Returns `None` if no partition covers the key.
+    /// Starts a wait for a write that has been made. `began` is the position in the
+    /// [recent versions](super::RecentVersions) at which it was sent, if that is known. Returns
+    /// `None` if no partition covers the key.
     pub(crate) fn expect(
         &mut self,
         key: Hashed<K>,
         locator: Locator<'_>,
         expected: Expected,
+        began: Option<u64>,
     ) -> Option<ExpectationId> {
         let partition = self.partitions.covering(&key.key, locator)?;
-        let is_met = match &expected {
-            Expected::Version(version) if partition.source.has_reached(version) => true,
+        let is_shown = || expected.is_shown_by(self.objects.get(key.as_ref()));
+        let is_met = match expected.version() {
+            Some(version) => {
+                let mut recent = began.into_iter().flat_map(|at| self.recent.of(key.hash, at));
+                let refused = partition.refusals.version_of(key.as_ref());
+                partition.source.has_reached(version)
+                    || is_shown()
+                    || recent.any(|seen| expected.is_version(seen))
+                    || refused
+                        .is_some_and(|refused| expected.is_refused_as(refused, &partition.source))
+            }
             // Before the first list, a missing key does not prove a deletion.
-            Expected::Deletion(_) if !partition.has_synced() => false,
-            _ => expected.is_shown_by(self.objects.get(key.as_ref())),
+            None => partition.has_synced() && is_shown(),
         };
         self.expectations += 1;
-        let id = ExpectationId { partition: partition.id, number: self.expectations };
+        let entry = (self.requests.next(), self.expectations);
+        let id = ExpectationId { partition: partition.id, entry };
         if !is_met {
-            let partition = self.partitions.get_mut(id.partition)?;
-            partition.expectations.insert(id.number, Some(key), expected, partition.lists());
+            self.partitions.get_mut(id.partition)?.expectations.insert(entry, Some(key), expected);
         }
         Some(id)
     }

@@ -6,7 +6,7 @@ use super::indexes::IndexValues;
 use super::objects::{Deletion, Scanned};
 use super::partition::{Freshness, ListId, Origin, PartitionId};
 use super::refusals::Rejection;
-use super::{Outbox, StoreState};
+use super::{Expected, Notice, Outbox, StoreState};
 use crate::delta::{Deleted, DeletionKind};
 use crate::error::ListError;
 use crate::status::Written;
@@ -29,8 +29,7 @@ impl<K, T> StoreState<K, T> {
         freshness: Freshness,
     ) -> Option<ListId> {
         let list =
-            self.partitions.get_mut(partition)?.begin_list(freshness, self.list_requests.latest);
-        self.list_requests.list_begun_since = true;
+            self.partitions.get_mut(partition)?.begin_list(freshness, self.requests.begin_proof());
         self.objects.end_scan(partition);
         Some(list)
     }
@@ -51,9 +50,11 @@ impl<K, T> StoreState<K, T> {
     }
 
     pub(crate) fn complete_list(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
-        self.partitions.get_mut(id).into_iter().for_each(|it| it.complete_list(out.woken));
+        if let Some(partition) = self.partitions.get_mut(id) {
+            partition.complete_list(&mut self.notices);
+        }
         self.objects.end_scan(id);
-        self.partitions_changed();
+        self.refresh(id, out);
     }
 }
 
@@ -72,7 +73,12 @@ impl<K: Key, T> StoreState<K, T> {
         let partition = self.partitions.get_mut(id);
         let initial =
             origin == Origin::List && partition.as_ref().is_some_and(|it| !it.has_synced());
-        let change = partition.and_then(|it| self.objects.put(it, &key, stored, origin, out.drops));
+        let (earlier, notices) = (self.notices.len(), &mut self.notices);
+        let change =
+            partition.and_then(|it| self.objects.put(it, &key, stored, origin, out.drops, notices));
+        if self.notices.len() > earlier {
+            self.refresh(id, out);
+        }
         let Some(change) = change else { return Written::Unchanged };
         let written = match change {
             Change::Added(_) => Written::Added,
@@ -101,8 +107,10 @@ impl<K: Key, T> StoreState<K, T> {
         debug_assert!(self.is_open(id));
         self.totals.writes.increment();
         let Some(partition) = self.partitions.get_mut(id) else { return false };
-        self.status.knowledge += u64::from(partition.refusals.contains(key.as_ref()));
-        let change = self.objects.delete(partition, &key, identity, deletion);
+        let change = self.objects.delete(partition, &key, identity, deletion, &mut self.notices);
+        if !self.notices.is_empty() {
+            self.refresh(id, out);
+        }
         change.map(|change| self.commit(id, Commit::new(key, change), Vec::new(), out)).is_some()
     }
 
@@ -112,11 +120,19 @@ impl<K: Key, T> StoreState<K, T> {
         id: PartitionId,
         rejection: Option<Rejection<K>>,
         origin: Origin,
+        out: &mut Outbox<'_, K, T>,
     ) {
         self.totals.refusals.increment();
-        if let Some((partition, rejection)) = self.partitions.get_mut(id).zip(rejection) {
-            self.objects.reject(partition, rejection, origin);
+        let Some((partition, rejection)) = self.partitions.get_mut(id).zip(rejection) else {
+            return;
+        };
+        if let Some(key) = &rejection.key {
+            let (version, source) = (rejection.object.version, &partition.source);
+            let is_met = |expected: &Expected| expected.is_refused_as(version, source);
+            partition.expectations.key_changed(key, is_met, out.woken);
         }
+        self.objects.reject(partition, rejection, origin, &mut self.notices);
+        self.refresh(id, out);
     }
 
     /// Sweeps up to `positions` further for the open list, and counts deletions in `tombstones`.
@@ -209,7 +225,9 @@ impl<K: Key, T> StoreState<K, T> {
         out: &mut Outbox<'_, K, T>,
     ) {
         self.revision += 1;
-        self.indexes.apply(&mut commit, values);
+        if self.indexes.apply(&mut commit, values) {
+            self.notices.push(Notice::RefusalEnded(commit.key.hash));
+        }
         match &commit.change {
             Change::Unchanged => return,
             Change::Replaced { .. } => self.totals.tombstones.increment(),
@@ -218,10 +236,19 @@ impl<K: Key, T> StoreState<K, T> {
             }
             _ => {}
         }
-        if let Some(partition) =
-            self.partitions.get_mut(id).filter(|it| !it.expectations.is_empty())
-        {
-            partition.expectations.key_changed(&commit.key, commit.change.new_state(), out.woken);
+        if let Some(partition) = self.partitions.get_mut(id) {
+            let (traits, stored) = (partition.source.traits(), commit.change.new_state());
+            commit.is_selected = traits.has_selector;
+            if self.recent.is_recording()
+                && !traits.ordered_versions
+                && let Some(stored) = stored
+            {
+                self.recent.record(commit.key.hash, stored.version);
+            }
+            if !partition.expectations.is_empty() {
+                let is_met = |expected: &Expected| expected.is_shown_by(stored);
+                partition.expectations.key_changed(&commit.key, is_met, out.woken);
+            }
         }
         out.commits.push(commit);
     }

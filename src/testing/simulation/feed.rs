@@ -10,7 +10,8 @@ use super::server::SharedServer;
 use super::world::World;
 use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session, SourceError};
 use crate::store::Reader;
-use crate::store::presence::{PresenceCheck, Reply};
+use crate::store::commit::Stored;
+use crate::store::live_read::{LiveObject, LiveReader, Reply};
 use crate::testing::ManualClock;
 use crate::testing::stepping::handle_fully;
 use crate::time::Time;
@@ -61,10 +62,10 @@ impl<T: Object> Feed<T> {
     ) -> Self {
         let name = selector.as_ref().map_or_else(short_type_name::<T>, |it| it.name.clone());
         let store = T::store().name(name).clock(clock).build();
-        store.set_presence_check(selector.as_ref().map(|_| live_read::<T, S>(Arc::clone(server))));
+        store.set_live_reader(live_read::<T, S>(Arc::clone(server)));
         // Watches are never renewed, since a renewal would test nothing.
         let mut options = InformerOptions::new().ordered_versions().watch_timeout(Duration::MAX);
-        options.jitter_seed = Some(0);
+        (options.jitter_seed, options.traits.has_selector) = (Some(0), selector.is_some());
         Self {
             selector,
             reader: store.reader(),
@@ -90,16 +91,19 @@ impl<T: Object> Feed<T> {
     }
 }
 
-/// Answers at once whether an object exists outside a store's selection.
-fn live_read<T: Object, S: Send + 'static>(server: SharedServer<S>) -> PresenceCheck<T::Key> {
-    Arc::new(move |key: T::Key, reply: Reply| {
+/// Reads an object at once, whatever a store's selection is.
+fn live_read<T: Object, S: Send + 'static>(server: SharedServer<S>) -> LiveReader<T::Key> {
+    Arc::new(move |key: T::Key, mut reply: Reply| {
         server.lock().count(RequestKind::Read);
         // The form of an identity depends on the store's identity function, so a store has to
         // compute it.
         let (object, store) = (server.lock().world.get::<T>(&key), T::store().build());
+        let version = object.as_ref().map(|object| object.stamp().version.to_string());
         object.into_iter().for_each(|object| _ = store.update(Arc::unwrap_or_clone(object)));
         let (stored, _) = store.read_key(store.hasher().hash(&key), 0);
-        reply.send(Ok(stored.map(|stored| stored.identity)));
+        let live =
+            |(stored, version): (Stored<T>, _)| LiveObject { identity: stored.identity, version };
+        reply.send(Ok(stored.zip(version).map(live)));
     })
 }
 

@@ -30,7 +30,7 @@ impl Shown for InCluster<Pod> {
 
 /// `a'2` is in the namespace `shop` at generation 1, with the name `a`, the uid `a'` and version 2.
 /// The fields of `metadata` replace those.
-fn pod(text: &str, metadata: Value) -> Pod {
+pub fn pod(text: &str, metadata: Value) -> Pod {
     let text = obj(text);
     let mut all = json!({
         "namespace": "shop", "name": text.key(), "uid": text.identity(),
@@ -44,28 +44,28 @@ pub fn plain(text: &str) -> Pod {
     pod(text, Value::Null)
 }
 
-fn child(text: &str, owner: &str) -> Pod {
+pub fn child(text: &str, owner: &str) -> Pod {
     let name = obj(owner).key();
     let owner =
         json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": owner, "controller": true});
     pod(text, json!({ "ownerReferences": [owner] }))
 }
 
-fn pods<const N: usize>(objects: [Pod; N], clock: &ManualClock) -> Pods {
+pub fn pods<const N: usize>(objects: [Pod; N], clock: &ManualClock) -> Pods {
     let store = Store::for_resource().clock(clock).build();
     assert!(store.replace(objects).is_ok());
     store
 }
 
-fn write(store: &Pods, object: Pod) {
+pub fn write(store: &Pods, object: Pod) {
     assert!(store.update(object).is_ok());
 }
 
-fn state(rig: &Rig<'_, ObjectKey>) -> KeyState {
+pub fn state(rig: &Rig<'_, ObjectKey>) -> KeyState {
     rig.handle.explain(&ObjectKey::namespaced("shop", "a")).state
 }
 
-fn api_error(code: u16) -> kube::Error {
+pub fn api_error(code: u16) -> kube::Error {
     kube::Error::Api(serde_json::from_value(json!({ "code": code })).unwrap())
 }
 

@@ -9,17 +9,23 @@ mod life_cycle;
 mod lost_writes;
 mod outcomes;
 mod own_writes;
+#[cfg(feature = "kube")]
+mod owners_in_trouble;
 mod pace;
 mod partitions;
+mod refusals;
 mod reports;
+mod requeues;
 mod resuming;
 mod rig;
 #[cfg(feature = "kube")]
 mod selectors;
+mod stopping;
 mod store_lifetimes;
 mod threads;
 mod tracked_reads;
 mod triggers;
+mod waiting;
 
 use std::cell::{Cell, RefCell};
 use std::future::pending;

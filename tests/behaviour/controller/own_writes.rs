@@ -203,3 +203,59 @@ fn a_stop_does_not_wait_for_the_store_to_show_a_write() {
     assert_eq!(stopped.map(|it| it.unfinished), Some(vec![]));
     assert_eq!((rig.runs(), rig.result.take()), (vec![], Some(Ok(()))));
 }
+
+#[test]
+fn a_write_that_the_store_has_passed_before_its_answer_came_holds_nothing_up() {
+    let (apps, clock) = listed("a1");
+    let (pods, created) = (named("pods", "", &clock), Cell::new(0));
+    let end = async |write: PendingWrite<_, _, _>| {
+        put(&pods, "p1 p2");
+        write.committed(&"p".to_owned(), "1");
+        DONE
+    };
+    creating(Controller::new(&apps), &pods, &created, end).after(["a1", "a1"]);
+}
+
+#[test]
+fn a_store_without_a_source_holds_a_key_for_five_minutes_at_most() {
+    let (apps, clock) = listed("a1");
+    let (pods, created) = (named("pods", "", &clock), Cell::new(0));
+    let mut rig = creating(Controller::new(&apps), &pods, &created, answered).after(["a1"]);
+    assert_eq!(rig.runs_at(&clock, 300 * SECOND), ["a1"]);
+}
+
+#[test]
+fn an_object_that_one_run_creates_and_deletes_is_never_seen_by_the_next() {
+    let ((apps, clock), is_first) = (listed("a1"), Cell::new(true));
+    let pods = named("pods", "", &clock);
+    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+        if is_first.replace(false) {
+            cx.begin_write(&pods).committed(&"p".to_owned(), "7");
+            cx.begin_write(&pods).deleted(&"p".to_owned(), "p");
+        }
+        DONE
+    })
+    .after(["a1"]);
+    put(&apps, "a2");
+    put(&pods, "p7");
+    assert_eq!(rig.runs(), NOTHING);
+    delete(&pods, "p8");
+    assert_eq!(rig.runs(), ["a2"]);
+}
+
+#[test]
+fn a_write_whose_result_comes_after_the_handler_has_returned_still_holds_the_key() {
+    let (apps, clock) = listed("a1");
+    let (pods, created, kept) = (named("pods", "", &clock), Cell::new(0), Cell::new(None));
+    let keep = async |write| {
+        kept.set(Some(write));
+        DONE
+    };
+    let mut rig = creating(Controller::new(&apps), &pods, &created, keep).after(["a1"]);
+    put(&apps, "a2");
+    assert!(rig.wait_of("a").ends_with("has not reported the result of a write"));
+    kept.take().unwrap().committed(&"p".to_owned(), "7");
+    assert_eq!(rig.runs(), NOTHING);
+    put(&pods, "p7");
+    assert_eq!((rig.runs(), created.get()), (vec!["a2".to_owned()], 1));
+}

@@ -1,14 +1,8 @@
 //! A partition holds up only the keys that need it, and to stop watching is not to delete.
 
-use deltafifo::Partitions;
 use deltafifo::testing::ManualClock;
 
 use super::*;
-
-/// The first letter of a key is its namespace.
-fn split(name: &str, clock: &ManualClock) -> Partitions<String, Obj> {
-    builder().name(name).clock(clock).build_partitioned(|key| &key[..1])
-}
 
 #[test]
 fn a_forbidden_partition_holds_up_only_the_keys_that_need_it() {

@@ -10,7 +10,7 @@ use std::task::{Poll, Wake, Waker};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use deltafifo::informer::*;
 use deltafifo::testing::ManualClock;
-use deltafifo::{Key, Phase};
+use deltafifo::{Key, Partitions, Phase};
 
 use super::*;
 
@@ -45,6 +45,11 @@ pub fn named(name: &str, objects: &str, clock: &ManualClock) -> TestStore {
 
 pub fn unlisted(name: &str, clock: &ManualClock) -> TestStore {
     builder().name(name).clock(clock).build()
+}
+
+/// The first letter of a key is its namespace.
+pub fn split(name: &str, clock: &ManualClock) -> Partitions<String, Obj> {
+    builder().name(name).clock(clock).build_partitioned(|key| &key[..1])
 }
 
 pub fn delete(store: &TestStore, object: &str) {
@@ -148,6 +153,12 @@ impl Rig<'_> {
 
     pub fn dependencies(&self, key: &str) -> Vec<String> {
         self.explain(key).dependencies.iter().map(ToString::to_string).collect()
+    }
+
+    /// What the key is waiting for, in words.
+    #[track_caller]
+    pub fn wait_of(&self, key: &str) -> String {
+        self.explain(key).waiting.expect("it is not waiting").to_string()
     }
 
     #[track_caller]

@@ -12,22 +12,22 @@ use kube::client::Body;
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::kubernetes::plain;
+use super::kubernetes::{api_error, plain, pod, state};
 use super::*;
 
 /// A store with a selector that has listed `a1`, and the answers to its next live reads: the objects
-/// that have the name, or `None` for a failure. Its watch brings nothing.
-async fn selecting(clock: &ManualClock) -> (Store<ObjectKey, Pod>, Sender<Option<Vec<Pod>>>) {
-    let (answer, answers) = unbounded::<Option<Vec<Pod>>>();
+/// that have the name, or the status of a failure. Its watch brings nothing.
+async fn selecting(clock: &ManualClock) -> (Store<ObjectKey, Pod>, Sender<Result<Vec<Pod>, u16>>) {
+    let (answer, answers) = unbounded::<Result<Vec<Pod>, u16>>();
     let server = tower::service_fn(move |request: http::Request<Body>| {
         let (answers, query) = (answers.clone(), request.uri().query().unwrap().to_owned());
         async move {
             let items = match (query.contains("watch=true"), query.contains("labelSelector")) {
                 (true, _) => pending().await,
-                (false, true) => Some(vec![plain("a1")]),
+                (false, true) => Ok(vec![plain("a1")]),
                 (false, false) => answers.try_recv().expect("no live read was due"),
             };
-            let status = if items.is_some() { 200 } else { 500 };
+            let (status, items) = items.map_or_else(|code| (code, vec![]), |items| (200, items));
             let body = json!({"metadata": {"resourceVersion": "1"}, "items": items}).to_string();
             let response =
                 http::Response::builder().status(status).body(Body::from(body.into_bytes()));
@@ -59,7 +59,7 @@ async fn an_object_that_loses_its_label_is_not_reported_as_deleted() {
     for (live, runs) in answers {
         let (pods, answer) = selecting(&ManualClock::new()).await;
         let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
-        answer.send(Some(live)).unwrap();
+        answer.send(Ok(live)).unwrap();
         assert!(pods.delete(plain("a2")).is_ok());
         assert_eq!(settle(&mut rig).await, runs);
         assert_eq!(rig.handle.explain(&ObjectKey::namespaced("shop", "a")).reason, None);
@@ -75,7 +75,7 @@ async fn a_handler_that_asks_is_told_that_an_object_left_the_selection() {
     })
     .after(["a"]);
     assert_eq!(left.take(), None);
-    answer.send(Some(vec![plain("a2")])).unwrap();
+    answer.send(Ok(vec![plain("a2")])).unwrap();
     assert!(pods.delete(plain("a2")).is_ok());
     assert_eq!(settle(&mut rig).await, ["absent shop/a"]);
     assert_eq!(left.take().as_deref(), Some("a"));
@@ -86,13 +86,13 @@ async fn a_live_read_that_fails_is_retried_and_proves_no_deletion() {
     let clock = ManualClock::new();
     let (pods, answer) = selecting(&clock).await;
     let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
-    answer.send(None).unwrap();
+    answer.send(Err(500)).unwrap();
     assert!(pods.delete(plain("a2")).is_ok());
     assert_eq!(settle(&mut rig).await, NOTHING);
     let report = rig.handle.explain(&ObjectKey::namespaced("shop", "a"));
     assert_eq!(report.state, KeyState::BackingOff);
     assert!(report.last_error.unwrap().starts_with("cannot tell whether it was deleted"));
-    answer.send(Some(vec![])).unwrap();
+    answer.send(Ok(vec![])).unwrap();
     clock.advance(SECOND);
     assert_eq!(settle(&mut rig).await, ["deleted a"]);
 }
@@ -100,9 +100,63 @@ async fn a_live_read_that_fails_is_retried_and_proves_no_deletion() {
 #[tokio::test]
 async fn a_known_key_whose_object_is_outside_the_selection_is_not_cleaned_up() {
     let (pods, answer) = selecting(&ManualClock::new()).await;
-    answer.send(Some(vec![plain("outside1")])).unwrap();
-    answer.send(Some(vec![])).unwrap();
+    answer.send(Ok(vec![plain("outside1")])).unwrap();
+    answer.send(Ok(vec![])).unwrap();
     let keys = ["outside", "gone"].map(|name| ObjectKey::namespaced("shop", name));
     let mut rig = Rig::idle(Controller::new(&pods).known_keys(keys));
     assert_eq!(settle(&mut rig).await, ["a", "absent shop/gone"]);
+}
+
+#[tokio::test]
+async fn a_live_read_finds_its_object_by_name_though_the_server_ignores_the_selector() {
+    let answers: [(_, &[_]); 2] = [
+        (vec![plain("other1"), plain("a2")], &[]),
+        (vec![pod("b1", json!({"uid": "a"}))], &["deleted a"]),
+    ];
+    for (live, runs) in answers {
+        let (pods, answer) = selecting(&ManualClock::new()).await;
+        let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
+        answer.send(Ok(live)).unwrap();
+        assert!(pods.delete(plain("a2")).is_ok());
+        assert_eq!(settle(&mut rig).await, runs);
+    }
+}
+
+#[tokio::test]
+async fn a_key_ends_if_its_resource_is_gone_or_the_live_read_is_forbidden() {
+    let terminating = || pod("a2", json!({"deletionTimestamp": "2030-01-01T00:00:00Z"}));
+    let cases: [(_, _, &[_]); 3] = [
+        (404, plain("a2"), &["deleted a"]),
+        (403, plain("a2"), &[]),
+        (403, terminating(), &["deleted a"]),
+    ];
+    for (status, last, runs) in cases {
+        let (pods, answer) = selecting(&ManualClock::new()).await;
+        let mut rig = Rig::idle(Controller::new(&pods).report_left_selection()).after(["a"]);
+        answer.send(Err(status)).unwrap();
+        assert!(pods.delete(last).is_ok());
+        assert_eq!(settle(&mut rig).await, runs);
+        assert_eq!(rig.handle.explain(&ObjectKey::namespaced("shop", "a")).reason, None);
+    }
+}
+
+#[tokio::test]
+async fn a_lost_write_to_a_named_object_costs_one_read_and_waits_for_what_that_finds() {
+    let (pods, answer) = selecting(&ManualClock::new()).await;
+    answer.send(Ok(vec![plain("p7")])).unwrap();
+    let mut rig = Rig::new(Controller::new(&pods), async |cx| {
+        let (child, lost) = (ObjectKey::namespaced("shop", "p"), Err::<Pod, _>(api_error(500)));
+        let _ = cx.write_to(&pods, &child, std::future::ready(lost)).await;
+        DONE
+    })
+    .after(["a"]);
+    let wait = |rig: &Rig<'_, _>| rig.handle.explain(&ObjectKey::namespaced("shop", "a")).waiting;
+    let deadline = Instant::now() + PATIENCE;
+    while !wait(&rig).unwrap().to_string().contains("has not shown its write") {
+        assert!(Instant::now() < deadline, "the live read never ends");
+        tokio::task::yield_now().await;
+    }
+    rig.handle.pause();
+    assert!(pods.update(plain("p7")).is_ok());
+    assert_eq!((rig.runs(), state(&rig)), (vec![], KeyState::Idle));
 }

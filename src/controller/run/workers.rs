@@ -7,28 +7,19 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::run::CancelCause;
-use super::runner::{Ending, Runner};
-use super::shared::{Shared, Topic};
-use super::{Action, Context, Controller, Error, Failure};
+use super::attempt::{Attempt, Ending, Runner};
+use super::state::CancelCause;
+use crate::controller::builder::Controller;
+use crate::controller::context::Context;
+use crate::controller::outcome::{Action, Error, Failure};
+use crate::controller::shared::Topic;
 use crate::queue::lease::Lease;
-use crate::time::Time;
 use crate::util::hash::Key;
-use crate::util::unwind::{catch, contain};
+use crate::util::unwind::contain;
 use crate::wait::{WaiterKind, suspend};
 
-/// Stops the controller when the call that runs it returns or its future is dropped.
-struct StopOnDrop<K: Key>(Arc<Shared<K>>);
-
-impl<K: Key> Drop for StopOnDrop<K> {
-    fn drop(&mut self) {
-        self.0.stop();
-        self.0.cancel_running(Time::START, CancelCause::Stopped);
-    }
-}
-
 impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
-    /// Runs `handler` on threads until the controller is [stopped](super::Handle::stop). The
+    /// Runs `handler` on threads until the controller is [stopped](crate::controller::Handle::stop). The
     /// calling thread is one of the [workers](Self::workers).
     ///
     /// A thread cannot be interrupted, so this returns only after every handler has returned.
@@ -43,14 +34,13 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self,
         handler: impl Fn(K, Context<K, T>) -> Result<Action, Failure> + Sync,
     ) -> Result<(), Error> {
-        let _stop = StopOnDrop(Arc::clone(&self.shared));
-        let (runner, queue, workers) = self.start();
+        let (runner, queue, workers, _stop) = self.start();
         queue.shared.for_each_on_threads(workers, |lease| {
-            let Some((attempt, cx)) = runner.begin(lease) else { return };
+            let Some((attempt, cx)) = begin(&runner, lease) else { return };
             if let Some(cause) = attempt.run().cancellation() {
                 return attempt.finish(Ending::Cancelled(cause));
             }
-            let outcome = catch(|| attempt.span().in_scope(|| handler(cx.key().clone(), cx)));
+            let outcome = attempt.call(&attempt.span(), || handler(cx.key().clone(), cx));
             let ending = match (attempt.run().cancellation(), outcome) {
                 (_, Err(panic)) => Ending::Panicked(panic),
                 (Some(cause), _) => Ending::Cancelled(cause),
@@ -74,12 +64,12 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     where
         H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
     {
-        let (runner, queue, workers) = self.start();
+        let (runner, queue, workers, stop) = self.start();
         let work = |lease| work(&runner, &handler, lease);
         let running = pin!(queue.shared.for_each_concurrently(workers, work));
         // This guard is dropped before the handlers, so that their unanswered writes request no
-        // list.
-        let _stop = StopOnDrop(Arc::clone(&runner.shared));
+        // catch-up.
+        let _stop = stop;
         running.await;
         runner.shared.result()
     }
@@ -112,8 +102,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     where
         H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
     {
-        let _stop = StopOnDrop(Arc::clone(&self.shared));
-        let ((runner, _, workers), handler) = (self.start(), Arc::new(handler));
+        let ((runner, _, workers, _stop), handler) = (self.start(), Arc::new(handler));
         let shared = &runner.shared;
         for _ in 0..workers {
             shared.state.write(|state| state.lifecycle.spawned_workers += 1);
@@ -156,6 +145,16 @@ impl<K: Key, T, H> fmt::Debug for Worker<K, T, H> {
     }
 }
 
+/// Returns the attempt and its context, unless the lease needs no call of the handler.
+fn begin<K: Key, T: Send + Sync + 'static>(
+    runner: &Arc<Runner<K, T>>,
+    lease: Lease<K>,
+) -> Option<(Attempt<K, T>, Context<K, T>)> {
+    let (attempt, subject) = runner.begin(lease)?;
+    let cx = Context { run: Arc::clone(attempt.run()), runner: Arc::clone(runner), subject };
+    Some((attempt, cx))
+}
+
 /// Polls the handler until it ends or its run is cancelled.
 async fn work<K: Key, T: Send + Sync + 'static, H>(
     runner: &Arc<Runner<K, T>>,
@@ -164,19 +163,18 @@ async fn work<K: Key, T: Send + Sync + 'static, H>(
 ) where
     H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
 {
-    let Some((attempt, cx)) = runner.begin(lease) else { return };
+    let Some((attempt, cx)) = begin(runner, lease) else { return };
     let (run, span) = (Arc::clone(attempt.run()), attempt.span());
     let mut call = pin!(Some(async move { handler(cx.key().clone(), cx).await }));
     // This is polled only if the handler returns `Pending`, so a handler that never waits does not
     // pay for it.
-    let mut cancelled =
-        pin!(suspend(&run.shared.clock, Duration::MAX, run.cancelled(WaiterKind::Stream)));
+    let mut cancelled = pin!(suspend(&run.clock, Duration::MAX, run.cancelled(WaiterKind::Stream)));
     let ending = poll_fn(|task| {
         if let Some(cause) = run.cancellation() {
             return Poll::Ready(Ending::Cancelled(cause));
         }
         let poll = || call.as_mut().as_pin_mut().map_or(Poll::Pending, |call| call.poll(task));
-        match catch(|| span.in_scope(poll)) {
+        match attempt.call(&span, poll) {
             Ok(Poll::Ready(result)) => Poll::Ready(Ending::Returned(result)),
             Err(panic) => Poll::Ready(Ending::Panicked(panic)),
             Ok(Poll::Pending) => cancelled

@@ -4,37 +4,40 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::Reason;
-use super::shared::{Shared, State};
-use super::triggers::{Filter, Filtered, apply_filters, routine_reason};
+use super::filters::Filters;
+use super::triggers::routine_reason;
+use crate::controller::report::Reason;
+use crate::controller::shared::{Shared, State};
 use crate::delta::Deleted;
 use crate::store::commit::{Change, Commit};
+use crate::store::live_read::{LiveRead, ReadError};
 use crate::store::observer::Observer;
-use crate::store::presence::PresenceCheck;
-use crate::store::{Coverage, Reader, StoreStatus};
+use crate::store::{Doubt, DoubtCause, Notice, Reader};
 use crate::time::Time;
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
 use crate::util::map::OrderedMap;
 use crate::util::sync::Mutex;
-use crate::util::unwind::discard;
+use crate::util::unwind::{catch, discard};
 
 /// The reason why an object is no longer in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     /// The source has not been asked yet whether the object was deleted or only left its selection.
     Unchecked,
     Deleted,
     LeftSelection,
+    /// The source cannot be asked. A clean-up could harm an object that exists, so none runs.
+    Unknowable,
 }
 
 /// An object that has left the store, and that no run has cleaned up after yet.
-pub(super) struct Departure<T> {
+pub(crate) struct Departure<T> {
     /// The last known state, or `None` if the key was triggered while the store had no object for
     /// it.
-    pub(super) last: Option<Deleted<T>>,
+    pub(crate) last: Option<Deleted<T>>,
     identity: Token,
-    pub(super) fate: Fate,
+    pub(crate) fate: Fate,
     /// The time from which a paused controller may forget this departure.
     expires: Time,
 }
@@ -54,7 +57,7 @@ impl<T> Clone for Departure<T> {
 }
 
 /// The object or the departure that a run has to handle.
-pub(super) enum Subject<T> {
+pub(crate) enum Subject<T> {
     Object(Arc<T>),
     Departed(Departure<T>),
     /// The key has no object, and no departure is recorded for it.
@@ -72,16 +75,18 @@ impl<T> Clone for Subject<T> {
 }
 
 /// The next step for a key.
-pub(super) enum Next<K, T> {
+pub(crate) enum Next<T> {
     Run(Subject<T>),
     /// Ask the source whether the object still exists.
-    Check(PresenceCheck<K>),
+    Check,
+    /// The key's partition has been removed.
+    Forget,
 }
 
-pub(super) struct Primary<K: Key, T> {
+pub(crate) struct Primary<K: Key, T> {
     shared: Weak<Shared<K>>,
-    pub(super) store: Reader<K, T>,
-    filters: Vec<Filter<T>>,
+    pub(crate) store: Reader<K, T>,
+    filters: Filters<T>,
     paused_deletion_ttl: Duration,
     /// The departures of each key, the oldest first. They are recorded under the store's lock, so a
     /// run that sees an object missing or replaced also sees its departure.
@@ -89,60 +94,77 @@ pub(super) struct Primary<K: Key, T> {
 }
 
 impl<K: Key, T> Primary<K, T> {
-    pub(super) fn new(
+    pub(crate) fn new(
         shared: &Arc<Shared<K>>,
         store: Reader<K, T>,
-        filters: Vec<Filter<T>>,
+        filters: Filters<T>,
         paused_deletion_ttl: Duration,
     ) -> Self {
         let departures = Mutex::new(OrderedMap::default());
         Self { shared: Arc::downgrade(shared), store, filters, paused_deletion_ttl, departures }
     }
 
-    /// Returns the key's next step, or `None` if the store cannot tell yet whether its object
-    /// exists.
-    pub(super) fn next(&self, key: &K, since: u64) -> Option<Next<K, T>> {
+    /// Returns the key's next step, or the reason why the store cannot tell the state of its object.
+    pub(crate) fn next(&self, key: &K, since: u64) -> Result<Next<T>, Doubt> {
         let key = self.store.hasher().hash(key);
-        let (stored, coverage) = loop {
+        let (stored, doubt) = loop {
             // Reading the store first ensures that each change it shows is already in the
             // departures.
             let read = self.store.read_key(key, since);
             let Some(departure) = self.first_departure(key) else { break read };
             if let Some(next) = self.next_for(key, departure) {
-                return Some(next);
+                return Ok(next);
             }
             self.finish_departure(key.key);
         };
-        match (stored, coverage) {
-            (Some(stored), Coverage::Current | Coverage::Doubtful) => {
-                Some(Next::Run(Subject::Object(stored.object)))
+        match (stored, doubt.as_ref().map(|doubt| doubt.cause)) {
+            (Some(stored), None | Some(DoubtCause::Disconnected | DoubtCause::Unkeyable)) => {
+                Ok(Next::Run(Subject::Object(stored.object)))
             }
-            (None, Coverage::Current) => Some(match self.store.presence_check(key.key) {
-                None => Next::Run(Subject::Absent),
-                Some(check) => {
-                    self.note(key, None, Token::NONE, Fate::Unchecked);
-                    Next::Check(check)
-                }
-            }),
-            _ => None,
+            (_, Some(DoubtCause::Removed)) => Ok(Next::Forget),
+            (None, None) if self.store.has_selector(key.key) => {
+                self.note(key, None, Token::NONE, Fate::Unchecked);
+                Ok(Next::Check)
+            }
+            _ => doubt.map_or(Ok(Next::Run(Subject::Absent)), Err),
         }
     }
 
-    /// Sets the fate of the key's oldest departure. `present` is the identity of the object that
-    /// the source now has under the key.
-    pub(super) fn checked(&self, key: &K, present: Option<Token>) {
-        let mut departures = self.departures.lock();
-        if let Some(first) =
-            departures.get_mut(self.store.hasher().hash(key)).and_then(VecDeque::front_mut)
-        {
-            let exists = present.is_some_and(|identity| identity.matches(first.identity));
-            first.fate = if exists { Fate::LeftSelection } else { Fate::Deleted };
+    /// Sets the fate of the key's oldest departure from a live read, and returns that fate.
+    pub(crate) fn checked(&self, key: &K, live: &LiveRead) -> Option<Fate> {
+        let key = self.store.hasher().hash(key);
+        let first = self.first_departure(key)?;
+        let was_deleting = || {
+            let last = self.store.metadata(first.last.as_ref()?.last_known())?;
+            last.deletion
+        };
+        let fate = match live {
+            Ok(Some(live)) if live.identity.matches(first.identity) => Fate::LeftSelection,
+            Ok(_) => Fate::Deleted,
+            Err(ReadError::Failed(_)) => Fate::Unchecked,
+            // A deletion that has begun cannot be undone.
+            Err(ReadError::Impossible(_)) => match catch(was_deleting) {
+                Ok(Some(_)) => Fate::Deleted,
+                _ => Fate::Unknowable,
+            },
+        };
+        discard(first);
+        self.departures.lock().get_mut(key)?.front_mut()?.fate = fate;
+        Some(fate)
+    }
+
+    /// Triggers the keys whose objects were refused before the controller started.
+    pub(crate) fn trigger_refused(&self, shared: &Shared<K>) {
+        for key in self.store.refusals().into_iter().filter_map(|refusal| refusal.key) {
+            if self.store.refusal_of(&key).is_some() {
+                shared.trigger(key, &Reason::FirstList);
+            }
         }
     }
 
     /// Forgets the key's oldest departure. Returns the reason to run again at once, if there is
     /// one.
-    pub(super) fn finish_departure(&self, key: &K) -> Option<Reason> {
+    pub(crate) fn finish_departure(&self, key: &K) -> Option<Reason> {
         let key = self.store.hasher().hash(key);
         let mut departures = self.departures.lock();
         let queue = departures.get_mut(key)?;
@@ -158,7 +180,7 @@ impl<K: Key, T> Primary<K, T> {
     }
 
     /// Returns `true` if another object has had the key since its oldest departure.
-    pub(super) fn has_successor(&self, key: &K) -> bool {
+    pub(crate) fn has_successor(&self, key: &K) -> bool {
         let hashed = self.store.hasher().hash(key);
         let has_more = self.departures.lock().get(hashed).is_some_and(|queue| queue.len() > 1);
         has_more || self.store.get(key).is_some()
@@ -166,17 +188,18 @@ impl<K: Key, T> Primary<K, T> {
 
     /// Returns the next step for a departure, or `None` if the object is back and needs no
     /// clean-up.
-    fn next_for(&self, key: Hashed<&K>, mut departure: Departure<T>) -> Option<Next<K, T>> {
+    fn next_for(&self, key: Hashed<&K>, mut departure: Departure<T>) -> Option<Next<T>> {
         let (stored, _) = self.store.read_key(key, 0);
-        if stored.as_ref().is_some_and(|it| departure.last.is_none() || departure.is(it.identity)) {
+        if stored.as_ref().is_some_and(|new| departure.last.is_none() || departure.is(new.identity))
+        {
             discard(departure);
             return None;
         }
         if departure.fate == Fate::Unchecked {
-            match self.store.presence_check(key.key).filter(|_| stored.is_none()) {
-                Some(check) => return Some(Next::Check(check)),
-                None => departure.fate = Fate::Deleted,
+            if stored.is_none() {
+                return Some(Next::Check);
             }
+            departure.fate = Fate::Deleted;
         }
         Some(Next::Run(Subject::Departed(departure)))
     }
@@ -215,8 +238,10 @@ impl<K: Key, T> Primary<K, T> {
     /// that no run can begin with that departure meanwhile.
     fn take_expired(&self, state: &State<K>, now: Time) -> Option<(Hashed<K>, Departure<T>)> {
         let mut departures = self.departures.lock();
-        let (key, queue) = departures.iter().next().filter(|_| state.lifecycle.is_paused())?;
-        if now < queue.front()?.expires || state.running.values().any(|it| it.run.key == key.key) {
+        let (key, queue) = departures.iter().next().filter(|_| state.lifecycle.is_paused)?;
+        if now < queue.front()?.expires
+            || state.running.values().any(|running| running.run.key == key.key)
+        {
             return None;
         }
         let (key, mut queue) = departures.pop_front()?;
@@ -241,9 +266,11 @@ impl<K: Key, T> Primary<K, T> {
 impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
     fn record(&self, commit: &Commit<K, T>) {
         let (old, last, fate) = match &commit.change {
-            Change::Deleted { old, gone } if !gone.is_unwatched() => {
-                (old, gone.clone(), Fate::Unchecked)
-            }
+            Change::Deleted { old, gone } if !gone.is_unwatched() => (
+                old,
+                gone.clone(),
+                if commit.is_selected { Fate::Unchecked } else { Fate::Deleted },
+            ),
             Change::Replaced { old, .. } => {
                 (old, Deleted::tombstone(Arc::clone(&old.object)), Fate::Deleted)
             }
@@ -261,9 +288,7 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
                 }
                 return;
             }
-            change if apply_filters(&self.store, &self.filters, change) == Filtered::Hidden => {
-                return;
-            }
+            change if self.filters.hide(&self.store, change) => return,
             Change::Deleted { .. } | Change::Replaced { .. } => {
                 self.merge_departures(key.as_ref());
                 Reason::Deleted
@@ -278,14 +303,20 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
         }
     }
 
-    fn status_changed(&self, _: StoreStatus) {}
+    /// A key whose object is refused runs no handler. It is triggered so that it waits, and so that
+    /// `explain` says why.
+    fn notified(&self, notice: &Notice<K>) {
+        if let (Notice::Refused(key), Some(shared)) = (notice, self.shared.upgrade()) {
+            shared.trigger(key.key.clone(), &Reason::Updated);
+        }
+    }
 }
 
 impl<K: Key, T> Drop for Primary<K, T> {
     fn drop(&mut self) {
         let mut departures = std::mem::take(&mut *self.departures.lock());
-        std::iter::from_fn(|| departures.pop_front())
-            .flat_map(|(_, queue)| queue)
-            .for_each(discard);
+        while let Some((_, queue)) = departures.pop_front() {
+            queue.into_iter().for_each(discard);
+        }
     }
 }

@@ -1,0 +1,383 @@
+//! Handles one lease: decides what the handler is given, and applies the handler's result to the
+//! key.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::state::{CancelCause, Run};
+use crate::controller::metrics::{RunResult, Span};
+use crate::controller::outcome::{Action, Failure};
+use crate::controller::report::Reason;
+use crate::controller::shared::{Running, Shared, State};
+use crate::controller::tracking::primary::{Fate, Next, Primary, Subject};
+use crate::controller::tracking::reads::Reads;
+use crate::controller::tracking::stores::WatchedStore;
+use crate::controller::waits::shown::all_writes;
+use crate::queue::lease::{Lease, Outcome};
+use crate::queue::options::Priority;
+use crate::queue::scheduler::{Flow, Retry, Trigger};
+use crate::time::Time;
+use crate::time::backoff::{Backoff, Jitter};
+use crate::util::hash::Key;
+use crate::util::log::log;
+use crate::util::sync::{OsMutex, thread_local};
+use crate::util::unwind::{Panic, catch, discard};
+
+thread_local! {
+    /// The address of the run whose handler or `on_failure` this thread is calling, or zero.
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no such form")]
+    static CALLING: Cell<usize> = Cell::new(0);
+}
+
+/// Returns `true` if this thread is inside the handler of `run`, or its `on_failure`.
+pub(crate) fn is_calling<K>(run: &Arc<Run<K>>) -> bool {
+    CALLING.try_with(Cell::get).is_ok_and(|address| address == Arc::as_ptr(run).addr())
+}
+
+pub(crate) struct Runner<K: Key, T> {
+    pub(crate) shared: Arc<Shared<K>>,
+    pub(crate) primary: Arc<Primary<K, T>>,
+    pub(crate) primary_store: Arc<WatchedStore>,
+    pub(crate) timeout: Duration,
+    pub(crate) report_left_selection: bool,
+    pub(crate) on_failure: Option<FailureCallback<K>>,
+    pub(crate) rng: OsMutex<fastrand::Rng>,
+}
+
+pub(crate) type FailureCallback<K> = Box<dyn Fn(&K, &Failure) + Send + Sync>;
+
+/// How a handler's call ended.
+pub(super) enum Ending {
+    Returned(Result<Action, Failure>),
+    Panicked(Panic),
+    Cancelled(CancelCause),
+}
+
+/// The result of one lease.
+enum Verdict {
+    Succeeded(Action),
+    Failed(Failure),
+    /// A store cannot answer yet, and the key runs again when it can. There is no reason if the
+    /// source is being asked.
+    Blocked(Option<String>),
+    /// The run was cancelled, and that does not count as a failure.
+    Interrupted(CancelCause),
+}
+
+/// A lease whose run has begun. Dropping it counts as an interruption.
+pub(super) struct Attempt<K: Key, T> {
+    runner: Arc<Runner<K, T>>,
+    run: Arc<Run<K>>,
+    lease: Option<Lease<K>>,
+    subject: Option<Subject<T>>,
+    /// Whether the handler was called.
+    called: bool,
+    began: Time,
+    /// When the key began to wait, if it was blocked before this run. Otherwise `None`.
+    blocked_since: Option<Time>,
+}
+
+impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
+    /// Returns the attempt and what it has to handle, unless it needs no call of the handler.
+    pub(super) fn begin(self: &Arc<Self>, lease: Lease<K>) -> Option<(Attempt<K, T>, Subject<T>)> {
+        let mut attempt = self.register(lease)?;
+        let (shared, run, store) = (&self.shared, &*attempt.run, &*self.primary_store);
+        let reads = Reads { shared, run, store, needs_all: false };
+        let verdict = match reads.when_known(|since| self.primary.next(&run.key, since)) {
+            Ok(Next::Run(subject)) => {
+                attempt.subject = Some(subject.clone());
+                if self.needs_handler(&subject) {
+                    shared.started.get()?.metrics.run_began();
+                    attempt.called = true;
+                    return Some((attempt, subject));
+                }
+                discard(subject);
+                Verdict::Succeeded(Action::Done)
+            }
+            Ok(Next::Check) => {
+                attempt.check_presence();
+                return None;
+            }
+            Ok(Next::Forget) => Verdict::Succeeded(Action::Done),
+            Err(doubt) => {
+                Verdict::Blocked(Some(format!("cannot read it in {}: {doubt}", store.name())))
+            }
+        };
+        attempt.conclude(verdict);
+        None
+    }
+
+    fn needs_handler(&self, subject: &Subject<T>) -> bool {
+        let Subject::Departed(departure) = subject else { return true };
+        departure.fate == Fate::Deleted
+            || (departure.fate == Fate::LeftSelection && self.report_left_selection)
+    }
+
+    /// Registers the run. It gives the lease back if the controller was paused or stopped just
+    /// after the worker took it.
+    fn register(self: &Arc<Self>, mut lease: Lease<K>) -> Option<Attempt<K, T>> {
+        let clock = &self.shared.clock;
+        let (began, queued_attempt) = (clock.now(), lease.attempt());
+        let registered = self.shared.state.write(|state| {
+            if state.lifecycle.flow() != Flow::Running {
+                return None;
+            }
+            let key = state.keys.insert(&lease, &Reason::Retry);
+            let record = state.keys.get_mut(key)?;
+            // The reason stays, so that a key which has to wait for a store keeps it for its next
+            // run.
+            (record.triggered, record.waiting) = (false, false);
+            let saved_attempt = std::mem::take(&mut record.saved_failures).saturating_add(1);
+            lease.set_attempt(queued_attempt.max(saved_attempt));
+            state.run_count += 1;
+            let (reason, deadline) = (record.reason.clone(), began + self.timeout);
+            let mut run = Run::new(clock.clone(), state.run_count, lease.clone(), reason, deadline);
+            (run.attempt, run.catch_ups) = (lease.attempt(), state.keys.catch_ups(key));
+            let run = Arc::new(run);
+            let running =
+                Running { run: Arc::clone(&run), key, reads: Vec::new(), is_stopping: false };
+            state.running.insert(run.number, running);
+            Some((run, state.waits.remove(&lease)))
+        });
+        let Some((run, waited)) = registered else {
+            lease.end(Outcome::GivenBack);
+            return None;
+        };
+        if let Some(started) = self.shared.started.get().filter(|_| run.attempt > queued_attempt) {
+            let queue = &started.queue.shared;
+            let key = queue.hasher.hash(&run.key);
+            queue.schedule(|scheduler| scheduler.set_failures(key, run.attempt - 1));
+        }
+        Some(Attempt {
+            runner: Arc::clone(self),
+            run,
+            lease: Some(lease),
+            subject: None,
+            called: false,
+            began,
+            blocked_since: waited.map(|waiting| waiting.since),
+        })
+    }
+
+    /// Asks the source whether the key's object still exists, and returns the failure if it did not
+    /// answer.
+    async fn check_presence(&self, key: &K) -> Option<Outcome> {
+        const QUESTION: &str = "whether it was deleted or left the selection";
+
+        let what = format!("the source has not said {QUESTION}");
+        let live = self.shared.awaiting(key, what, self.primary.store.read_live(key)).await;
+        let fate = self.primary.checked(key, &live)?;
+        let error = format!("cannot tell {QUESTION}: {}", live.err()?);
+        if fate == Fate::Unknowable {
+            log!(WARN, self.shared.name(), "{key:?} gets no clean-up; {error}");
+        }
+        if fate != Fate::Unchecked {
+            return None;
+        }
+        self.shared.state.write(|state| {
+            let (id, _) = state.keys.find(key)?;
+            let record = state.keys.get_mut(id)?;
+            record.waiting = false;
+            record.last_error.replace(error.as_str().into())
+        });
+        if let Some(on_failure) = &self.on_failure {
+            let _ = catch(|| on_failure(key, &Failure::from(&error)));
+        }
+        Some(Outcome::Failed { error, retry: Retry::AFTER_BACKOFF })
+    }
+}
+
+impl<K: Key, T> Runner<K, T> {
+    /// Returns the time until the run that `action` asks for. The last `not_ready` runs have
+    /// returned `NotReady`.
+    fn delay(&self, action: Action, not_ready: u8) -> Option<Duration> {
+        let jitter = |fraction: f64| Jitter::new(fraction, self.rng.lock().fork());
+        match action {
+            Action::Done => None,
+            Action::RequeueAfter(delay) => Some(delay),
+            Action::RequeueSpread(delay) => {
+                let tenth = delay / 10;
+                Some((delay - tenth).saturating_add(jitter(1.0).shorten(2 * tenth)))
+            }
+            Action::NotReady => {
+                let policy = &self.shared.started.get()?.policy;
+                let first = policy.backoff.first.max(policy.backoff_floor);
+                let delay = Backoff { first, ..policy.backoff }.delay(not_ready.into());
+                Some(jitter(policy.jitter).shorten(delay))
+            }
+        }
+    }
+}
+
+impl<K: Key, T> Attempt<K, T> {
+    pub(super) fn run(&self) -> &Arc<Run<K>> {
+        &self.run
+    }
+
+    pub(super) fn span(&self) -> Span {
+        Span::new(self.runner.shared.name(), &self.run.key, &self.run.reason)
+    }
+
+    /// Calls the user's code for this run.
+    pub(super) fn call<R>(&self, span: &Span, code: impl FnOnce() -> R) -> Result<R, Panic> {
+        let enter = |address: usize| CALLING.try_with(|calling| calling.replace(address));
+        let outer = enter(Arc::as_ptr(&self.run).addr());
+        let result = catch(|| span.in_scope(code));
+        let _ = enter(outer.unwrap_or_default());
+        result
+    }
+
+    pub(super) fn finish(mut self, ending: Ending) {
+        let (verdict, result) = match ending {
+            Ending::Returned(Ok(action)) => (Verdict::Succeeded(action), RunResult::of(action)),
+            Ending::Returned(Err(failure)) => match self.run.unknown_in(&failure.message) {
+                Some(unknown) if failure.retry == Retry::AFTER_BACKOFF => {
+                    (Verdict::Blocked(Some(unknown.to_string())), RunResult::Requeue)
+                }
+                _ if failure.retry == Retry::OnChange => {
+                    (Verdict::Failed(failure), RunResult::Terminal)
+                }
+                _ => (Verdict::Failed(failure), RunResult::Error),
+            },
+            Ending::Panicked(panic) => (Verdict::Failed(panic.into()), RunResult::Panic),
+            Ending::Cancelled(CancelCause::TimedOut) => {
+                let failure = format_args!("timed out after {:?}", self.runner.timeout).into();
+                (Verdict::Failed(failure), RunResult::Timeout)
+            }
+            Ending::Cancelled(cause) => (Verdict::Interrupted(cause), RunResult::Requeue),
+        };
+        self.measure(result);
+        if let (Verdict::Failed(failure), Some(on_failure)) = (&verdict, &self.runner.on_failure) {
+            let _ = self.call(&self.span(), || on_failure(&self.run.key, failure));
+        }
+        self.conclude(verdict);
+    }
+
+    fn measure(&self, result: RunResult) {
+        let shared = &self.runner.shared;
+        if let Some(started) = shared.started.get().filter(|_| self.called) {
+            started.metrics.run_ended(result, || shared.clock.now() - self.began);
+        }
+    }
+
+    /// Keeps the lease until the source has said whether the object exists, and then queues the key
+    /// again.
+    fn check_presence(mut self)
+    where
+        T: Send + Sync + 'static,
+    {
+        let Some(lease) = self.lease.take() else { return };
+        let (runner, key) = (Arc::clone(&self.runner), self.run.key.clone());
+        self.update_record(&Verdict::Blocked(None), None);
+        let check = async move { runner.check_presence(&key).await };
+        self.runner.shared.hold(lease, Outcome::GivenBack, check);
+    }
+
+    fn conclude(&mut self, verdict: Verdict) {
+        let Some(mut lease) = self.lease.take() else { return };
+        let (shared, key) = (&self.runner.shared, &self.run.key);
+        let primary = &self.runner.primary;
+        let is_cleaned_up = matches!(self.subject, Some(Subject::Departed(_)))
+            && match &verdict {
+                Verdict::Succeeded(action) => *action != Action::NotReady,
+                // A clean-up that failed permanently must not block the key's next object for ever.
+                Verdict::Failed(failure) => {
+                    failure.retry == Retry::OnChange && primary.has_successor(key)
+                }
+                Verdict::Blocked(_) | Verdict::Interrupted(_) => false,
+            };
+        let next = is_cleaned_up.then(|| primary.finish_departure(key)).flatten();
+        let not_ready = self.update_record(&verdict, next.as_ref());
+
+        if next.is_some() {
+            shared.add(key.clone(), Trigger::After(Duration::ZERO), Priority::Normal);
+        }
+        let outcome = match verdict {
+            Verdict::Succeeded(action) => {
+                if let Some(delay) = not_ready.and_then(|count| self.runner.delay(action, count)) {
+                    shared.add(key.clone(), Trigger::After(delay), Priority::Low);
+                }
+                Outcome::Done
+            }
+            Verdict::Blocked(_) => {
+                shared.watch_waits();
+                Outcome::Done
+            }
+            Verdict::Failed(Failure { message, retry }) => {
+                Outcome::Failed { error: message, retry }
+            }
+            Verdict::Interrupted(_) => Outcome::GivenBack,
+        };
+        let has_written = self.run.writes.write(|writes| {
+            writes.is_over = writes.open == 0 && writes.reported.is_empty();
+            !writes.is_over
+        });
+        if !has_written {
+            return lease.end(outcome);
+        }
+        let (holder, run) = (Arc::clone(shared), Arc::clone(&self.run));
+        shared.hold(lease, outcome, async move {
+            all_writes(&holder, &run).await;
+            None
+        });
+    }
+
+    /// Ends the run in the controller's state. If the key still has a record, returns how many of
+    /// its runs in a row were not ready.
+    fn update_record(&self, verdict: &Verdict, next: Option<&Reason>) -> Option<u8> {
+        let run = &self.run;
+        self.runner.shared.state.write(|state| {
+            state.calls += u64::from(self.called);
+            state.failed_calls += u64::from(matches!(verdict, Verdict::Failed(_)));
+            let State { running, keys, lifecycle, waits, .. } = state;
+            let Running { key, reads, .. } = running.remove(&run.number)?;
+            if matches!(verdict, Verdict::Interrupted(CancelCause::Stopped)) {
+                lifecycle.cut_short.push(run.key.clone());
+            }
+            keys.retain_edges(key, reads);
+            let record = keys.get_mut(key)?;
+            if self.called {
+                record.count_run(self.began);
+            }
+            let again = match verdict {
+                Verdict::Succeeded(action) => {
+                    let count = record.not_ready.saturating_add(1);
+                    record.not_ready = if *action == Action::NotReady { count } else { 0 };
+                    record.last_error = None;
+                    (*action != Action::Done).then_some(&Reason::Requeued)
+                }
+                Verdict::Failed(failure) => {
+                    record.last_error = Some(failure.message.as_str().into());
+                    Some(&Reason::Retry)
+                }
+                Verdict::Interrupted(_) => Some(&Reason::Retry),
+                Verdict::Blocked(why) => {
+                    (record.waiting, record.saved_failures) = (true, run.attempt - 1);
+                    let since = self.blocked_since.unwrap_or(self.began);
+                    waits.update(&run.key, since, |waiting| waiting.blocked.clone_from(why));
+                    Some(&run.reason)
+                }
+            };
+            match next.or(again.filter(|_| !record.triggered)) {
+                Some(reason) => record.reason = reason.clone(),
+                None if record.triggered || matches!(self.subject, Some(Subject::Object(_))) => {}
+                None => {
+                    keys.forget(key);
+                    return None;
+                }
+            }
+            Some(record.not_ready)
+        })
+    }
+}
+
+impl<K: Key, T> Drop for Attempt<K, T> {
+    fn drop(&mut self) {
+        if self.lease.is_some() {
+            self.measure(RunResult::Requeue);
+            self.conclude(Verdict::Interrupted(CancelCause::Interrupted));
+        }
+        discard(self.subject.take());
+    }
+}

@@ -1,0 +1,134 @@
+//! What is known about one run: its deadline, its unanswered reads, and its writes.
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+
+use futures_util::future::BoxFuture;
+
+use crate::controller::outcome::Unknown;
+use crate::controller::report::Reason;
+use crate::store::StoreId;
+use crate::time::Time;
+use crate::time::clock::Clock;
+use crate::util::sync::Mutex;
+use crate::wait::topic::{Readiness, Waitable, WakePolicy};
+use crate::wait::{Monitor, Poller, WaiterKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CancelCause {
+    TimedOut,
+    /// The run was cancelled without failing. Its key runs again when the controller lets it.
+    Interrupted,
+    Stopped,
+}
+
+/// When a run is cancelled, and why.
+struct Deadline(Time, CancelCause);
+
+impl Waitable for Deadline {
+    type Topic = ();
+
+    fn readiness(&self, (): ()) -> Readiness {
+        Readiness::Pending
+    }
+
+    fn wake_policy(&self, (): ()) -> WakePolicy {
+        WakePolicy::At(self.0)
+    }
+}
+
+/// A write whose result has been reported.
+pub(crate) struct Write {
+    /// The store and the hash of the key, or `None` if the object is not known.
+    pub(crate) object: Option<(StoreId, u64)>,
+    /// Returns the wait until the store shows the write. Its argument tells whether this is the
+    /// run's last write to the object.
+    pub(crate) shown: Box<dyn FnOnce(bool) -> BoxFuture<'static, ()> + Send>,
+}
+
+#[derive(Default)]
+pub(crate) struct Writes {
+    /// How many writes have begun and have no result yet.
+    pub(crate) open: usize,
+    pub(crate) reported: Vec<Write>,
+    /// Whether the key no longer waits for this run's writes.
+    pub(crate) is_over: bool,
+}
+
+impl Waitable for Writes {
+    type Topic = ();
+
+    fn readiness(&self, (): ()) -> Readiness {
+        Readiness::when(self.open == 0)
+    }
+}
+
+pub(crate) struct Run<K> {
+    pub(crate) number: u64,
+    pub(crate) key: K,
+    pub(crate) reason: Reason,
+    pub(crate) attempt: u32,
+    pub(crate) clock: Clock,
+    pub(crate) writes: Monitor<Writes>,
+    /// The request to catch up that each store must have answered before this key reads it.
+    pub(super) catch_ups: BTreeMap<StoreId, u64>,
+    deadline: Monitor<Deadline>,
+    /// The reads that a store could not answer.
+    unknown: Mutex<Vec<Unknown>>,
+}
+
+impl<K> Run<K> {
+    pub(super) fn new(clock: Clock, number: u64, key: K, reason: Reason, deadline: Time) -> Self {
+        Self {
+            number,
+            key,
+            reason,
+            attempt: 1,
+            clock,
+            writes: Monitor::new(Writes::default()),
+            catch_ups: BTreeMap::new(),
+            deadline: Monitor::new(Deadline(deadline, CancelCause::TimedOut)),
+            unknown: Mutex::new(Vec::new()),
+        }
+    }
+
+    /// Cancels the run at `time`, unless it already has an earlier deadline.
+    pub(crate) fn cancel_at(&self, time: Time, cause: CancelCause) {
+        self.deadline.write(|deadline| {
+            if time < deadline.0 {
+                *deadline = Deadline(time, cause);
+            }
+        });
+    }
+
+    pub(crate) fn deadline(&self) -> Time {
+        self.deadline.read(|deadline| deadline.0)
+    }
+
+    pub(crate) fn cancellation(&self) -> Option<CancelCause> {
+        self.deadline.read(|deadline| self.cause(deadline))
+    }
+
+    pub(crate) fn cancelled(&self, kind: WaiterKind) -> impl Poller<CancelCause> {
+        let mut cancelled = self.deadline.poller((), kind, |deadline| self.cause(deadline));
+        move |waker: Option<&Waker>| cancelled(waker)
+    }
+
+    pub(crate) fn catch_up_for(&self, store: StoreId) -> u64 {
+        self.catch_ups.get(&store).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn note_unknown(&self, unknown: &Unknown) {
+        self.unknown.lock().push(unknown.clone());
+    }
+
+    /// Returns the unanswered read of this run that an error message reports. A handler can fail
+    /// for another reason after such a read, and `?` keeps nothing of an error but its message.
+    pub(super) fn unknown_in(&self, message: &str) -> Option<Unknown> {
+        self.unknown.lock().iter().find(|unknown| message.contains(&unknown.to_string())).cloned()
+    }
+
+    fn cause(&self, &Deadline(time, cause): &Deadline) -> Option<CancelCause> {
+        self.clock.has_reached(time).then_some(cause)
+    }
+}

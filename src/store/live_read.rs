@@ -1,0 +1,96 @@
+//! Asks a source for its present state of one object, whatever its selector says.
+//!
+//! That tells a deleted object from one that only left the selection, and it is the cheapest way to
+//! learn what became of a write whose response was lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Reader;
+use crate::token::Token;
+use crate::util::hash::Key;
+use crate::wait::topic::{Readiness, Waitable};
+use crate::wait::{Monitor, WaiterKind, suspend};
+
+/// The object that the source has under a key.
+pub(crate) struct LiveObject {
+    pub(crate) identity: Token,
+    pub(crate) version: String,
+}
+
+#[derive(thiserror::Error, Debug)]
+pub(crate) enum ReadError {
+    #[error("{0}")]
+    Failed(String),
+    /// The source may not be asked, or there is no source to ask, so trying again would not help.
+    #[error("{0}")]
+    Impossible(String),
+}
+
+pub(crate) type LiveRead = Result<Option<LiveObject>, ReadError>;
+
+/// Starts one read at the source, and returns without waiting for the result. The source must
+/// answer or drop the reply within a time limit.
+pub(crate) type LiveReader<K> = Arc<dyn Fn(K, Reply) + Send + Sync>;
+
+struct Answer(Option<LiveRead>);
+
+impl Waitable for Answer {
+    type Topic = ();
+
+    fn readiness(&self, (): ()) -> Readiness {
+        Readiness::when(self.0.is_some())
+    }
+}
+
+/// Receives the result of a read. Dropping it without a result reports a failure.
+pub(crate) struct Reply(Option<Arc<Monitor<Answer>>>);
+
+impl Reply {
+    pub(crate) fn send(&mut self, result: LiveRead) {
+        if let Some(answer) = self.0.take() {
+            answer.write(|answer| answer.0 = Some(result));
+        }
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.send(Err(ReadError::Failed("the source has stopped".to_owned())));
+    }
+}
+
+#[cfg(any(feature = "kube", feature = "testing"))]
+impl<K: Key, T> super::Store<K, T> {
+    /// Gives this handle's partition a way to read single objects.
+    pub(crate) fn set_live_reader(&self, reader: LiveReader<K>) {
+        let _old = self
+            .shared()
+            .monitor
+            .write(|locked| locked.state.replace_live_reader(self.partition, Arc::clone(&reader)));
+    }
+}
+
+impl<K: Key, T> Reader<K, T> {
+    /// Returns `true` if the key's source has a selector, so that an object may exist though the
+    /// store lacks it.
+    pub(crate) fn has_selector(&self, key: &K) -> bool {
+        let locator = self.locate(key);
+        self.shared().read(|state| {
+            let source = state.partition_of(key, locator).and_then(|id| state.source(id));
+            source.is_some_and(|source| source.traits().has_selector)
+        })
+    }
+
+    pub(crate) async fn read_live(&self, key: &K) -> LiveRead {
+        let locator = self.locate(key);
+        let Some(reader) = self.shared().read(|state| state.live_reader(key, locator)) else {
+            return Err(ReadError::Impossible("its source is no longer watched".to_owned()));
+        };
+        let answer = Arc::new(Monitor::new(Answer(None)));
+        reader(key.clone(), Reply(Some(Arc::clone(&answer))));
+        let answered = answer.poller((), WaiterKind::Task, |answer| answer.0.take());
+        let result = suspend(self.clock(), Duration::MAX, answered).await;
+        result.unwrap_or_else(|timed_out| Err(ReadError::Failed(timed_out.to_string())))
+    }
+}

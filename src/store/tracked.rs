@@ -1,0 +1,124 @@
+//! The reads of a controller, which say why the store cannot answer instead of guessing.
+
+use std::any::Any;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::commit::Stored;
+use super::refusal::key_text;
+use super::state::{Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, value_hash};
+use super::{Reader, Snapshot};
+use crate::status::{Health, PartitionStatus};
+use crate::util::hash::{Hashed, Key};
+
+/// The state of a store's sources, whatever the types of its keys and objects.
+pub(crate) trait SourceStatus: Send + Sync {
+    fn name(&self) -> &str;
+    fn is_closed(&self) -> bool;
+    fn health(&self) -> Health;
+    fn partitions(&self) -> Vec<PartitionStatus>;
+    fn request(&self, request: Request) -> u64;
+    fn counts(&self) -> SourceCounts;
+    /// Returns `true` if any partition has synced, and has answered the request `since`.
+    fn has_any_caught_up(&self, since: u64) -> bool;
+    /// Returns how many objects the lists that are open have brought so far. O(partitions).
+    fn listed(&self) -> usize;
+}
+
+impl<K: Key, T: Send + Sync> SourceStatus for Reader<K, T> {
+    fn name(&self) -> &str {
+        self.name()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed()
+    }
+
+    fn health(&self) -> Health {
+        self.health()
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        self.partitions()
+    }
+
+    fn request(&self, request: Request) -> u64 {
+        self.request(request)
+    }
+
+    fn counts(&self) -> SourceCounts {
+        self.shared().read(|state| state.source_counts())
+    }
+
+    fn has_any_caught_up(&self, since: u64) -> bool {
+        self.shared().read(|state| state.has_any_caught_up(since))
+    }
+
+    fn listed(&self) -> usize {
+        self.shared().read(|state| state.items_listed())
+    }
+}
+
+/// In these methods, `since` is the number of a request to catch up that must have been answered,
+/// or zero.
+impl<K: Key, T> Reader<K, T> {
+    /// Returns the state stored under `key`, and the reason to doubt that state or its absence.
+    pub(crate) fn read_key(
+        &self,
+        key: Hashed<&K>,
+        since: u64,
+    ) -> (Option<Stored<T>>, Option<Doubt>) {
+        let locator = self.locate(key.key);
+        self.shared().read(|state| (state.get(key).cloned(), state.key_doubt(key, locator, since)))
+    }
+
+    /// Returns a snapshot that holds all of `scope`, and in which `index` lacks none of it.
+    pub(crate) fn read_all(
+        &self,
+        scope: &Scope<'_, K>,
+        index: Option<IndexId>,
+        since: u64,
+    ) -> Result<Snapshot<K, T>, Doubt> {
+        let locator = scope.near.map_or(Locator::Nowhere, |key| self.locate(key));
+        let (snapshot, failure) = self.shared().read(|state| {
+            if let Some(doubt) = state.scope_doubt(scope, locator, since) {
+                return Err(doubt);
+            }
+            let failure = index.and_then(|id| state.indexes().first_failure(id, scope.includes));
+            Ok((Snapshot::new(state, self.hasher()), failure))
+        })?;
+        let Some((key, reason)) = failure else { return Ok(snapshot) };
+        let detail = format!("{} in an index: {reason}", key_text(&key.key));
+        let cause = DoubtCause::Refused(key.hash);
+        Err(Doubt { cause, partition: Arc::default(), detail: Some(detail.into()) })
+    }
+
+    /// Returns the doubt if the source's latest state of `key` was refused.
+    pub(crate) fn refusal_of(&self, key: &K) -> Option<Doubt> {
+        let (locator, key) = (self.locate(key), self.hasher().hash(key));
+        let doubt = self.shared().read(|state| state.key_doubt(key, locator, 0));
+        doubt.filter(|doubt| matches!(doubt.cause, DoubtCause::Refused(_)))
+    }
+
+    pub(crate) fn sources_doubt(&self, since: u64) -> Option<Doubt> {
+        self.shared().read(|state| state.sources_doubt(since))
+    }
+
+    /// Returns the hash that represents this value of this index in a commit.
+    pub(crate) fn index_value_hash<Q: Hash + ?Sized>(&self, index: IndexId, value: &Q) -> u64 {
+        value_hash(self.hasher(), index, value)
+    }
+
+    /// Returns the name of the key's partition, or `None` if the store is not split.
+    pub(crate) fn partition_name<'a>(&self, key: &'a K) -> Option<&'a str> {
+        self.locate(key).name()
+    }
+
+    /// Returns the partition in which another store's key would be, if this store is split by a
+    /// rule that holds for every key of that type.
+    pub(crate) fn partition_name_of_foreign<'a>(&self, key: &'a dyn Any) -> Option<&'a str> {
+        let partitioner = self.shared().partitioner.as_ref()?;
+        let is_by_namespace = matches!(partitioner.borrowed, Locator::LeadingText);
+        self.partition_name(key.downcast_ref().filter(|_| is_by_namespace)?)
+    }
+}
