@@ -162,8 +162,9 @@ fn late_indexes_partitions_and_waits_that_come_and_go_leave_nothing() {
         assert!(store.wait_for_version(&name, "1", Duration::ZERO).is_err());
         assert!(store.remove(&name));
     };
-    round(0);
-    let grown = growth(|| (1..10_000).for_each(round));
+    // A store remembers the names of the last 1,024 partitions that it has lost.
+    (0..3000).for_each(round);
+    let grown = growth(|| (3000..10_000).for_each(round));
     assert!(grown < 20_000, "{grown} bytes");
 }
 
@@ -196,6 +197,29 @@ fn an_idle_tenant_takes_no_memory() {
             assert_eq!(leases.len(), 10_000);
             leases.into_iter().for_each(deltafifo::Lease::done);
         }
+    });
+    assert!(kept < 100_000, "{kept} bytes are kept");
+}
+
+#[test]
+fn a_handle_keeps_nothing_of_a_controller_that_has_stopped() {
+    use deltafifo::controller::{Action, Controller};
+
+    let _alone = alone();
+    let store = Store::keyed_by(|n: &u32| *n).build();
+    assert!(store.replace(0..50_000).is_ok());
+    let controller = Controller::new(&store);
+    let handle = controller.handle();
+    let kept = growth(|| {
+        let stopped = controller.run(|key, cx| {
+            cx.begin_write(&store).committed(&key, "never");
+            if key == 5000 {
+                assert!(handle.stop(Duration::MAX).pending > 44_000);
+            }
+            Ok(Action::Done)
+        });
+        assert_eq!(stopped, Ok(()));
+        (50_000..100_000).for_each(|key| handle.trigger(key));
     });
     assert!(kept < 100_000, "{kept} bytes are kept");
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Handle;
-use super::lifecycle::{StopOnDrop, SyncLimit};
+use super::lifecycle::StopOnDrop;
 use super::metrics::Metrics;
 use super::outcome::Failure;
 use super::report::Reason;
-use super::run::attempt::{FailureCallback, Runner};
+use super::run::runner::{FailureCallback, Runner};
 use super::shared::{Shared, Started};
+use super::stage::SyncLimit;
 use super::tracking::filters::Filters;
 use super::tracking::primary::Primary;
 use super::tracking::stores::Role;
@@ -320,7 +321,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             policy,
             filters: self.filters,
             metrics,
-            sync_timeout: sync_limit.timeout,
+            sync_limit,
         });
 
         let early: Vec<(K, Reason)> = shared.state.read(|state| {
@@ -338,7 +339,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         for declaration in self.stores.into_values() {
             declaration.watch(&shared);
         }
-        shared.start(sync_limit);
+        shared.start();
 
         let runner = Runner {
             rng: OsMutex::new(shared.clock.rng()),

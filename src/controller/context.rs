@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use super::outcome::Unknown;
 use super::report::{Dependency, Reason};
-use super::run::attempt::Runner;
+use super::run::runner::Runner;
 use super::run::state::Run;
+use super::tracking::departures::{Departure, Fate};
 use super::tracking::edges::{ReadKind, Urgency};
-use super::tracking::primary::{Departure, Fate, Subject};
+use super::tracking::primary::Subject;
 use super::tracking::reads::Reads;
 use super::tracking::stores::WatchedStore;
 use super::waits::writes::PendingWrite;

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::outcome::Error;
 use super::report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped};
-use super::run::attempt::is_calling;
 use super::run::state::CancelCause;
 use super::shared::{Shared, State, Topic};
 use super::tracking::edges::ReadKind;
@@ -189,7 +188,7 @@ impl<K: Key> Handle<K> {
         self.shared.stop();
         self.shared.cancel_running(self.shared.clock.after(timeout), CancelCause::Stopped);
         let is_from_handler = self.shared.state.write(|state| {
-            let caller = state.running.values_mut().find(|running| is_calling(&running.run));
+            let caller = state.running.values_mut().find(|running| running.run.is_calling());
             caller.map(|caller| caller.is_stopping = true).is_some()
         });
         self.shared.state.signal(if is_from_handler {
@@ -214,7 +213,7 @@ impl<K: Key> Handle<K> {
 
     fn leftovers(&self) -> Stopped<K> {
         self.shared.state.read(|state| {
-            let others = state.running.values().filter(|running| !is_calling(&running.run));
+            let others = state.running.values().filter(|running| !running.run.is_calling());
             let others = others.map(|running| &running.run.key);
             let unfinished = state.lifecycle.cut_short.iter().chain(others).cloned().collect();
             let Stats { depth, waiting, parked, .. } = self.stats_of(state);

@@ -23,14 +23,6 @@ use crate::wait::{Unlock, Wakers, sleep};
 /// How often a controller that is waiting for its stores logs what it is waiting for.
 const REMINDER: Duration = Duration::from_secs(10);
 
-/// How long the declared stores may take to sync.
-#[derive(Clone, Copy)]
-pub(super) struct SyncLimit {
-    pub(super) timeout: Duration,
-    /// Whether the time starts again whenever a list gets further than any before it.
-    pub(super) is_reset_by_progress: bool,
-}
-
 /// Stops the controller, cancels its handlers and frees its keys when it is dropped.
 pub(super) struct StopOnDrop<K: Key>(pub(super) Arc<Shared<K>>);
 
@@ -70,15 +62,15 @@ impl<K: Key> Shared<K> {
         }
     }
 
-    /// Lets keys run once the declared stores have synced, or fails the controller at `limit`.
-    pub(super) fn start(self: &Arc<Self>, limit: SyncLimit) {
+    /// Lets keys run once the declared stores have synced, or fails the controller if they do not.
+    pub(super) fn start(self: &Arc<Self>) {
         let now = self.clock.now();
         self.change(|State { lifecycle, .. }| {
             if lifecycle.stage == Stage::Built {
                 (lifecycle.stage, lifecycle.awaited_since) = (Stage::Started, now);
             }
         });
-        self.await_stores(limit);
+        self.await_stores();
     }
 
     /// Acts on the present state of a store's sources. Its cost does not depend on the other stores.
@@ -145,8 +137,7 @@ impl<K: Key> Shared<K> {
                 declared.map(|entry| (entry.store.id, entry.store.since())).collect();
             (lifecycle.is_paused, lifecycle.awaited_since) = (false, now);
         });
-        // Catching up has no time limit, because giving up would not make the source answer.
-        self.await_stores(SyncLimit { timeout: Duration::MAX, is_reset_by_progress: false });
+        self.await_stores();
     }
 
     /// Cancels the running handlers at `deadline`.
@@ -223,13 +214,12 @@ impl<K: Key> Shared<K> {
         if behind.is_empty() { Ok(()) } else { Err(Error::NotSynced(behind)) }
     }
 
-    /// Checks each declared store, and starts the reminders if one is not ready. Reminders that have
-    /// already started keep their limit.
-    fn await_stores(self: &Arc<Self>, limit: SyncLimit) {
+    /// Checks each declared store, and starts the reminders if one is not ready.
+    fn await_stores(self: &Arc<Self>) {
         for store in self.declared() {
             self.check_store(&store);
         }
-        let (task, start) = Task::new(Arc::clone(self).remind(limit));
+        let (task, start) = Task::new(Arc::clone(self).remind());
         let mut unused = Some(task);
         self.state.write(|State { lifecycle, .. }| {
             let is_waiting = lifecycle.stage == Stage::Started && !lifecycle.awaited.is_empty();
@@ -241,8 +231,10 @@ impl<K: Key> Shared<K> {
         start.wake();
     }
 
-    /// Logs what the controller is waiting for until the task is dropped, or `limit` is reached.
-    async fn remind(self: Arc<Self>, limit: SyncLimit) {
+    /// Logs what the controller is waiting for until the task is dropped, and enforces the limit on a
+    /// first sync. Catching up has no limit, because giving up would not make the source answer.
+    async fn remind(self: Arc<Self>) {
+        let Some(limit) = self.started.get().map(|started| started.sync_limit) else { return };
         let mut deadline = self.clock.after(limit.timeout);
         let mut most_listed = BTreeMap::<StoreId, usize>::new();
         loop {
@@ -288,7 +280,7 @@ impl<K: Key> Shared<K> {
         let started = self.started.get().filter(|_| store.has_lost_all_sources());
         let alarm = started.and_then(|started| {
             let (shared, store) = (Arc::downgrade(self), Arc::downgrade(store));
-            self.clock.call_at(self.clock.after(started.sync_timeout), move || {
+            self.clock.call_at(self.clock.after(started.sync_limit.timeout), move || {
                 if let Some((shared, store)) = shared.upgrade().zip(store.upgrade())
                     && store.has_lost_all_sources()
                 {

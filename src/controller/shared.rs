@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::metrics::Metrics;
 use super::report::Reason;
 use super::run::state::Run;
-use super::stage::Lifecycle;
+use super::stage::{Lifecycle, SyncLimit};
 use super::tracking::edges::{KeyId, ReadId};
 use super::tracking::keys::Keys;
 use super::tracking::stores::WatchedStore;
@@ -40,7 +40,7 @@ pub(super) struct Started<K> {
     /// The [`Filters`](super::tracking::filters::Filters) from `filter_store`.
     pub(super) filters: BTreeMap<StoreId, Box<dyn Any + Send + Sync>>,
     pub(super) metrics: Metrics,
-    pub(super) sync_timeout: Duration,
+    pub(super) sync_limit: SyncLimit,
 }
 
 pub(super) struct State<K: Key> {

@@ -1,6 +1,7 @@
 //! The stage of a controller's life, which decides whether its work queue may hand out keys.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::outcome::Error;
 use super::waits::task::Task;
@@ -14,6 +15,14 @@ pub(super) enum Stage {
     Built,
     Started,
     Stopped,
+}
+
+/// How long the declared stores may take to sync.
+#[derive(Clone, Copy)]
+pub(super) struct SyncLimit {
+    pub(super) timeout: Duration,
+    /// Whether the time starts again whenever a list gets further than any before it.
+    pub(super) is_reset_by_progress: bool,
 }
 
 pub(super) struct Lifecycle<K> {

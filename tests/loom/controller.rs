@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use deltafifo::Store;
 use deltafifo::controller::{Action, Context, Controller, Failure, Unknown};
+use deltafifo::informer::InformerOptions;
+use deltafifo::testing::{FakeSource, ManualClock, ManualInformer};
+use futures_util::FutureExt;
 use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use loom::thread;
 
@@ -196,5 +199,83 @@ fn a_resume_that_races_with_the_start_is_not_lost() {
         let rival = spawn(move || handle.resume());
         race(controller, || (), |_| Ok(true));
         rival.join().unwrap();
+    });
+}
+
+/// An empty store that has synced, and a source that answers only when it is stepped.
+fn with_source() -> (Store<u8, u8>, ManualInformer<u8, u8>) {
+    let store = Store::keyed_by(|n: &u8| *n).clock(&ManualClock::new()).build();
+    let mut informer =
+        ManualInformer::new(store.clone(), FakeSource::new(), InformerOptions::new()).unwrap();
+    while informer.step() {}
+    (store, informer)
+}
+
+#[test]
+fn a_store_that_is_first_read_during_a_resume_has_to_catch_up_too() {
+    model(|| {
+        let (apps, (pods, _informer)) = (listed(&[(1, 1, 1)]), with_source());
+        let (controller, was_answered) = (Controller::new(&apps), Mutex::new(false));
+        let handle = controller.handle();
+        let lead_again = move || {
+            handle.pause();
+            handle.resume();
+            handle.trigger(2);
+        };
+        race(controller, lead_again, |cx| {
+            let is_answered = cx.get(&pods, &7).is_ok();
+            *was_answered.lock().unwrap() = is_answered;
+            Ok(*cx.key() == 2)
+        });
+        assert!(!was_answered.into_inner().unwrap());
+    });
+}
+
+#[test]
+fn the_catch_up_of_one_resume_does_not_count_for_the_next() {
+    model(|| {
+        let (apps, (pods, mut informer)) = (listed(&[(1, 1, 1)]), with_source());
+        let controller = Controller::new(&apps).reads(&pods);
+        let handle = controller.handle();
+        handle.pause();
+        let mut running = Box::pin(controller.run_async(async |_, _| Ok(Action::Done)));
+        assert_eq!(running.as_mut().now_or_never(), None);
+        handle.resume();
+        // This asks for the list, which the next step receives.
+        informer.step();
+        let rival = handle.clone();
+        let rival = spawn(move || {
+            rival.pause();
+            rival.resume();
+        });
+        informer.step();
+        rival.join().unwrap();
+        assert!(handle.explain(&1).waiting.is_some());
+    });
+}
+
+#[test]
+fn a_refusal_that_ends_while_its_writer_begins_to_wait_runs_the_writer() {
+    model(|| {
+        let check = |object: &mut Obj| if object.2 == 5 { Err("no") } else { Ok(()) };
+        let pods = Store::keyed_by(|o: &Obj| o.0).version(|o| o.2).try_transform(check).build();
+        assert!(pods.replace([(7, 1, 5)]).is_ok());
+        let (apps, source) = (listed(&[(1, 1, 1)]), pods.clone());
+        let rival = Mutex::new(None);
+        let controller = Controller::new(&apps);
+        let handle = controller.handle();
+        let result = controller.run(|_, cx| {
+            if rival.lock()?.is_none() {
+                cx.begin_write(&pods).committed(&7, "5");
+                let source = source.clone();
+                let thread = spawn(move || assert!(source.replace([]).is_ok()));
+                *rival.lock()? = Some(thread);
+            } else {
+                handle.stop(Duration::ZERO);
+            }
+            Ok(Action::Done)
+        });
+        assert_eq!(result, Ok(()));
+        rival.into_inner().unwrap().unwrap().join().unwrap();
     });
 }

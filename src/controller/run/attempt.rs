@@ -1,51 +1,24 @@
 //! Handles one lease: decides what the handler is given, and applies the handler's result to the
 //! key.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::runner::Runner;
 use super::state::{CancelCause, Run};
 use crate::controller::metrics::{RunResult, Span};
 use crate::controller::outcome::{Action, Failure};
 use crate::controller::report::Reason;
-use crate::controller::shared::{Running, Shared, State};
-use crate::controller::tracking::primary::{Fate, Next, Primary, Subject};
+use crate::controller::shared::{Running, State};
+use crate::controller::tracking::primary::{Next, Subject};
 use crate::controller::tracking::reads::Reads;
-use crate::controller::tracking::stores::WatchedStore;
 use crate::controller::waits::shown::all_writes;
 use crate::queue::lease::{Lease, Outcome};
 use crate::queue::options::Priority;
 use crate::queue::scheduler::{Flow, Retry, Trigger};
 use crate::time::Time;
-use crate::time::backoff::{Backoff, Jitter};
 use crate::util::hash::Key;
-use crate::util::log::log;
-use crate::util::sync::{OsMutex, thread_local};
-use crate::util::unwind::{Panic, catch, discard};
-
-thread_local! {
-    /// The address of the run whose handler or `on_failure` this thread is calling, or zero.
-    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no such form")]
-    static CALLING: Cell<usize> = Cell::new(0);
-}
-
-/// Returns `true` if this thread is inside the handler of `run`, or its `on_failure`.
-pub(crate) fn is_calling<K>(run: &Arc<Run<K>>) -> bool {
-    CALLING.try_with(Cell::get).is_ok_and(|address| address == Arc::as_ptr(run).addr())
-}
-
-pub(crate) struct Runner<K: Key, T> {
-    pub(crate) shared: Arc<Shared<K>>,
-    pub(crate) primary: Arc<Primary<K, T>>,
-    pub(crate) primary_store: Arc<WatchedStore>,
-    pub(crate) timeout: Duration,
-    pub(crate) report_left_selection: bool,
-    pub(crate) on_failure: Option<FailureCallback<K>>,
-    pub(crate) rng: OsMutex<fastrand::Rng>,
-}
-
-pub(crate) type FailureCallback<K> = Box<dyn Fn(&K, &Failure) + Send + Sync>;
+use crate::util::unwind::{Panic, discard};
 
 /// How a handler's call ended.
 pub(super) enum Ending {
@@ -108,12 +81,6 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
         None
     }
 
-    fn needs_handler(&self, subject: &Subject<T>) -> bool {
-        let Subject::Departed(departure) = subject else { return true };
-        departure.fate == Fate::Deleted
-            || (departure.fate == Fate::LeftSelection && self.report_left_selection)
-    }
-
     /// Registers the run. It gives the lease back if the controller was paused or stopped just
     /// after the worker took it.
     fn register(self: &Arc<Self>, mut lease: Lease<K>) -> Option<Attempt<K, T>> {
@@ -159,55 +126,6 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             blocked_since: waited.map(|waiting| waiting.since),
         })
     }
-
-    /// Asks the source whether the key's object still exists, and returns the failure if it did not
-    /// answer.
-    async fn check_presence(&self, key: &K) -> Option<Outcome> {
-        const QUESTION: &str = "whether it was deleted or left the selection";
-
-        let what = format!("the source has not said {QUESTION}");
-        let live = self.shared.awaiting(key, what, self.primary.store.read_live(key)).await;
-        let fate = self.primary.checked(key, &live)?;
-        let error = format!("cannot tell {QUESTION}: {}", live.err()?);
-        if fate == Fate::Unknowable {
-            log!(WARN, self.shared.name(), "{key:?} gets no clean-up; {error}");
-        }
-        if fate != Fate::Unchecked {
-            return None;
-        }
-        self.shared.state.write(|state| {
-            let (id, _) = state.keys.find(key)?;
-            let record = state.keys.get_mut(id)?;
-            record.waiting = false;
-            record.last_error.replace(error.as_str().into())
-        });
-        if let Some(on_failure) = &self.on_failure {
-            let _ = catch(|| on_failure(key, &Failure::from(&error)));
-        }
-        Some(Outcome::Failed { error, retry: Retry::AFTER_BACKOFF })
-    }
-}
-
-impl<K: Key, T> Runner<K, T> {
-    /// Returns the time until the run that `action` asks for. The last `not_ready` runs have
-    /// returned `NotReady`.
-    fn delay(&self, action: Action, not_ready: u8) -> Option<Duration> {
-        let jitter = |fraction: f64| Jitter::new(fraction, self.rng.lock().fork());
-        match action {
-            Action::Done => None,
-            Action::RequeueAfter(delay) => Some(delay),
-            Action::RequeueSpread(delay) => {
-                let tenth = delay / 10;
-                Some((delay - tenth).saturating_add(jitter(1.0).shorten(2 * tenth)))
-            }
-            Action::NotReady => {
-                let policy = &self.shared.started.get()?.policy;
-                let first = policy.backoff.first.max(policy.backoff_floor);
-                let delay = Backoff { first, ..policy.backoff }.delay(not_ready.into());
-                Some(jitter(policy.jitter).shorten(delay))
-            }
-        }
-    }
 }
 
 impl<K: Key, T> Attempt<K, T> {
@@ -217,15 +135,6 @@ impl<K: Key, T> Attempt<K, T> {
 
     pub(super) fn span(&self) -> Span {
         Span::new(self.runner.shared.name(), &self.run.key, &self.run.reason)
-    }
-
-    /// Calls the user's code for this run.
-    pub(super) fn call<R>(&self, span: &Span, code: impl FnOnce() -> R) -> Result<R, Panic> {
-        let enter = |address: usize| CALLING.try_with(|calling| calling.replace(address));
-        let outer = enter(Arc::as_ptr(&self.run).addr());
-        let result = catch(|| span.in_scope(code));
-        let _ = enter(outer.unwrap_or_default());
-        result
     }
 
     pub(super) fn finish(mut self, ending: Ending) {
@@ -249,7 +158,7 @@ impl<K: Key, T> Attempt<K, T> {
         };
         self.measure(result);
         if let (Verdict::Failed(failure), Some(on_failure)) = (&verdict, &self.runner.on_failure) {
-            let _ = self.call(&self.span(), || on_failure(&self.run.key, failure));
+            let _ = self.run.call(|| on_failure(&self.run.key, failure));
         }
         self.conclude(verdict);
     }

@@ -1,5 +1,6 @@
 //! One run of a handler, from the lease of its key to the result.
 
-pub(super) mod attempt;
+mod attempt;
+pub(super) mod runner;
 pub(super) mod state;
 pub(super) mod workers;

@@ -1,5 +1,6 @@
 //! What is known about one run: its deadline, its unanswered reads, and its writes.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::task::Waker;
 
@@ -10,9 +11,16 @@ use crate::controller::report::Reason;
 use crate::store::StoreId;
 use crate::time::Time;
 use crate::time::clock::Clock;
-use crate::util::sync::Mutex;
+use crate::util::sync::{Mutex, thread_local};
+use crate::util::unwind::{Panic, catch};
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 use crate::wait::{Monitor, Poller, WaiterKind};
+
+thread_local! {
+    /// The address of the run whose handler or `on_failure` this thread is calling, or zero.
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no such form")]
+    static CALLING: Cell<usize> = Cell::new(0);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CancelCause {
@@ -90,6 +98,20 @@ impl<K> Run<K> {
             deadline: Monitor::new(Deadline(deadline, CancelCause::TimedOut)),
             unknown: Mutex::new(Vec::new()),
         }
+    }
+
+    /// Calls the user's code for this run.
+    pub(super) fn call<R>(&self, code: impl FnOnce() -> R) -> Result<R, Panic> {
+        let enter = |address: usize| CALLING.try_with(|calling| calling.replace(address));
+        let outer = enter(std::ptr::from_ref(self).addr());
+        let result = catch(code);
+        let _ = enter(outer.unwrap_or_default());
+        result
+    }
+
+    /// Returns `true` if this thread is inside the run's handler, or its `on_failure`.
+    pub(crate) fn is_calling(&self) -> bool {
+        CALLING.try_with(Cell::get).is_ok_and(|address| address == std::ptr::from_ref(self).addr())
     }
 
     /// Cancels the run at `time`, unless it already has an earlier deadline.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::attempt::{Attempt, Ending, Runner};
+use super::attempt::{Attempt, Ending};
+use super::runner::Runner;
 use super::state::CancelCause;
 use crate::controller::builder::Controller;
 use crate::controller::context::Context;
@@ -40,7 +41,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             if let Some(cause) = attempt.run().cancellation() {
                 return attempt.finish(Ending::Cancelled(cause));
             }
-            let outcome = attempt.call(&attempt.span(), || handler(cx.key().clone(), cx));
+            let outcome =
+                attempt.run().call(|| attempt.span().in_scope(|| handler(cx.key().clone(), cx)));
             let ending = match (attempt.run().cancellation(), outcome) {
                 (_, Err(panic)) => Ending::Panicked(panic),
                 (Some(cause), _) => Ending::Cancelled(cause),
@@ -174,7 +176,7 @@ async fn work<K: Key, T: Send + Sync + 'static, H>(
             return Poll::Ready(Ending::Cancelled(cause));
         }
         let poll = || call.as_mut().as_pin_mut().map_or(Poll::Pending, |call| call.poll(task));
-        match attempt.call(&span, poll) {
+        match run.call(|| span.in_scope(poll)) {
             Ok(Poll::Ready(result)) => Poll::Ready(Ending::Returned(result)),
             Err(panic) => Poll::Ready(Ending::Panicked(panic)),
             Ok(Poll::Pending) => cancelled

@@ -1,5 +1,6 @@
 //! Records what each key has read, and turns the changes of stores into runs.
 
+pub(super) mod departures;
 pub(super) mod edges;
 pub(super) mod filters;
 pub(super) mod keys;

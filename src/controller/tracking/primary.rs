@@ -1,9 +1,9 @@
-//! Triggers the keys of the primary store, and remembers the objects that have left it.
+//! Triggers the keys of the primary store, and decides what each of their runs has to handle.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::departures::{Departure, Departures, Fate};
 use super::filters::Filters;
 use super::triggers::routine_reason;
 use crate::controller::report::Reason;
@@ -13,48 +13,9 @@ use crate::store::commit::{Change, Commit};
 use crate::store::live_read::{LiveRead, ReadError};
 use crate::store::observer::Observer;
 use crate::store::{Doubt, DoubtCause, Notice, Reader};
-use crate::time::Time;
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
-use crate::util::map::OrderedMap;
-use crate::util::sync::Mutex;
 use crate::util::unwind::{catch, discard};
-
-/// The reason why an object is no longer in the store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
-    /// The source has not been asked yet whether the object was deleted or only left its selection.
-    Unchecked,
-    Deleted,
-    LeftSelection,
-    /// The source cannot be asked. A clean-up could harm an object that exists, so none runs.
-    Unknowable,
-}
-
-/// An object that has left the store, and that no run has cleaned up after yet.
-pub(crate) struct Departure<T> {
-    /// The last known state, or `None` if the key was triggered while the store had no object for
-    /// it.
-    pub(crate) last: Option<Deleted<T>>,
-    identity: Token,
-    pub(crate) fate: Fate,
-    /// The time from which a paused controller may forget this departure.
-    expires: Time,
-}
-
-impl<T> Departure<T> {
-    /// Returns `true` if the departed object has this identity. Without identities, it returns
-    /// `false`.
-    fn is(&self, identity: Token) -> bool {
-        identity.is_some() && identity == self.identity
-    }
-}
-
-impl<T> Clone for Departure<T> {
-    fn clone(&self) -> Self {
-        Self { last: self.last.clone(), ..*self }
-    }
-}
 
 /// The object or the departure that a run has to handle.
 pub(crate) enum Subject<T> {
@@ -88,9 +49,9 @@ pub(crate) struct Primary<K: Key, T> {
     pub(crate) store: Reader<K, T>,
     filters: Filters<T>,
     paused_deletion_ttl: Duration,
-    /// The departures of each key, the oldest first. They are recorded under the store's lock, so a
-    /// run that sees an object missing or replaced also sees its departure.
-    departures: Mutex<OrderedMap<K, VecDeque<Departure<T>>>>,
+    /// They are recorded under the store's lock, so a run that sees an object missing or replaced
+    /// also sees its departure.
+    departures: Departures<K, T>,
 }
 
 impl<K: Key, T> Primary<K, T> {
@@ -100,7 +61,7 @@ impl<K: Key, T> Primary<K, T> {
         filters: Filters<T>,
         paused_deletion_ttl: Duration,
     ) -> Self {
-        let departures = Mutex::new(OrderedMap::default());
+        let departures = Departures::new();
         Self { shared: Arc::downgrade(shared), store, filters, paused_deletion_ttl, departures }
     }
 
@@ -111,11 +72,11 @@ impl<K: Key, T> Primary<K, T> {
             // Reading the store first ensures that each change it shows is already in the
             // departures.
             let read = self.store.read_key(key, since);
-            let Some(departure) = self.first_departure(key) else { break read };
+            let Some(departure) = self.departures.first(key) else { break read };
             if let Some(next) = self.next_for(key, departure) {
                 return Ok(next);
             }
-            self.finish_departure(key.key);
+            discard(self.departures.pop(key));
         };
         match (stored, doubt.as_ref().map(|doubt| doubt.cause)) {
             (Some(stored), None | Some(DoubtCause::Disconnected | DoubtCause::Unkeyable)) => {
@@ -133,7 +94,7 @@ impl<K: Key, T> Primary<K, T> {
     /// Sets the fate of the key's oldest departure from a live read, and returns that fate.
     pub(crate) fn checked(&self, key: &K, live: &LiveRead) -> Option<Fate> {
         let key = self.store.hasher().hash(key);
-        let first = self.first_departure(key)?;
+        let first = self.departures.first(key)?;
         let was_deleting = || {
             let last = self.store.metadata(first.last.as_ref()?.last_known())?;
             last.deletion
@@ -149,7 +110,7 @@ impl<K: Key, T> Primary<K, T> {
             },
         };
         discard(first);
-        self.departures.lock().get_mut(key)?.front_mut()?.fate = fate;
+        self.departures.decide_first(key, fate);
         Some(fate)
     }
 
@@ -166,24 +127,15 @@ impl<K: Key, T> Primary<K, T> {
     /// one.
     pub(crate) fn finish_departure(&self, key: &K) -> Option<Reason> {
         let key = self.store.hasher().hash(key);
-        let mut departures = self.departures.lock();
-        let queue = departures.get_mut(key)?;
-        let (finished, has_more) = (queue.pop_front(), !queue.is_empty());
-        if !has_more {
-            departures.remove(key);
-        }
-        drop(departures);
-        discard(finished);
-        has_more
+        discard(self.departures.pop(key)?);
+        (self.departures.count(key) > 0)
             .then_some(Reason::Deleted)
             .or_else(|| self.store.get(key.key).map(|_| Reason::Added))
     }
 
     /// Returns `true` if another object has had the key since its oldest departure.
     pub(crate) fn has_successor(&self, key: &K) -> bool {
-        let hashed = self.store.hasher().hash(key);
-        let has_more = self.departures.lock().get(hashed).is_some_and(|queue| queue.len() > 1);
-        has_more || self.store.get(key).is_some()
+        self.departures.count(self.store.hasher().hash(key)) > 1 || self.store.get(key).is_some()
     }
 
     /// Returns the next step for a departure, or `None` if the object is back and needs no
@@ -204,62 +156,29 @@ impl<K: Key, T> Primary<K, T> {
         Some(Next::Run(Subject::Departed(departure)))
     }
 
-    /// Keeps only the latest departure of an object that leaves repeatedly, so that a paused
-    /// controller's memory does not grow. The key's oldest departure stays, because a run may be
-    /// handling it.
-    fn merge_departures(&self, key: Hashed<&K>) {
-        let earlier = self.departures.lock().get_mut(key).and_then(|queue| {
-            let earlier = queue.len().checked_sub(2).filter(|&position| position > 0)?;
-            queue[earlier].is(queue.back()?.identity).then(|| queue.remove(earlier))
-        });
-        discard(earlier);
-    }
-
-    fn first_departure(&self, key: Hashed<&K>) -> Option<Departure<T>> {
-        self.departures.lock().get(key)?.front().cloned()
-    }
-
     /// Forgets the departures that have expired, if the controller is paused.
     fn expire_departures(&self, shared: &Shared<K>) {
         if self.paused_deletion_ttl == Duration::MAX {
             return;
         }
         let now = shared.clock.now();
-        while let Some((key, expired)) = shared.state.read(|state| self.take_expired(state, now)) {
+        // The controller stays locked, so that no run can begin with the departure meanwhile.
+        let take_expired = |state: &State<K>| {
+            let key = self.departures.expired(now).filter(|_| state.lifecycle.is_paused)?;
+            let is_running = state.running.values().any(|running| running.run.key == key.key);
+            (!is_running).then(|| (self.departures.pop(key.as_ref()), key))
+        };
+        while let Some((expired, key)) = shared.state.read(take_expired) {
             discard(expired);
-            let has_more = self.departures.lock().get(key.as_ref()).is_some();
-            if !has_more && self.store.get(&key.key).is_none() {
+            if self.departures.count(key.as_ref()) == 0 && self.store.get(&key.key).is_none() {
                 shared.forget(&key.key);
             }
         }
     }
 
-    /// Removes the oldest departure if it has expired. The caller holds the controller's lock, so
-    /// that no run can begin with that departure meanwhile.
-    fn take_expired(&self, state: &State<K>, now: Time) -> Option<(Hashed<K>, Departure<T>)> {
-        let mut departures = self.departures.lock();
-        let (key, queue) = departures.iter().next().filter(|_| state.lifecycle.is_paused)?;
-        if now < queue.front()?.expires
-            || state.running.values().any(|running| running.run.key == key.key)
-        {
-            return None;
-        }
-        let (key, mut queue) = departures.pop_front()?;
-        let expired = queue.pop_front()?;
-        if !queue.is_empty() {
-            departures.push(key.clone(), queue);
-        }
-        Some((key, expired))
-    }
-
     fn note(&self, key: Hashed<&K>, last: Option<Deleted<T>>, identity: Token, fate: Fate) {
         let expires = self.store.clock().after(self.paused_deletion_ttl);
-        let departure = Departure { last, identity, fate, expires };
-        let mut departures = self.departures.lock();
-        match departures.get_mut(key) {
-            Some(queue) => queue.push_back(departure),
-            None => departures.push(key.cloned(), VecDeque::from([departure])),
-        }
+        self.departures.push(key, Departure { last, identity, fate, expires });
     }
 }
 
@@ -283,14 +202,14 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
         let (Some(shared), key) = (self.shared.upgrade(), &commit.key) else { return };
         let reason = match &commit.change {
             Change::Deleted { gone, .. } if gone.is_unwatched() => {
-                if self.first_departure(key.as_ref()).map(discard).is_none() {
+                if self.departures.count(key.as_ref()) == 0 {
                     shared.forget(&key.key);
                 }
                 return;
             }
             change if self.filters.hide(&self.store, change) => return,
             Change::Deleted { .. } | Change::Replaced { .. } => {
-                self.merge_departures(key.as_ref());
+                self.departures.merge(key.as_ref());
                 Reason::Deleted
             }
             Change::Added(_) => Reason::Added,
@@ -308,15 +227,6 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
     fn notified(&self, notice: &Notice<K>) {
         if let (Notice::Refused(key), Some(shared)) = (notice, self.shared.upgrade()) {
             shared.trigger(key.key.clone(), &Reason::Updated);
-        }
-    }
-}
-
-impl<K: Key, T> Drop for Primary<K, T> {
-    fn drop(&mut self) {
-        let mut departures = std::mem::take(&mut *self.departures.lock());
-        while let Some((_, queue)) = departures.pop_front() {
-            queue.into_iter().for_each(discard);
         }
     }
 }

@@ -12,9 +12,9 @@ use crate::util::unwind::{catch, discard};
 /// task drops the future, so do that with no lock held.
 pub(crate) struct Task(Arc<Slot>);
 
-struct Slot(Mutex<Stage>);
+struct Slot(Mutex<Status>);
 
-enum Stage {
+enum Status {
     Idle(BoxFuture<'static, ()>),
     Polling { is_woken: bool },
     Ended,
@@ -23,39 +23,39 @@ enum Stage {
 impl Task {
     /// Returns the task, and a waker that starts it.
     pub(crate) fn new(future: impl Future<Output = ()> + Send + 'static) -> (Self, Waker) {
-        let slot = Arc::new(Slot(Mutex::new(Stage::Idle(Box::pin(future)))));
+        let slot = Arc::new(Slot(Mutex::new(Status::Idle(Box::pin(future)))));
         (Self(Arc::clone(&slot)), Waker::from(slot))
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
-        let stage = std::mem::replace(&mut *self.0.0.lock(), Stage::Ended);
-        discard(stage);
+        let status = std::mem::replace(&mut *self.0.0.lock(), Status::Ended);
+        discard(status);
     }
 }
 
 impl Wake for Slot {
     fn wake(self: Arc<Self>) {
-        let mut stage = self.0.lock();
-        let mut future = match std::mem::replace(&mut *stage, Stage::Polling { is_woken: true }) {
-            Stage::Idle(future) => future,
-            Stage::Polling { .. } => return,
-            Stage::Ended => return *stage = Stage::Ended,
+        let mut status = self.0.lock();
+        let mut future = match std::mem::replace(&mut *status, Status::Polling { is_woken: true }) {
+            Status::Idle(future) => future,
+            Status::Polling { .. } => return,
+            Status::Ended => return *status = Status::Ended,
         };
         let waker = Waker::from(Arc::clone(&self));
-        while let Stage::Polling { is_woken } = &mut *stage {
+        while let Status::Polling { is_woken } = &mut *status {
             if !std::mem::take(is_woken) {
-                return *stage = Stage::Idle(future);
+                return *status = Status::Idle(future);
             }
-            drop(stage);
+            drop(status);
             let polled = catch(|| future.as_mut().poll(&mut Context::from_waker(&waker)));
-            stage = self.0.lock();
+            status = self.0.lock();
             if !polled.is_ok_and(|polled| polled.is_pending()) {
-                *stage = Stage::Ended;
+                *status = Status::Ended;
             }
         }
-        drop(stage);
+        drop(status);
         discard(future);
     }
 }

@@ -34,7 +34,7 @@ async fn selecting(clock: &ManualClock) -> (Store<ObjectKey, Pod>, Sender<Result
             Ok::<_, Infallible>(response.unwrap())
         }
     });
-    let store = Store::for_resource().clock(clock).build();
+    let store = Store::for_resource().clock(clock).build_by_namespace().add("shop");
     let source = KubeSource::new(Api::all(Client::new(server, "shop"))).labels("app=web");
     tokio::spawn(source.attach(store.clone()).unwrap());
     store.wait_synced_async(PATIENCE).await.unwrap();
@@ -159,4 +159,14 @@ async fn a_lost_write_to_a_named_object_costs_one_read_and_waits_for_what_that_f
     rig.handle.pause();
     assert!(pods.update(plain("p7")).is_ok());
     assert_eq!((rig.runs(), state(&rig)), (vec![], KeyState::Idle));
+}
+
+#[tokio::test]
+async fn a_key_ends_if_its_namespace_is_no_longer_watched_by_the_time_of_the_live_read() {
+    let (pods, _answer) = selecting(&ManualClock::new()).await;
+    let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
+    assert!(pods.delete(plain("a2")).is_ok());
+    pods.close();
+    assert_eq!(settle(&mut rig).await, NOTHING);
+    assert_eq!(rig.handle.explain(&ObjectKey::namespaced("shop", "a")).reason, None);
 }
