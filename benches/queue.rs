@@ -1,26 +1,15 @@
 //! Criterion benches of the queue alone, on the workloads that `peers` runs side by side.
 
+#[path = "workloads/object.rs"]
+mod object;
 pub mod workloads;
 
 use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use deltafifo::{Delivery, Mode, Ordered};
+use object::Object;
 use workloads::{Ours, Size, Timed};
-
-/// The fields of a Kubernetes object that the workloads use, so that this needs no kube.
-#[derive(Default)]
-pub struct Object {
-    metadata: Metadata,
-}
-
-#[derive(Default)]
-struct Metadata {
-    namespace: Option<String>,
-    name: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-}
 
 fn bench_mode<M: Delivery>(criterion: &mut Criterion, name: &str, mode: M) {
     let mut group = criterion.benchmark_group(name);

@@ -1,8 +1,8 @@
 //! The timed workloads that run on one thread.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{PAGE, Relists, Source, Subject, Tally};
+use super::{PAGE, Relists, Source, Subject, Tally, end_set_up, measure};
 use crate::Object;
 
 #[derive(Clone, Copy, Debug)]
@@ -49,10 +49,12 @@ pub fn relist(subject: &impl Relists, size: Size) -> Timed {
     load(subject, &mut source, &mut handler);
     // client-go needs the whole list at once, so nobody gets it in pages that are still in cache.
     let mut list: Vec<_> = source.list().collect();
-    let start = Instant::now();
-    subject.relist(list.drain(..));
-    subject.drain(&mut handler);
-    Timed { elapsed: start.elapsed(), digest: verify(subject, &source, handler) }
+    end_set_up();
+    let elapsed = measure(|| {
+        subject.relist(list.drain(..));
+        subject.drain(&mut handler);
+    });
+    Timed { elapsed, digest: verify(subject, &source, handler) }
 }
 
 /// Adds each of the source's keys and drains. Returns how long the subject took.
@@ -62,9 +64,7 @@ pub fn load(subject: &impl Subject, source: &mut Source, handler: &mut Tally) ->
         |index| source.write(index),
         |page| page.drain(..).for_each(|object| subject.update(object)),
     );
-    let start = Instant::now();
-    subject.drain(handler);
-    adding + start.elapsed()
+    adding + measure(|| subject.drain(handler))
 }
 
 /// Checks that the handler heard of every change and that the store is right. Returns its digest.
@@ -83,6 +83,7 @@ fn rewrite(
 ) -> Timed {
     let (mut source, mut handler) = (Source::new(size.keys), Tally::default());
     load(subject, &mut source, &mut handler);
+    end_set_up();
     let elapsed = in_pages(size.events, |_| source.write_any(), |page| apply(page, &mut handler));
     Timed { elapsed, digest: verify(subject, &source, handler) }
 }
@@ -97,9 +98,7 @@ fn in_pages(
     let mut elapsed = Duration::ZERO;
     for first in (0..count).step_by(PAGE) {
         page.extend((first..count.min(first + PAGE)).map(&mut build));
-        let start = Instant::now();
-        apply(&mut page);
-        elapsed += start.elapsed();
+        elapsed += measure(|| apply(&mut page));
     }
     elapsed
 }

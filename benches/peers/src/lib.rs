@@ -10,7 +10,6 @@ pub mod request;
 pub mod snapshots;
 pub mod subjects;
 pub mod threaded;
-pub mod work;
 #[path = "../../workloads/mod.rs"]
 pub mod workloads;
 

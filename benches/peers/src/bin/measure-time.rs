@@ -4,13 +4,14 @@ use std::hash::RandomState;
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
-use deltafifo::{Delivery, Mode, Ordered};
+use deltafifo::{Delivery, Mode, Ordered, WorkQueue};
 use peers::growth;
 use peers::snapshots::{self, Listed, Viewed};
 use peers::subjects::{BareStore, Floor, Reflector};
 use peers::threaded::{latency, stall, stall_control, threads};
-use peers::work::work;
-use peers::workloads::{Ours, PAGE, Relists, Size, Subject, Timed, add, churn, relist, update};
+use peers::workloads::{
+    Ours, PAGE, Relists, Size, Subject, Timed, add, churn, relist, update, work,
+};
 
 #[cfg(feature = "mimalloc")]
 #[global_allocator]
@@ -29,7 +30,7 @@ fn main() -> anyhow::Result<()> {
         "HashMap-foldhash" => {
             plain(&*kept(Floor::<foldhash::fast::RandomState>::default()), workload, size)
         }
-        "WorkQueue" if workload == "work" => per_event(work(size), size),
+        "WorkQueue" if workload == "work" => per_event(work(&WorkQueue::new(), size), size),
         #[cfg(feature = "unreleased")]
         "threads" => controller::<peers::controllers::OnThreads>(workload, size),
         #[cfg(feature = "unreleased")]
