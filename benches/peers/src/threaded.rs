@@ -80,6 +80,30 @@ pub fn latency<M: Delivery>(ours: &Ours<M>, size: Size, delay: Duration) -> Time
     Timed { elapsed: times[(size.events - 1) * 99 / 100], digest: verify(ours, &source, handler) }
 }
 
+/// A percentile of the time from the start of a write until the handler has been told of it. Each
+/// write finds the consumer idle.
+pub fn delivery<M: Delivery>(ours: &Ours<M>, size: Size, percentile: usize) -> Timed {
+    let (mut source, mut handler) = loaded(ours, size);
+    let writes: Vec<_> = (0..size.events).map(|_| source.write_any()).collect();
+    let (handled, handled_at) = mpsc::channel();
+    let report = || handled.send(Instant::now()).expect("the receiver outlives the consumer");
+
+    let mut times = Vec::with_capacity(size.events);
+    handler += consume(ours, 1, report, || {
+        for object in writes {
+            spin(WRITE_GAP);
+            let start = Instant::now();
+            ours.update(object);
+            // The writer stays busy, as in `latency`, so the consumer must wake on another core.
+            let end = std::iter::repeat_with(|| handled_at.try_recv()).find_map(Result::ok);
+            times.extend(end.map(|end| end - start));
+        }
+    });
+    times.sort();
+    let elapsed = times[(size.events - 1) * percentile / 100];
+    Timed { elapsed, digest: verify(ours, &source, handler) }
+}
+
 /// The longest read during a relist.
 pub fn stall<M: Delivery>(ours: &Ours<M>, size: Size) -> Timed {
     let (mut source, mut handler) = loaded(ours, size);

@@ -8,7 +8,7 @@ use deltafifo::{Delivery, Mode, Ordered, WorkQueue};
 use peers::growth;
 use peers::snapshots::{self, Listed, Viewed};
 use peers::subjects::{BareStore, Floor, Reflector};
-use peers::threaded::{latency, stall, stall_control, threads};
+use peers::threaded::{delivery, latency, stall, stall_control, threads};
 use peers::workloads::{
     Ours, PAGE, Relists, Size, Subject, Timed, add, churn, relist, update, work,
 };
@@ -62,6 +62,8 @@ fn ours<M: Delivery>(mode: M, workload: &str, size: Size) -> Measured {
         "threads-4" => per_event(threads(ours, size, 4), size),
         "latency" => microseconds(latency(ours, size, Duration::ZERO)),
         "latency-slow" => microseconds(latency(ours, size, Duration::from_millis(1))),
+        "delivery-50" => microseconds(delivery(ours, size, 50)),
+        "delivery-99" => microseconds(delivery(ours, size, 99)),
         "stall" => microseconds(stall(ours, size)),
         "stall-control" => microseconds(stall_control(ours, size)),
         _ => listing(ours, workload, size),

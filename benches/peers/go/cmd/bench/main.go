@@ -19,6 +19,8 @@ var workloads = map[string]func(r *run, events int) float64{
 	"threads-4":     func(r *run, events int) float64 { return threads(r, events, 4) },
 	"latency":       func(r *run, events int) float64 { return latency(r, events, 0) },
 	"latency-slow":  func(r *run, events int) float64 { return latency(r, events, time.Millisecond) },
+	"delivery-50":   func(r *run, events int) float64 { return delivery(r, events, 50) },
+	"delivery-99":   func(r *run, events int) float64 { return delivery(r, events, 99) },
 	"stall":         stall,
 	"stall-control": stallControl,
 	"bytes":         bytesPerKey,

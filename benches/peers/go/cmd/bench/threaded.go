@@ -86,6 +86,32 @@ func latency(r *run, events int, delay time.Duration) float64 {
 	return workload.Microseconds(times[(events-1)*99/100])
 }
 
+// delivery returns a percentile of the time from the start of a write until the handler has been
+// told of it, in microseconds. Each write finds the consumer idle.
+func delivery(r *run, events, percentile int) float64 {
+	r.load()
+	writes := make([]*object, events)
+	for n := range writes {
+		writes[n] = r.source.WriteAny(n)
+	}
+	handledAt := make(chan time.Time, 1)
+	stop := r.consume(1, func() { handledAt <- time.Now() })
+	defer stop()
+
+	times := make([]time.Duration, events)
+	for n := range writes {
+		workload.Spin(writeGap)
+		start := time.Now()
+		workload.Check(r.Queue.Update(take(writes, n)))
+		// The writer stays busy, as in latency, so the consumer must wake on another core.
+		for len(handledAt) == 0 {
+		}
+		times[n] = (<-handledAt).Sub(start)
+	}
+	slices.Sort(times)
+	return workload.Microseconds(times[(events-1)*percentile/100])
+}
+
 // stall returns the longest read during a relist.
 func stall(r *run, _ int) float64 {
 	return r.longestRead(r.prepareList())

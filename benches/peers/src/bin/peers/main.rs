@@ -26,7 +26,8 @@ fn main() -> Result<()> {
     };
     ensure!(!cfg!(debug_assertions), "timings need an optimised build: add --release");
     let plan = options.plan();
-    let programs = Programs::build(plan.iter().flat_map(|(_, peers)| peers).map(|p| p.side))?;
+    let sides = plan.iter().flat_map(|(_, peers)| peers).map(|peer| peer.side);
+    let programs = Programs::build(sides, options.release.as_deref())?;
     if options.criterion {
         programs::criterion(options.smoke)?;
     }

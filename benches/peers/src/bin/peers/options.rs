@@ -17,6 +17,7 @@ result is wrong, and not if a target is missed. The end-to-end rows are in `--bi
   --sides LIST    Any of deltafifo, released, client-go, kube-runtime, StateDB, controller-runtime,
                   floor and floor-foldhash. Default: all
   --set-ups LIST  Only the set-ups with these names, such as Ordered,RealFIFO. Default: all
+  --release REV   The commit that the side `released` runs. Default: the one in .ci/released
   --rounds N      How often to take each timing. Default: 3, or 1 with --smoke
   --no-criterion  Skip the criterion benches, as any of the three lists above does
   --smoke         A hundredth of the size, to check that everything runs
@@ -28,6 +29,7 @@ pub struct Options {
     rows: Vec<String>,
     sides: Vec<String>,
     set_ups: Vec<String>,
+    pub release: Option<String>,
     pub rounds: usize,
     pub criterion: bool,
     pub smoke: bool,
@@ -37,13 +39,14 @@ impl Options {
     /// `None` asks for help.
     pub fn parse(mut arguments: impl Iterator<Item = String>) -> Result<Option<Self>> {
         let [mut rows, mut sides, mut set_ups] = [const { Vec::new() }; 3];
-        let (mut rounds, mut criterion, mut smoke) = (None, true, false);
+        let (mut release, mut rounds, mut criterion, mut smoke) = (None, None, true, false);
         while let Some(flag) = arguments.next() {
             let mut value = || arguments.next().with_context(|| format!("{flag} needs a value"));
             match flag.as_str() {
                 "--rows" => rows.extend(value()?.split(',').map(str::to_uppercase)),
                 "--sides" => sides.extend(value()?.split(',').map(str::to_owned)),
                 "--set-ups" => set_ups.extend(value()?.split(',').map(str::to_owned)),
+                "--release" => release = Some(value()?),
                 "--rounds" => rounds = Some(value()?.parse().context("--rounds needs a number")?),
                 "--no-criterion" => criterion = false,
                 "--smoke" => smoke = true,
@@ -68,7 +71,7 @@ impl Options {
         criterion &= rows.is_empty() && sides.is_empty() && set_ups.is_empty();
         let rounds = rounds.unwrap_or(if smoke { 1 } else { 3 });
         ensure!(rounds > 0, "--rounds needs at least 1");
-        let options = Self { rows, sides, set_ups, rounds, criterion, smoke };
+        let options = Self { rows, sides, set_ups, release, rounds, criterion, smoke };
         ensure!(!options.plan().is_empty(), "none of those rows has such a side or set-up");
         Ok(Some(options))
     }

@@ -19,7 +19,7 @@ pub struct Programs(HashMap<Side, [PathBuf; 2]>);
 
 impl Programs {
     /// Builds only what these sides need.
-    pub fn build(sides: impl Iterator<Item = Side>) -> Result<Self> {
+    pub fn build(sides: impl Iterator<Item = Side>, release: Option<&str>) -> Result<Self> {
         let this = std::env::current_exe()?;
         let directory = this.parent().context("this program is in no directory")?;
         let target = directory.parent().context("there is no target directory")?;
@@ -34,7 +34,7 @@ impl Programs {
                 Side::StateDb => go("statedb")?,
                 Side::ControllerRuntime => go("controller")?,
                 Side::Released => {
-                    rust(&released::export(target)?, ["released-time", "released-memory"])?
+                    rust(&released::export(release, target)?, ["released-time", "released-memory"])?
                 }
                 Side::Ours | Side::Kube | Side::Floor | Side::FoldFloor => {
                     // `cargo run` builds only the program that it runs.

@@ -102,6 +102,12 @@ pub const QUEUES: &[Row] = &[
     Row::time("F4", "control for F3: longest read in 100 ms with no writer", "µs")
         .runs("stall-control", 1_000, 1_000)
         .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("F5", "p50 from a write to its handler", "µs")
+        .runs("delivery-50", 10_000, 1_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
+    Row::time("F6", "p99 from a write to its handler", "µs")
+        .runs("delivery-99", 10_000, 1_000)
+        .on(Queue, &[Ours, Released, ClientGo]),
     Row::time("G", "work queue: add, take and finish 1,000,000 keys", "ns/key")
         .runs("work", 100_000, 1_000_000)
         .on(WorkQueue, &[Ours, Released, ClientGo]),

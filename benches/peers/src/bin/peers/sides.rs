@@ -8,7 +8,7 @@ use self::Side::{ClientGo, ControllerRuntime, Floor, FoldFloor, Kube, Ours, Rele
 pub enum Side {
     /// The working tree.
     Ours,
-    /// The commit in `.ci/released`.
+    /// The commit in `.ci/released`, or the one that `--release` names.
     Released,
     ClientGo,
     ControllerRuntime,

@@ -8,7 +8,7 @@ use self::Bound::{AtLeast, AtMost, Over, Under};
 use crate::results::Results;
 use crate::rows::QUEUES;
 use crate::sides::Peer;
-use crate::sides::Side::{ClientGo, ControllerRuntime, Floor, Kube, Ours, Released, StateDb};
+use crate::sides::Side::{ClientGo, ControllerRuntime, Floor, Kube, Ours, StateDb};
 
 #[derive(Clone, Copy)]
 pub enum Bound {
@@ -70,8 +70,8 @@ pub fn judge(results: &Results) -> Vec<Target> {
     // A write that waited for the handler would be tens of times slower; twice allows for noise.
     let slowed = results.growth(Ours, "F2", "F1");
     target("F2", "our p99 with the slow handler ÷ without", AtMost(2.0), slowed);
-    for row in ["E4", "F1"] {
-        target(row, "client-go's cost ÷ ours", AtLeast(1.0), versus(row, ClientGo));
+    for (row, lead) in [("B", 1.3), ("E4", 1.1), ("F1", 1.0), ("F5", 1.0), ("F6", 1.0)] {
+        target(row, "client-go's cost ÷ ours", AtLeast(lead), versus(row, ClientGo));
     }
     let history = results.of("F3", Peer { side: Ours, name: "History" });
     let stalls = results.best("F3", ClientGo).zip(history).map(|((_, go), ours)| go.over(&ours));
@@ -92,7 +92,6 @@ pub fn judge(results: &Results) -> Vec<Target> {
     target("N2", "our rate ÷ client-go's", Over(1.0), versus("N2", ClientGo));
     target("N2", "our rate ÷ kube-runtime's", Over(1.0), versus("N2", Kube));
     target("N2", "our rate ÷ StateDB's", Over(1.0), versus("N2", StateDb));
-    target("N3", "the released list ÷ our snapshot", Over(1000.0), versus("N3", Released));
     let copies = ours("N5").zip(ours("H1")).map(|(snapshot, table)| snapshot.over(&table));
     target("N5", "an old snapshot ÷ the table", AtMost(1.0), copies);
     target("N6", "bytes per key left by a dropped snapshot", Under(1.0), ours("N6"));
@@ -100,7 +99,7 @@ pub fn judge(results: &Results) -> Vec<Target> {
     for row in ["K1", "K2", "K3"] {
         target(row, "our rate ÷ kube-runtime's", AtLeast(2.0), versus(row, Kube));
         let versus = versus(row, ControllerRuntime);
-        target(row, "our rate ÷ controller-runtime's", AtLeast(2.0), versus);
+        target(row, "our rate ÷ controller-runtime's", AtLeast(2.5), versus);
     }
     target("K4", "controller-runtime's wait ÷ ours", AtLeast(1.0), versus("K4", ControllerRuntime));
     for row in ["T1", "T2"] {
@@ -116,6 +115,7 @@ pub fn judge(results: &Results) -> Vec<Target> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sides::Side::Released;
 
     #[test]
     fn a_peer_is_compared_with_our_best_set_up_and_the_release_with_each() {
