@@ -91,7 +91,10 @@ impl Waiters {
     }
 
     fn take_due(&mut self, policy: WakePolicy, woken: &mut Wakers) {
-        self.threads.take_due(policy, woken);
+        // Waking a thread is a system call. One that was woken checks very soon, and wakes the next
+        // if it leaves work behind, so until then it stands in for the others.
+        let at_once = WakePolicy::At(Time::START);
+        self.threads.take_due(if policy == WakePolicy::One { at_once } else { policy }, woken);
         self.tasks.take_due(policy, woken);
         match policy {
             _ if self.streams.is_empty() => {}
