@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use super::fill;
+
 pub(super) const CHUNK: u32 = 32;
 
 struct Chunk<X> {
@@ -30,6 +32,9 @@ impl<X> Chunk<X> {
 }
 
 /// Items by position. Positions wrap around, so a queue can move through them for ever.
+///
+/// An item leaves only through [`take`](Self::take): nothing overwrites one, and only an empty chunk
+/// is freed.
 pub(crate) struct ChunkedArray<X> {
     /// A chunk is freed when its last item is removed, unless it is the last chunk.
     chunks: VecDeque<Option<Chunk<X>>>,
@@ -66,9 +71,8 @@ impl<X> ChunkedArray<X> {
     pub(crate) fn put(&mut self, position: u32, item: X) {
         loop {
             if let Some(Some(chunk)) = self.chunks.get_mut(self.chunk_index(position)) {
-                let displaced = chunk.slot_mut(position).replace(item);
-                debug_assert!(displaced.is_none(), "the position is empty");
-                chunk.len += u32::from(displaced.is_none());
+                fill(chunk.slot_mut(position), item);
+                chunk.len += 1;
                 return;
             }
             self.grow_towards(position);
@@ -96,12 +100,12 @@ impl<X> ChunkedArray<X> {
         let item = chunk.slot_mut(position).take()?;
         chunk.len -= 1;
         if chunk.len == 0 && !is_back {
-            Self::retire(place.take(), &mut self.spare);
+            self.spare = place.take();
         }
         Some(item)
     }
 
-    /// Frees the chunks outside `start..=end`, which must hold no items.
+    /// Frees the empty chunks outside `start..=end`.
     #[inline]
     pub(crate) fn trim(&mut self, start: u32, end: u32) {
         let (before, last) = (self.chunk_index(start), self.chunk_index(end));
@@ -111,21 +115,15 @@ impl<X> ChunkedArray<X> {
     }
 
     fn trim_chunks(&mut self, before: usize, last: usize) {
-        self.chunks.truncate(last + 1);
-        for chunk in self.chunks.drain(..before.min(self.chunks.len())) {
-            Self::retire(chunk, &mut self.spare);
+        let is_empty = |place: &mut Option<Chunk<X>>| place.as_ref().is_none_or(|it| it.len == 0);
+        while self.chunks.len() > last + 1 && self.chunks.pop_back_if(is_empty).is_some() {}
+        for _ in 0..before {
+            let Some(freed) = self.chunks.pop_front_if(is_empty) else { break };
+            self.spare = freed.or(self.spare.take());
+            self.first = self.first.wrapping_add(CHUNK);
         }
-        self.first = self.first.wrapping_add(before as u32 * CHUNK);
         if self.chunks.capacity() > 64 && self.chunks.len() < self.chunks.capacity() / 8 {
             self.chunks.shrink_to_fit();
-        }
-    }
-
-    #[cold]
-    fn retire(chunk: Option<Chunk<X>>, spare: &mut Option<Chunk<X>>) {
-        debug_assert!(chunk.as_ref().is_none_or(|chunk| chunk.len == 0));
-        if spare.is_none() {
-            *spare = chunk;
         }
     }
 

@@ -39,6 +39,14 @@ struct Gap {
     end: u32,
 }
 
+/// Puts an item into an empty slot. A map gives each entry a position of its own, so a full slot is
+/// a bug in this module, which must not cost an entry unnoticed.
+#[inline]
+fn fill<X>(slot: &mut Option<X>, item: X) {
+    assert!(slot.is_none(), "two entries have one position");
+    *slot = Some(item);
+}
+
 /// The map. Unless stated otherwise, each operation is O(1), apart from a tree of a few levels.
 #[derive(Clone, Default)]
 pub(crate) struct Map<S> {
