@@ -80,6 +80,7 @@ mod sealed {
 pub struct DeltaFifo<K, T, M = Mode> {
     shared: Arc<QueueShared<FifoState<K, T>>>,
     store: Reader<K, T>,
+    batch_pause: Duration,
     mode: PhantomData<M>,
 }
 
@@ -133,7 +134,8 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         let subscription = self.add_subscriber(Arc::clone(&monitor) as _, consumer, start);
         let (hasher, upstream) = (self.hasher().clone(), Some(Box::new(subscription) as _));
         let shared = QueueShared::new(monitor, clock, hasher, &name, classifier, upstream);
-        DeltaFifo { shared, store: self.clone(), mode: PhantomData }
+        let batch_pause = options.batch_pause;
+        DeltaFifo { shared, store: self.clone(), batch_pause, mode: PhantomData }
     }
 }
 
@@ -261,7 +263,7 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     }
 
     fn caught_up(&self) -> impl Poller<Result<(), Closed>> {
-        let mut closed = self.shared.monitor().signal(QueueTopic::Closed);
+        let mut closed = self.shared.closed();
         let (mut store, mut idle) = (self.store.caught_up(), self.shared.idle());
         move |waker: Option<&Waker>| {
             if let Progress::Done(_) = closed(waker) {
@@ -283,7 +285,7 @@ impl<K: Key, T: Send + Sync> Consumer for Classifier<FifoState<K, T>> {
 
 impl<K, T, M> Clone for DeltaFifo<K, T, M> {
     fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), store: self.store.clone(), mode: PhantomData }
+        Self { shared: Arc::clone(&self.shared), store: self.store.clone(), ..*self }
     }
 }
 

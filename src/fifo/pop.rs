@@ -8,7 +8,6 @@ use super::state::FifoState;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
 use crate::util::hash::Key;
-use crate::util::sync::linger;
 use crate::wait::{Poller, Progress, WaiterKind, block, suspend, try_once, untimed};
 
 impl<K: Key, T, M> DeltaFifo<K, T, M> {
@@ -57,30 +56,38 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Waits like [`pop`](Self::pop), and then pops up to `max` ready keys in one step. It always
     /// returns at least one key, even if `max` is zero.
     ///
-    /// If no key is ready, this sleeps for about 100 µs before it starts to wait. Under load, that
-    /// makes the batches larger, and saves writers from waking this thread. `pop` has no such
-    /// pause.
+    /// To trade latency for larger batches and cheaper writes, give the queue a
+    /// [`batch_pause`](crate::QueueOptions::batch_pause).
     ///
     /// # Errors
     ///
     /// Returns [`Closed`] once the queue is closed and drained.
     pub fn pop_batch(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
         let mut batch = self.batch(WaiterKind::Thread, max);
-        if let Progress::Done(result) = batch(None) {
-            return result;
+        if !self.batch_pause.is_zero() {
+            if let Progress::Done(result) = batch(None) {
+                return result;
+            }
+            let _ = block(&self.shared.clock, self.batch_pause, self.shared.closed());
         }
-        linger();
         untimed(block(&self.shared.clock, Duration::MAX, batch))
     }
 
-    /// The async version of [`pop_batch`](Self::pop_batch), without its pause. Cancel-safe, like
+    /// The async version of [`pop_batch`](Self::pop_batch). Cancel-safe, like
     /// [`pop_async`](Self::pop_async).
     ///
     /// # Errors
     ///
     /// Returns [`Closed`] once the queue is closed and drained.
     pub async fn pop_batch_async(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        untimed(suspend(&self.shared.clock, Duration::MAX, self.batch(WaiterKind::Task, max)).await)
+        let mut batch = self.batch(WaiterKind::Task, max);
+        if !self.batch_pause.is_zero() {
+            if let Progress::Done(result) = batch(None) {
+                return result;
+            }
+            let _ = suspend(&self.shared.clock, self.batch_pause, self.shared.closed()).await;
+        }
+        untimed(suspend(&self.shared.clock, Duration::MAX, batch).await)
     }
 
     pub(super) async fn pop_as(&self, kind: WaiterKind) -> Result<Changes<K, T>, Closed> {

@@ -92,6 +92,7 @@ pub struct QueueOptions {
     pub(crate) name: Option<String>,
     pub(crate) policy: Policy,
     pub(crate) skip_existing: bool,
+    pub(crate) batch_pause: Duration,
     /// Used only by a work queue. A store's queues use the store's clock.
     pub(crate) clock: Clock,
 }
@@ -111,7 +112,8 @@ impl QueueOptions {
             aging: None,
             workers_per_tenant: None,
         };
-        Self { name: None, policy, skip_existing: false, clock: Clock::Real }
+        let (batch_pause, clock) = (Duration::ZERO, Clock::Real);
+        Self { name: None, policy, skip_existing: false, batch_pause, clock }
     }
 
     /// Sets the queue's name in logs. With the `metrics` feature, a named queue also publishes
@@ -188,6 +190,17 @@ impl QueueOptions {
     /// receives the newest state, and never holds one that grows stale while it waits.
     pub fn rate_limit(mut self, interval: Duration, burst: u32) -> Self {
         self.policy.rate = Rate { interval, burst };
+        self
+    }
+
+    /// Makes [`pop_batch`](crate::DeltaFifo::pop_batch) pause for this long when no key is ready,
+    /// before it starts to wait for one. By default there is no pause.
+    ///
+    /// Writers do not wake a consumer that pauses. Under load, a pause of about 100 µs therefore
+    /// spares them most system calls, and makes the batches larger. In return, a change can reach
+    /// the consumer up to `pause` later. Closing the queue ends the pause.
+    pub fn batch_pause(mut self, pause: Duration) -> Self {
+        self.batch_pause = pause;
         self
     }
 

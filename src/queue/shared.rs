@@ -73,6 +73,10 @@ impl<S: QueueStorage> QueueShared<S> {
         self.monitor().is_ready(QueueTopic::Closed)
     }
 
+    pub(crate) fn closed(&self) -> impl Poller<Result<(), Closed>> {
+        self.monitor().signal(QueueTopic::Closed)
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         let now = self.clock.now();
         let stats = self.monitor().write(|storage| storage.stats(now));

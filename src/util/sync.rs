@@ -5,7 +5,7 @@ pub(crate) use parking_lot::{Condvar as OsCondvar, Mutex as OsMutex};
 
 #[cfg(feature = "metrics")]
 pub(crate) use imp::lock_briefly;
-pub(crate) use imp::{Mutex, MutexGuard, Parker, linger, lock_spinning, thread_local, unlock_fair};
+pub(crate) use imp::{Mutex, MutexGuard, Parker, lock_spinning, thread_local, unlock_fair};
 
 /// How many times a thread yields and polls again before it sleeps. A loom model never yields.
 pub(crate) const YIELDS: u32 = if cfg!(deltafifo_loom) { 0 } else { 8 };
@@ -36,12 +36,6 @@ mod imp {
         }
 
         mutex.try_lock().unwrap_or_else(|| contended(mutex))
-    }
-
-    /// Sleeps briefly so that a batch can build up. Writers do not have to wake a thread that
-    /// sleeps.
-    pub(crate) fn linger() {
-        thread::sleep(Duration::from_micros(100));
     }
 
     /// Waits for the lock for about as long as ordinary writes can hold it, and then gives up.
@@ -115,8 +109,6 @@ mod imp {
     pub(crate) fn lock_spinning<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         mutex.lock()
     }
-
-    pub(crate) fn linger() {}
 
     pub(crate) fn unlock_fair<T>(guard: MutexGuard<'_, T>) {
         drop(guard);

@@ -41,6 +41,37 @@ fn batches_take_what_is_ready_up_to_their_size() {
 }
 
 #[test]
+fn a_batch_pauses_only_if_asked_to_and_only_on_an_empty_queue() {
+    let (store, clock) = timed_store();
+    let eager = store.subscribe(Ordered);
+    let patient = store.subscribe_with(Ordered, QueueOptions::new().batch_pause(SECOND));
+    let [first, mut second] =
+        [&eager, &patient].map(|fifo| Polled::pending(fifo.pop_batch_async(9)));
+    put(&store, "a1");
+    assert_eq!(first.result().unwrap().len(), 1);
+    put(&store, "b1");
+    assert!(!second.is_woken() && second.poll().is_pending());
+    clock.advance(SECOND);
+    assert_eq!(second.result().unwrap().len(), 2);
+
+    put(&store, "c1 d1");
+    assert_eq!(patient.pop_batch(1).unwrap().len(), 1);
+    assert_eq!(block_on(patient.pop_batch_async(1)).unwrap().len(), 1);
+}
+
+#[test]
+fn closing_a_queue_ends_the_pause_of_a_batch() {
+    let store = store();
+    let fifo = store.subscribe_with(Ordered, QueueOptions::new().batch_pause(Duration::MAX));
+    let task = Polled::pending(fifo.pop_batch_async(9));
+    thread::scope(|scope| {
+        let thread = scope.spawn(|| fifo.pop_batch(9));
+        store.close();
+        assert_eq!((thread.join().unwrap(), task.result()), (Err(Closed), Err(Closed)));
+    });
+}
+
+#[test]
 fn iterators_and_streams_get_a_running_writer_s_changes_in_order_and_end_with_it() {
     let store = store();
     let (fifo, stream) = (store.subscribe(Mode::History), store.subscribe(Ordered).into_stream());
