@@ -56,6 +56,15 @@ impl<K, T, Kind: Copy> Refused<K, T, Kind> {
         Self { kind, key, cause, object: HandedBack(Some(Box::new(object))) }
     }
 
+    /// Returns the same error with another kind, and with its object converted.
+    pub(crate) fn convert<U, Other: Copy>(
+        mut self,
+        kind: Other,
+        convert: impl FnOnce(T) -> U,
+    ) -> Refused<K, U, Other> {
+        Refused::new(kind, self.key, self.cause, convert(*held(self.object.0.take())))
+    }
+
     /// Returns the reason why the write was refused.
     pub fn kind(&self) -> Kind {
         self.kind

@@ -166,6 +166,10 @@ pub mod informer;
 pub mod kube;
 mod queue;
 mod status;
+#[cfg_attr(
+    not(feature = "kube"),
+    allow(dead_code, unused_imports, reason = "some of it serves only the Kubernetes driver")
+)]
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;

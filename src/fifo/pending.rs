@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::delta::{Changes, Deleted, DeletionKind, Delta};
 use crate::queue::scheduler::counters::Payload;
-use crate::store::commit::{Change, Stored};
+use crate::store::{Change, Stored};
 use crate::token::Token;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::unwind::discard;

@@ -9,14 +9,12 @@ use crate::queue::options::{Mode, Policy, Priority};
 use crate::queue::scheduler::{Scheduler, Trigger};
 use crate::queue::storage::{QueueStorage, QueueTopic};
 use crate::status::Stats;
-use crate::store::STEP;
-use crate::store::commit::{Change, CommitRef};
-use crate::store::subscribers::{AfterUnlock, Batch, StoreLock, Subscriber};
+use crate::store::{Change, Commit, Outbox, STEP, Subscriber};
 use crate::time::Time;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
+use crate::wait::Monitor;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
-use crate::wait::{Monitor, Unlock};
 
 pub(crate) enum FifoState<K, T> {
     Keyed(Box<Scheduler<K, PendingDeltas<T>>>),
@@ -78,26 +76,25 @@ impl<K, T> FifoState<K, T> {
 
 impl<K: Key, T> FifoState<K, T> {
     #[inline]
-    fn receive(&mut self, batch: Batch<'_, K, T>, drops: &mut DeferredDrops<T>) {
-        let Batch { commits, now, status, .. } = batch;
+    fn receive(&mut self, out: &mut Outbox<K, T>, now: Time) {
         if self.is_closed() {
             return;
         }
         self.advance(now);
-        commits.for_each(|commit| self.add(commit, drops));
-        if status.synced {
+        out.for_each_commit(|commit, drops| self.add(commit, drops));
+        if out.status.synced {
             self.end_initial_list();
         }
-        if status.closed {
+        if out.status.closed {
             self.close(now);
         }
     }
 
     #[inline]
-    fn add(&mut self, commit: CommitRef<'_, K, T>, drops: &mut DeferredDrops<T>) {
+    fn add(&mut self, commit: Cow<'_, Commit<K, T>>, drops: &mut DeferredDrops<T>) {
         let (key, change) = match commit {
-            CommitRef::Borrowed(commit) => (Cow::Borrowed(&commit.key), commit.change.clone()),
-            CommitRef::Owned(commit) => (Cow::Owned(commit.key), commit.change),
+            Cow::Borrowed(commit) => (Cow::Borrowed(&commit.key), commit.change.clone()),
+            Cow::Owned(commit) => (Cow::Owned(commit.key), commit.change),
         };
         let is_sync = matches!(change, Change::Synced(_));
         match self {
@@ -118,22 +115,12 @@ impl<K: Key, T> FifoState<K, T> {
 }
 
 impl<K: Key, T: Send + Sync> Subscriber<K, T> for Monitor<FifoState<K, T>> {
-    fn receive(&self, batch: Batch<'_, K, T>, after: &mut AfterUnlock<T>) {
-        let AfterUnlock { woken, drops, .. } = after;
-        self.write_deferred(Unlock::Fast, woken, |queue| queue.receive(batch, drops));
-    }
-
     /// Unlocks the store first, because the queue may allocate, which can block for milliseconds.
-    fn receive_last(
-        &self,
-        batch: Batch<'_, K, T>,
-        store: StoreLock<'_, K, T>,
-        after: &mut AfterUnlock<T>,
-    ) {
+    fn receive(&self, out: &mut Outbox<K, T>, now: Time, unlock_store: &mut dyn FnMut()) {
         let mut queue = self.lock();
-        store.unlock(&mut after.woken);
-        queue.receive(batch, &mut after.drops);
-        queue.unlock(Unlock::Fast, &mut after.woken);
+        unlock_store();
+        queue.receive(out, now);
+        queue.unlock(&mut out.woken);
     }
 
     fn stats(&self, now: Time) -> Stats {

@@ -11,11 +11,11 @@ use super::protocol::{Failure, Page, SourceError};
 use super::state::{Call, ListWatchState};
 use crate::error::{AttachError, ListError};
 use crate::status::{Health, Phase};
-use crate::store::resync::{Resync, ResyncProgress};
 use crate::store::source::{Attachment, Event};
 use crate::store::{
     Demand, Freshness, IntoPrepared, Relist, STEP, SourceState, Store, Sweep, Undecodable,
 };
+use crate::store::{Resync, ResyncProgress};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;

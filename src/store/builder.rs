@@ -10,12 +10,11 @@ use std::sync::{Arc, OnceLock};
 use super::late_index::LateIndexes;
 use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
-use super::pipeline::{Pipeline, index_fn};
 use super::shared::{Locked, StoreId, StoreShared};
 use super::state::{
     AnyIndexTable, IndexId, IndexTable, Indexes, Layout, Locator, PartitionId, StoreState,
 };
-use super::subscribers::Subscribers;
+use super::write::{Pipeline, index_fn};
 use super::{Index, Partitions, Reader, Store, Writer};
 use crate::time::clock::Clock;
 use crate::token::Token;
@@ -194,7 +193,6 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
 
     /// [`build_partitioned`](Self::build_partitioned) for a function that returns the key's
     /// [`leading_text`](crate::util::hash::leading_text).
-    #[cfg(feature = "kube")]
     pub(crate) fn build_by_leading_text(self, partition: fn(&K) -> &str) -> Partitions<K, T> {
         let partitioner =
             Partitioner { name_of: Box::new(partition), borrowed: Locator::LeadingText };
@@ -208,7 +206,7 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         let state = StoreState::new(layout, Indexes::new(tables), Arc::clone(&totals));
         let shared = StoreShared {
             id: StoreId::new(),
-            monitor: Monitor::new(Locked { state, subscribers: Subscribers::new() }),
+            monitor: Monitor::new(Locked { state, subscribers: Vec::new() }),
             clock,
             hasher: Hasher::new(),
             name,

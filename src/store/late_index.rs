@@ -5,8 +5,8 @@ use std::error::Error;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::pipeline::{IndexFn, index_fn, run_index};
-use super::state::{IndexId, IndexTable, IndexValues, Notice};
+use super::state::{Incoming, IndexId, IndexTable, IndexValues, Notice};
+use super::write::{IndexFn, index_fn, run};
 use super::{Index, Reader, STEP};
 use crate::util::hash::Key;
 use crate::util::sync::OsMutex;
@@ -19,9 +19,13 @@ pub(super) struct LateIndex<T> {
 }
 
 impl<T> LateIndex<T> {
-    pub(super) fn run(&self, object: &T) -> IndexValues {
-        let values = run_index(&self.function, object);
+    fn run(&self, object: &T) -> IndexValues {
+        let values = run(|| (self.function)(object));
         IndexValues { index: self.id, values: values.map_err(|cause| describe_chain(&*cause)) }
+    }
+
+    pub(super) fn add_values<K>(&self, incoming: &mut Incoming<K, T>) {
+        incoming.values.push(self.run(&incoming.stored.object));
     }
 }
 
@@ -72,8 +76,8 @@ impl<K: Key, T> Drop for Registration<K, T> {
     fn drop(&mut self) {
         let shared = self.store.shared();
         // Remove the table before the function, so that no write can lack values for a live table.
-        drop(shared.write(Unlock::Fast, |state, _| {
-            state.notices.push(Notice::IndexRemoved(self.id));
+        drop(shared.write(Unlock::Fast, |state, out| {
+            out.notices.push(Notice::IndexRemoved(self.id));
             state.indexes_mut().remove(self.id)
         }));
         let mut functions = shared.late_indexes.functions.lock();

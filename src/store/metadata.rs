@@ -16,7 +16,6 @@ pub(crate) struct Metadata<'a> {
 pub(crate) type MetadataFn<T> = for<'a> fn(&'a T) -> Metadata<'a>;
 
 impl<K, T> StoreBuilder<K, T> {
-    #[allow(dead_code, reason = "only Kubernetes objects have such metadata")]
     pub(crate) fn metadata(mut self, read: MetadataFn<T>) -> Self {
         self.metadata = Some(read);
         self

@@ -1,29 +1,19 @@
 //! The store: its handles, its snapshots, and the locking and user code around its state machine.
 
 mod builder;
-pub(crate) mod commit;
-pub(crate) mod consumers;
+mod consumers;
 pub(crate) mod expectation;
 mod index;
 mod late_index;
 pub(crate) mod live_read;
 pub(crate) mod metadata;
-pub(crate) mod observer;
 mod partitions;
-mod pipeline;
-mod prepared;
 mod reader;
-mod refusal;
-mod relist;
-mod report;
-pub(crate) mod resync;
 mod shared;
 mod snapshot;
 pub(crate) mod source;
 mod state;
-pub(crate) mod subscribers;
 mod tracked;
-mod undecodable;
 mod write;
 
 use std::fmt;
@@ -31,29 +21,24 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use builder::StoreBuilder;
+pub(crate) use consumers::{Consumer, Observer, Start, Subscriber, Subscription, run_consumers};
 pub use index::Index;
+use live_read::LiveReader;
 pub(crate) use metadata::Metadata;
 pub use partitions::Partitions;
-use pipeline::Pipeline;
-pub(crate) use prepared::IntoPrepared;
-#[cfg(feature = "kube")]
-pub(crate) use prepared::Prepared;
 pub use reader::Reader;
-pub(crate) use refusal::key_text;
-pub use relist::Relist;
-pub use report::{ListReport, Sweep};
 pub(crate) use shared::StoreId;
 use shared::StoreShared;
 pub use snapshot::{IndexSnapshot, Snapshot};
 use state::PartitionId;
-#[cfg(feature = "kube")]
-pub(crate) use state::compare_versions;
 pub(crate) use state::{
-    Demand, Doubt, DoubtCause, Expected, Freshness, Notice, Request, Scope, SourceState,
-    SourceTraits,
+    Change, Commit, Demand, Doubt, DoubtCause, Expected, Freshness, Notice, Outbox,
+    Request, Scope, SourceState, SourceTraits, Stored, compare_versions,
 };
 pub(crate) use tracked::SourceStatus;
-pub use undecodable::Undecodable;
+use write::Pipeline;
+pub(crate) use write::{IntoPrepared, Prepared, Resync, ResyncProgress, key_text};
+pub use write::{ListReport, Relist, Sweep, Undecodable};
 
 use crate::util::hash::Key;
 

@@ -138,7 +138,7 @@ impl<K: Key, T> Reader<K, T> {
         let shared = self.shared();
         let partition = shared.write(Unlock::Fast, |state, out| state.remove_partition(id, out));
         let removed = partition.map(drop).is_some();
-        while removed && !shared.write(Unlock::Fair, |state, out| state.evict(id, STEP, out)) {}
+        while removed && !shared.write(Unlock::Fair, |state, out| state.scan(id, STEP, out)) {}
         removed
     }
 

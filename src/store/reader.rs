@@ -41,7 +41,6 @@ impl<K, T> Reader<K, T> {
     }
 
     /// Returns a reader of the same store that keeps `owner` alive until its last clone is dropped.
-    #[cfg(feature = "kube")]
     pub(crate) fn keeping_alive(&self, owner: impl Send + Sync + 'static) -> Self
     where
         K: Key,

@@ -1,19 +1,19 @@
-//! The state that all handles of one store share, and the method that every write goes through.
+//! The state that all handles of one store share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use super::consumers::Subscribers;
 use super::late_index::LateIndexes;
 use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
-use super::refusal::RefusalMetric;
-use super::state::{Commits, Outbox, StoreState, StoreTopic};
-use super::subscribers::{AfterUnlock, Subscribers};
+use super::state::{StoreState, StoreTopic};
+use super::write::RefusalMetric;
 use crate::queue::storage::Totals;
 use crate::time::clock::Clock;
 use crate::util::hash::Hasher;
 use crate::wait::topic::{Readiness, Waitable};
-use crate::wait::{Monitor, Unlock};
+use crate::wait::{Held, Monitor};
 
 /// Identifies a store within the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,28 +48,12 @@ pub(super) struct Locked<K, T> {
     pub(super) subscribers: Subscribers<K, T>,
 }
 
+pub(super) type StoreLock<'a, K, T> = Held<'a, Locked<K, T>>;
+
 impl<K, T> StoreShared<K, T> {
     #[inline]
     pub(super) fn read<R>(&self, read: impl FnOnce(&StoreState<K, T>) -> R) -> R {
         self.monitor.read(|locked| read(&locked.state))
-    }
-}
-
-impl<K: Clone, T> StoreShared<K, T> {
-    /// Runs `step` and publishes its commits as one atomic change. User code runs after unlocking.
-    #[inline]
-    pub(super) fn write<R>(
-        &self,
-        unlock: Unlock,
-        step: impl FnOnce(&mut StoreState<K, T>, &mut Outbox<'_, K, T>) -> R,
-    ) -> R {
-        let (mut commits, mut after) = (Commits::new(), AfterUnlock::new());
-        let mut held = self.monitor.lock();
-        let AfterUnlock { drops, woken, .. } = &mut after;
-        let result = step(&mut held.state, &mut Outbox { commits: &mut commits, drops, woken });
-        self.publish(held, unlock, &mut commits, &mut after);
-        after.run(&mut commits);
-        result
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::task::Waker;
 
-use super::resync::Resync;
 use super::state::{Demand, Freshness, Outbox, SourceState, SourceTraits, StoreState};
-use super::{IntoPrepared, Reader, Relist, Store, Undecodable};
+use super::{IntoPrepared, Reader, Relist, Resync, Store, Undecodable};
 use crate::error::AttachError;
 use crate::util::hash::Key;
 use crate::util::unwind::contain;
@@ -47,19 +46,19 @@ impl<K: Key, T> Attachment<K, T> {
         version: &str,
     ) -> Option<Demand> {
         let (store, mut demand) = (&self.store, None);
-        let mut then = |state: &mut StoreState<K, T>, out: &mut Outbox<'_, K, T>| {
+        let then = |state: &mut StoreState<K, T>, out: &mut Outbox<K, T>| {
             state.source_reached(store.partition, version, out);
             demand = self.demand(state);
         };
         // Dropping an error drops its object.
         contain(|| match event {
-            Event::Update(object) => {
-                store.update_prepared_then(object.into_prepared(store), &mut then)
+            Event::Update(object) => drop(store.put(object.into_prepared(store), None, then)),
+            Event::Delete(object) => drop(store.delete_then(object, then)),
+            Event::DeleteKey(key) => drop(store.delete_key_then(key, then)),
+            Event::Refuse(object) => {
+                drop(store.reject(object.rejection(store.hasher()), None, then))
             }
-            Event::Delete(object) => drop(store.delete_then(object, &mut then)),
-            Event::DeleteKey(key) => drop(store.delete_key_then(key, &mut then)),
-            Event::Refuse(object) => store.reject(object.rejection(store.hasher()), &mut then),
-            Event::Bookmark => store.shared().write(Unlock::Fast, &mut then),
+            Event::Bookmark => store.shared().write(Unlock::Fast, then),
         });
         demand
     }

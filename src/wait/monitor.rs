@@ -27,18 +27,29 @@ pub(crate) enum Unlock {
 }
 
 /// A monitor's lock guard, for a writer that takes another lock before it releases this lock.
-#[must_use = "only `unlock` finds out whom to wake"]
+#[must_use = "only `unlock` or `take_due` finds out whom to wake"]
 pub(crate) struct Held<'a, S: Waitable>(MutexGuard<'a, Guarded<S>>);
 
 impl<S: Waitable> Held<'_, S> {
     /// Unlocks, and adds the waiters that are due to `woken`. The caller wakes them once it holds
     /// no lock.
     #[inline]
-    pub(crate) fn unlock(mut self, unlock: Unlock, woken: &mut Wakers) {
+    pub(crate) fn unlock(mut self, woken: &mut Wakers) {
+        self.take_due(woken);
+    }
+
+    /// The first half of [`unlock`](Self::unlock). The state must not change after it.
+    #[inline]
+    pub(crate) fn take_due(&mut self, woken: &mut Wakers) {
         let Guarded { state, waiters } = &mut *self.0;
         if !waiters.is_empty() && state.take_changed() {
             waiters.take_due(state, woken);
         }
+    }
+
+    /// The second half of [`unlock`](Self::unlock).
+    #[inline]
+    pub(crate) fn release(self, unlock: Unlock) {
         match unlock {
             Unlock::Fast => drop(self.0),
             Unlock::Fair => unlock_fair(self.0),
@@ -48,7 +59,7 @@ impl<S: Waitable> Held<'_, S> {
     #[inline(never)]
     fn unlock_and_wake(self) {
         let mut woken = Wakers::new();
-        self.unlock(Unlock::Fast, &mut woken);
+        self.unlock(&mut woken);
         wake_all(woken);
     }
 }
@@ -82,21 +93,6 @@ impl<S: Waitable> Monitor<S> {
     #[inline]
     pub(crate) fn write<R>(&self, write: impl FnOnce(&mut S) -> R) -> R {
         self.change(|guarded| write(&mut guarded.state))
-    }
-
-    /// Like `write`, but leaves the waking to the caller, for example because it holds another
-    /// lock.
-    #[inline]
-    pub(crate) fn write_deferred<R>(
-        &self,
-        unlock: Unlock,
-        woken: &mut Wakers,
-        write: impl FnOnce(&mut S) -> R,
-    ) -> R {
-        let mut held = self.lock();
-        let result = write(&mut held);
-        held.unlock(unlock, woken);
-        result
     }
 
     #[inline]

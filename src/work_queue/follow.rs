@@ -12,7 +12,7 @@ use crate::queue::options::{Mode, Priority, QueueOptions};
 use crate::queue::scheduler::Trigger;
 use crate::status::Parked;
 use crate::store::Reader;
-use crate::store::consumers::{Consumer, run_consumers};
+use crate::store::{Consumer, run_consumers};
 use crate::util::hash::Key;
 use crate::util::sync::Mutex;
 use crate::util::unwind::{Panic, catch, discard};

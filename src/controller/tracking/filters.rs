@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::store::Reader;
-use crate::store::commit::Change;
+use crate::store::Change;
 use crate::util::hash::Key;
 use crate::util::unwind::catch;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 
+use super::commit::Stored;
 use super::sources::SourceState;
-use crate::store::commit::Stored;
 use crate::token::Token;
 use crate::util::hash::Hashed;
 use crate::wait::Wakers;

@@ -7,8 +7,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::commit::{Change, Commit, IndexValue};
 use crate::status::Refusal;
-use crate::store::commit::{Change, Commit, IndexValue};
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::map::{OrderedMap, SharedMap};
 

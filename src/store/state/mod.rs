@@ -4,10 +4,12 @@
 //! outbox also collects the objects to drop and the wakers to wake, which the caller handles after
 //! unlocking.
 
+mod commit;
 mod doubts;
 mod expectations;
 mod indexes;
-mod objects;
+mod lists;
+mod outbox;
 mod partition;
 mod partition_set;
 mod recent_versions;
@@ -21,42 +23,32 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
+pub(crate) use commit::{Change, Commit, Stored};
 pub(crate) use doubts::{Doubt, DoubtCause, Notice, Scope};
 pub(crate) use expectations::Expected;
 pub(crate) use indexes::{
     AnyIndexTable, AnySharedIndex, IndexId, IndexTable, IndexValues, Indexes, SharedIndex, Values,
     value_hash,
 };
-use objects::Objects;
-pub(crate) use objects::{Deletion, SharedObjects};
+pub(crate) use outbox::Outbox;
+use partition::Mark;
 pub(crate) use partition::{Freshness, ListId, Origin, PartitionId};
 use partition_set::PartitionSet;
 pub(crate) use partition_set::{Locator, SourceCounts};
 use recent_versions::RecentVersions;
 pub(crate) use refusals::{Rejected, Rejection};
-use smallvec::SmallVec;
-#[cfg(feature = "kube")]
-pub(crate) use sources::compare_versions;
-pub(crate) use sources::{Demand, Request, SourceState, SourceTraits};
+pub(crate) use sources::{Demand, Request, SourceState, SourceTraits, compare_versions};
 use waits::RequestNumbers;
 pub(crate) use waits::{ExpectationId, ExpectationState, StoreTopic};
 pub(crate) use writes::Incoming;
 
-use super::commit::{Commit, Stored};
 use crate::queue::storage::Totals;
 use crate::status::{Lookup, Refusal};
-use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::{Hashed, Key};
-use crate::wait::Wakers;
+use crate::util::map::{MarkedMap, SharedMap};
 
-pub(crate) type Commits<K, T> = SmallVec<[Commit<K, T>; 1]>;
-
-/// What a critical section produces.
-pub(crate) struct Outbox<'a, K, T> {
-    pub(crate) commits: &'a mut Commits<K, T>,
-    pub(crate) drops: &'a mut DeferredDrops<T>,
-    pub(crate) woken: &'a mut Wakers,
-}
+/// The objects as they were at one moment.
+pub(crate) type SharedObjects<K, T> = SharedMap<K, Stored<T>>;
 
 /// The store's state that subscribers receive along with commits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,7 +65,8 @@ pub(crate) enum Layout {
 }
 
 pub(crate) struct StoreState<K, T> {
-    objects: Objects<K, T>,
+    /// In the order in which their keys were first stored. Every scan uses that order.
+    objects: MarkedMap<K, Stored<T>, Mark>,
     indexes: Indexes<K>,
     partitions: PartitionSet<K>,
     totals: Arc<Totals>,
@@ -81,8 +74,6 @@ pub(crate) struct StoreState<K, T> {
     revision: u64,
     requests: RequestNumbers,
     pub(crate) recent: RecentVersions,
-    /// The notices of the current critical section, which the caller passes on with its commits.
-    pub(crate) notices: Vec<Notice<K>>,
     expectations: u64,
     /// Whether a [`StoreTopic`] may have changed. Writes to objects never set this.
     topics_changed: bool,
@@ -115,12 +106,12 @@ impl<K, T> StoreState<K, T> {
         &mut self.indexes
     }
 
-    pub(crate) fn close(&mut self, out: &mut Outbox<'_, K, T>) {
+    pub(crate) fn close(&mut self, out: &mut Outbox<K, T>) {
         (self.status.closed, self.topics_changed) = (true, true);
-        self.notices.push(Notice::Closed);
+        out.notices.push(Notice::Closed);
         for partition in self.partitions.iter_mut() {
-            partition.expectations.wake_all(out.woken);
-            partition.source.wake_driver(out.woken);
+            partition.expectations.wake_all(&mut out.woken);
+            partition.source.wake_driver(&mut out.woken);
         }
     }
 }
@@ -128,7 +119,7 @@ impl<K, T> StoreState<K, T> {
 impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn new(layout: Layout, indexes: Indexes<K>, totals: Arc<Totals>) -> Self {
         Self {
-            objects: Objects::new(),
+            objects: MarkedMap::default(),
             indexes,
             partitions: PartitionSet::new(layout),
             totals,
@@ -136,7 +127,6 @@ impl<K: Key, T> StoreState<K, T> {
             revision: 0,
             requests: RequestNumbers::new(),
             recent: RecentVersions::default(),
-            notices: Vec::new(),
             expectations: 0,
             topics_changed: false,
         }
@@ -147,7 +137,7 @@ impl<K: Key, T> StoreState<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.objects.get(key)
+        self.objects.value(self.objects.position(key)?)
     }
 
     pub(crate) fn lookup<Q: Hash + Eq + ?Sized>(
@@ -158,7 +148,7 @@ impl<K: Key, T> StoreState<K, T> {
     where
         K: Borrow<Q>,
     {
-        if let Some(stored) = self.objects.get(key) {
+        if let Some(stored) = self.get(key) {
             return Lookup::Found(Arc::clone(&stored.object));
         }
         match self.partitions.covering(key.key, locator) {

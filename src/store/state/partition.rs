@@ -9,7 +9,7 @@ use super::expectations::Expectations;
 use super::refusals::Refusals;
 use super::sources::SourceState;
 use crate::status::Phase;
-use crate::store::live_read::LiveReader;
+use crate::store::{LiveReader, Sweep};
 use crate::token::{Token, TokenBits};
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
@@ -32,11 +32,8 @@ impl PartitionId {
 }
 
 /// Identifies a list. A partition's lists are numbered in the order in which they begin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ListId {
-    pub(super) partition: PartitionId,
-    number: u64,
-}
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ListId(u64);
 
 /// How new a list is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +49,13 @@ pub(crate) enum Freshness {
 pub(crate) enum Origin {
     List,
     Live,
+}
+
+impl Origin {
+    #[inline]
+    pub(crate) fn of(list: Option<ListId>) -> Self {
+        if list.is_some() { Self::List } else { Self::Live }
+    }
 }
 
 /// When and how a key was last written. A list's items have a higher epoch than everything before
@@ -74,6 +78,10 @@ struct OpenList<K> {
     deleted: OrderedMap<K, Identities>,
     /// How many of the partition's objects have not been listed or written since the list began.
     unseen: usize,
+    /// How many of its items had no key, which withholds the sweep.
+    unkeyable: usize,
+    /// How many objects its sweep has deleted.
+    tombstones: usize,
 }
 
 /// A set of identities, which nearly always has one member.
@@ -168,33 +176,53 @@ impl<K> Partition<K> {
     /// Begins a list, which overtakes any list that is open.
     pub(super) fn begin_list(&mut self, freshness: Freshness, request: u64) -> ListId {
         self.lists += 1;
+        let (deleted, unseen) = (OrderedMap::default(), self.len);
         self.open_list =
-            Some(OpenList { freshness, request, deleted: OrderedMap::default(), unseen: self.len });
-        ListId { partition: self.id, number: self.lists }
+            Some(OpenList { freshness, request, deleted, unseen, unkeyable: 0, tombstones: 0 });
+        ListId(self.lists)
     }
 
     #[inline]
     pub(super) fn is_open(&self, list: ListId) -> bool {
-        list.number == self.lists && self.open_list.is_some()
+        list.0 == self.lists && self.open_list.is_some()
     }
 
     pub(super) fn abandon_list(&mut self) {
         self.open_list = None;
     }
 
-    pub(super) fn complete_list(&mut self, notices: &mut Vec<Notice<K>>) {
-        if let Some(list) = self.open_list.take().filter(|list| list.freshness == Freshness::Newest)
-        {
-            self.source.answer(list.request);
+    pub(super) fn complete_list(&mut self, notices: &mut Vec<Notice<K>>) -> Option<Sweep> {
+        let OpenList { freshness, request, unkeyable, tombstones, .. } = self.open_list.take()?;
+        if freshness == Freshness::Newest {
+            self.source.answer(request);
         }
         self.refusals.settle_before(self.epoch(Origin::List), notices);
         self.source.list_completed();
         self.synced = true;
+        Some(if unkeyable == 0 {
+            Sweep::Done { tombstones }
+        } else {
+            Sweep::Withheld { unkeyable }
+        })
     }
 
-    /// Returns `true` if the open list's sweep still has objects to delete.
-    pub(super) fn has_unseen(&self) -> bool {
-        self.open_list.as_ref().is_some_and(|list| list.unseen > 0)
+    pub(super) fn note_unkeyable(&mut self) {
+        if let Some(list) = &mut self.open_list {
+            list.unkeyable += 1;
+        }
+    }
+
+    /// Returns `true` if the open list's sweep has nothing more to delete.
+    pub(super) fn is_swept(&self) -> bool {
+        self.open_list.as_ref().is_none_or(|list| list.unseen == 0 || list.unkeyable > 0)
+    }
+
+    /// Counts an object that the open list's sweep deletes.
+    pub(super) fn sweep(&mut self, mark: Mark) {
+        self.leave(mark);
+        if let Some(list) = &mut self.open_list {
+            list.tombstones += 1;
+        }
     }
 
     #[inline]
@@ -204,9 +232,16 @@ impl<K> Partition<K> {
 
     /// Returns how the object was last written, or `None` if that was before the latest list began.
     #[inline]
-    pub(super) fn heard_of(&self, mark: Mark) -> Option<Origin> {
+    pub(super) fn written_since_list(&self, mark: Mark) -> Option<Origin> {
         let is_it = |&origin: &Origin| mark.epoch == self.epoch(origin).0 as u32;
         [Origin::List, Origin::Live].into_iter().find(is_it).filter(|_| mark.partition == self.id)
+    }
+
+    /// Returns `true` if the object is this partition's, and was last written before the latest list
+    /// began.
+    #[inline]
+    pub(super) fn is_unseen(&self, mark: Mark) -> bool {
+        mark.partition == self.id && self.written_since_list(mark).is_none()
     }
 
     /// Counts an object that enters the partition, and returns its mark.
@@ -220,12 +255,10 @@ impl<K> Partition<K> {
     /// partition was never counted, and is ignored.
     #[inline]
     pub(super) fn leave(&mut self, mark: Mark) {
-        if mark.partition == self.id {
-            let was_unseen = self.heard_of(mark).is_none();
-            self.len -= 1;
-            if let Some(list) = &mut self.open_list {
-                list.unseen -= usize::from(was_unseen);
-            }
+        let was_unseen = self.open_list.is_some() && self.is_unseen(mark);
+        self.len -= usize::from(mark.partition == self.id);
+        if let Some(list) = &mut self.open_list {
+            list.unseen -= usize::from(was_unseen);
         }
     }
 
@@ -238,11 +271,12 @@ impl<K> Partition<K> {
 }
 
 impl<K: Eq + Clone> Partition<K> {
-    /// Returns `true` if this object was deleted since the open list began.
+    /// Returns `true` if an item of the open list is older than a live write or delete of its key.
     #[inline]
-    pub(super) fn was_deleted(&self, key: Hashed<&K>, identity: Token) -> bool {
-        let identities = self.open_list.as_ref().and_then(|list| list.deleted.get(key));
-        identities.is_some_and(|identities| identities.any_matches(identity))
+    pub(super) fn is_outdated(&self, key: Hashed<&K>, identity: Token, mark: Option<Mark>) -> bool {
+        let deleted = self.open_list.as_ref().and_then(|list| list.deleted.get(key));
+        deleted.is_some_and(|identities| identities.any_matches(identity))
+            || mark.and_then(|mark| self.written_since_list(mark)) == Some(Origin::Live)
     }
 
     pub(super) fn note_deleted(&mut self, key: &Hashed<K>, identity: Token) {

@@ -11,7 +11,7 @@ use super::sources::{SourceState, SourceTraits};
 use super::{Layout, Notice, Outbox, StoreState};
 use crate::error::AttachError;
 use crate::status::{Health, PartitionStatus, Phase};
-use crate::store::live_read::LiveReader;
+use crate::store::LiveReader;
 use crate::util::hash::{Key, leading_text};
 
 /// How to find the partition of a key.
@@ -21,7 +21,6 @@ pub(crate) enum Locator<'a> {
     Whole,
     Named(&'a str),
     /// The partition's name is the key's [`leading_text`].
-    #[cfg_attr(not(feature = "kube"), expect(dead_code, reason = "only kube keys have one"))]
     LeadingText,
     /// The partition cannot be determined.
     Nowhere,
@@ -173,11 +172,11 @@ impl<K, T> StoreState<K, T> {
     }
 
     /// Ends writes to a partition, and returns it to be dropped after unlocking. Its objects stay in
-    /// the store until they are [evicted](Self::evict).
+    /// the store until a [scan](Self::scan) removes them.
     pub(crate) fn remove_partition(
         &mut self,
         id: PartitionId,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
     ) -> Option<impl Sized + use<K, T>>
     where
         K: Key,
@@ -190,11 +189,11 @@ impl<K, T> StoreState<K, T> {
         set.removed.insert(Arc::clone(&partition.name), set.counts.all);
         set.counts.all -= 1;
 
-        partition.expectations.wake_all(out.woken);
-        partition.source.wake_driver(out.woken);
-        partition.refusals.end_all(&mut self.notices);
-        self.notices.push(Notice::Partition(Arc::clone(&partition.name)));
-        self.objects.end_scan(id);
+        partition.expectations.wake_all(&mut out.woken);
+        partition.source.wake_driver(&mut out.woken);
+        partition.refusals.end_all(&mut out.notices);
+        out.notices.push(Notice::Partition(Arc::clone(&partition.name)));
+        self.objects.end_scan(id.get());
         self.update_status();
         Some(partition)
     }
@@ -202,14 +201,14 @@ impl<K, T> StoreState<K, T> {
     /// Returns `true` if the partition accepts writes.
     #[inline]
     pub(crate) fn is_open(&self, partition: PartitionId) -> bool {
-        !self.status.closed && self.partitions.get(partition).is_some()
+        self.check_open(partition, None).is_ok()
     }
 
     pub(crate) fn attach(
         &mut self,
         id: PartitionId,
         traits: SourceTraits,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
     ) -> Result<(), AttachError> {
         let attach = |source: &mut SourceState| source.attach(traits);
         match self.is_open(id).then(|| self.update_source(id, out, attach)).flatten() {
@@ -219,7 +218,7 @@ impl<K, T> StoreState<K, T> {
         }
     }
 
-    pub(crate) fn detach(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
+    pub(crate) fn detach(&mut self, id: PartitionId, out: &mut Outbox<K, T>) {
         self.update_source(id, out, SourceState::detach);
     }
 
@@ -239,7 +238,6 @@ impl<K, T> StoreState<K, T> {
         self.partitions.iter().map(Partition::items_listed).sum()
     }
 
-    #[cfg(any(feature = "kube", feature = "testing"))]
     pub(crate) fn replace_live_reader(
         &mut self,
         id: PartitionId,
@@ -264,7 +262,7 @@ impl<K, T> StoreState<K, T> {
     pub(crate) fn update_source<R>(
         &mut self,
         id: PartitionId,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
         update: impl FnOnce(&mut SourceState) -> R,
     ) -> Option<R> {
         let result = update(&mut self.partitions.get_mut(id)?.source);
@@ -279,14 +277,14 @@ impl<K, T> StoreState<K, T> {
         &mut self,
         id: PartitionId,
         version: &str,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
     ) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
         partition.source.reached(version);
         if partition.source.has_target() {
             self.refresh(id, out);
         } else if !partition.expectations.is_empty() {
-            partition.expectations.source_moved(&partition.source, out.woken);
+            partition.expectations.source_moved(&partition.source, &mut out.woken);
         }
     }
 
@@ -329,21 +327,21 @@ impl<K, T> StoreState<K, T> {
 
     /// Brings everything that is derived from a partition's state up to date, and tells those who
     /// wait for it. Each change to a partition other than to its objects must end with this.
-    pub(super) fn refresh(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
+    pub(super) fn refresh(&mut self, id: PartitionId, out: &mut Outbox<K, T>) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
-        partition.source.settle(out.woken);
-        partition.expectations.source_moved(&partition.source, out.woken);
+        partition.source.settle(&mut out.woken);
+        partition.expectations.source_moved(&partition.source, &mut out.woken);
         let after = partition.summary();
         let before = std::mem::replace(&mut partition.counted, after);
         if after.is_better_than(before) {
-            self.notices.push(Notice::Partition(Arc::clone(&partition.name)));
+            out.notices.push(Notice::Partition(Arc::clone(&partition.name)));
         }
         if before.is_current && !after.is_current {
             // A wait may give up on a partition that has begun to fail.
-            partition.expectations.wake_catch_ups(out.woken);
+            partition.expectations.wake_catch_ups(&mut out.woken);
         }
         if after.is_stopped && !before.is_stopped {
-            self.notices.push(Notice::SourceStopped(Arc::clone(&partition.name)));
+            out.notices.push(Notice::SourceStopped(Arc::clone(&partition.name)));
         }
         self.partitions.recount(id, before, after);
         self.update_status();

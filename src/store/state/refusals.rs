@@ -4,8 +4,8 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Notice;
 use super::partition::Epoch;
+use super::{Notice, Outbox};
 use crate::status::Refusal;
 use crate::token::{Token, TokenBits};
 use crate::util::hash::Hashed;
@@ -154,26 +154,25 @@ impl<K: Eq + Clone> Refusals<K> {
     }
 
     /// Clears the key's refusal after a successful write, unless the write is a list's item and the
-    /// refusal concerns a newer state.
+    /// refusal concerns a newer state. Returns `true` if it cleared one.
     #[inline]
-    pub(super) fn written(&mut self, key: Hashed<&K>, epoch: Epoch, notices: &mut Vec<Notice<K>>) {
-        if self.keyed.get(key).is_some_and(|entry| entry.epoch <= epoch) {
-            self.remove(key, notices);
-        }
+    pub(super) fn written<T>(
+        &mut self,
+        key: &Hashed<K>,
+        epoch: Epoch,
+        out: &mut Outbox<K, T>,
+    ) -> bool {
+        !self.keyed.is_empty() && self.clear_if(key, |entry| entry.epoch <= epoch, &mut out.notices)
     }
 
     /// Clears the refusal of a deleted object. Returns `true` if there was such a refusal.
-    pub(super) fn deleted(
+    pub(super) fn deleted<T>(
         &mut self,
-        key: Hashed<&K>,
+        key: &Hashed<K>,
         identity: Token,
-        notices: &mut Vec<Notice<K>>,
+        out: &mut Outbox<K, T>,
     ) -> bool {
-        let is_it = self.keyed.get(key).is_some_and(|it| it.object.identity.matches(identity));
-        if is_it {
-            self.remove(key, notices);
-        }
-        is_it
+        self.clear_if(key, |entry| entry.object.identity.matches(identity), &mut out.notices)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Refusal<K>> {
@@ -187,11 +186,18 @@ impl<K: Eq + Clone> Refusals<K> {
         notices.extend(self.by_owner.keys().map(|&(_, hash)| Notice::RefusalEnded(hash)));
     }
 
-    #[cold]
-    fn remove(&mut self, key: Hashed<&K>, notices: &mut Vec<Notice<K>>) {
-        if let Some((key, entry)) = self.keyed.remove(key) {
-            self.by_owner.remove(&(entry.owner(), key.hash));
-            notices.push(Notice::RefusalEnded(key.hash));
-        }
+    #[inline(never)]
+    fn clear_if(
+        &mut self,
+        key: &Hashed<K>,
+        is_over: impl FnOnce(&Entry) -> bool,
+        notices: &mut Vec<Notice<K>>,
+    ) -> bool {
+        let Some(entry) = self.keyed.get(key.as_ref()).filter(|it| is_over(it)) else {
+            return false;
+        };
+        self.by_owner.remove(&(entry.owner(), key.hash));
+        notices.push(Notice::RefusalEnded(key.hash));
+        self.keyed.remove(key.as_ref()).is_some()
     }
 }

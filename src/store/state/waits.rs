@@ -104,7 +104,7 @@ impl<K, T> StoreState<K, T> {
         &mut self,
         only: Option<PartitionId>,
         request: Request,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
     ) -> u64 {
         let number = self.requests.next();
         let ids: Vec<PartitionId> = match only {
@@ -192,7 +192,7 @@ impl<K: Key, T> StoreState<K, T> {
         began: Option<u64>,
     ) -> Option<ExpectationId> {
         let partition = self.partitions.covering(&key.key, locator)?;
-        let is_shown = || expected.is_shown_by(self.objects.get(key.as_ref()));
+        let is_shown = || expected.is_shown_by(self.get(key.as_ref()));
         let is_met = match expected.version() {
             Some(version) => {
                 let mut recent = began.into_iter().flat_map(|at| self.recent.of(key.hash, at));

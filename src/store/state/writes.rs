@@ -1,16 +1,13 @@
-//! Writes, lists and sweeps. Each produces one commit for each key that it changes.
+//! What a write, a delete or a refusal does to the stored objects. Each change becomes one commit.
 
 use std::sync::Arc;
 
 use super::indexes::IndexValues;
-use super::objects::{Deletion, Scanned};
-use super::partition::{Freshness, ListId, Origin, PartitionId};
+use super::partition::{Origin, PartitionId};
 use super::refusals::Rejection;
-use super::{Expected, Notice, Outbox, StoreState};
+use super::{Change, Commit, Expected, Notice, Outbox, StoreState, Stored};
 use crate::delta::{Deleted, DeletionKind};
-use crate::error::ListError;
 use crate::status::Written;
-use crate::store::commit::{Change, Commit, Stored};
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
 
@@ -21,97 +18,99 @@ pub(crate) struct Incoming<K, T> {
     pub(crate) values: Vec<IndexValues>,
 }
 
-impl<K, T> StoreState<K, T> {
-    /// Begins a list, which overtakes any open list. Returns `None` if the partition was removed.
-    pub(crate) fn begin_list(
-        &mut self,
-        partition: PartitionId,
-        freshness: Freshness,
-    ) -> Option<ListId> {
-        let list =
-            self.partitions.get_mut(partition)?.begin_list(freshness, self.requests.begin_proof());
-        self.objects.end_scan(partition);
-        Some(list)
-    }
-
-    #[inline]
-    pub(crate) fn check_list(&self, list: ListId) -> Result<(), ListError> {
-        let partition = self.partitions.get(list.partition).filter(|_| !self.status.closed);
-        partition.ok_or(ListError::Closed)?.is_open(list).then_some(()).ok_or(ListError::Overtaken)
-    }
-
-    pub(crate) fn abandon_list(&mut self, list: ListId) {
-        if let Some(partition) =
-            self.partitions.get_mut(list.partition).filter(|it| it.is_open(list))
-        {
-            partition.abandon_list();
-            self.objects.end_scan(list.partition);
-        }
-    }
-
-    pub(crate) fn complete_list(&mut self, id: PartitionId, out: &mut Outbox<'_, K, T>) {
-        if let Some(partition) = self.partitions.get_mut(id) {
-            partition.complete_list(&mut self.notices);
-        }
-        self.objects.end_scan(id);
-        self.refresh(id, out);
-    }
-}
-
 /// Unless stated otherwise, these methods require a partition that [is open](StoreState::is_open).
 impl<K: Key, T> StoreState<K, T> {
+    /// Stores an object, unless it is a list's item that a live write has made out of date.
     #[inline]
     pub(crate) fn put(
         &mut self,
         id: PartitionId,
-        Incoming { key, stored, values }: Incoming<K, T>,
+        Incoming { key, stored: new, values }: Incoming<K, T>,
         origin: Origin,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
     ) -> Written {
         debug_assert!(self.is_open(id));
         self.totals.writes.increment();
-        let partition = self.partitions.get_mut(id);
-        let initial =
-            origin == Origin::List && partition.as_ref().is_some_and(|it| !it.has_synced());
-        let (earlier, notices) = (self.notices.len(), &mut self.notices);
-        let change =
-            partition.and_then(|it| self.objects.put(it, &key, stored, origin, out.drops, notices));
-        if self.notices.len() > earlier {
+        let Some(partition) = self.partitions.get_mut(id) else { return Written::Unchanged };
+        let position = match origin {
+            Origin::List => self.objects.position_in_sequence(key.as_ref()),
+            Origin::Live => self.objects.position(key.as_ref()),
+        };
+        let entry = position.and_then(|position| self.objects.entry_mut(position));
+        let mark = entry.as_ref().map(|(_, mark)| **mark);
+        if origin == Origin::List && partition.is_outdated(key.as_ref(), new.identity, mark) {
+            out.drops.put(new.object);
+            return Written::Unchanged;
+        }
+        let initial = origin == Origin::List && !partition.has_synced();
+        let was_refused = partition.refusals.written(&key, partition.epoch(origin), out);
+
+        let (written, change) = if let Some((stored, mark)) = entry {
+            partition.renew(mark, origin);
+            let old = std::mem::replace(stored, new);
+            let is_same_version = old.version.is_some()
+                && (old.identity, old.version) == (stored.identity, stored.version);
+            if is_same_version || Arc::ptr_eq(&old.object, &stored.object) {
+                out.drops.put(old.object);
+                (Written::Unchanged, Change::Unchanged)
+            } else if old.identity.matches(stored.identity) {
+                (Written::Updated, Change::Updated { old, new: stored.clone() })
+            } else {
+                (Written::Replaced, Change::Replaced { old, new: stored.clone() })
+            }
+        } else {
+            self.objects.push(key.clone(), (new.clone(), partition.enter(origin)));
+            (Written::Added, Change::Added(new))
+        };
+        if was_refused {
             self.refresh(id, out);
         }
-        let Some(change) = change else { return Written::Unchanged };
-        let written = match change {
-            Change::Added(_) => Written::Added,
-            Change::Updated { .. } => Written::Updated,
-            Change::Replaced { .. } => Written::Replaced,
-            _ if values.is_empty() => {
-                // No index needs updating, and subscribers are never told of unchanged objects.
-                self.revision += 1;
-                return Written::Unchanged;
-            }
-            _ => Written::Unchanged,
-        };
         self.commit(id, Commit { initial, ..Commit::new(key, change) }, values, out);
         written
     }
 
-    /// Deletes an object. Returns `true` if the store held it.
+    /// Deletes the object with this identity. Returns `true` if the store held it. Consumers receive
+    /// `gone`, unless that is a tombstone, for which they receive the stored object.
     pub(crate) fn delete(
         &mut self,
         id: PartitionId,
         key: Hashed<K>,
         identity: Token,
-        deletion: Deletion<'_, T>,
-        out: &mut Outbox<'_, K, T>,
+        gone: Option<&Deleted<T>>,
+        out: &mut Outbox<K, T>,
     ) -> bool {
         debug_assert!(self.is_open(id));
         self.totals.writes.increment();
         let Some(partition) = self.partitions.get_mut(id) else { return false };
-        let change = self.objects.delete(partition, &key, identity, deletion, &mut self.notices);
-        if !self.notices.is_empty() {
+        // If a refused object has taken over the key, the stored object was deleted before it.
+        let was_successor = partition.refusals.deleted(&key, identity, out);
+        let position = self.objects.position(key.as_ref());
+        let stored = position.and_then(|position| self.objects.value(position));
+        let is_stored = stored.is_some_and(|stored| stored.identity.matches(identity));
+        partition.note_deleted(&key, identity);
+
+        let position = position.filter(|_| is_stored || was_successor);
+        let removed = position.and_then(|position| self.objects.remove_at(position));
+        if let Some((_, (old, mark))) = &removed {
+            partition.leave(*mark);
+            if partition.written_since_list(*mark) == Some(Origin::Live) {
+                // The removed entry was what blocked the list's item, so now block every identity.
+                partition.note_deleted(&key, Token::NONE);
+            } else if !is_stored {
+                partition.note_deleted(&key, old.identity);
+            }
+        }
+        if was_successor {
             self.refresh(id, out);
         }
-        change.map(|change| self.commit(id, Commit::new(key, change), Vec::new(), out)).is_some()
+        let Some((_, (old, _))) = removed else { return false };
+        let gone = match gone {
+            Some(gone) if is_stored && !gone.is_tombstone() => gone.clone(),
+            Some(gone) if gone.is_unwatched() => old.deleted(DeletionKind::Unwatched),
+            _ => old.deleted(DeletionKind::Tombstone),
+        };
+        self.commit(id, Commit::new(key, Change::Deleted { old, gone }), Vec::new(), out);
+        true
     }
 
     /// Counts a refusal, and records it unless `rejection` is `None`.
@@ -120,76 +119,41 @@ impl<K: Key, T> StoreState<K, T> {
         id: PartitionId,
         rejection: Option<Rejection<K>>,
         origin: Origin,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
     ) {
         self.totals.refusals.increment();
         let Some((partition, rejection)) = self.partitions.get_mut(id).zip(rejection) else {
             return;
         };
         if let Some(key) = &rejection.key {
-            let (version, source) = (rejection.object.version, &partition.source);
-            let is_met = |expected: &Expected| expected.is_refused_as(version, source);
-            partition.expectations.key_changed(key, is_met, out.woken);
+            let (object, source) = (&rejection.object, &partition.source);
+            let is_met = |expected: &Expected| expected.is_refused_as(object.version, source);
+            partition.expectations.key_changed(key, is_met, &mut out.woken);
+
+            let position = self.objects.position(key.as_ref());
+            let mark = position.and_then(|position| self.objects.mark_mut(position));
+            let copy = mark.as_deref().copied();
+            if origin == Origin::List && partition.is_outdated(key.as_ref(), object.identity, copy)
+            {
+                return;
+            }
+            // The object exists, so the open list must not sweep its last good state.
+            if let Some(mark) = mark.filter(|mark| partition.is_unseen(**mark)) {
+                partition.renew(mark, Origin::List);
+            }
+        } else if origin == Origin::List {
+            partition.note_unkeyable();
         }
-        self.objects.reject(partition, rejection, origin, &mut self.notices);
+        partition.refusals.insert(rejection, partition.epoch(origin), &mut out.notices);
         self.refresh(id, out);
     }
 
-    /// Sweeps up to `positions` further for the open list, and counts deletions in `tombstones`.
-    /// Returns `true` as soon as every object of the partition has been either seen or deleted.
-    pub(crate) fn sweep(
-        &mut self,
-        id: PartitionId,
-        positions: usize,
-        tombstones: &mut usize,
-        out: &mut Outbox<'_, K, T>,
-    ) -> bool {
-        for _ in 0..positions {
-            let Some(partition) = self.partitions.get_mut(id).filter(|it| it.has_unseen()) else {
-                return true;
-            };
-            match self.objects.scan(id, |mark| partition.heard_of(mark).is_none()) {
-                Scanned::Kept => {}
-                Scanned::Removed(key, old, mark) => {
-                    partition.leave(mark);
-                    *tombstones += 1;
-                    self.commit_removal(id, key, old, DeletionKind::Tombstone, out);
-                }
-                Scanned::End => {
-                    debug_assert!(false, "a sweep finds every object that was not seen");
-                    return true;
-                }
-            }
-        }
-        false
-    }
-
-    /// Scans up to `positions` further, and removes the objects of a removed partition. Returns
-    /// `true` when it is done.
-    pub(crate) fn evict(
-        &mut self,
-        id: PartitionId,
-        positions: usize,
-        out: &mut Outbox<'_, K, T>,
-    ) -> bool {
-        for _ in 0..if self.status.closed { 0 } else { positions } {
-            match self.objects.scan(id, |_| true) {
-                Scanned::Kept => {}
-                Scanned::Removed(key, old, _) => {
-                    self.commit_removal(id, key, old, DeletionKind::Unwatched, out);
-                }
-                Scanned::End => {
-                    self.objects.end_scan(id);
-                    return true;
-                }
-            }
-        }
-        self.status.closed
-    }
-
     /// Commits a `Sync` for the key, if the partition holds it. The partition may be closed.
-    pub(crate) fn resync(&mut self, id: PartitionId, key: &Hashed<K>, out: &mut Outbox<'_, K, T>) {
-        if let Some(stored) = self.objects.get_in(id, key.as_ref()) {
+    pub(crate) fn resync(&mut self, id: PartitionId, key: &Hashed<K>, out: &mut Outbox<K, T>) {
+        if let Some(position) = self.objects.position(key.as_ref())
+            && self.objects.mark_mut(position).is_some_and(|mark| mark.partition == id)
+            && let Some(stored) = self.objects.value(position)
+        {
             let mut commit = Commit::new(key.clone(), Change::Synced(stored.clone()));
             self.indexes.apply(&mut commit, Vec::new());
             out.commits.push(commit);
@@ -198,35 +162,23 @@ impl<K: Key, T> StoreState<K, T> {
 
     /// Sets an object's values in a late index, unless a write has replaced the object since.
     pub(crate) fn fill_index(&mut self, key: &Hashed<K>, object: &Arc<T>, values: IndexValues) {
-        if self.objects.get(key.as_ref()).is_some_and(|it| Arc::ptr_eq(&it.object, object)) {
+        if self.get(key.as_ref()).is_some_and(|stored| Arc::ptr_eq(&stored.object, object)) {
             self.indexes.set(key, [values]);
         }
     }
 
-    fn commit_removal(
-        &mut self,
-        id: PartitionId,
-        key: Hashed<K>,
-        old: Stored<T>,
-        kind: DeletionKind,
-        out: &mut Outbox<'_, K, T>,
-    ) {
-        let gone = Deleted::new(Arc::clone(&old.object), kind);
-        self.commit(id, Commit::new(key, Change::Deleted { old, gone }), Vec::new(), out);
-    }
-
     /// Passes a change on to the indexes, totals, expectations and subscribers. Nothing else does.
-    #[inline]
-    fn commit(
+    #[inline(always)]
+    pub(super) fn commit(
         &mut self,
         id: PartitionId,
         mut commit: Commit<K, T>,
         values: Vec<IndexValues>,
-        out: &mut Outbox<'_, K, T>,
+        out: &mut Outbox<K, T>,
     ) {
         self.revision += 1;
         if self.indexes.apply(&mut commit, values) {
-            self.notices.push(Notice::RefusalEnded(commit.key.hash));
+            out.notices.push(Notice::RefusalEnded(commit.key.hash));
         }
         match &commit.change {
             Change::Unchanged => return,
@@ -247,7 +199,7 @@ impl<K: Key, T> StoreState<K, T> {
             }
             if !partition.expectations.is_empty() {
                 let is_met = |expected: &Expected| expected.is_shown_by(stored);
-                partition.expectations.key_changed(&commit.key, is_met, out.woken);
+                partition.expectations.key_changed(&commit.key, is_met, &mut out.woken);
             }
         }
         out.commits.push(commit);

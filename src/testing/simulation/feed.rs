@@ -10,7 +10,7 @@ use super::server::SharedServer;
 use super::world::World;
 use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session, SourceError};
 use crate::store::Reader;
-use crate::store::commit::Stored;
+use crate::store::Stored;
 use crate::store::live_read::{LiveObject, LiveReader, Reply};
 use crate::testing::ManualClock;
 use crate::testing::stepping::handle_fully;

@@ -287,11 +287,11 @@ impl<K, V, M> MarkedMap<K, V, M> {
     }
 
     #[inline]
-    pub(crate) fn value_mut(&mut self, position: Position) -> Option<&mut V>
+    pub(crate) fn entry_mut(&mut self, position: Position) -> Option<(&mut V, &mut M)>
     where
         V: Clone,
     {
-        self.slots.shared.values.get_mut(position.0)
+        self.slots.shared.values.get_mut(position.0).zip(self.slots.marks.get_mut(position.0))
     }
 
     #[inline]

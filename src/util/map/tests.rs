@@ -76,7 +76,7 @@ fn scans_miss_nothing_and_shared_copies_stay_as_they_were() {
                 }
                 (_, Some(at)) => {
                     let position = map.position_in_sequence(colliding(key).as_ref()).unwrap();
-                    (*map.value_mut(position).unwrap(), plain[at].1) = (step, step);
+                    (*map.entry_mut(position).unwrap().0, plain[at].1) = (step, step);
                 }
                 (_, None) => {
                     map.push(colliding(key), (step, ()));

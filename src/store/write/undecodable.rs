@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use super::state::Rejected;
+use crate::store::state::{Rejected, Rejection};
 use crate::token::Token;
-use crate::util::hash::{Hashed, Hasher, Key};
+use crate::util::hash::{Hasher, Key};
 use crate::util::unwind::describe;
 
 /// An object that exists at the source but could not be decoded.
@@ -35,7 +35,7 @@ impl<K: Key> Undecodable<K> {
         self
     }
 
-    pub(super) fn rejection(self, hasher: &Hasher) -> (Option<Hashed<K>>, Rejected) {
-        (self.key.map(|key| hasher.hash(key)), self.object)
+    pub(in crate::store) fn rejection(self, hasher: &Hasher) -> Rejection<K> {
+        Rejection::new(self.key.map(|key| hasher.hash(key)), self.object)
     }
 }

@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, Weak};
 
-use super::Reader;
-use super::commit::Commit;
-use super::consumers::Consumer;
-use super::state::Notice;
-use super::subscribers::{AfterUnlock, Batch, Start, Subscriber, Subscription};
+use super::{Consumer, Start, Subscriber, Subscription};
+use crate::store::Reader;
+use crate::store::state::{Commit, Notice, Outbox};
+use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::sync::Mutex;
 use crate::util::unwind::contain;
@@ -38,14 +37,14 @@ struct Inbox<K, T, O> {
 }
 
 impl<K: Key, T: Send + Sync, O: Observer<K, T>> Subscriber<K, T> for Inbox<K, T, O> {
-    fn receive(&self, batch: Batch<'_, K, T>, _: &mut AfterUnlock<T>) {
+    fn receive(&self, out: &mut Outbox<K, T>, _: Time, _: &mut dyn FnMut()) {
         let mut pending = self.pending.lock();
-        batch.commits.for_each(|commit| {
+        out.for_each_commit(|commit, _| {
             let commit = commit.into_owned();
             self.observer.record(&commit);
             pending.push(Message::Commit(commit));
         });
-        pending.extend(batch.notices.iter().cloned().map(Message::Notice));
+        pending.extend(out.notices.iter().cloned().map(Message::Notice));
     }
 }
 

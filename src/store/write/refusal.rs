@@ -1,14 +1,15 @@
 //! Reports a refused object in the logs and the metrics, and describes it for the store's record.
 
-use super::Store;
-use super::state::{Rejected, Rejection};
+use crate::error::{Cause, WriteErrorKind};
+use crate::store::Store;
+use crate::store::state::{Rejected, Rejection};
 use crate::util::hash::{Hashed, Key};
 use crate::util::log::log;
-use crate::util::unwind::catch;
+use crate::util::unwind::{catch, describe_chain};
 
 /// The keys and reasons that a store has put into the labels of a metric.
 #[derive(Default)]
-pub(super) struct RefusalMetric {
+pub(in crate::store) struct RefusalMetric {
     #[cfg(feature = "metrics")]
     series: crate::util::sync::OsMutex<std::collections::BTreeSet<[String; 2]>>,
 }
@@ -42,18 +43,33 @@ pub(crate) fn key_text(key: &impl Key) -> String {
     catch(|| format!("{key:?}")).unwrap_or_default()
 }
 
+impl Rejected {
+    /// Describes an object on which one step of a write failed.
+    pub(super) fn at(step: WriteErrorKind, cause: Option<&Cause>) -> Self {
+        let cause = cause.map(|cause| describe_chain(&**cause)).unwrap_or_default();
+        let is_misplaced = step == WriteErrorKind::OutsidePartition;
+        Self { is_misplaced, ..Self::because(format!("{step}: {cause}")) }
+    }
+}
+
+impl<K: Key> Rejection<K> {
+    pub(super) fn new(key: Option<Hashed<K>>, object: Rejected) -> Self {
+        let description = format!("{}: {}", name(key.as_ref()), object.reason).into();
+        Self { key, object, description }
+    }
+}
+
+fn name(key: Option<&Hashed<impl Key>>) -> String {
+    key.map_or_else(|| "an object".to_owned(), |key| key_text(&key.key))
+}
+
 impl<K: Key, T> Store<K, T> {
     /// Reports a refusal. Returns it for the store to record, unless `ignore_unkeyable` applies.
-    pub(super) fn report(
-        &self,
-        (key, object): (Option<Hashed<K>>, Rejected),
-    ) -> Option<Rejection<K>> {
-        let (plain, reason) = (key.as_ref().map(|key| &key.key), &object.reason);
+    pub(super) fn report(&self, rejection: Rejection<K>) -> Option<Rejection<K>> {
+        let (key, reason) = (rejection.key.as_ref(), &rejection.object.reason);
+        let plain = key.map(|key| &key.key);
         log!(WARN, self.name(), "refused the object with key {plain:?}: {reason}");
-        let name = plain.map_or_else(|| "an object".to_owned(), key_text);
-        self.shared().refusal_metric.count(self.name(), name.trim_matches('"'), reason);
-        let description = format!("{name}: {reason}").into();
-        let is_recorded = key.is_some() || !self.writer.ignore_unkeyable;
-        is_recorded.then_some(Rejection { key, object, description })
+        self.shared().refusal_metric.count(self.name(), name(key).trim_matches('"'), reason);
+        (key.is_some() || !self.writer.ignore_unkeyable).then_some(rejection)
     }
 }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::state::{PartitionId, SharedObjects};
-use super::subscribers::Subscriber;
-use super::{Reader, STEP, Store};
 use crate::error::Closed;
+use crate::store::state::{PartitionId, SharedObjects};
+use crate::store::{Reader, STEP, Store, Subscriber};
 use crate::util::hash::Key;
 use crate::util::map::Position;
 use crate::wait::Unlock;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::delta::Deleted;
+use crate::delta::{Deleted, DeletionKind};
 use crate::token::Token;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Hashed;
@@ -12,6 +12,13 @@ pub(crate) struct Stored<T> {
     pub(crate) object: Arc<T>,
     pub(crate) identity: Token,
     pub(crate) version: Token,
+}
+
+impl<T> Stored<T> {
+    /// Returns the deletion that has this as its last known state.
+    pub(super) fn deleted(&self, kind: DeletionKind) -> Deleted<T> {
+        Deleted::new(Arc::clone(&self.object), kind)
+    }
 }
 
 impl<T> Clone for Stored<T> {
@@ -124,23 +131,9 @@ impl<T> Clone for Change<T> {
     }
 }
 
-/// A commit as a subscriber receives it. The last subscriber owns it, and the others borrow it.
-pub(crate) enum CommitRef<'a, K, T> {
-    Borrowed(&'a Commit<K, T>),
-    Owned(Commit<K, T>),
-}
-
-impl<K: Clone, T> CommitRef<'_, K, T> {
-    pub(crate) fn into_owned(self) -> Commit<K, T> {
-        match self {
-            Self::Borrowed(it) => Commit {
-                key: it.key.clone(),
-                change: it.change.clone(),
-                initial: it.initial,
-                is_selected: it.is_selected,
-                index_values: it.index_values.clone(),
-            },
-            Self::Owned(commit) => commit,
-        }
+impl<K: Clone, T> Clone for Commit<K, T> {
+    fn clone(&self) -> Self {
+        let (key, change) = (self.key.clone(), self.change.clone());
+        Self { key, change, index_values: self.index_values.clone(), ..*self }
     }
 }

@@ -2,15 +2,12 @@
 
 use std::fmt;
 
-use super::pipeline::{Fault, reclaim};
-use super::state::{
-    Freshness, Incoming, ListId, Origin, Outbox, PartitionId, Rejected, Rejection, StoreState,
-};
-use super::{IntoPrepared, ListReport, STEP, Store, Sweep, Undecodable};
+use super::{IntoPrepared, ListReport, Prepared, Sweep, Undecodable, hand_back, nothing, reclaim};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
-use crate::util::hash::{Hashed, Key};
+use crate::store::state::{Freshness, ListId, Origin};
+use crate::store::{STEP, Store};
+use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::discard;
 use crate::wait::Unlock;
 
 /// A list that is applied to the store item by item, so that it is never held in memory twice.
@@ -37,11 +34,8 @@ use crate::wait::Unlock;
 #[must_use = "a relist deletes nothing and syncs nothing until it is committed"]
 pub struct Relist<K, T> {
     store: Store<K, T>,
-    /// `None` if the partition had been removed.
-    id: Option<ListId>,
+    id: ListId,
     refused: Vec<WriteError<K, T>>,
-    unkeyable: usize,
-    tombstones: usize,
 }
 
 impl<K: Key, T> Store<K, T> {
@@ -52,11 +46,11 @@ impl<K: Key, T> Store<K, T> {
         self.begin_relist(Freshness::Newest)
     }
 
-    pub(super) fn begin_relist(&self, freshness: Freshness) -> Relist<K, T> {
+    pub(in crate::store) fn begin_relist(&self, freshness: Freshness) -> Relist<K, T> {
         let id = self
             .shared()
             .write(Unlock::Fast, |state, _| state.begin_list(self.partition, freshness));
-        Relist { store: self.clone(), id, refused: Vec::new(), unkeyable: 0, tombstones: 0 }
+        Relist { store: self.clone(), id, refused: Vec::new() }
     }
 
     /// Applies a complete list atomically. Stored keys that are missing from the list are deleted
@@ -73,38 +67,36 @@ impl<K: Key, T> Store<K, T> {
         &self,
         list: impl IntoIterator<Item = T>,
     ) -> Result<ListReport<K, T>, ReplaceError<K, T>> {
-        let prepare = |object: T| {
-            let prepared = self.prepare(object);
-            prepared.map_err(|refused| (self.report(refused.0.rejection()), refused))
+        let prepare = |object: T| match object.into_prepared(self) {
+            Prepared::Accepted(incoming) => Ok(incoming),
+            Prepared::Refused(refused) => Err(Box::new((self.report(refused.0), refused.1))),
         };
-        let items: Vec<_> = list.into_iter().map(prepare).collect();
-
-        let index = |items: &mut Vec<Result<Incoming<K, T>, _>>, late: &_| {
-            items.iter_mut().flatten().for_each(|incoming| incoming.add_values(late));
+        let mut items: Vec<_> = list.into_iter().map(prepare).collect();
+        let locked = self.lock_indexed(None, |index| {
+            items.iter_mut().flatten().for_each(|incoming| index.add_values(incoming));
+        });
+        let Ok(store) = locked else {
+            let objects = items.into_iter().map(|item| match item {
+                Ok(incoming) => reclaim(incoming.stored.object),
+                Err(refused) => reclaim(refused.1.into_object()),
+            });
+            return Err(Refused::new(Closed, None, None, objects.collect()));
         };
-        let applied = self.write_objects(items, index, |state, items, out| {
-            let partition = self.partition;
+        let report = self.shared().write_locked(store, Unlock::Fast, |state, out| {
+            let (partition, mut refused) = (self.partition, Vec::new());
             state.begin_list(partition, Freshness::Newest);
-            let (mut refused, mut unkeyable, mut tombstones) = (Vec::new(), 0, 0);
             for item in items {
                 match item {
                     Ok(incoming) => _ = state.put(partition, incoming, Origin::List, out),
-                    Err((rejection, item)) => {
-                        unkeyable += reject_item(state, partition, rejection, out);
-                        refused.push(item.0.into_write_error(item.1));
+                    Err(item) => {
+                        state.reject(partition, item.0, Origin::List, out);
+                        refused.push(hand_back(item.1));
                     }
                 }
             }
-            let sweep = sweep_step(state, partition, usize::MAX, unkeyable, &mut tombstones, out);
-            ListReport { refused, sweep: sweep.unwrap_or(Sweep::Done { tombstones }) }
+            let sweep = state.sweep(partition, usize::MAX, out);
+            ListReport { refused, sweep: sweep.unwrap_or(Sweep::Done { tombstones: 0 }) }
         });
-        let report = applied.map_err(|items| {
-            let objects = items.into_iter().map(|item| match item {
-                Ok(incoming) => reclaim(incoming.stored.object),
-                Err((_, item)) => item.1,
-            });
-            Refused::new(Closed, None, None, objects.collect())
-        })?;
         self.log_complete(report.sweep);
         Ok(report)
     }
@@ -126,12 +118,12 @@ impl<K: Key, T> Relist<K, T> {
     /// Fails if a newer list has begun, or the store is closed.
     #[inline]
     pub fn push(&mut self, object: T) -> Result<(), PushError<K, T>> {
-        match self.store.prepare(object) {
-            Ok(incoming) => self.put(incoming).map_err(|(error, Incoming { key, stored, .. })| {
-                Refused::new(error, Some(key.key), None, reclaim(stored.object))
-            }),
-            Err(refused) => self.push_refused(refused.0, refused.1),
+        match self.store.put(object.into_prepared(&self.store), Some(self.id), nothing) {
+            Ok(_) => {}
+            Err((error, None)) => self.refused.push(hand_back(error)),
+            Err((error, Some(kind))) => return Err(error.convert(kind, reclaim)),
         }
+        Ok(())
     }
 
     /// Like [`push`](Self::push), but for a source, which does not need a refused object back. The
@@ -141,16 +133,9 @@ impl<K: Key, T> Relist<K, T> {
         &mut self,
         object: impl IntoPrepared<K, T>,
     ) -> Result<(), ListError> {
-        match object.into_prepared(&self.store).0 {
-            Ok(incoming) => self.put(incoming).map_err(|(error, incoming)| {
-                discard(incoming);
-                error
-            }),
-            Err(refused) => {
-                let rejection = refused.0.rejection();
-                discard(refused);
-                self.reject(rejection)
-            }
+        match self.store.put(object.into_prepared(&self.store), Some(self.id), nothing) {
+            Err((_, Some(error))) => Err(error),
+            _ => Ok(()),
         }
     }
 
@@ -160,7 +145,7 @@ impl<K: Key, T> Relist<K, T> {
     ///
     /// Fails if a newer list has begun, or the store is closed.
     pub fn refuse(&mut self, item: Undecodable<K>) -> Result<(), ListError> {
-        self.reject(item.rejection(self.store.hasher()))
+        self.store.reject(item.rejection(self.store.hasher()), Some(self.id), nothing)
     }
 
     /// Returns the pushed objects that have been refused so far.
@@ -186,86 +171,19 @@ impl<K: Key, T> Relist<K, T> {
 
     /// Runs one step of [`commit`](Self::commit). Returns `Some` once the list is complete.
     pub(crate) fn commit_step(&mut self) -> Result<Option<Sweep>, ListError> {
-        let (partition, mut tombstones) = (self.store.partition, self.tombstones);
+        let partition = self.store.partition;
         let sweep = self.store.shared().write(Unlock::Fair, |state, out| {
-            self.check(state)?;
-            Ok(sweep_step(state, partition, STEP, self.unkeyable, &mut tombstones, out))
+            state.check_open(partition, Some(self.id))?;
+            Ok(state.sweep(partition, STEP, out))
         })?;
-        self.tombstones = tombstones;
         Ok(sweep.inspect(|&sweep| self.store.log_complete(sweep)))
     }
-
-    #[inline]
-    fn put(&self, incoming: Incoming<K, T>) -> Result<(), (ListError, Incoming<K, T>)> {
-        let put =
-            self.store.write_objects(incoming, Incoming::add_values, |state, incoming, out| {
-                match self.check(state) {
-                    Ok(()) => Ok(_ = state.put(self.store.partition, incoming, Origin::List, out)),
-                    Err(error) => Err((error, incoming)),
-                }
-            });
-        put.unwrap_or_else(|incoming| Err((ListError::Closed, incoming)))
-    }
-
-    #[cold]
-    fn push_refused(&mut self, fault: Fault<K>, object: T) -> Result<(), PushError<K, T>> {
-        if let Err(error) = self.reject(fault.rejection()) {
-            return Err(fault.into_error(error, object));
-        }
-        self.refused.push(fault.into_write_error(object));
-        Ok(())
-    }
-
-    fn reject(&mut self, rejection: (Option<Hashed<K>>, Rejected)) -> Result<(), ListError> {
-        let rejection = self.store.report(rejection);
-        self.unkeyable += self.store.shared().write(Unlock::Fast, |state, out| {
-            self.check(state).map(|()| reject_item(state, self.store.partition, rejection, out))
-        })?;
-        Ok(())
-    }
-
-    #[inline]
-    fn check(&self, state: &StoreState<K, T>) -> Result<(), ListError> {
-        state.check_list(self.id.ok_or(ListError::Closed)?)
-    }
-}
-
-/// Records a refused item. Returns 1 if the item has no key and so prevents the sweep, or else 0.
-fn reject_item<K: Key, T>(
-    state: &mut StoreState<K, T>,
-    partition: PartitionId,
-    rejection: Option<Rejection<K>>,
-    out: &mut Outbox<'_, K, T>,
-) -> usize {
-    let unkeyable = rejection.as_ref().is_some_and(|rejection| rejection.key.is_none());
-    state.reject(partition, rejection, Origin::List, out);
-    usize::from(unkeyable)
-}
-
-/// Sweeps up to `positions` further. If that finishes the sweep, completes the list.
-fn sweep_step<K: Key, T>(
-    state: &mut StoreState<K, T>,
-    partition: PartitionId,
-    positions: usize,
-    unkeyable: usize,
-    tombstones: &mut usize,
-    out: &mut Outbox<'_, K, T>,
-) -> Option<Sweep> {
-    let sweep = match unkeyable {
-        0 => state
-            .sweep(partition, positions, tombstones, out)
-            .then_some(Sweep::Done { tombstones: *tombstones })?,
-        _ => Sweep::Withheld { unkeyable },
-    };
-    state.complete_list(partition, out);
-    Some(sweep)
 }
 
 impl<K, T> Drop for Relist<K, T> {
     fn drop(&mut self) {
-        if let Some(id) = self.id {
-            self.store.shared().monitor.write(|locked| locked.state.abandon_list(id));
-        }
+        let Self { store, id, .. } = self;
+        store.shared().monitor.write(|locked| locked.state.abandon_list(store.partition, *id));
     }
 }
 
