@@ -54,7 +54,10 @@ impl<T> Delta<T> {
     pub(crate) fn discard(self) {
         match self {
             Self::Added(object) | Self::Sync(object) => discard(object),
-            Self::Updated { old, new } => [old, new].into_iter().for_each(discard),
+            Self::Updated { old, new } => {
+                discard(old);
+                discard(new);
+            }
             Self::Deleted(gone) => discard(gone),
         }
     }

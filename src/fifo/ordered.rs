@@ -1,6 +1,7 @@
 //! The pending deltas of an `Ordered` queue, in the order of writes.
 
 use super::pending::PendingDeltas;
+use crate::queue::scheduler::counters::Payload;
 use crate::queue::storage::QueueTopic;
 use crate::status::Stats;
 use crate::time::Time;
@@ -54,9 +55,9 @@ impl<K, T> OrderedQueue<K, T> {
         self.limiter.advance(now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
-        if self.is_idle() || !self.limiter.take_token() {
+        if self.is_idle() || (self.limiter.is_limited() && !self.limiter.take_token()) {
             return None;
         }
         let number = self.popped;
@@ -98,7 +99,7 @@ impl<K, T> OrderedQueue<K, T> {
         self.popped == self.enqueued
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, key: Hashed<K>, delta: PendingDeltas<T>) {
         self.entries.put(self.enqueued as u32, Entry { key, delta, since: self.limiter.now() });
         self.enqueued += 1;
@@ -107,12 +108,14 @@ impl<K, T> OrderedQueue<K, T> {
 
 impl<K: Eq + Clone, T> OrderedQueue<K, T> {
     /// Adds the deltas of one commit. There are at most two.
-    #[inline]
-    pub(super) fn add(&mut self, key: Hashed<K>, mut deltas: PendingDeltas<T>) {
-        if let Some(last) = deltas.split_last() {
-            self.push(key.clone(), std::mem::replace(&mut deltas, last));
-        }
-        self.push(key, deltas);
+    #[inline(always)]
+    pub(super) fn add(&mut self, key: Hashed<K>, deltas: PendingDeltas<T>) {
+        if deltas.len() == 1 { self.push(key, deltas) } else { self.add_each(&key, deltas) }
+    }
+
+    #[cold]
+    fn add_each(&mut self, key: &Hashed<K>, deltas: PendingDeltas<T>) {
+        deltas.split(|delta| self.push(key.clone(), delta));
     }
 
     /// Returns `true` if the key has a queued delta. O(1), plus O(1) per entry added since the last

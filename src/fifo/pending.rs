@@ -1,5 +1,6 @@
 //! The pending changes of one key, and how they coalesce.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -70,13 +71,13 @@ impl<T> PendingDelta<T> {
         discard(self.object);
     }
 
-    #[inline]
+    #[inline(always)]
     fn into_delta(self) -> Delta<T> {
-        let Self { mut before, after, object, .. } = self;
+        let Self { before, after, object, .. } = self;
         let delta = match after {
-            After::Changed => match before.take() {
-                Some(old) => Delta::Updated { old, new: object },
-                None => Delta::Added(object),
+            After::Changed => match before {
+                Some(old) => return Delta::Updated { old, new: object },
+                None => return Delta::Added(object),
             },
             After::Same => Delta::Sync(object),
             After::Deleted(kind) => Delta::Deleted(Deleted::new(object, kind)),
@@ -119,7 +120,7 @@ pub(crate) struct PendingDeltas<T>(List<T>);
 
 impl<T> PendingDeltas<T> {
     /// Converts a commit's change into the deltas that a consumer receives.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(change: Change<T>) -> Self {
         let one = |delta: PendingDelta<T>| Self(List::One(delta));
         match change {
@@ -137,23 +138,18 @@ impl<T> PendingDeltas<T> {
         }
     }
 
-    /// Splits off the newest delta, if there are several.
-    #[inline]
-    pub(super) fn split_last(&mut self) -> Option<Self> {
-        (self.len() > 1).then(|| self.pop()).flatten().map(|last| Self(List::One(last)))
+    /// Passes on each delta by itself.
+    pub(super) fn split(self, mut each: impl FnMut(Self)) {
+        self.drain(|delta| each(Self(List::One(delta))));
     }
 
     /// Converts the deltas to their public form. This may drop objects, so call it after unlocking.
-    #[inline]
-    pub(crate) fn into_changes<K>(mut self, key: K) -> Changes<K, T> {
-        let deltas = match self.take() {
+    #[inline(always)]
+    pub(crate) fn into_changes<K>(self, key: K) -> Changes<K, T> {
+        let deltas = match self.into_list() {
             List::Empty => SmallVec::new(),
             List::One(only) => SmallVec::from_buf([only.into_delta()]),
-            // A `Vec` is converted in place.
-            List::Many(history) => {
-                let deltas = into_vec(history).into_iter().map(PendingDelta::into_delta);
-                deltas.collect::<Vec<_>>().into()
-            }
+            List::Many(history) => into_deltas(history).into(),
         };
         debug_assert!(!deltas.is_empty(), "a key whose deltas cancel out leaves the queue");
         Changes::new(key, deltas)
@@ -164,9 +160,15 @@ impl<T> PendingDeltas<T> {
         std::mem::replace(&mut self.0, List::Empty)
     }
 
-    #[inline]
-    fn drain(&mut self, mut each: impl FnMut(PendingDelta<T>)) {
-        match self.take() {
+    /// What is left behind is empty, so it needs no drop.
+    #[inline(always)]
+    fn into_list(self) -> List<T> {
+        ManuallyDrop::new(self).take()
+    }
+
+    #[inline(always)]
+    fn drain(self, mut each: impl FnMut(PendingDelta<T>)) {
+        match self.into_list() {
             List::Empty => {}
             List::One(only) => each(only),
             List::Many(history) => into_vec(history).into_iter().for_each(each),
@@ -251,6 +253,12 @@ impl<T> PendingDeltas<T> {
     }
 }
 
+/// The `Vec` is converted in place.
+#[inline(never)]
+fn into_deltas<T>(history: triomphe::Arc<History<T>>) -> Vec<Delta<T>> {
+    into_vec(history).into_iter().map(PendingDelta::into_delta).collect()
+}
+
 fn into_vec<T>(history: triomphe::Arc<History<T>>) -> Vec<PendingDelta<T>> {
     std::mem::take(&mut triomphe::Arc::unwrap_or_clone(history).0)
 }
@@ -287,7 +295,7 @@ impl<T> Payload for PendingDeltas<T> {
     }
 
     #[inline]
-    fn append(&mut self, mut newer: Self) {
+    fn append(&mut self, newer: Self) {
         newer.drain(|delta| self.push(delta));
     }
 
@@ -295,7 +303,7 @@ impl<T> Payload for PendingDeltas<T> {
         Self(self.take()).drain(|delta| self.absorb(delta, drops));
     }
 
-    fn merge(&mut self, mut newer: Self, drops: &mut DeferredDrops<T>) {
+    fn merge(&mut self, newer: Self, drops: &mut DeferredDrops<T>) {
         if self.len() != 1 {
             self.coalesce(drops);
         }

@@ -4,11 +4,11 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::DeltaFifo;
-use super::state::FifoState;
+use super::pending::PendingDeltas;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
 use crate::util::hash::Key;
-use crate::wait::{Poller, Progress, WaiterKind, block, suspend, try_once, untimed};
+use crate::wait::{Poller, Progress, WaiterKind, block, suspend, untimed};
 
 impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Waits for the next ready key, removes its deltas from the queue, and returns them.
@@ -30,7 +30,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Returns [`TryError::Empty`] if no key can be popped now, or [`TryError::Closed`] if the
     /// queue is closed and drained.
     pub fn try_pop(&self) -> Result<Changes<K, T>, TryError> {
-        try_once(self.one(WaiterKind::Thread))
+        self.shared.try_hand_out(|queue| queue.pop(|| self.shared.clock.now())).map(present)
     }
 
     /// Like [`pop`](Self::pop), but waits for at most `timeout`.
@@ -96,7 +96,8 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
 
     #[inline]
     fn one(&self, kind: WaiterKind) -> impl Poller<Result<Changes<K, T>, Closed>> {
-        self.take(kind, FifoState::pop, |(key, deltas)| deltas.into_changes(key))
+        let mut taken = self.shared.hand_out(kind, |queue| queue.pop(|| self.shared.clock.now()));
+        move |waker: Option<&Waker>| taken(waker).map(|taken| taken.map(present))
     }
 
     fn batch(
@@ -104,30 +105,18 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
         kind: WaiterKind,
         max: usize,
     ) -> impl Poller<Result<Vec<Changes<K, T>>, Closed>> {
-        let take = move |queue: &mut FifoState<K, T>| {
-            let batch: Vec<_> = std::iter::from_fn(|| queue.pop()).take(max.max(1)).collect();
-            (!batch.is_empty()).then_some(batch)
-        };
-        self.take(kind, take, |batch| {
-            batch.into_iter().map(|(key, deltas)| deltas.into_changes(key)).collect()
-        })
-    }
-
-    /// Waits until `take` returns a value under the lock, and passes it to `present` after
-    /// unlocking.
-    #[inline]
-    fn take<A, B>(
-        &self,
-        kind: WaiterKind,
-        take: impl Fn(&mut FifoState<K, T>) -> Option<A>,
-        present: impl Fn(A) -> B,
-    ) -> impl Poller<Result<B, Closed>> {
         let mut taken = self.shared.hand_out(kind, move |queue| {
-            if queue.is_timed() {
-                queue.advance(self.shared.clock.now());
-            }
-            take(queue)
+            let popped = std::iter::from_fn(|| queue.pop(|| self.shared.clock.now()));
+            Some(popped.take(max.max(1)).collect::<Vec<_>>()).filter(|batch| !batch.is_empty())
         });
-        move |waker: Option<&Waker>| taken(waker).map(|taken| taken.map(&present))
+        move |waker: Option<&Waker>| {
+            taken(waker).map(|batch| Ok(batch?.into_iter().map(present).collect()))
+        }
     }
+}
+
+/// Converts what was popped to its public form. This may drop objects, so it runs after unlocking.
+#[inline(always)]
+fn present<K, T>((key, deltas): (K, PendingDeltas<T>)) -> Changes<K, T> {
+    deltas.into_changes(key)
 }

@@ -13,8 +13,8 @@ use crate::store::{Change, Commit, Outbox, STEP, Subscriber};
 use crate::time::Time;
 use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Key;
-use crate::wait::Monitor;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
+use crate::wait::{Monitor, Unlock};
 
 pub(crate) enum FifoState<K, T> {
     Keyed(Box<Scheduler<K, PendingDeltas<T>>>),
@@ -34,7 +34,7 @@ impl<K, T> FifoState<K, T> {
     }
 
     #[inline]
-    pub(super) fn is_timed(&self) -> bool {
+    fn is_timed(&self) -> bool {
         match self {
             Self::Keyed(scheduler) => scheduler.is_timed(),
             Self::Ordered(queue) => queue.is_timed(),
@@ -42,15 +42,18 @@ impl<K, T> FifoState<K, T> {
     }
 
     #[inline]
-    pub(super) fn advance(&mut self, now: Time) {
+    fn advance(&mut self, now: Time) {
         match self {
             Self::Keyed(scheduler) => scheduler.advance(now),
             Self::Ordered(queue) => queue.advance(now),
         }
     }
 
-    #[inline]
-    pub(super) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
+    #[inline(always)]
+    pub(super) fn pop(&mut self, now: impl FnOnce() -> Time) -> Option<(K, PendingDeltas<T>)> {
+        if self.is_timed() {
+            self.advance(now());
+        }
         match self {
             Self::Keyed(scheduler) => scheduler.pop(),
             Self::Ordered(queue) => queue.pop(),
@@ -81,7 +84,10 @@ impl<K: Key, T> FifoState<K, T> {
             return;
         }
         self.advance(now);
-        out.for_each_commit(|commit, drops| self.add(commit, drops));
+        out.for_each_commit(
+            #[inline(always)]
+            |commit, drops| self.add(commit, drops),
+        );
         if out.status.synced {
             self.end_initial_list();
         }
@@ -90,7 +96,7 @@ impl<K: Key, T> FifoState<K, T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, commit: Cow<'_, Commit<K, T>>, drops: &mut DeferredDrops<T>) {
         let (key, change) = match commit {
             Cow::Borrowed(commit) => (Cow::Borrowed(&commit.key), commit.change.clone()),
@@ -120,7 +126,7 @@ impl<K: Key, T: Send + Sync> Subscriber<K, T> for Monitor<FifoState<K, T>> {
         let mut queue = self.lock();
         unlock_store();
         queue.receive(out, now);
-        queue.unlock(&mut out.woken);
+        queue.unlock(Unlock::Fast, &mut out.woken);
     }
 
     fn stats(&self, now: Time) -> Stats {

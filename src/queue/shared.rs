@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::classifier::Classifier;
 use super::lease::{Lease, LeaseInfo, LeaseOwner, Outcome};
 use super::metrics::Metrics;
-use super::scheduler::Scheduler;
+use super::scheduler::{Grant, Scheduler};
 use super::storage::{QueueStorage, QueueTopic, Upstream};
 use crate::error::{Closed, TimedOut, TryError, WaitError};
 use crate::status::{Parked, Stats};
@@ -17,7 +17,7 @@ use crate::time::clock::Clock;
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::log::log;
 use crate::wait::topic::{Readiness, WakePolicy};
-use crate::wait::{Monitor, Poller, Progress, WaiterKind, block, suspend, try_once, untimed};
+use crate::wait::{Monitor, Poller, Progress, WaiterKind, block, suspend, untimed};
 
 /// A queue's name in logs. A queue with only a fallback name publishes no metrics.
 pub(crate) enum QueueName {
@@ -48,6 +48,12 @@ pub(crate) struct QueueShared<S: QueueStorage> {
     /// `None` for a queue without fairness.
     classifier: Option<Arc<Classifier<S>>>,
     upstream: Option<Box<dyn Upstream>>,
+}
+
+enum Interruption {
+    Closed,
+    /// Work is due and cannot be taken, because it has become ready since keys were last classified.
+    Unclassified,
 }
 
 type SchedulerOf<S> = Scheduler<<S as QueueStorage>::Key, <S as QueueStorage>::Payload>;
@@ -127,6 +133,38 @@ impl<S: QueueStorage<Key: Key>> QueueShared<S> {
         }
     }
 
+    /// Returns the work that `take` finds at once.
+    #[inline(always)]
+    pub(crate) fn try_hand_out<R>(
+        &self,
+        mut take: impl FnMut(&mut S) -> Option<R>,
+    ) -> Result<R, TryError> {
+        loop {
+            self.classify();
+            let mut storage = self.monitor().lock();
+            if let Some(work) = take(&mut storage) {
+                storage.unlock_and_wake();
+                return Ok(work);
+            }
+            let interruption = Self::interruption(&storage);
+            storage.unlock_and_wake();
+            match interruption {
+                None => return Err(TryError::Empty),
+                Some(Interruption::Closed) => return Err(TryError::Closed),
+                Some(Interruption::Unclassified) => {}
+            }
+        }
+    }
+
+    /// Returns why a caller that has found no work must not wait for any.
+    fn interruption(storage: &S) -> Option<Interruption> {
+        if storage.readiness(QueueTopic::Work) == Readiness::Closed {
+            return Some(Interruption::Closed);
+        }
+        let is_due = storage.wake_policy(QueueTopic::Work) == WakePolicy::One;
+        is_due.then_some(Interruption::Unclassified)
+    }
+
     /// Returns a poller that waits until `take` finds work, or the queue is finished.
     #[inline]
     pub(crate) fn hand_out<R>(
@@ -135,21 +173,13 @@ impl<S: QueueStorage<Key: Key>> QueueShared<S> {
         mut take: impl FnMut(&mut S) -> Option<R>,
     ) -> impl Poller<Result<R, Closed>> {
         let mut attempt = self.monitor().poller(QueueTopic::Work, kind, move |storage| {
-            if let Some(work) = take(storage) {
-                Some(Ok(work))
-            } else if storage.readiness(QueueTopic::Work) == Readiness::Closed {
-                Some(Err(TryError::Closed))
-            } else {
-                // Work that is due and cannot be taken has become ready since it was classified.
-                let is_due = storage.wake_policy(QueueTopic::Work) == WakePolicy::One;
-                is_due.then_some(Err(TryError::Empty))
-            }
+            take(storage).map(Ok).or_else(|| Self::interruption(storage).map(Err))
         });
         move |waker: Option<&Waker>| {
             loop {
                 self.classify();
                 match attempt(waker) {
-                    Progress::Done(Err(TryError::Empty)) => {}
+                    Progress::Done(Err(Interruption::Unclassified)) => {}
                     progress => return progress.map(|work| work.map_err(|_| Closed)),
                 }
             }
@@ -178,7 +208,7 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
 
     #[inline]
     pub(crate) fn try_lease(self: &Arc<Self>) -> Result<Lease<S::Work>, TryError> {
-        try_once(self.leases(WaiterKind::Thread))
+        self.try_hand_out(|storage| self.lend(storage)).map(|grant| self.lease_of(grant))
     }
 
     pub(crate) fn lease_timeout(
@@ -219,20 +249,22 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
 
     #[inline]
     fn leases(self: &Arc<Self>, kind: WaiterKind) -> impl Poller<Result<Lease<S::Work>, Closed>> {
-        let mut grants = self.hand_out(kind, |storage| {
-            let scheduler = storage.scheduler()?;
-            self.keep_time(scheduler);
-            scheduler.lend()
-        });
-        move |waker: Option<&Waker>| {
-            grants(waker).map(|grant| {
-                let grant = grant?;
-                self.metrics.waited(grant.waited);
-                let info =
-                    LeaseInfo { hash: grant.key.hash, attempt: grant.attempt, since: grant.since };
-                Ok(Lease::new(S::work(grant.key.key, grant.payload), info, Arc::clone(self) as _))
-            })
-        }
+        let mut grants = self.hand_out(kind, |storage| self.lend(storage));
+        move |waker: Option<&Waker>| grants(waker).map(|grant| Ok(self.lease_of(grant?)))
+    }
+
+    #[inline(always)]
+    fn lend(&self, storage: &mut S) -> Option<Grant<S::Key, S::Payload>> {
+        let scheduler = storage.scheduler()?;
+        self.keep_time(scheduler);
+        scheduler.lend()
+    }
+
+    #[inline(always)]
+    fn lease_of(self: &Arc<Self>, grant: Grant<S::Key, S::Payload>) -> Lease<S::Work> {
+        self.metrics.waited(grant.waited);
+        let info = LeaseInfo { hash: grant.key.hash, attempt: grant.attempt, since: grant.since };
+        Lease::new(S::work(grant.key.key, grant.payload), info, Arc::clone(self) as _)
     }
 }
 

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
+use crate::util::few::Few;
 use crate::util::unwind::discard;
 
 /// Objects to drop later. Declare this before locking, so that `T`'s `Drop` runs after unlocking
 /// and waking.
-pub(crate) struct DeferredDrops<T>(SmallVec<[Arc<T>; 2]>);
+pub(crate) struct DeferredDrops<T>(Few<Arc<T>, 2>);
 
 impl<T> DeferredDrops<T> {
     #[inline]
@@ -19,8 +18,8 @@ impl<T> DeferredDrops<T> {
     /// Drops the objects one by one, and catches a panic from each `Drop`.
     #[inline]
     pub(crate) fn clear(&mut self) {
-        while let Some(object) = self.0.pop() {
-            discard(object);
+        if !self.0.is_empty() {
+            self.0.drain(discard);
         }
     }
 }
@@ -28,7 +27,7 @@ impl<T> DeferredDrops<T> {
 impl<T> Default for DeferredDrops<T> {
     #[inline]
     fn default() -> Self {
-        Self(SmallVec::new())
+        Self(Few::new())
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) use all::all;
 pub(crate) use monitor::{Held, Monitor, Unlock};
 pub(crate) use waiters::{WaiterKind, Wakers};
 
-use crate::error::{Closed, TimedOut, TryError};
+use crate::error::{Closed, TimedOut};
 use crate::time::Time;
 use crate::time::clock::{Alarm, Clock};
 use crate::util::sync::{Parker, YIELDS};
@@ -47,14 +47,6 @@ impl<R, F: FnMut(Option<&Waker>) -> Progress<R>> Poller<R> for F {}
 impl Wake for Parker {
     fn wake(self: Arc<Self>) {
         self.unpark();
-    }
-}
-
-#[inline]
-pub(crate) fn try_once<R>(mut poller: impl Poller<Result<R, Closed>>) -> Result<R, TryError> {
-    match poller(None) {
-        Progress::Done(result) => result.map_err(|Closed| TryError::Closed),
-        Progress::Until(_) => Err(TryError::Empty),
     }
 }
 

@@ -9,7 +9,7 @@ use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
 use crate::util::sync::{Mutex, MutexGuard, lock_spinning, unlock_fair};
-use crate::util::unwind::{discard, wake_all};
+use crate::util::unwind::{contain, discard};
 
 pub(crate) struct Monitor<S: Waitable>(Mutex<Guarded<S>>);
 
@@ -34,8 +34,9 @@ impl<S: Waitable> Held<'_, S> {
     /// Unlocks, and adds the waiters that are due to `woken`. The caller wakes them once it holds
     /// no lock.
     #[inline]
-    pub(crate) fn unlock(mut self, woken: &mut Wakers) {
+    pub(crate) fn unlock(mut self, unlock: Unlock, woken: &mut Wakers) {
         self.take_due(woken);
+        self.release(unlock);
     }
 
     /// The first half of [`unlock`](Self::unlock). The state must not change after it.
@@ -57,10 +58,17 @@ impl<S: Waitable> Held<'_, S> {
     }
 
     #[inline(never)]
-    fn unlock_and_wake(self) {
+    fn wake(self) {
         let mut woken = Wakers::new();
-        self.unlock(&mut woken);
-        wake_all(woken);
+        self.unlock(Unlock::Fast, &mut woken);
+        woken.drain(|waker| contain(|| waker.wake()));
+    }
+
+    #[inline(always)]
+    pub(crate) fn unlock_and_wake(self) {
+        if !self.0.waiters.is_empty() {
+            self.wake();
+        }
     }
 }
 
@@ -93,6 +101,21 @@ impl<S: Waitable> Monitor<S> {
     #[inline]
     pub(crate) fn write<R>(&self, write: impl FnOnce(&mut S) -> R) -> R {
         self.change(|guarded| write(&mut guarded.state))
+    }
+
+    /// Like `write`, but leaves the waking to the caller, for example because it holds another
+    /// lock.
+    #[inline]
+    pub(crate) fn write_deferred<R>(
+        &self,
+        unlock: Unlock,
+        woken: &mut Wakers,
+        write: impl FnOnce(&mut S) -> R,
+    ) -> R {
+        let mut held = self.lock();
+        let result = write(&mut held);
+        held.unlock(unlock, woken);
+        result
     }
 
     #[inline]
@@ -141,9 +164,7 @@ impl<S: Waitable> Monitor<S> {
     fn change<R>(&self, change: impl FnOnce(&mut Guarded<S>) -> R) -> R {
         let mut held = self.lock();
         let result = change(&mut held.0);
-        if !held.0.waiters.is_empty() {
-            held.unlock_and_wake();
-        }
+        held.unlock_and_wake();
         result
     }
 }

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
 use super::topic::{Waitable, WakePolicy};
 use crate::time::Time;
+use crate::util::few::Few;
 
-pub(crate) type Wakers = SmallVec<[Waker; 2]>;
+pub(crate) type Wakers = Few<Waker>;
 
 /// What is waiting. Waking one kind does not count as waking another, because a task that is woken
 /// may be slow to run, and a stream may be kept and never polled again.

@@ -96,6 +96,7 @@ impl Counters {
         Item { payload, since: Time::START, failures: 0, priority, initial: self.in_initial_list }
     }
 
+    #[inline]
     pub(super) fn merge<P: Payload>(
         &mut self,
         item: &mut Item<P>,

@@ -80,17 +80,30 @@ impl<K, P, X> Lanes<K, P, X> {
     }
 
     /// Chooses the lane that goes next, among those that have a key and that `is_open` accepts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose(
         &mut self,
         now: Time,
+        is_open: impl Fn(Priority) -> bool,
+    ) -> Option<Priority> {
+        let can_go = |&lane: &Priority| !self.lanes[lane].is_empty() && is_open(lane);
+        match self.aging {
+            None => PRIORITIES.iter().copied().find(can_go),
+            Some(aging) => self.choose_with_aging(now, aging, is_open),
+        }
+    }
+
+    #[inline(never)]
+    fn choose_with_aging(
+        &mut self,
+        now: Time,
+        aging: Duration,
         is_open: impl Fn(Priority) -> bool,
     ) -> Option<Priority> {
         let lanes = &self.lanes;
         let mut open =
             PRIORITIES.into_iter().filter(|&lane| !lanes[lane].is_empty() && is_open(lane));
         let highest = open.next()?;
-        let Some(aging) = self.aging else { return Some(highest) };
         let since = |&lane: &Priority| lanes[lane].front().map_or(now, |(item, _)| item.since);
         let aged = open.min_by_key(since).filter(|lane| now - since(lane) >= aging);
         self.passed_over = aged.is_some() && !self.passed_over;
@@ -104,12 +117,13 @@ impl<K, P, X> Lanes<K, P, X> {
         self.lanes.0.iter().any(|lane| lane.get(key).is_some())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<&mut Item<P>>
     where
         K: Eq,
     {
-        self.lanes.0.iter_mut().find_map(|lane| lane.get_mut(key)).map(|(item, _)| item)
+        let mut lanes = self.lanes.0.iter_mut().filter(|lane| !lane.is_empty());
+        lanes.find_map(|lane| lane.get_mut(key)).map(|(item, _)| item)
     }
 
     pub(super) fn remove<Q: Eq + ?Sized>(

@@ -86,7 +86,8 @@ impl Retry {
 impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     #[inline]
     pub(crate) fn lend(&mut self) -> Option<Grant<K, P>> {
-        let (key, mut item, tenant) = self.next()?;
+        let mut tenant = None;
+        let (key, mut item) = self.next(&mut tenant)?;
         if let Some((tenant, fair)) = tenant.zip(self.ready.fair()) {
             fair.hold_worker(tenant);
         }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use counters::{Counters, Item, Payload};
 use delayed::Delayed;
-pub(crate) use leases::Retry;
+pub(crate) use leases::{Grant, Retry};
 use leases::{InFlight, ParkedEntry};
 use ready::Ready;
 pub(crate) use rotation::TenantId;
@@ -105,9 +105,9 @@ impl<K, P: Payload> Scheduler<K, P> {
     }
 
     /// Removes and returns the next key, without a lease.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<(K, P)> {
-        let (key, item, _) = self.next()?;
+        let (key, item) = self.next(&mut None)?;
         Some((key.key, self.counters.release(item)))
     }
 
@@ -175,12 +175,16 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.limiter.now()
     }
 
-    #[inline]
-    fn next(&mut self) -> Option<(Hashed<K>, Item<P>, Option<TenantId>)> {
-        if self.flow != Flow::Running || !self.ready.can_pop() || !self.limiter.take_token() {
+    /// Removes the next key. With fairness, sets `tenant` to its tenant.
+    #[inline(always)]
+    fn next(&mut self, tenant: &mut Option<TenantId>) -> Option<(Hashed<K>, Item<P>)> {
+        let is_limited = self.limiter.is_limited();
+        if self.flow != Flow::Running
+            || (is_limited && !(self.ready.can_pop() && self.limiter.take_token()))
+        {
             return None;
         }
-        self.ready.pop(self.limiter.now())
+        self.ready.pop(self.limiter.now(), tenant)
     }
 
     fn promote(&mut self, by: Time) {
@@ -189,7 +193,7 @@ impl<K, P: Payload> Scheduler<K, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(&mut self, key: Hashed<K>, mut item: Item<P>, since: Time) {
         item.since = since;
         self.enqueued += 1;
@@ -198,7 +202,6 @@ impl<K, P: Payload> Scheduler<K, P> {
 
     /// Puts a key that is in no collection into `ready` or `delayed`, or drops it if it has no
     /// work.
-    #[inline]
     fn place(&mut self, key: Hashed<K>, item: Item<P>, schedule: Schedule) {
         if item.is_empty() {
             self.counters.release(item);
@@ -213,7 +216,7 @@ impl<K, P: Payload> Scheduler<K, P> {
 impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     /// Adds work to an open queue. If the key already has work, the earlier time and the higher
     /// priority apply.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(
         &mut self,
         key: Cow<'_, Hashed<K>>,
@@ -222,26 +225,53 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         priority: Priority,
         drops: &mut P::DeferredDrops,
     ) {
-        debug_assert!(!self.closed);
+        debug_assert!(!self.closed && payload.len() > 0);
         self.adds += 1;
         let newer = self.counters.enter(payload, priority);
-        let schedule = Schedule::new(trigger, self.policy.debounce, self.now());
         let wanted = Hashed::as_ref(&key);
-
         if let Some(item) = self.ready.get_mut(wanted) {
             let raised = priority > item.priority;
             self.counters.merge(item, newer, drops);
-            if (raised || item.is_empty())
-                && let Some((key, mut item)) = self.ready.remove(wanted)
-            {
-                if item.is_empty() {
-                    self.counters.release(item);
-                } else {
-                    item.since = self.now();
-                    self.ready.push(key, item);
-                }
+            if raised || item.is_empty() {
+                self.requeue(wanted);
             }
-        } else if let Some(in_flight) = self.in_flight.get_mut(wanted) {
+        } else if trigger.is_immediate(self.policy.debounce) && !self.may_hold_back(wanted) {
+            self.enqueue(key.into_owned(), newer, self.now());
+        } else {
+            self.add_unready(key, newer, trigger, drops);
+        }
+    }
+
+    /// Returns `false` if the key is certainly neither in flight, delayed nor parked.
+    #[inline(always)]
+    fn may_hold_back(&self, key: Hashed<&K>) -> bool {
+        !self.delayed.is_empty() || !self.parked.is_empty() || self.in_flight.get(key).is_some()
+    }
+
+    /// Moves a ready key to the back of the lane of its priority, or drops it if it has no work.
+    #[cold]
+    fn requeue(&mut self, key: Hashed<&K>) {
+        let Some((key, mut item)) = self.ready.remove(key) else { return };
+        if item.is_empty() {
+            self.counters.release(item);
+        } else {
+            item.since = self.now();
+            self.ready.push(key, item);
+        }
+    }
+
+    /// Adds work for a key that is not ready.
+    #[inline(never)]
+    fn add_unready(
+        &mut self,
+        key: Cow<'_, Hashed<K>>,
+        newer: Item<P>,
+        trigger: Trigger,
+        drops: &mut P::DeferredDrops,
+    ) {
+        let schedule = Schedule::new(trigger, self.policy.debounce, self.now());
+        let wanted = Hashed::as_ref(&key);
+        if let Some(in_flight) = self.in_flight.get_mut(wanted) {
             in_flight.queue_behind(newer, schedule, &mut self.counters, drops);
         } else if let Some((item, old)) = self.delayed.get_mut(wanted) {
             self.counters.merge(item, newer, drops);

@@ -57,12 +57,15 @@ impl<K, P> Ready<K, P> {
         on_lanes!(self, contains(key))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<&mut Item<P>>
     where
         K: Eq,
     {
-        on_lanes!(self, get_mut(key))
+        match self {
+            Self::Fifo(lanes) => lanes.get_mut(key),
+            Self::Fair(fair) => fair.get_mut(key),
+        }
     }
 
     /// Returns `true` if [`pop`](Self::pop) would return a key.
@@ -74,7 +77,7 @@ impl<K, P> Ready<K, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, key: Hashed<K>, item: Item<P>) {
         match self {
             Self::Fifo(lanes) => lanes.lane(item.priority).push(key, (item, ())),
@@ -82,16 +85,19 @@ impl<K, P> Ready<K, P> {
         }
     }
 
-    /// Removes the next key, and returns it with its tenant.
-    #[inline]
-    pub(super) fn pop(&mut self, now: Time) -> Option<(Hashed<K>, Item<P>, Option<TenantId>)> {
+    /// Removes the next key. With fairness, sets `tenant` to its tenant.
+    #[inline(always)]
+    pub(super) fn pop(
+        &mut self,
+        now: Time,
+        tenant: &mut Option<TenantId>,
+    ) -> Option<(Hashed<K>, Item<P>)> {
         match self {
             Self::Fifo(lanes) => {
                 let priority = lanes.choose(now, |_| true)?;
-                let (key, (item, ())) = lanes.lane(priority).pop_front()?;
-                Some((key, item, None))
+                lanes.lane(priority).pop_front().map(|(key, (item, ()))| (key, item))
             }
-            Self::Fair(fair) => fair.pop(now),
+            Self::Fair(fair) => fair.pop(now, tenant),
         }
     }
 

@@ -16,6 +16,14 @@ pub(crate) enum Trigger {
     Resync,
 }
 
+impl Trigger {
+    /// Returns `true` if this is known to make a key that has no other work ready at once.
+    #[inline]
+    pub(super) fn is_immediate(self, debounce: Debounce) -> bool {
+        self == Self::Resync || (self == Self::Change && debounce.quiet.is_zero())
+    }
+}
+
 /// When a key's work is due.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {

@@ -108,10 +108,22 @@ impl<K, P> FairLanes<K, P> {
     }
 
     #[inline(never)]
-    pub(super) fn pop(&mut self, now: Time) -> Option<(Hashed<K>, Item<P>, Option<TenantId>)> {
+    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<&mut Item<P>>
+    where
+        K: Eq,
+    {
+        self.lanes.get_mut(key)
+    }
+
+    #[inline(never)]
+    pub(super) fn pop(
+        &mut self,
+        now: Time,
+        served: &mut Option<TenantId>,
+    ) -> Option<(Hashed<K>, Item<P>)> {
         let rotations = &self.rotations;
         let priority = self.lanes.choose(now, |priority| rotations[priority].next().is_some())?;
-        let id = rotations[priority].next()?;
+        let id = *served.insert(rotations[priority].next()?);
         self.change_tenant(id, |tenant, lanes, rotations| {
             let (line, turn) = &mut tenant.lines[priority];
             let Ticket { hash, serial, .. } = line.first?;
@@ -123,7 +135,7 @@ impl<K, P> FairLanes<K, P> {
             if !line.is_empty() {
                 *turn = rotations[priority].join(id);
             }
-            Some((key, item, Some(id)))
+            Some((key, item))
         })?
     }
 

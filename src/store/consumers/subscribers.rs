@@ -3,14 +3,13 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use smallvec::SmallVec;
-
 use super::{Consumer, run_consumers};
 use crate::status::Stats;
 use crate::store::Reader;
 use crate::store::shared::{StoreLock, StoreShared};
 use crate::store::state::{Commit, Outbox, StoreState};
 use crate::time::Time;
+use crate::util::few::Few;
 use crate::wait::Unlock;
 
 /// Receives a store's commits in order. A subscriber has its own lock, taken after the store's.
@@ -66,7 +65,7 @@ impl<K: Clone, T> StoreShared<K, T> {
         unlock: Unlock,
         step: impl FnOnce(&mut StoreState<K, T>, &mut Outbox<K, T>) -> R,
     ) -> R {
-        let (mut out, mut consumers) = (Outbox::new(), SmallVec::new());
+        let (mut out, mut consumers) = (Outbox::new(), Few::new());
         let result = step(&mut store.state, &mut out);
         store.take_due(&mut out.woken);
         // Each change of the status comes with a notice.
@@ -76,7 +75,7 @@ impl<K: Clone, T> StoreShared<K, T> {
             self.publish(store, unlock, &mut out, &mut consumers);
         }
         // Waiters are woken first, so that they wait for neither an object's `Drop` nor a consumer.
-        drop(out);
+        out.finish();
         if !consumers.is_empty() {
             run_consumers(consumers);
         }
@@ -90,7 +89,7 @@ impl<K: Clone, T> StoreShared<K, T> {
         mut store: StoreLock<'_, K, T>,
         unlock: Unlock,
         out: &mut Outbox<K, T>,
-        consumers: &mut SmallVec<[Arc<dyn Consumer>; 2]>,
+        consumers: &mut Few<Arc<dyn Consumer>, 2>,
     ) {
         let count = store.subscribers.len();
         if count == 0 {

@@ -56,6 +56,7 @@ impl<K: Key, T> Reader<K, T> {
                 let mut out = Outbox::new();
                 out.commits.extend(additions.by_ref().take(STEP));
                 deliver(&mut out);
+                out.finish();
             }
         }
         for round in 1.. {
@@ -63,15 +64,20 @@ impl<K: Key, T> Reader<K, T> {
             let mut store = monitor.lock();
             let position = subscription.position(&store.subscribers);
             let Some(entry) = position.and_then(|at| store.subscribers.get_mut(at)) else { break };
-            out.commits.extend(entry.backlog.take().unwrap_or_default());
-            if out.commits.len() <= STEP || round == ROUNDS {
+            let backlog = entry.backlog.take().unwrap_or_default();
+            let is_last = backlog.len() <= STEP || round == ROUNDS;
+            out.commits.extend(backlog);
+            if is_last {
                 out.status = store.state.status();
                 deliver(&mut out);
+                drop(store);
+                out.finish();
                 break;
             }
             entry.backlog = Some(Vec::new());
             drop(store);
             deliver(&mut out);
+            out.finish();
         }
         run_consumers(consumer.as_ref().and_then(Weak::upgrade));
         subscription

@@ -2,17 +2,16 @@
 
 use std::borrow::Cow;
 
-use smallvec::SmallVec;
-
 use super::{Commit, Notice, StoreStatus};
 use crate::util::deferred_drops::DeferredDrops;
-use crate::util::unwind::wake_all;
+use crate::util::few::Few;
+use crate::util::unwind::contain;
 use crate::wait::Wakers;
 
-/// The state machine fills it, each subscriber reads it, and the writer drops it after unlocking.
-/// Dropping it wakes the waiters, and then drops the objects that were displaced.
+/// The state machine fills it, each subscriber reads it, and the writer finishes it after
+/// unlocking.
 pub(crate) struct Outbox<K, T> {
-    pub(crate) commits: SmallVec<[Commit<K, T>; 1]>,
+    pub(crate) commits: Few<Commit<K, T>>,
     pub(crate) notices: Vec<Notice<K>>,
     /// The store's status after the commits.
     pub(crate) status: StoreStatus,
@@ -26,7 +25,7 @@ impl<K, T> Outbox<K, T> {
     #[inline]
     pub(crate) fn new() -> Self {
         Self {
-            commits: SmallVec::new(),
+            commits: Few::new(),
             notices: Vec::new(),
             status: StoreStatus::default(),
             is_shared: false,
@@ -37,7 +36,7 @@ impl<K, T> Outbox<K, T> {
 
     /// Passes on each commit, in order. The last subscriber owns them, so with one queue nothing is
     /// cloned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_each_commit(
         &mut self,
         mut each: impl FnMut(Cow<'_, Commit<K, T>>, &mut DeferredDrops<T>),
@@ -47,22 +46,21 @@ impl<K, T> Outbox<K, T> {
         if self.is_shared {
             return self.commits.iter().for_each(|it| each(Cow::Borrowed(it), &mut self.drops));
         }
-        // Most writes have one commit, for which this is much cheaper than `drain`.
-        self.commits.reverse();
-        while let Some(commit) = self.commits.pop() {
-            each(Cow::Owned(commit), &mut self.drops);
-        }
+        self.commits.drain(
+            #[inline(always)]
+            |commit| each(Cow::Owned(commit), &mut self.drops),
+        );
     }
-}
 
-impl<K, T> Drop for Outbox<K, T> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.woken.is_empty() {
-            wake_all(self.woken.drain(..));
-        }
-        while let Some(commit) = self.commits.pop() {
-            commit.change.defer_drop(&mut self.drops);
+    /// Wakes the waiters, and then drops the displaced objects and the commits that nobody took.
+    #[inline(always)]
+    pub(crate) fn finish(mut self) {
+        self.woken.drain(|waker| contain(|| waker.wake()));
+        self.commits.drain(|commit| commit.change.defer_drop(&mut self.drops));
+        self.drops.clear();
+        if self.notices.capacity() == 0 {
+            // Nothing is left to free, and finding that out again would cost each write a call.
+            std::mem::forget(self);
         }
     }
 }

@@ -35,13 +35,16 @@ fn next(bucket: usize, count: usize) -> usize {
 }
 
 /// Returns the first bucket, from the hash's home on, that is free or that `is_match` accepts.
-#[inline]
+#[inline(always)]
 fn probe(buckets: &[Entry], hash: u32, is_match: impl Fn(Entry) -> bool) -> usize {
     let mut at = home(hash, buckets.len());
-    while buckets.get(at).is_some_and(|&entry| entry.hash != FREE.hash && !is_match(entry)) {
-        at = next(at, buckets.len());
+    loop {
+        match buckets.get(at) {
+            Some(&entry) if entry.hash == FREE.hash || is_match(entry) => return at,
+            Some(_) => at += 1,
+            None => at = 0,
+        }
     }
-    at
 }
 
 #[inline]
@@ -120,9 +123,14 @@ impl Buckets {
     #[inline]
     fn unshared(&mut self) -> &mut [Entry] {
         if !self.buckets.is_unique() {
-            self.buckets = Arc::from(&*self.buckets);
+            self.copy();
         }
         Arc::get_mut(&mut self.buckets).unwrap_or_default()
+    }
+
+    #[cold]
+    fn copy(&mut self) {
+        self.buckets = Arc::from(&*self.buckets);
     }
 
     #[cold]

@@ -4,56 +4,56 @@ use std::collections::VecDeque;
 
 use super::fill;
 
-pub(super) const CHUNK: u32 = 32;
+/// A queue's chunk stays below 1 KB. For a larger block, glibc first merges every small free block,
+/// which slows the allocations that follow, and can take milliseconds.
+pub(super) const CHUNK: usize = 8;
 
-struct Chunk<X> {
+struct Chunk<X, const LEN: usize> {
     len: u32,
-    /// Always `CHUNK` of them.
-    slots: Box<[Option<X>]>,
+    slots: [Option<X>; LEN],
 }
 
 #[expect(clippy::indexing_slicing, reason = "a remainder of the length is in bounds")]
-impl<X> Chunk<X> {
-    /// Builds the chunk directly on the heap, because a thread in a loom model has only 32 KB of
-    /// stack.
-    fn new() -> Self {
-        Self { len: 0, slots: (0..CHUNK).map(|_| None).collect() }
+impl<X, const LEN: usize> Chunk<X, LEN> {
+    fn new() -> Box<Self> {
+        Box::new(Self { len: 0, slots: [const { None }; LEN] })
     }
 
     #[inline]
     fn slot(&self, position: u32) -> &Option<X> {
-        &self.slots[(position % CHUNK) as usize]
+        &self.slots[position as usize % LEN]
     }
 
     #[inline]
     fn slot_mut(&mut self, position: u32) -> &mut Option<X> {
-        &mut self.slots[(position % CHUNK) as usize]
+        &mut self.slots[position as usize % LEN]
     }
 }
 
-/// Items by position. Positions wrap around, so a queue can move through them for ever.
+/// Items by position. Positions wrap around, so a queue can move through them for ever. `LEN` must
+/// be a power of two.
 ///
 /// An item leaves only through [`take`](Self::take): nothing overwrites one, and only an empty chunk
 /// is freed.
-pub(crate) struct ChunkedArray<X> {
+pub(crate) struct ChunkedArray<X, const LEN: usize = CHUNK> {
     /// A chunk is freed when its last item is removed, unless it is the last chunk.
-    chunks: VecDeque<Option<Chunk<X>>>,
+    chunks: VecDeque<Option<Box<Chunk<X, LEN>>>>,
     /// The position at which the first chunk starts.
     first: u32,
     /// An empty chunk, so that a queue of steady length allocates nothing as it moves on.
-    spare: Option<Chunk<X>>,
+    spare: Option<Box<Chunk<X, LEN>>>,
 }
 
-impl<X> Default for ChunkedArray<X> {
+impl<X, const LEN: usize> Default for ChunkedArray<X, LEN> {
     fn default() -> Self {
         Self { chunks: VecDeque::new(), first: 0, spare: None }
     }
 }
 
-impl<X> ChunkedArray<X> {
+impl<X, const LEN: usize> ChunkedArray<X, LEN> {
     #[inline]
     fn chunk_index(&self, position: u32) -> usize {
-        (position.wrapping_sub(self.first) / CHUNK) as usize
+        position.wrapping_sub(self.first) as usize / LEN
     }
 
     #[inline]
@@ -67,7 +67,7 @@ impl<X> ChunkedArray<X> {
     }
 
     /// Fills an empty position. The array grows to reach it, in whichever direction is shorter.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(&mut self, position: u32, item: X) {
         loop {
             if let Some(Some(chunk)) = self.chunks.get_mut(self.chunk_index(position)) {
@@ -81,28 +81,40 @@ impl<X> ChunkedArray<X> {
 
     #[cold]
     fn grow_towards(&mut self, position: u32) {
-        if let Some(missing) = self.chunks.get_mut(self.chunk_index(position)) {
+        let index = self.chunk_index(position);
+        if index == self.chunks.len() {
+            self.chunks.push_back(Some(self.spare.take().unwrap_or_else(Chunk::new)));
+        } else if let Some(missing) = self.chunks.get_mut(index) {
             *missing = Some(self.spare.take().unwrap_or_else(Chunk::new));
         } else if position.wrapping_sub(self.first).cast_signed() < 0 {
             self.chunks.push_front(None);
-            self.first = self.first.wrapping_sub(CHUNK);
+            self.first = self.first.wrapping_sub(LEN as u32);
         } else {
             self.chunks.push_back(None);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, position: u32) -> Option<X> {
         let index = self.chunk_index(position);
         let is_back = index + 1 == self.chunks.len();
         let place = self.chunks.get_mut(index)?;
-        let chunk = place.as_mut()?;
-        let item = chunk.slot_mut(position).take()?;
+        let chunk = place.as_mut().filter(|chunk| chunk.slot(position).is_some())?;
         chunk.len -= 1;
         if chunk.len == 0 && !is_back {
-            self.spare = place.take();
+            return Self::retire(place, &mut self.spare)?.slot_mut(position).take();
         }
-        Some(item)
+        place.as_mut()?.slot_mut(position).take()
+    }
+
+    /// Makes the chunk at `place` the spare one, and returns it.
+    #[cold]
+    fn retire<'a>(
+        place: &mut Option<Box<Chunk<X, LEN>>>,
+        spare: &'a mut Option<Box<Chunk<X, LEN>>>,
+    ) -> Option<&'a mut Chunk<X, LEN>> {
+        *spare = place.take();
+        spare.as_deref_mut()
     }
 
     /// Frees the empty chunks outside `start..=end`.
@@ -114,15 +126,20 @@ impl<X> ChunkedArray<X> {
         }
     }
 
+    #[inline(never)]
     fn trim_chunks(&mut self, before: usize, last: usize) {
-        let is_empty = |place: &mut Option<Chunk<X>>| place.as_ref().is_none_or(|it| it.len == 0);
+        let is_empty = |place: &mut Option<Box<Chunk<X, LEN>>>| {
+            place.as_ref().is_none_or(|chunk| chunk.len == 0)
+        };
         while self.chunks.len() > last + 1 && self.chunks.pop_back_if(is_empty).is_some() {}
         for _ in 0..before {
             let Some(freed) = self.chunks.pop_front_if(is_empty) else { break };
-            self.spare = freed.or(self.spare.take());
-            self.first = self.first.wrapping_add(CHUNK);
+            if freed.is_some() {
+                self.spare = freed;
+            }
+            self.first = self.first.wrapping_add(LEN as u32);
         }
-        if self.chunks.capacity() > 64 && self.chunks.len() < self.chunks.capacity() / 8 {
+        if self.chunks.capacity() > 256 && self.chunks.len() < self.chunks.capacity() / 8 {
             self.chunks.shrink_to_fit();
         }
     }

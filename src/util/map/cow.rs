@@ -2,9 +2,10 @@
 
 use triomphe::Arc;
 
+use super::fill;
 use crate::util::unwind::discard;
 
-const BITS: u32 = 4;
+const BITS: u32 = 5;
 const FANOUT: usize = 1 << BITS;
 
 /// Items by position, in a tree with `LEAF` items in each leaf.
@@ -13,8 +14,8 @@ const FANOUT: usize = 1 << BITS;
 /// pays only for reading their reference counts. Empty nodes are freed.
 pub(crate) struct CowArray<X, const LEAF: usize> {
     root: Node<X, LEAF>,
-    /// How many levels of branches there are.
-    height: u32,
+    /// How many bits of a leaf's number the branches take: `BITS` for each level.
+    bits: u32,
 }
 
 enum Node<X, const LEAF: usize> {
@@ -33,42 +34,37 @@ impl<X, const LEAF: usize> Drop for Leaf<X, LEAF> {
     }
 }
 
-#[inline]
-fn child_index(leaf: usize, level: u32) -> usize {
-    (leaf >> (BITS * (level - 1))) % FANOUT
+/// Like `Arc::make_mut`, but keeps the code that copies the node out of line.
+#[inline(always)]
+#[expect(clippy::expect_used, reason = "nobody else can clone a unique `Arc`")]
+pub(super) fn unshared<N: Clone>(node: &mut Arc<N>) -> &mut N {
+    #[cold]
+    fn copy<N: Clone>(node: &mut Arc<N>) -> &mut N {
+        Arc::make_mut(node)
+    }
+
+    if node.is_unique() { Arc::get_mut(node).expect("the node is not shared") } else { copy(node) }
 }
 
 impl<X, const LEAF: usize> CowArray<X, LEAF> {
     #[inline]
     fn reaches(&self, leaf: usize) -> bool {
-        leaf as u64 >> (BITS * self.height) == 0
+        leaf as u64 >> self.bits == 0
     }
 
-    #[inline]
-    fn leaf(&self, leaf: usize) -> Option<&Arc<Leaf<X, LEAF>>> {
-        let (mut node, mut level) = (self.reaches(leaf).then_some(&self.root)?, self.height);
-        loop {
-            match node {
-                Node::Empty => return None,
-                Node::Leaf(leaf) => return Some(leaf),
-                Node::Branch(children) => node = children.get(child_index(leaf, level))?,
-            }
-            level -= 1;
+    #[inline(always)]
+    fn leaf(&self, leaf: usize) -> Option<&Leaf<X, LEAF>> {
+        let (mut node, mut bits) = (self.reaches(leaf).then_some(&self.root)?, self.bits);
+        while let Node::Branch(children) = node {
+            bits -= BITS;
+            node = children.get((leaf >> bits) % FANOUT)?;
         }
+        if let Node::Leaf(leaf) = node { Some(leaf) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, position: u32) -> Option<&X> {
         self.leaf(position as usize / LEAF)?.0.get(position as usize % LEAF)?.as_ref()
-    }
-
-    /// Loads into the CPU cache the memory that a write to this position will read.
-    #[inline]
-    pub(super) fn prefetch(&self, position: u32) {
-        if let Some(leaf) = self.leaf(position as usize / LEAF) {
-            let slot = leaf.0.get(position as usize % LEAF);
-            std::hint::black_box((leaf.is_unique(), slot.is_some_and(Option::is_some)));
-        }
     }
 
     /// The items before `end`, in order of position.
@@ -83,84 +79,92 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
     /// `end`.
     #[inline]
     pub(super) fn trim(&mut self, end: u32) {
-        while self.height > 0 && (end as usize / LEAF) >> (BITS * (self.height - 1)) == 0 {
+        while self.bits > 0 && (end as usize / LEAF) >> (self.bits - BITS) == 0 {
             if let Node::Branch(children) = &self.root {
                 let [first, ..] = &**children;
                 self.root = first.clone();
             }
-            self.height -= 1;
+            self.bits -= BITS;
         }
     }
 }
 
 impl<X: Clone, const LEAF: usize> CowArray<X, LEAF> {
-    /// Returns the slot at `position`, and allocates it if necessary.
-    #[inline]
-    fn slot_mut(&mut self, position: u32) -> Option<&mut Option<X>> {
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, position: u32) -> Option<&mut X> {
         let leaf = position as usize / LEAF;
-        let (mut node, mut level) = (self.reaches(leaf).then_some(&mut self.root)?, self.height);
+        let (mut node, mut bits) = (self.reaches(leaf).then_some(&mut self.root)?, self.bits);
         loop {
-            if matches!(node, Node::Empty) {
-                *node = Node::allocate(level);
-            }
             match node {
-                Node::Empty => return None,
-                Node::Leaf(leaf) => return Arc::make_mut(leaf).0.get_mut(position as usize % LEAF),
                 Node::Branch(children) => {
-                    node = Arc::make_mut(children).get_mut(child_index(leaf, level))?;
+                    bits -= BITS;
+                    node = unshared(children).get_mut((leaf >> bits) % FANOUT)?;
                 }
+                Node::Leaf(leaf) => {
+                    return unshared(leaf).0.get_mut(position as usize % LEAF)?.as_mut();
+                }
+                Node::Empty => return None,
             }
-            level -= 1;
         }
     }
 
-    /// Returns the item at `position`, which must hold an item.
+    /// Fills an empty position.
     #[inline]
-    pub(crate) fn get_mut(&mut self, position: u32) -> Option<&mut X> {
-        debug_assert!(self.get(position).is_some());
-        self.slot_mut(position)?.as_mut()
-    }
-
-    #[inline]
+    #[expect(clippy::expect_used, reason = "a tree that reaches a position has a slot for it")]
     pub(super) fn put(&mut self, position: u32, item: X) {
-        debug_assert!(self.get(position).is_none());
         while !self.reaches(position as usize / LEAF) {
             let mut root = Some(std::mem::replace(&mut self.root, Node::Empty));
             let children = std::array::from_fn(|_| root.take().unwrap_or(Node::Empty));
             self.root = Node::Branch(Arc::new(children));
-            self.height += 1;
+            self.bits += BITS;
         }
-        if let Some(slot) = self.slot_mut(position) {
-            *slot = Some(item);
+        fill(self.allocate(position as usize).expect("the slot was allocated"), item);
+    }
+
+    /// Returns the slot at a position that the tree reaches, and allocates it if necessary.
+    #[inline(always)]
+    fn allocate(&mut self, position: usize) -> Option<&mut Option<X>> {
+        let (mut node, mut bits) = (&mut self.root, self.bits);
+        loop {
+            match node {
+                Node::Branch(children) => {
+                    bits -= BITS;
+                    node = unshared(children).get_mut(((position / LEAF) >> bits) % FANOUT)?;
+                }
+                Node::Leaf(leaf) => return unshared(leaf).0.get_mut(position % LEAF),
+                Node::Empty => node.allocate(bits),
+            }
         }
     }
 
     pub(super) fn take(&mut self, position: u32) -> Option<X> {
         self.get(position)?;
-        self.root.take(position as usize, self.height)
+        self.root.take(position as usize, self.bits)
     }
 }
 
 impl<X: Clone, const LEAF: usize> Node<X, LEAF> {
-    fn allocate(level: u32) -> Self {
-        match level {
-            0 => Self::Leaf(Arc::new(Leaf(std::array::from_fn(|_| None)))),
-            _ => Self::Branch(Arc::new(std::array::from_fn(|_| Self::Empty))),
-        }
+    #[cold]
+    fn allocate(&mut self, bits: u32) {
+        *self = match bits {
+            0 => Self::Leaf(Arc::new(Leaf([const { None }; LEAF]))),
+            _ => Self::Branch(Arc::new([const { Self::Empty }; FANOUT])),
+        };
     }
 
-    fn take(&mut self, position: usize, level: u32) -> Option<X> {
+    fn take(&mut self, position: usize, bits: u32) -> Option<X> {
         let (item, is_empty) = match self {
             Self::Empty => return None,
             Self::Leaf(leaf) => {
-                let slots = &mut Arc::make_mut(leaf).0;
+                let slots = &mut unshared(leaf).0;
                 (slots.get_mut(position % LEAF)?.take(), slots.iter().all(Option::is_none))
             }
             Self::Branch(children) => {
-                let children = Arc::make_mut(children);
-                let child = children.get_mut(child_index(position / LEAF, level))?;
-                let item = child.take(position, level - 1);
-                (item, children.iter().all(|child| matches!(child, Self::Empty)))
+                let (children, bits) = (unshared(children), bits - BITS);
+                let child = children.get_mut(((position / LEAF) >> bits) % FANOUT)?;
+                let item = child.take(position, bits);
+                let is_empty = |child: &Self| matches!(child, Self::Empty);
+                (item, is_empty(child) && children.iter().all(is_empty))
             }
         };
         if is_empty {
@@ -182,12 +186,12 @@ impl<X, const LEAF: usize> Clone for Node<X, LEAF> {
 
 impl<X, const LEAF: usize> Clone for CowArray<X, LEAF> {
     fn clone(&self) -> Self {
-        Self { root: self.root.clone(), height: self.height }
+        Self { root: self.root.clone(), bits: self.bits }
     }
 }
 
 impl<X, const LEAF: usize> Default for CowArray<X, LEAF> {
     fn default() -> Self {
-        Self { root: Node::Empty, height: 0 }
+        Self { root: Node::Empty, bits: 0 }
     }
 }

@@ -28,6 +28,10 @@ use crate::util::hash::Hashed;
 /// How many positions a compaction covers with each change to the map.
 const COMPACTION_STEP: u32 = 8;
 
+/// A map that spans no more positions than this is searched without its table. That is the usual
+/// state of a queue whose consumer keeps up.
+const SHORT: u32 = 4;
+
 /// The position of an entry. It is valid until the map's next insertion or removal.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Position(u32);
@@ -41,7 +45,7 @@ struct Gap {
 
 /// Puts an item into an empty slot. A map gives each entry a position of its own, so a full slot is
 /// a bug in this module, which must not cost an entry unnoticed.
-#[inline]
+#[inline(always)]
 fn fill<X>(slot: &mut Option<X>, item: X) {
     assert!(slot.is_none(), "two entries have one position");
     *slot = Some(item);
@@ -52,6 +56,9 @@ fn fill<X>(slot: &mut Option<X>, item: X) {
 pub(crate) struct Map<S> {
     slots: S,
     table: PositionTable,
+    /// Whether the entries are in the table. They are from when the map outgrows [`SHORT`] until it
+    /// is empty again.
+    is_indexed: bool,
     len: u32,
     /// The position of the first entry if [`SlotsMut::SLIDES`] is `true`, and otherwise zero.
     start: u32,
@@ -75,7 +82,7 @@ impl<S: Slots> Map<S> {
         self.len == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn position<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<Position>
     where
         S::Key: Borrow<Q>,
@@ -83,11 +90,24 @@ impl<S: Slots> Map<S> {
         if self.is_empty() {
             return None;
         }
-        let is_match = |at| {
-            self.slots.prefetch(at);
-            self.slots.key(at).is_some_and(|it| it.key.borrow() == key.key)
-        };
-        self.table.find(key.hash, is_match).map(Position)
+        self.search(key.hash, |at| {
+            self.slots.key(at).is_some_and(|it| it.hash == key.hash && it.key.borrow() == key.key)
+        })
+    }
+
+    /// Returns the position that `is_match` accepts. Only one with this hash may match.
+    #[inline]
+    fn search(&self, hash: u64, is_match: impl Fn(u32) -> bool) -> Option<Position> {
+        if self.is_indexed {
+            return self.table.find(hash, is_match).map(Position);
+        }
+        self.positions().find(|&position| is_match(position)).map(Position)
+    }
+
+    #[inline]
+    fn positions(&self) -> impl Iterator<Item = u32> + use<S> {
+        let start = self.start;
+        (0..self.span()).map(move |offset| start.wrapping_add(offset))
     }
 
     /// Like `position`, but faster for keys that mostly arrive in the map's own order, as in a
@@ -126,8 +146,9 @@ impl<S: Slots> Map<S> {
     }
 
     fn with_slots<U>(&self, slots: U) -> Map<U> {
-        let Self { len, start, end, gap, .. } = *self;
-        Map { slots, table: self.table.clone(), len, start, end, gap, scans: Vec::new(), guess: 0 }
+        let Self { is_indexed, len, start, end, gap, .. } = *self;
+        let table = self.table.clone();
+        Map { slots, table, is_indexed, len, start, end, gap, scans: Vec::new(), guess: 0 }
     }
 }
 
@@ -135,12 +156,29 @@ impl<S: SlotsMut> Map<S> {
     const LOAD: Load = if S::SLIDES { Load::Sparse } else { Load::Dense };
 
     /// Appends a key that the map does not hold.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, key: Hashed<S::Key>, value: S::Value) {
-        self.table.insert(key.hash, self.end, Self::LOAD);
-        self.slots.put(self.end, key, value);
-        self.end = self.end.wrapping_add(1);
+        let (hash, position) = (key.hash, self.end);
+        self.slots.put(position, key, value);
+        self.end = position.wrapping_add(1);
         self.len += 1;
+        if self.is_indexed || self.span() > SHORT {
+            self.index(hash, position);
+        }
+    }
+
+    /// Adds the newest entry to the table, and all the others if they are not there yet.
+    #[inline(never)]
+    fn index(&mut self, hash: u64, position: u32) {
+        if std::mem::replace(&mut self.is_indexed, true) {
+            self.table.insert(hash, position, Self::LOAD);
+        } else {
+            for position in self.positions() {
+                if let Some(key) = self.slots.key(position) {
+                    self.table.insert(key.hash, position, Self::LOAD);
+                }
+            }
+        }
         if self.gap.is_some() {
             self.compact();
         }
@@ -157,24 +195,32 @@ impl<S: SlotsMut> Map<S> {
         self.remove_at(self.position(key)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove_at(&mut self, position: Position) -> Option<(Hashed<S::Key>, S::Value)> {
         let (key, value) = self.slots.take(position.0)?;
-        self.table.remove(key.hash, position.0);
+        self.close_hole(key.hash, position.0);
+        Some((key, value))
+    }
+
+    /// Does the rest of a removal, once the entry has left its slot.
+    #[inline(never)]
+    fn close_hole(&mut self, hash: u64, position: u32) {
+        if self.is_indexed {
+            self.table.remove(hash, position);
+        }
         self.len -= 1;
         if self.is_empty() {
             // Going back to the start of the chunk keeps a short queue within one chunk.
-            self.start -= self.start % chunked::CHUNK;
-            self.truncate(self.start);
-            return Some((key, value));
+            self.start -= self.start % chunked::CHUNK as u32;
+            self.is_indexed = false;
+            return self.truncate(self.start);
         }
-        if S::SLIDES && position.0 == self.start {
+        if S::SLIDES && position == self.start {
             self.skip_front_holes();
         }
         if self.gap.is_some() || self.span() / 2 > self.len + COMPACTION_STEP {
             self.compact();
         }
-        Some((key, value))
     }
 
     #[inline]
@@ -190,6 +236,7 @@ impl<S: SlotsMut> Map<S> {
 
     /// Takes one step of a compaction, and starts one if none is under way.
     fn compact(&mut self) {
+        debug_assert!(self.is_indexed, "a short map has too few holes to be compacted");
         let mut gap = self.gap.unwrap_or(Gap { start: self.start, end: self.start });
         for _ in 0..COMPACTION_STEP {
             if gap.end == self.end {

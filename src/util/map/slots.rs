@@ -12,10 +12,6 @@ pub(crate) trait Slots {
     type Key;
 
     fn key(&self, position: u32) -> Option<&Hashed<Self::Key>>;
-
-    /// Prefetches the data that is stored apart from the key, so that both cache misses overlap.
-    #[inline]
-    fn prefetch(&self, _position: u32) {}
 }
 
 /// Slots that can be written to.
@@ -37,7 +33,7 @@ pub(crate) type OrderedMap<K, V> = Map<ChunkedArray<(Hashed<K>, V)>>;
 impl<K, V> Slots for ChunkedArray<(Hashed<K>, V)> {
     type Key = K;
 
-    #[inline]
+    #[inline(always)]
     fn key(&self, position: u32) -> Option<&Hashed<K>> {
         self.get(position).map(|(key, _)| key)
     }
@@ -47,12 +43,12 @@ impl<K, V> SlotsMut for ChunkedArray<(Hashed<K>, V)> {
     type Value = V;
     const SLIDES: bool = true;
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, position: u32, key: Hashed<K>, value: V) {
         self.put(position, (key, value));
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, position: u32) -> Option<(Hashed<K>, V)> {
         self.take(position)
     }
@@ -65,8 +61,7 @@ impl<K, V> SlotsMut for ChunkedArray<(Hashed<K>, V)> {
 
 impl<K, V> OrderedMap<K, V> {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Hashed<K>, &V)> {
-        let positions = (0..self.span()).map(|offset| self.start.wrapping_add(offset));
-        positions.filter_map(|position| self.slots.get(position)).map(|(key, value)| (key, value))
+        self.positions().filter_map(|at| self.slots.get(at)).map(|(key, value)| (key, value))
     }
 
     #[inline]
@@ -79,7 +74,7 @@ impl<K, V> OrderedMap<K, V> {
         self.slots.get(self.start).map(|(key, _)| &key.key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_front(&mut self) -> Option<(Hashed<K>, V)> {
         self.remove_at(Position(self.start))
     }
@@ -110,8 +105,9 @@ impl<K, V> OrderedMap<K, V> {
     }
 
     fn find(&self, hash: u64, is_match: impl Fn(&V) -> bool) -> Option<Position> {
-        let is_match = |position| self.slots.get(position).is_some_and(|(_, it)| is_match(it));
-        self.table.find(hash, is_match).map(Position)
+        self.search(hash, |position| {
+            self.slots.get(position).is_some_and(|(key, it)| key.hash == hash && is_match(it))
+        })
     }
 
     /// Removes the entry that `find_mut` finds.
@@ -136,7 +132,7 @@ pub(crate) type SharedMap<K, V> = Map<SharedSlots<K, V>>;
 
 /// Stores keys and values separately, so that overwriting a value never has to clone a key.
 pub(crate) struct SharedSlots<K, V> {
-    keys: CowArray<Hashed<K>, 32>,
+    keys: CowArray<Hashed<K>, 16>,
     values: CowArray<V, 8>,
 }
 
@@ -155,14 +151,9 @@ impl<K, V> Clone for SharedSlots<K, V> {
 impl<K, V> Slots for SharedSlots<K, V> {
     type Key = K;
 
-    #[inline]
+    #[inline(always)]
     fn key(&self, position: u32) -> Option<&Hashed<K>> {
         self.keys.get(position)
-    }
-
-    #[inline]
-    fn prefetch(&self, position: u32) {
-        self.values.prefetch(position);
     }
 }
 
@@ -170,7 +161,7 @@ impl<K: Clone, V: Clone> SlotsMut for SharedSlots<K, V> {
     type Value = V;
     const SLIDES: bool = false;
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, position: u32, key: Hashed<K>, value: V) {
         self.keys.put(position, key);
         self.values.put(position, value);
@@ -230,7 +221,7 @@ pub(crate) type MarkedMap<K, V, M> = Map<MarkedSlots<K, V, M>>;
 
 pub(crate) struct MarkedSlots<K, V, M> {
     shared: SharedSlots<K, V>,
-    marks: ChunkedArray<M>,
+    marks: ChunkedArray<M, 64>,
 }
 
 impl<K, V, M> Default for MarkedSlots<K, V, M> {
@@ -242,15 +233,9 @@ impl<K, V, M> Default for MarkedSlots<K, V, M> {
 impl<K, V, M> Slots for MarkedSlots<K, V, M> {
     type Key = K;
 
-    #[inline]
+    #[inline(always)]
     fn key(&self, position: u32) -> Option<&Hashed<K>> {
         self.shared.key(position)
-    }
-
-    #[inline]
-    fn prefetch(&self, position: u32) {
-        self.shared.prefetch(position);
-        std::hint::black_box(self.marks.get(position).is_some());
     }
 }
 
@@ -258,7 +243,7 @@ impl<K: Clone, V: Clone, M> SlotsMut for MarkedSlots<K, V, M> {
     type Value = (V, M);
     const SLIDES: bool = false;
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, position: u32, key: Hashed<K>, (value, mark): (V, M)) {
         self.shared.put(position, key, value);
         self.marks.put(position, mark);
@@ -286,7 +271,7 @@ impl<K, V, M> MarkedMap<K, V, M> {
         self.slots.shared.values.get(position.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn entry_mut(&mut self, position: Position) -> Option<(&mut V, &mut M)>
     where
         V: Clone,

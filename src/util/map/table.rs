@@ -3,6 +3,7 @@
 use triomphe::Arc;
 
 use super::buckets::{Buckets, Entry};
+use super::cow::unshared;
 
 /// A table of this many entries splits instead of growing.
 const SPLIT_AT: usize = 1792;
@@ -49,6 +50,14 @@ fn child_index(hash: u32, depth: u32) -> usize {
     (hash << (BITS * depth) >> (u32::BITS - BITS)) as usize
 }
 
+impl Branch {
+    #[inline]
+    #[expect(clippy::indexing_slicing, reason = "the index has `BITS` bits")]
+    fn child(&mut self, hash: u32, depth: u32) -> &mut PositionTable {
+        &mut self.children[child_index(hash, depth)]
+    }
+}
+
 impl PositionTable {
     /// The position with this hash that `is_match` accepts.
     #[inline]
@@ -84,43 +93,50 @@ impl PositionTable {
         }
     }
 
-    fn insert_at(&mut self, depth: u32, entry: Entry) {
-        match self {
-            Self::Leaf(table) if table.len() < SPLIT_AT || depth == MAX_DEPTH => {
-                table.insert(entry)
-            }
-            Self::Branch(branch) => {
-                let branch = Arc::make_mut(branch);
-                branch.len += 1;
-                if let Some(child) = branch.children.get_mut(child_index(entry.hash, depth)) {
-                    child.insert_at(depth + 1, entry);
+    fn insert_at(&mut self, mut depth: u32, entry: Entry) {
+        let mut node = self;
+        loop {
+            match node {
+                Self::Branch(branch) => {
+                    let branch = unshared(branch);
+                    branch.len += 1;
+                    node = branch.child(entry.hash, depth);
+                    depth += 1;
                 }
-            }
-            Self::Empty => {
-                *self = Self::with_capacity(1);
-                self.insert_at(depth, entry);
-            }
-            Self::Leaf(_) => {
-                let children = std::array::from_fn(|_| Self::with_capacity(SPLIT_AT >> BITS));
-                self.rebuild(depth, Self::Branch(Arc::new(Branch { len: 0, children })));
-                self.insert_at(depth, entry);
+                Self::Leaf(table) if table.len() < SPLIT_AT || depth == MAX_DEPTH => {
+                    return table.insert(entry);
+                }
+                Self::Leaf(_) | Self::Empty => node.grow(depth),
             }
         }
     }
 
-    fn remove_at(&mut self, depth: u32, entry: Entry) {
-        match self {
-            Self::Empty => debug_assert!(false, "the table holds every position of its map"),
-            Self::Leaf(table) => table.remove(entry, SMALL),
-            Self::Branch(branch) => {
-                let branch = Arc::make_mut(branch);
-                branch.len -= 1;
-                if let Some(child) = branch.children.get_mut(child_index(entry.hash, depth)) {
-                    child.remove_at(depth + 1, entry);
+    /// Turns an empty node into a table, or a table into a branch.
+    #[cold]
+    fn grow(&mut self, depth: u32) {
+        if let Self::Empty = self {
+            *self = Self::with_capacity(4);
+        } else {
+            let children = std::array::from_fn(|_| Self::with_capacity(SPLIT_AT >> BITS));
+            self.rebuild(depth, Self::Branch(Arc::new(Branch { len: 0, children })));
+        }
+    }
+
+    fn remove_at(&mut self, mut depth: u32, entry: Entry) {
+        let mut node = self;
+        loop {
+            if matches!(node, Self::Branch(branch) if branch.len <= MERGE_AT) {
+                node.rebuild(depth, Self::with_capacity(MERGE_AT));
+            }
+            match node {
+                Self::Branch(branch) => {
+                    let branch = unshared(branch);
+                    branch.len -= 1;
+                    node = branch.child(entry.hash, depth);
+                    depth += 1;
                 }
-                if branch.len <= MERGE_AT {
-                    self.rebuild(depth, Self::with_capacity(MERGE_AT));
-                }
+                Self::Leaf(table) => return table.remove(entry, SMALL),
+                Self::Empty => return debug_assert!(false, "the table holds every position"),
             }
         }
     }

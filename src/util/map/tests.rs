@@ -112,7 +112,7 @@ fn no_step_of_growing_or_shrinking_touches_more_than_one_small_table() {
 #[test]
 fn keys_in_sequence_are_found_without_the_table() {
     let mut map = SharedMap::default();
-    (0..3).for_each(|key| map.push(hashed(key), ()));
+    (0..2 * SHORT).for_each(|key| map.push(hashed(key), ()));
     map.position_in_sequence(hashed(1).as_ref()).unwrap();
     map.table = PositionTable::Empty;
     assert!(map.position_in_sequence(hashed(0).as_ref()).is_none());
@@ -121,7 +121,16 @@ fn keys_in_sequence_are_found_without_the_table() {
 
 #[test]
 fn a_chunked_array_keeps_an_item_wherever_it_is_put() {
-    let (mut array, positions) = (ChunkedArray::default(), [5, 1000, u32::MAX - 1000, 500]);
+    let (mut array, positions) = (ChunkedArray::<_>::default(), [5, 1000, u32::MAX - 1000, 500]);
     positions.into_iter().for_each(|position| array.put(position, position));
+    array.trim(200, 300);
     assert_eq!(positions.map(|position| array.take(position)), positions.map(Some));
+}
+
+#[test]
+#[should_panic = "two entries have one position"]
+fn a_chunked_array_never_overwrites_an_item() {
+    let mut array = ChunkedArray::<_>::default();
+    array.put(5, ());
+    array.put(5, ());
 }
