@@ -20,7 +20,8 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// Returns [`Closed`] once the queue is closed and drained.
     pub fn pop(&self) -> Result<Changes<K, T>, Closed> {
-        untimed(block(&self.shared.clock, Duration::MAX, self.one(WaiterKind::Thread)))
+        let wait = || block(&self.shared.clock, Duration::MAX, self.one(WaiterKind::Thread));
+        self.try_pop().or_else(|_| untimed(wait()))
     }
 
     /// Like [`pop`](Self::pop), but returns at once if no key is ready.

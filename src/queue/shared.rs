@@ -203,7 +203,8 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
 
     #[inline]
     pub(crate) fn lease(self: &Arc<Self>) -> Result<Lease<S::Work>, Closed> {
-        untimed(block(&self.clock, Duration::MAX, self.leases(WaiterKind::Thread)))
+        let wait = |_| untimed(block(&self.clock, Duration::MAX, self.leases(WaiterKind::Thread)));
+        self.try_lease().or_else(wait)
     }
 
     #[inline]

@@ -122,8 +122,14 @@ impl<K, P, X> Lanes<K, P, X> {
     where
         K: Eq,
     {
-        let mut lanes = self.lanes.0.iter_mut().filter(|lane| !lane.is_empty());
-        lanes.find_map(|lane| lane.get_mut(key)).map(|(item, _)| item)
+        for lane in &mut self.lanes.0 {
+            if !lane.is_empty()
+                && let Some((item, _)) = lane.get_mut(key)
+            {
+                return Some(item);
+            }
+        }
+        None
     }
 
     pub(super) fn remove<Q: Eq + ?Sized>(

@@ -236,9 +236,13 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
 
     #[inline]
     fn end_lease(&mut self, key: Hashed<&K>) -> Option<(Hashed<K>, InFlight<P>)> {
-        self.release_worker(key);
         let ended = self.in_flight.remove(key);
         debug_assert!(ended.is_some(), "a key is in flight until its lease ends");
+        if let Some(tenant) = ended.as_ref().and_then(|(_, lease)| lease.tenant)
+            && let Some(fair) = self.ready.fair()
+        {
+            fair.release_worker(tenant);
+        }
         ended
     }
 }

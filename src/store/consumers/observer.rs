@@ -32,8 +32,9 @@ enum Message<K, T> {
 struct Inbox<K, T, O> {
     observer: O,
     pending: Mutex<Vec<Message<K, T>>>,
-    /// Lets one writer at a time call the observer.
-    turn: Mutex<()>,
+    /// Lets one writer at a time call the observer. It holds an empty list, which changes places
+    /// with `pending`, so that a write allocates neither.
+    turn: Mutex<Vec<Message<K, T>>>,
 }
 
 impl<K: Key, T: Send + Sync, O: Observer<K, T>> Subscriber<K, T> for Inbox<K, T, O> {
@@ -50,9 +51,9 @@ impl<K: Key, T: Send + Sync, O: Observer<K, T>> Subscriber<K, T> for Inbox<K, T,
 
 impl<K: Key, T: Send + Sync, O: Observer<K, T>> Consumer for Inbox<K, T, O> {
     fn catch_up(&self) {
-        let _turn = self.turn.lock();
-        let messages = std::mem::take(&mut *self.pending.lock());
-        for message in messages {
+        let mut messages = self.turn.lock();
+        std::mem::swap(&mut *messages, &mut *self.pending.lock());
+        for message in messages.drain(..) {
             match message {
                 Message::Commit(commit) => {
                     contain(|| self.observer.committed(&commit));
@@ -61,6 +62,7 @@ impl<K: Key, T: Send + Sync, O: Observer<K, T>> Consumer for Inbox<K, T, O> {
                 Message::Notice(notice) => contain(|| self.observer.notified(&notice)),
             }
         }
+        messages.shrink_to(4);
     }
 }
 
@@ -80,7 +82,7 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         start: Start,
         observer: impl Observer<K, T>,
     ) -> Subscription<K, T> {
-        let (pending, turn) = (Mutex::new(Vec::new()), Mutex::new(()));
+        let (pending, turn) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
         let inbox = Arc::new(Inbox { observer, pending, turn });
         let consumer: Weak<dyn Consumer> = Arc::downgrade(&inbox) as _;
         self.shared()

@@ -65,7 +65,7 @@ impl<K: Clone, T> StoreShared<K, T> {
         unlock: Unlock,
         step: impl FnOnce(&mut StoreState<K, T>, &mut Outbox<K, T>) -> R,
     ) -> R {
-        let (mut out, mut consumers) = (Outbox::new(), Few::new());
+        let (mut out, mut consumers) = (Outbox::new(), None);
         let result = step(&mut store.state, &mut out);
         store.take_due(&mut out.woken);
         // Each change of the status comes with a notice.
@@ -76,7 +76,7 @@ impl<K: Clone, T> StoreShared<K, T> {
         }
         // Waiters are woken first, so that they wait for neither an object's `Drop` nor a consumer.
         out.finish();
-        if !consumers.is_empty() {
+        if let Some(consumers) = consumers {
             run_consumers(consumers);
         }
         result
@@ -89,7 +89,7 @@ impl<K: Clone, T> StoreShared<K, T> {
         mut store: StoreLock<'_, K, T>,
         unlock: Unlock,
         out: &mut Outbox<K, T>,
-        consumers: &mut Few<Arc<dyn Consumer>, 2>,
+        consumers: &mut Option<Few<Arc<dyn Consumer>, 2>>,
     ) {
         let count = store.subscribers.len();
         if count == 0 {
@@ -107,7 +107,7 @@ impl<K: Clone, T> StoreShared<K, T> {
                 continue;
             }
             if let Some(consumer) = entry.consumer.as_ref().and_then(Weak::upgrade) {
-                consumers.push(consumer);
+                consumers.get_or_insert_with(Few::new).push(consumer);
             }
             if out.is_shared {
                 entry.subscriber.receive(out, now, &mut || {});

@@ -7,7 +7,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::commit::{Change, Commit, IndexValue};
+use super::Notice;
+use super::commit::IndexValue;
 use crate::status::Refusal;
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::map::{OrderedMap, SharedMap};
@@ -197,10 +198,14 @@ pub(crate) struct IndexEntry<K> {
 }
 
 impl<K: Key> IndexEntry<K> {
-    fn set(&mut self, key: &Hashed<K>, values: Result<Values, String>) {
-        self.failures.remove(key.as_ref());
-        let values = values.map_err(|reason| self.failures.push(key.clone(), reason));
-        self.table.set(key, values.ok());
+    /// Sets or removes the key's values. Returns `true` if the function had failed on the key, and
+    /// the index no longer lacks it.
+    fn set(&mut self, key: &Hashed<K>, values: Option<Result<Values, String>>) -> bool {
+        let had_failed = self.failures.remove(key.as_ref()).is_some();
+        let values = values.transpose().map_err(|reason| self.failures.push(key.clone(), reason));
+        let is_mended = had_failed && values.is_ok();
+        self.table.set(key, values.ok().flatten());
+        is_mended
     }
 }
 
@@ -274,52 +279,52 @@ impl<K: Key> Indexes<K> {
         failures.find(|(key, _)| includes(&key.key)).map(|(key, why)| (key.clone(), why.clone()))
     }
 
-    /// Sets the key's values in each index. Values for an index that has no table are ignored.
-    #[inline]
-    pub(super) fn set(&mut self, key: &Hashed<K>, all: impl IntoIterator<Item = IndexValues>) {
-        for IndexValues { index, values } in all {
-            if let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == index) {
-                entry.set(key, values);
-            }
+    /// Sets the key's values in one index, unless that index has no table.
+    pub(super) fn set(&mut self, key: &Hashed<K>, IndexValues { index, values }: IndexValues) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == index) {
+            entry.set(key, Some(values));
         }
     }
 
-    /// Updates the indexes for a commit. `values` belong to the written object, if there is one.
-    /// Returns `true` if an index that had failed on the key no longer lacks it.
+    /// Gives the key its new `values`, or removes it from each index if that is `None`. Returns the
+    /// values that it had or has now, if they are being reported.
     #[inline]
-    pub(super) fn apply<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) -> bool {
-        !self.entries.is_empty() && self.apply_to_all(commit, values)
+    pub(super) fn apply(
+        &mut self,
+        key: &Hashed<K>,
+        values: Option<Vec<IndexValues>>,
+        notices: &mut Vec<Notice<K>>,
+    ) -> Box<[IndexValue]> {
+        if self.entries.is_empty() { Box::default() } else { self.apply_to_all(key, values, notices) }
     }
 
-    fn failed_indexes(&self, key: &Hashed<K>) -> Vec<IndexId> {
-        let failed = self.entries.iter().filter(|it| it.failures.get(key.as_ref()).is_some());
-        failed.map(|entry| entry.id).collect()
-    }
-
-    fn apply_to_all<T>(&mut self, commit: &mut Commit<K, T>, values: Vec<IndexValues>) -> bool {
-        let failed = self.failed_indexes(&commit.key);
-        let before = self.value_hashes(&commit.key);
-        if matches!(commit.change, Change::Deleted { .. }) {
-            for entry in &mut self.entries {
-                entry.failures.remove(commit.key.as_ref());
-                entry.table.set(&commit.key, None);
-            }
-        } else {
-            self.set(&commit.key, values);
-        }
+    #[inline(never)]
+    fn apply_to_all(
+        &mut self,
+        key: &Hashed<K>,
+        mut values: Option<Vec<IndexValues>>,
+        notices: &mut Vec<Notice<K>>,
+    ) -> Box<[IndexValue]> {
         let mut touched = Vec::new();
-        for (mut hashes, after) in before.into_iter().zip(self.value_hashes(&commit.key)) {
-            let moved = hashes != after;
-            hashes.extend(after.into_iter().filter(|_| moved));
-            touched.extend(hashes.into_iter().map(|hash| IndexValue { hash, moved }));
+        for entry in &mut self.entries {
+            let (id, reporting) = (entry.id, self.reporting.as_ref());
+            let hashes = |entry: &IndexEntry<K>| {
+                reporting.map_or_else(Vec::new, |hasher| entry.table.value_hashes(key, hasher, id))
+            };
+            let mut before = hashes(entry);
+            let new = values.as_mut().map(|all| all.extract_if(.., |new| new.index == id).next());
+            let was_mended = match new {
+                None => entry.set(key, None),
+                Some(new) => new.is_some_and(|new| entry.set(key, Some(new.values))),
+            };
+            if was_mended {
+                notices.push(Notice::RefusalEnded(key.hash));
+            }
+            let after = hashes(entry);
+            let moved = before != after;
+            before.extend(after.into_iter().filter(|_| moved));
+            touched.extend(before.into_iter().map(|hash| IndexValue { hash, moved }));
         }
-        commit.index_values = touched.into();
-        !failed.is_empty() && failed != self.failed_indexes(&commit.key)
-    }
-
-    /// Returns the hashes of the key's values in each index, or nothing if reporting is off.
-    fn value_hashes(&self, key: &Hashed<K>) -> Vec<Vec<u64>> {
-        let Some(hasher) = &self.reporting else { return Vec::new() };
-        self.entries.iter().map(|entry| entry.table.value_hashes(key, hasher, entry.id)).collect()
+        touched.into()
     }
 }

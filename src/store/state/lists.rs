@@ -1,7 +1,7 @@
 //! The beginning and the end of a list, and the scans that remove objects from a partition.
 
 use super::partition::{Freshness, ListId, PartitionId};
-use super::{Change, Commit, Outbox, StoreState};
+use super::{Change, Outbox, StoreState};
 use crate::delta::DeletionKind;
 use crate::error::ListError;
 use crate::store::Sweep;
@@ -78,7 +78,7 @@ impl<K: Key, T> StoreState<K, T> {
             };
             if let Some((key, (old, _))) = self.objects.remove_at(position) {
                 let change = Change::Deleted { gone: old.deleted(kind), old };
-                self.commit(id, Commit::new(key, change), Vec::new(), out);
+                self.commit(id, key, change, false, Vec::new(), out);
             }
         }
         false

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::indexes::IndexValues;
 use super::partition::{Origin, PartitionId};
 use super::refusals::Rejection;
-use super::{Change, Commit, Expected, Notice, Outbox, StoreState, Stored};
+use super::{Change, Commit, Expected, Outbox, StoreState, Stored};
 use crate::delta::{Deleted, DeletionKind};
 use crate::status::Written;
 use crate::token::Token;
@@ -48,6 +48,9 @@ impl<K: Key, T> StoreState<K, T> {
         let (written, change) = if let Some((stored, mark)) = entry {
             partition.renew(mark, origin);
             let old = std::mem::replace(stored, new);
+            // Whoever drops the old object will miss the cache on its count. Here that miss overlaps
+            // with those of the look-up.
+            std::hint::black_box(Arc::strong_count(&old.object));
             let is_same_version = old.version.is_some()
                 && (old.identity, old.version) == (stored.identity, stored.version);
             if is_same_version || Arc::ptr_eq(&old.object, &stored.object) {
@@ -65,7 +68,7 @@ impl<K: Key, T> StoreState<K, T> {
         if was_refused {
             self.refresh(id, out);
         }
-        self.commit(id, Commit { initial, ..Commit::new(key, change) }, values, out);
+        self.commit(id, key, change, initial, values, out);
         written
     }
 
@@ -109,7 +112,7 @@ impl<K: Key, T> StoreState<K, T> {
             Some(gone) if gone.is_unwatched() => old.deleted(DeletionKind::Unwatched),
             _ => old.deleted(DeletionKind::Tombstone),
         };
-        self.commit(id, Commit::new(key, Change::Deleted { old, gone }), Vec::new(), out);
+        self.commit(id, key, Change::Deleted { old, gone }, false, Vec::new(), out);
         true
     }
 
@@ -154,16 +157,16 @@ impl<K: Key, T> StoreState<K, T> {
             && self.objects.mark_mut(position).is_some_and(|mark| mark.partition == id)
             && let Some(stored) = self.objects.value(position)
         {
-            let mut commit = Commit::new(key.clone(), Change::Synced(stored.clone()));
-            self.indexes.apply(&mut commit, Vec::new());
-            out.commits.push(commit);
+            let index_values = self.indexes.apply(key, Some(Vec::new()), &mut out.notices);
+            let change = Change::Synced(stored.clone());
+            out.commits.push(Commit { index_values, ..Commit::new(key.clone(), change) });
         }
     }
 
     /// Sets an object's values in a late index, unless a write has replaced the object since.
     pub(crate) fn fill_index(&mut self, key: &Hashed<K>, object: &Arc<T>, values: IndexValues) {
         if self.get(key.as_ref()).is_some_and(|stored| Arc::ptr_eq(&stored.object, object)) {
-            self.indexes.set(key, [values]);
+            self.indexes.set(key, values);
         }
     }
 
@@ -172,15 +175,16 @@ impl<K: Key, T> StoreState<K, T> {
     pub(super) fn commit(
         &mut self,
         id: PartitionId,
-        mut commit: Commit<K, T>,
+        key: Hashed<K>,
+        change: Change<T>,
+        initial: bool,
         values: Vec<IndexValues>,
         out: &mut Outbox<K, T>,
     ) {
         self.revision += 1;
-        if self.indexes.apply(&mut commit, values) {
-            out.notices.push(Notice::RefusalEnded(commit.key.hash));
-        }
-        match &commit.change {
+        let values = Some(values).filter(|_| !matches!(change, Change::Deleted { .. }));
+        let index_values = self.indexes.apply(&key, values, &mut out.notices);
+        match &change {
             Change::Unchanged => return,
             Change::Replaced { .. } => self.totals.tombstones.increment(),
             Change::Deleted { gone, .. } if gone.kind() == DeletionKind::Tombstone => {
@@ -188,20 +192,21 @@ impl<K: Key, T> StoreState<K, T> {
             }
             _ => {}
         }
+        let mut is_selected = false;
         if let Some(partition) = self.partitions.get_mut(id) {
-            let (traits, stored) = (partition.source.traits(), commit.change.new_state());
-            commit.is_selected = traits.has_selector;
+            let traits = partition.source.traits();
+            is_selected = traits.has_selector;
             if self.recent.is_recording()
                 && !traits.ordered_versions
-                && let Some(stored) = stored
+                && let Some(stored) = change.new_state()
             {
-                self.recent.record(commit.key.hash, stored.version);
+                self.recent.record(key.hash, stored.version);
             }
             if !partition.expectations.is_empty() {
-                let is_met = |expected: &Expected| expected.is_shown_by(stored);
-                partition.expectations.key_changed(&commit.key, is_met, &mut out.woken);
+                let is_met = |expected: &Expected| expected.is_shown_by(change.new_state());
+                partition.expectations.key_changed(&key, is_met, &mut out.woken);
             }
         }
-        out.commits.push(commit);
+        out.commits.push(Commit { key, change, initial, is_selected, index_values });
     }
 }
