@@ -2,15 +2,14 @@
 //! ten times that.
 
 use std::cell::Cell;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use deltafifo::controller::{Action, Controller};
 use deltafifo::{Fairness, QueueOptions, Store, Syncing, WorkQueue, wait_all_synced_async};
 
+use crate::polling::settle;
 use crate::workloads::measure;
 
 /// A name, a title, the size n, and the workload.
@@ -24,24 +23,6 @@ pub const WORKLOADS: &[Workload] = &[
     ("stores", "a controller reads one of n stores", 200, stores),
     ("recreate", "a key is deleted and recreated, n times during a list", 6_400, recreate),
 ];
-
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
-
-/// Polls a future for as long as it keeps being woken.
-fn settle<F: Future>(mut future: Pin<&mut F>) -> Poll<F::Output> {
-    let woken = Arc::new(Woken(AtomicBool::new(true)));
-    let (waker, mut poll) = (Waker::from(Arc::clone(&woken)), Poll::Pending);
-    while poll.is_pending() && woken.0.swap(false, Ordering::Relaxed) {
-        poll = future.as_mut().poll(&mut Context::from_waker(&waker));
-    }
-    poll
-}
 
 fn numbers() -> Store<usize, usize> {
     Store::keyed_by(|number: &usize| *number).build()
