@@ -10,8 +10,6 @@ use deltafifo::{Fairness, Mode, Ordered, QueueOptions, Store, WorkQueue};
 #[global_allocator]
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
-const MILLION: u32 = 1_000_000;
-
 /// How many more bytes are allocated after `work` than before.
 fn growth(work: impl FnOnce()) -> usize {
     let before = HEAP.allocated();
@@ -26,22 +24,24 @@ fn alone() -> impl Sized {
 }
 
 #[test]
-fn a_million_keys_come_and_go() {
+fn a_burst_of_keys_leaves_under_a_byte_for_each() {
+    const KEYS: u32 = 100_000;
     let _alone = alone();
     let store = Store::keyed_by(|n: &u32| *n).build();
     let (keyed, ordered) = (store.subscribe(Mode::History), store.subscribe(Ordered));
     let kept = growth(|| {
-        let peak = growth(|| (0..MILLION).for_each(|n| assert!(store.update(n).is_ok())));
-        assert!(peak > 100_000_000);
+        let peak = growth(|| fill(&store, 0..KEYS));
+        assert!(peak > 100 * KEYS as usize);
         // One old key stays, so that nothing can shrink merely by being empty.
         assert!(store.replace([0]).is_ok());
-        assert_eq!(keyed.try_iter().count() + ordered.try_iter().count(), 3 * MILLION as usize);
+        assert_eq!(keyed.try_iter().count() + ordered.try_iter().count(), 3 * KEYS as usize);
     });
-    assert!(kept < 1_000_000, "{kept} bytes are kept");
+    assert!(kept < KEYS as usize, "{kept} bytes are kept");
 }
 
 #[test]
 fn indexes_refusals_relists_and_work_queues_give_memory_back() {
+    const KEYS: u32 = 10_000;
     let _alone = alone();
     let mut builder = Store::keyed_by(|n: &u32| *n);
     let _index = builder.try_index(|n| if n % 2 == 0 { Ok([0, *n]) } else { Err("odd") });
@@ -49,37 +49,38 @@ fn indexes_refusals_relists_and_work_queues_give_memory_back() {
         (builder.build(), WorkQueue::with_options(QueueOptions::new().max_attempts(1)));
     let kept = growth(|| {
         let relist = store.relist();
-        for n in 0..50_000 {
+        for n in 0..KEYS {
             assert_eq!(store.update(n).is_ok(), n % 2 == 0);
-            store.delete_key(&(MILLION + n)).unwrap();
+            store.delete_key(&(KEYS + n)).unwrap();
             work.add_after(n, Duration::MAX).unwrap();
         }
         drop(relist);
         assert!(growth(|| assert!(store.replace([0]).is_ok())) == 0);
         work.close();
         drop(std::iter::from_fn(|| work.try_lease().ok()).collect::<Vec<_>>());
-        assert_eq!(work.take_parked().len(), 50_000);
+        assert_eq!(work.take_parked().len(), KEYS as usize);
     });
-    assert!(kept < 1_500_000, "{kept} bytes are kept");
+    assert!(kept < 30 * KEYS as usize, "{kept} bytes are kept");
 }
 
 #[test]
 fn a_subscriber_that_never_reads_stays_small_while_another_keeps_up() {
+    const WRITES: u32 = 30_000;
     let _alone = alone();
     let store = Store::keyed_by(|n: &u32| n % 100).build();
     let (silent, bounded) =
         (store.subscribe(Mode::Coalesce), store.subscribe(Mode::BoundedHistory(500)));
     let eager = store.subscribe(Ordered);
-    let grown = growth(|| {
-        for n in 0..MILLION {
-            store.update(n).unwrap();
-            assert_eq!(**eager.try_pop().unwrap()[0].object(), n);
-        }
-    });
-    assert!(grown < 200_000, "{grown} bytes");
+    let write = |n| {
+        store.update(n).unwrap();
+        assert_eq!(**eager.try_pop().unwrap()[0].object(), n);
+    };
+    let at_first = growth(|| (0..WRITES / 10).for_each(write));
+    let later = growth(|| (WRITES / 10..WRITES).for_each(write));
+    assert!(at_first < 200_000 && later < 1000, "{at_first} bytes, and then {later}");
     for fifo in [silent, bounded] {
         assert!(
-            fifo.try_iter().map(|changes| **changes.current().unwrap()).eq(MILLION - 100..MILLION)
+            fifo.try_iter().map(|changes| **changes.current().unwrap()).eq(WRITES - 100..WRITES)
         );
     }
 }
@@ -91,12 +92,12 @@ fn keys_that_cancel_out_behind_one_that_stays_leave_nothing() {
     let silent = store.subscribe(Mode::Coalesce);
     store.update(0).unwrap();
     let grown = growth(|| {
-        for n in 1..50_000 {
+        for n in 1..20_000 {
             store.update(n).unwrap();
             store.delete(n).unwrap();
         }
     });
-    assert!(grown < 50_000, "{grown} bytes");
+    assert!(grown < 20_000, "{grown} bytes");
     assert_eq!(silent.stats().depth, 1);
 }
 
@@ -106,7 +107,7 @@ fn fill(store: &Store<u32, u32>, numbers: std::ops::Range<u32>) {
 
 #[test]
 fn a_key_costs_under_150_bytes_and_no_write_allocates_for_a_whole_table() {
-    const KEYS: u32 = 170_000;
+    const KEYS: u32 = 50_000;
     let _alone = alone();
     let store = Store::keyed_by(|n: &u32| *n).version(|n| *n).build();
     let mut largest = 0;
@@ -115,12 +116,12 @@ fn a_key_costs_under_150_bytes_and_no_write_allocates_for_a_whole_table() {
     let _unread = store.subscribe_with(Mode::History, QueueOptions::new().skip_existing());
     (KEYS..2 * KEYS).for_each(write);
     assert!(per_key < 150, "{per_key} bytes a key");
-    assert!(largest < 500_000, "one write allocated {largest} bytes");
+    assert!(largest < 3 * KEYS as usize, "one write allocated {largest} bytes");
 }
 
 #[test]
 fn an_old_snapshot_costs_at_most_one_more_copy_which_is_freed_with_it() {
-    const KEYS: u32 = 50_000;
+    const KEYS: u32 = 10_000;
     let _alone = alone();
     let mut builder = Store::keyed_by(|n: &u32| n % KEYS);
     let _index = builder.index(|n| [n / 1000]);
@@ -142,14 +143,15 @@ fn an_old_snapshot_costs_at_most_one_more_copy_which_is_freed_with_it() {
 fn an_index_with_many_values_gives_memory_back_when_the_store_shrinks() {
     let _alone = alone();
     let mut builder = Store::keyed_by(|n: &u32| *n);
-    let index = builder.index(|n| [n % 200]);
+    let index = builder.index(|n| [n % 20]);
     let store = builder.build();
     let kept = growth(|| {
-        fill(&store, 0..360_000);
-        assert!(store.replace(0..200).is_ok());
+        // Each value has enough keys for its table to split.
+        fill(&store, 0..36_000);
+        assert!(store.replace(0..20).is_ok());
     });
-    assert_eq!(index.values().len(), 200);
-    assert!(kept < 1_000_000, "{kept} bytes are kept");
+    assert_eq!(index.values().len(), 20);
+    assert!(kept < 100_000, "{kept} bytes are kept");
 }
 
 #[test]

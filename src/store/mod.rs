@@ -32,8 +32,8 @@ use shared::StoreShared;
 pub use snapshot::{IndexSnapshot, Snapshot};
 use state::PartitionId;
 pub(crate) use state::{
-    Change, Commit, Demand, Doubt, DoubtCause, Expected, Freshness, Notice, Outbox,
-    Request, Scope, SourceState, SourceTraits, Stored, compare_versions,
+    Change, Commit, Demand, Doubt, DoubtCause, Expected, Freshness, Notice, Outbox, Request, Scope,
+    SourceState, SourceTraits, Stored, compare_versions,
 };
 pub(crate) use tracked::SourceStatus;
 use write::Pipeline;

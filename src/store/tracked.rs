@@ -4,7 +4,9 @@ use std::any::Any;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::state::{Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, Stored, value_hash};
+use super::state::{
+    Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, Stored, value_hash,
+};
 use super::{Reader, Snapshot, key_text};
 use crate::status::{Health, PartitionStatus};
 use crate::util::hash::{Hashed, Key};

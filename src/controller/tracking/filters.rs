@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::store::Reader;
 use crate::store::Change;
+use crate::store::Reader;
 use crate::util::hash::Key;
 use crate::util::unwind::catch;
 

@@ -295,7 +295,11 @@ impl<K: Key> Indexes<K> {
         values: Option<Vec<IndexValues>>,
         notices: &mut Vec<Notice<K>>,
     ) -> Box<[IndexValue]> {
-        if self.entries.is_empty() { Box::default() } else { self.apply_to_all(key, values, notices) }
+        if self.entries.is_empty() {
+            Box::default()
+        } else {
+            self.apply_to_all(key, values, notices)
+        }
     }
 
     #[inline(never)]
