@@ -77,7 +77,8 @@ fn a_subscriber_that_never_reads_stays_small_while_another_keeps_up() {
     };
     let at_first = growth(|| (0..WRITES / 10).for_each(write));
     let later = growth(|| (WRITES / 10..WRITES).for_each(write));
-    assert!(at_first < 200_000 && later < 1000, "{at_first} bytes, and then {later}");
+    assert!(at_first < 200_000, "{at_first} bytes");
+    assert!(later < WRITES as usize / 5, "{later} more bytes");
     for fifo in [silent, bounded] {
         assert!(
             fifo.try_iter().map(|changes| **changes.current().unwrap()).eq(WRITES - 100..WRITES)

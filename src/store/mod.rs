@@ -21,7 +21,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use builder::StoreBuilder;
-pub(crate) use consumers::{Consumer, Observer, Start, Subscriber, Subscription, run_consumers};
+pub(crate) use consumers::{Consumer, Observer, Start, Subscriber, run_consumers};
 pub use index::Index;
 use live_read::LiveReader;
 pub(crate) use metadata::Metadata;

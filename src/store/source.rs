@@ -56,7 +56,7 @@ impl<K: Key, T> Attachment<K, T> {
             Event::Delete(object) => drop(store.delete_then(object, then)),
             Event::DeleteKey(key) => drop(store.delete_key_then(key, then)),
             Event::Refuse(object) => {
-                drop(store.reject(object.rejection(store.hasher()), None, then))
+                let _ = store.reject(object.rejection(store.hasher()), None, then);
             }
             Event::Bookmark => store.shared().write(Unlock::Fast, then),
         });

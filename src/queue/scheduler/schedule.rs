@@ -17,10 +17,14 @@ pub(crate) enum Trigger {
 }
 
 impl Trigger {
-    /// Returns `true` if this is known to make a key that has no other work ready at once.
+    /// Returns `true` if this makes a key that has no other work ready at once.
     #[inline]
     pub(super) fn is_immediate(self, debounce: Debounce) -> bool {
-        self == Self::Resync || (self == Self::Change && debounce.quiet.is_zero())
+        match self {
+            Self::Change => debounce.quiet.is_zero(),
+            Self::After(delay) => delay.is_zero(),
+            Self::Resync => true,
+        }
     }
 }
 

@@ -109,6 +109,7 @@ impl<K: Key, T> Store<K, T> {
     /// An object that comes with its `key` is from another store, and is not transformed again. Any
     /// other object must not be shared. A deletion needs only the key and the identity.
     #[inline(always)]
+    #[allow(unused_assignments, reason = "`step` is also read after a panic")]
     pub(super) fn prepare(
         &self,
         key: Option<K>,
