@@ -7,17 +7,20 @@ use std::time::Duration;
 use super::runner::Runner;
 use super::state::{CancelCause, Run};
 use crate::controller::metrics::{RunResult, Span};
-use crate::controller::outcome::{Action, Failure};
+use crate::controller::outcome::{Action, Failure, Unknown};
 use crate::controller::report::Reason;
 use crate::controller::shared::{Running, State};
+use crate::controller::tracking::edges::Urgency;
 use crate::controller::tracking::primary::{Next, Subject};
 use crate::controller::tracking::reads::Reads;
 use crate::controller::waits::shown::all_writes;
 use crate::queue::lease::{Lease, Outcome};
 use crate::queue::options::Priority;
 use crate::queue::scheduler::{Flow, Retry, Trigger};
+use crate::store::DoubtCause;
 use crate::time::Time;
 use crate::util::hash::Key;
+use crate::util::log::log;
 use crate::util::unwind::{Panic, discard};
 
 /// How a handler's call ended.
@@ -141,8 +144,8 @@ impl<K: Key, T> Attempt<K, T> {
         let (verdict, result) = match ending {
             Ending::Returned(Ok(action)) => (Verdict::Succeeded(action), RunResult::of(action)),
             Ending::Returned(Err(failure)) => match self.run.unknown_in(&failure.message) {
-                Some(unknown) if failure.retry == Retry::AFTER_BACKOFF => {
-                    (Verdict::Blocked(Some(unknown.to_string())), RunResult::Requeue)
+                Some((unknown, cause)) if failure.retry == Retry::AFTER_BACKOFF => {
+                    (self.blocked_by(&unknown, cause), RunResult::Requeue)
                 }
                 _ if failure.retry == Retry::OnChange => {
                     (Verdict::Failed(failure), RunResult::Terminal)
@@ -161,6 +164,28 @@ impl<K: Key, T> Attempt<K, T> {
             let _ = self.run.call(|| on_failure(&self.run.key, failure));
         }
         self.conclude(verdict);
+    }
+
+    /// Returns the verdict on a run that passed `unknown` on. It is given up if neither the key's
+    /// partition nor what it needs is watched, since it would wait for ever.
+    fn blocked_by(&self, unknown: &Unknown, cause: DoubtCause) -> Verdict {
+        let (shared, run, store) = (&self.runner.shared, &*self.run, &*self.runner.primary_store);
+        let primary = &self.runner.primary.store;
+        // The removal of a partition tells only the keys that have an object in it.
+        let has_object = matches!(self.subject, Some(Subject::Object(_)));
+        if let Some(home) = primary.partition_name(&run.key).filter(|_| !has_object) {
+            let reads = Reads { shared, run, store, needs_all: false };
+            reads.depend(store.source_id(home), Urgency::Resync, String::new);
+            let (_, doubt) = primary.read_key(primary.hasher().hash(&run.key), 0);
+            if doubt.is_some_and(|doubt| doubt.cause == DoubtCause::Removed)
+                && matches!(cause, DoubtCause::Removed | DoubtCause::Unwatched)
+            {
+                let key = &run.key;
+                log!(WARN, shared.name(), "gave up on {key:?}, which is not watched: {unknown}");
+                return Verdict::Succeeded(Action::Done);
+            }
+        }
+        Verdict::Blocked(Some(unknown.to_string()))
     }
 
     fn measure(&self, result: RunResult) {

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 
 use crate::controller::outcome::Unknown;
 use crate::controller::report::Reason;
-use crate::store::StoreId;
+use crate::store::{DoubtCause, StoreId};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::sync::{Mutex, thread_local};
@@ -82,7 +82,7 @@ pub(crate) struct Run<K> {
     pub(super) catch_ups: BTreeMap<StoreId, u64>,
     deadline: Monitor<Deadline>,
     /// The reads that a store could not answer.
-    unknown: Mutex<Vec<Unknown>>,
+    unknown: Mutex<Vec<(Unknown, DoubtCause)>>,
 }
 
 impl<K> Run<K> {
@@ -140,14 +140,18 @@ impl<K> Run<K> {
         self.catch_ups.get(&store).copied().unwrap_or_default()
     }
 
-    pub(crate) fn note_unknown(&self, unknown: &Unknown) {
-        self.unknown.lock().push(unknown.clone());
+    pub(crate) fn note_unknown(&self, unknown: &Unknown, cause: DoubtCause) {
+        self.unknown.lock().push((unknown.clone(), cause));
     }
 
     /// Returns the unanswered read of this run that an error message reports. A handler can fail
     /// for another reason after such a read, and `?` keeps nothing of an error but its message.
-    pub(super) fn unknown_in(&self, message: &str) -> Option<Unknown> {
-        self.unknown.lock().iter().find(|unknown| message.contains(&unknown.to_string())).cloned()
+    pub(super) fn unknown_in(&self, message: &str) -> Option<(Unknown, DoubtCause)> {
+        self.unknown
+            .lock()
+            .iter()
+            .find(|(unknown, _)| message.contains(&unknown.to_string()))
+            .cloned()
     }
 
     fn cause(&self, &Deadline(time, cause): &Deadline) -> Option<CancelCause> {

@@ -39,7 +39,7 @@ impl<K: Key> Reads<'_, K> {
             }
             let read = Dependency::new(self.store.name(), id.kind(), label());
             let unknown = Unknown::new(read, doubt.to_string());
-            self.run.note_unknown(&unknown);
+            self.run.note_unknown(&unknown, doubt.cause);
             unknown
         })
     }

@@ -7,7 +7,8 @@
 //! | a source, which is unsynced, disconnected, catching up or not watched | that partition is in order; all of them, if the read needs all |
 //! | an object that the store refused | the store accepts a later state, or the object is deleted |
 //!
-//! These have no time limit, because a run before then could only be told something untrue.
+//! These have no time limit, because a run before then could only be told something untrue. A
+//! key ends with its partition, though, and so does a clean-up that needs one which is not watched.
 //!
 //! A key that is *held* keeps its lease, so no trigger runs it:
 //!

@@ -173,3 +173,28 @@ fn neither_a_lost_write_nor_a_resume_waits_for_a_forbidden_partition() {
     allowed.list("ax3");
     assert_eq!(rig.next_runs(), ["ax3"]);
 }
+
+#[test]
+fn a_key_without_an_object_stops_waiting_once_both_its_partitions_are_removed() {
+    for pods_go_first in [false, true] {
+        let clock = ManualClock::new();
+        let (apps, pods) = (split("apps", &clock), split("pods", &clock));
+        list(&apps.add("a"), "ax1");
+        list(&pods.add("a"), "");
+        let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+            cx.list(&pods)?;
+            DONE
+        })
+        .after(["ax1"]);
+        delete(&apps.add("a"), "ax1");
+        rig.handle.trigger("ay".to_owned());
+        pods.remove("a");
+        if pods_go_first {
+            assert_eq!(rig.runs(), ["deleted ax1", "absent ay"]);
+            assert_eq!(rig.explain("ax").state, KeyState::WaitingForStore);
+        }
+        apps.remove("a");
+        assert_eq!(rig.runs(), ["deleted ax1"]);
+        ["ax", "ay"].into_iter().for_each(|key| rig.assert_forgotten(key));
+    }
+}
