@@ -13,7 +13,12 @@ use crate::time::Time;
 /// bookmark two seconds before a watch ends, so a quiet watch reports its version within about one.
 pub(super) const PROBING_WATCH: Duration = Duration::from_secs(3);
 
-/// How many times its patience a watch is given if it keeps advancing.
+/// How many times the patience for a write a watch may stand still. An API server that cannot ask
+/// etcd for its progress waits for up to two of etcd's reports, which kubeadm sets 5 s apart, and
+/// then for the next bookmark.
+const LONGEST_STALL: u32 = 3;
+
+/// How many times that patience a watch is given if it keeps advancing.
 const LONGEST_PROBE: u32 = 12;
 
 /// What the store has asked for and not yet received.
@@ -72,7 +77,8 @@ impl CatchUp {
 
     pub(super) fn begin_probe(&mut self, now: Time) {
         let limit = now + self.patience.saturating_mul(LONGEST_PROBE);
-        self.begin(now, Proof::Probe { deadline: now + self.patience, limit });
+        let deadline = now + self.patience.saturating_mul(LONGEST_STALL);
+        self.begin(now, Proof::Probe { deadline, limit });
     }
 
     pub(super) fn begin_list(&mut self, now: Time) {
@@ -81,7 +87,7 @@ impl CatchUp {
 
     pub(super) fn watch_advanced(&mut self, now: Time) {
         if let Some((Proof::Probe { deadline, limit }, _)) = &mut self.proof {
-            *deadline = (now + self.patience).min(*limit);
+            *deadline = (now + self.patience.saturating_mul(LONGEST_STALL)).min(*limit);
         }
     }
 
@@ -188,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_watch_that_stalls_or_never_arrives_gives_way_to_a_list() {
-        for (is_advancing, seconds) in [(false, 5), (true, 60)] {
+        for (is_advancing, seconds) in [(false, 15), (true, 60)] {
             let mut source = Source::new();
             source.store.request(Request::CatchUp);
             assert_eq!(source.next(Input::Tick), "probe");

@@ -122,9 +122,9 @@ impl InformerOptions {
 
     /// Sets how long a wait for one of your own writes continues without a watch event before it
     /// asks the source to catch up, as it must for a write that the source's selector hides. The
-    /// Kubernetes driver gives its watch the same time to reach the server's current version before
-    /// it lists. If the watch keeps advancing, each limit is twelve times as long. The default is
-    /// 5 s.
+    /// Kubernetes driver gives its watch three times as long to reach the server's current version
+    /// before it lists. If the watch keeps advancing, each limit is twelve times the patience. The
+    /// default is 5 s.
     pub fn write_patience(mut self, patience: Duration) -> Self {
         self.traits.write_patience = patience.max(SHORTEST);
         self
