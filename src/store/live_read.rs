@@ -70,6 +70,18 @@ impl<K: Key, T> super::Store<K, T> {
     }
 }
 
+#[cfg(feature = "testing")]
+impl<K: Key, T> super::Store<K, T> {
+    /// Returns the answer of a source in memory that has `object` at `version`.
+    pub(crate) fn live_object(&self, object: &T, version: u64) -> LiveRead {
+        let identify = self.writer.pipeline.identity.as_ref();
+        match crate::util::unwind::catch(|| identify.map_or(Token::NONE, |read| read(object))) {
+            Ok(identity) => Ok(Some(LiveObject { identity, version: version.to_string() })),
+            Err(panic) => Err(ReadError::Failed(format!("the identity function {panic}"))),
+        }
+    }
+}
+
 impl<K: Key, T> Reader<K, T> {
     /// Returns `true` if the key's source has a selector, so that an object may exist though the
     /// store lacks it.

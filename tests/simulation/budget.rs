@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use deltafifo::controller::Action;
+use deltafifo::controller::{Action, Controller};
 use deltafifo::testing::simulation::{Simulation, Violation};
 
+use crate::bugs::{Other, Parent, item};
 use crate::find;
 use crate::mechanics::with_handler;
 
@@ -58,4 +59,30 @@ fn a_flood_that_needs_a_fault_is_shrunk_to_that_fault() {
     });
     let story = find(&simulation.max_requests(100, MINUTE));
     assert!(story.steps() == 1 && story.to_string().contains("reads: 98"), "{story}");
+}
+
+#[test]
+fn writes_that_keep_getting_no_answer_cause_no_list_and_no_flood() {
+    let simulation = || {
+        Simulation::new(|process| {
+            let (parents, children) = (process.reader::<Parent>(), process.reader::<Other>());
+            let client = process.client();
+            process.run(Controller::new(&parents).reads(&children), async move |name, cx| {
+                if cx.get(&children, &name)?.is_none() {
+                    client.create::<Other>(item(&name, 0)).through(&cx, &children).await?;
+                }
+                Ok(Action::Done)
+            });
+        })
+        .setup(|world| drop(world.create::<Parent>(item("a", 0))))
+    };
+    // Starting takes four requests. A failing list is tried at most four times in two seconds, and
+    // here each try comes with a write, a read of the version and a watch.
+    let (budget, lost_writes) = (4 + 1 + 4 * 3, "q0 ".repeat(12) + "w3");
+    let within =
+        |requests, period| simulation().max_requests(requests, period).replay(&lost_writes);
+    within(budget, Duration::from_secs(2)).unwrap();
+    // All in all it makes more, but no list after the first of each store.
+    let story = within(30, Duration::MAX).unwrap_err();
+    assert!(story.to_string().contains("(lists: 2, "), "{story}");
 }

@@ -10,8 +10,7 @@ use super::server::SharedServer;
 use super::world::World;
 use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session, SourceError};
 use crate::store::Reader;
-use crate::store::Stored;
-use crate::store::live_read::{LiveObject, LiveReader, Reply};
+use crate::store::live_read::{LiveReader, Reply};
 use crate::testing::ManualClock;
 use crate::testing::stepping::handle_fully;
 use crate::time::Time;
@@ -39,6 +38,11 @@ pub(super) struct Feed<T: Object> {
     session: Option<Session<T::Key, T>>,
     pub(super) reader: Reader<T::Key, T>,
     call: ActiveCall,
+    /// Whether the store is catching up, and has asked for the world's version.
+    asks_version: bool,
+    /// Whether a bookmark has to take the watch to that version, after its last event.
+    owes_bookmark: bool,
+    watch_ends: Time,
 }
 
 /// A [`Feed`] of any kind.
@@ -63,14 +67,18 @@ impl<T: Object> Feed<T> {
         let name = selector.as_ref().map_or_else(short_type_name::<T>, |it| it.name.clone());
         let store = T::store().name(name).clock(clock).build();
         store.set_live_reader(live_read::<T, S>(Arc::clone(server)));
-        // Watches are never renewed, since a renewal would test nothing.
+        // Only a watch that catches up is ever renewed, since other renewals would test nothing.
         let mut options = InformerOptions::new().ordered_versions().watch_timeout(Duration::MAX);
         (options.jitter_seed, options.traits.has_selector) = (Some(0), selector.is_some());
+        options.reports_version = true;
         Self {
             selector,
             reader: store.reader(),
             session: Session::attach(store, options).ok(),
             call: ActiveCall::None,
+            asks_version: false,
+            owes_bookmark: false,
+            watch_ends: Time::NEVER,
         }
     }
 
@@ -78,11 +86,18 @@ impl<T: Object> Feed<T> {
         self.selector.as_ref().is_none_or(|selector| (selector.matches)(object))
     }
 
+    fn end_of_watch(&self) -> Time {
+        if matches!(self.call, ActiveCall::Watching(_)) { self.watch_ends } else { Time::NEVER }
+    }
+
     fn handle(&mut self, input: Input<T::Key, T>) {
         let Some(session) = &mut self.session else { return };
         self.call = match handle_fully(session, input) {
             Some(Command::Call(Call::List(_))) => ActiveCall::List,
             Some(Command::Call(Call::Watch(request))) => {
+                self.asks_version = request.asks_version;
+                self.owes_bookmark |= request.asks_version;
+                self.watch_ends = session.clock().after(request.timeout);
                 ActiveCall::Connecting(request.version.parse().unwrap_or_default())
             }
             Some(Command::Rest | Command::Stop) => ActiveCall::None,
@@ -95,15 +110,10 @@ impl<T: Object> Feed<T> {
 fn live_read<T: Object, S: Send + 'static>(server: SharedServer<S>) -> LiveReader<T::Key> {
     Arc::new(move |key: T::Key, mut reply: Reply| {
         server.lock().count(RequestKind::Read);
+        let Some(object) = server.lock().world.get::<T>(&key) else { return reply.send(Ok(None)) };
         // The form of an identity depends on the store's identity function, so a store has to
         // compute it.
-        let (object, store) = (server.lock().world.get::<T>(&key), T::store().build());
-        let version = object.as_ref().map(|object| object.stamp().version.to_string());
-        object.into_iter().for_each(|object| _ = store.update(Arc::unwrap_or_clone(object)));
-        let (stored, _) = store.read_key(store.hasher().hash(&key), 0);
-        let live =
-            |(stored, version): (Stored<T>, _)| LiveObject { identity: stored.identity, version };
-        reply.send(Ok(stored.zip(version).map(live)));
+        reply.send(T::store().build().live_object(&object, object.stamp().version));
     })
 }
 
@@ -113,18 +123,23 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
     }
 
     fn tick(&mut self) {
+        if self.reader.clock().has_reached(self.end_of_watch()) {
+            self.handle(Input::Ended);
+        }
         self.handle(Input::Tick);
     }
 
     fn deadline(&self) -> Time {
-        self.session.as_ref().map_or(Time::NEVER, Session::deadline)
+        self.session.as_ref().map_or(Time::NEVER, Session::deadline).min(self.end_of_watch())
     }
 
     fn has_news(&self, world: &World<S>) -> bool {
         match self.call {
             ActiveCall::None => false,
             ActiveCall::List | ActiveCall::Connecting(_) => true,
-            ActiveCall::Watching(version) => world.event_after::<T>(version).is_some(),
+            ActiveCall::Watching(version) => {
+                self.owes_bookmark || world.event_after::<T>(version).is_some()
+            }
         }
     }
 
@@ -139,10 +154,24 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
                 let page = Page::new(objects, server.world.version().to_string());
                 (Input::Page(page), Box::new(|| "gets a list".to_owned()))
             }
+            ActiveCall::Connecting(_) if self.asks_version => {
+                server.count(RequestKind::Read);
+                self.asks_version = false;
+                let current = Input::CurrentVersion(server.world.version().to_string());
+                (current, Box::new(|| "learns the current version".to_owned()))
+            }
             ActiveCall::Connecting(version) => {
                 server.count(RequestKind::Watch);
                 self.call = ActiveCall::Watching(version);
                 (Input::Connected, Box::new(|| "opens its watch".to_owned()))
+            }
+            ActiveCall::Watching(version)
+                if self.owes_bookmark && server.world.event_after::<T>(version).is_none() =>
+            {
+                let current = server.world.version();
+                (self.call, self.owes_bookmark) = (ActiveCall::Watching(current), false);
+                let bookmark = Input::Event(Event::Bookmark, current.to_string());
+                (bookmark, Box::new(|| "hears that it is up to date".to_owned()))
             }
             ActiveCall::Watching(version) => {
                 let event = server.world.event_after::<T>(version)?;

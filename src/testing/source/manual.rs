@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::Arc;
 
 use super::FakeSource;
 use super::serve::{Outgoing, Reception};
@@ -9,9 +10,11 @@ use crate::informer::{
     AttachError, Call, Command, Event, InformerOptions, Input, Session, SourceError,
 };
 use crate::store::Store;
+use crate::store::live_read::{ReadError, Reply};
 use crate::testing::stepping::handle_fully;
 use crate::time::Time;
 use crate::util::hash::Key;
+use crate::util::sync::OsMutex;
 
 /// An informer for a [`FakeSource`] that moves only when you call [`step`](Self::step). Between
 /// steps the store lags behind the source, by exactly as much as the test wants.
@@ -20,6 +23,10 @@ use crate::util::hash::Key;
 /// your thread and with fixed jitter. So with a [`ManualClock`](crate::testing::ManualClock), a test
 /// repeats exactly. It always fetches lists in pages, and a call that hangs is left to time out.
 /// Dropping it detaches it from the store.
+///
+/// With [`ordered_versions`](InformerOptions::ordered_versions), it catches up as the Kubernetes
+/// driver does: by reading one object, or by reaching the source's current version. Otherwise it
+/// lists.
 ///
 /// ```
 /// use deltafifo::Store;
@@ -39,7 +46,10 @@ use crate::util::hash::Key;
 #[must_use = "it does nothing until it is stepped"]
 pub struct ManualInformer<K: Key, T> {
     session: Session<K, T>,
+    store: Store<K, T>,
     source: FakeSource<K, T>,
+    /// The reads of single objects that the store has asked for.
+    reads: Arc<OsMutex<VecDeque<(K, Reply)>>>,
     /// What the source has sent for the call in progress, and the informer has not received.
     in_flight: VecDeque<Input<K, T>>,
     watch: Option<Watch>,
@@ -65,10 +75,23 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
         mut options: InformerOptions,
     ) -> Result<Self, AttachError> {
         options.jitter_seed = Some(0);
-        let session = Session::attach(store, options)?;
+        let is_ordered = options.traits.ordered_versions;
+        options.reports_version = is_ordered;
+        let session = Session::attach(store.clone(), options)?;
+        let reads = Arc::new(OsMutex::new(VecDeque::new()));
+        if is_ordered {
+            let reads = Arc::downgrade(&reads);
+            store.set_live_reader(Arc::new(move |key, reply| {
+                if let Some(reads) = reads.upgrade() {
+                    reads.lock().push_back((key, reply));
+                }
+            }));
+        }
         Ok(Self {
             session,
+            store,
             source,
+            reads,
             in_flight: VecDeque::new(),
             watch: None,
             version: String::new(),
@@ -83,6 +106,9 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
     pub fn step(&mut self) -> bool {
         if let Some(command) = handle_fully(&mut self.session, Input::Tick) {
             return self.obey(command);
+        }
+        if self.read_one() {
+            return true;
         }
         let Some(input) = self.receive() else { return false };
         match &input {
@@ -101,6 +127,18 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
     #[must_use]
     pub fn version(&self) -> &str {
         &self.version
+    }
+
+    /// Answers the oldest read of a single object. Returns `false` if there is none.
+    fn read_one(&self) -> bool {
+        let Some((key, mut reply)) = self.reads.lock().pop_front() else { return false };
+        let found = self.source.0.lock().read(&key);
+        reply.send(match found {
+            Ok(Some((object, version))) => self.store.live_object(&object, version),
+            Ok(None) => Ok(None),
+            Err(error) => Err(ReadError::Failed(error.to_string())),
+        });
+        true
     }
 
     /// Ends the call in progress, and begins the next if there is one. Returns `false` if the
@@ -140,6 +178,9 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
                 let sent = world.open_watch(&request)?;
                 let ends = self.session.clock().after(request.timeout);
                 self.watch = Some(Watch { number: world.activity.watches, sent, ends });
+                if request.asks_version {
+                    self.in_flight.push_back(Input::CurrentVersion(world.version().to_string()));
+                }
                 Input::Connected
             }
         }))

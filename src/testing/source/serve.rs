@@ -59,6 +59,14 @@ impl<K: Key, T> World<K, T> {
         Ok(version)
     }
 
+    /// Returns the object under `key`, and a version at which the source had it.
+    pub(super) fn read(&self, key: &K) -> Result<Option<(Arc<T>, u64)>, SourceError> {
+        self.check_reachable()?;
+        let changes = self.history.iter().rposition(|change| change.key == *key);
+        let version = self.compacted + changes.map_or(0, |last| last as u64 + 1);
+        Ok(self.objects.get(key).map(|(_, object)| (Arc::clone(object), version)))
+    }
+
     pub(super) fn close_watch(&mut self, watch: u64) {
         if self.activity.watches == watch {
             self.sent = None;
