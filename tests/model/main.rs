@@ -3,6 +3,7 @@
 //! A failure prints its seed and the shortest run that still fails. `MODEL_SCALE=100` runs a
 //! hundred times as many seeds. The fuzz targets share `reference` and `compare`.
 
+mod bad_day_runs;
 mod compare;
 mod controller_runs;
 mod reference;

@@ -1,5 +1,6 @@
 //! Steps a controller's runs one read at a time, between writes to the stores that they read.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,9 +75,9 @@ struct Pair {
 pub fn run((): (), ops: &[Op]) -> Verdict<Reached> {
     let apps = Store::keyed_by(|app: &Key| *app).clock(&ManualClock::new()).build();
     assert!(apps.replace([]).is_ok());
-    let stores = [(); 2].map(|()| {
+    let stores = ["plain", "filtered"].map(|name| {
         let mut builder =
-            Store::keyed_by(|it: &Object| it.key).version(|it| 2 * it.group + it.colour);
+            Store::keyed_by(|it: &Object| it.key).name(name).version(|it| 2 * it.group + it.colour);
         let index = builder.index(|it| [it.group]);
         (builder.build_partitioned(|key| PARTITIONS[partition_of(*key)]), index)
     });
@@ -125,8 +126,7 @@ impl Pair {
                 let (store, partition) = (usize::from(store), usize::from(partition));
                 self.stores[store].0.remove(PARTITIONS[partition]);
                 self.reference.change(store, |store| {
-                    let old = std::mem::take(&mut store.partitions[partition]);
-                    store.lessons += u32::from(old != Partition::Unwatched);
+                    store.partitions[partition] = Partition::Unwatched;
                     store.objects.retain(|it| partition_of(it.key) != partition);
                 });
             }
@@ -167,7 +167,7 @@ impl Pair {
         let (store, partition) = (usize::from(store), usize::from(partition.0));
         assert!(self.stores[store].0.add(PARTITIONS[partition]).replace(objects.clone()).is_ok());
         self.reference.change(store, |store| {
-            (store.partitions[partition], store.lessons) = (Partition::Synced, store.lessons + 1);
+            store.partitions[partition] = Partition::Synced;
             store.objects.retain(|it| partition_of(it.key) != partition);
             store.objects.extend(objects);
         });
@@ -216,8 +216,10 @@ impl Pair {
             Return::FailedForGood => Some(Ending::FailedForGood),
         };
         self.runs.end(key, how.result(unknown));
-        self.reference.end(key.into(), ending);
         self.runs.poll();
+        let app = &mut self.reference.apps[usize::from(key)];
+        app.is_due |= app.may_be_due && self.runs.handle.explain(&key).state == KeyState::Queued;
+        self.reference.end(key.into(), ending);
     }
 
     fn check(&self) -> Verdict {
@@ -230,11 +232,8 @@ impl Pair {
                 is(KeyState::Queued),
                 app.is_due && !is_running,
             )?;
-            same(
-                &format!("the number of {key}'s edges"),
-                report.dependencies.len(),
-                app.reads.len(),
-            )
+            let named: BTreeSet<_> = report.dependencies.iter().map(ToString::to_string).collect();
+            same(&format!("the number of {key}'s dependencies"), named.len(), app.dependencies())
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Runs operations on the library and on the reference, and stops where they first differ.
 
+pub mod bad_day;
 mod callbacks;
 mod consumer;
 pub mod controller;

@@ -22,8 +22,8 @@ pub enum Query {
     Key(Key),
     Group(u8),
     All,
-    /// It stands in for a read that the store could not answer.
-    Source,
+    /// What a read waits for if the store could not answer it: one partition, or all of them.
+    Source(Option<usize>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,8 +38,6 @@ pub enum Partition {
 pub struct Store {
     pub objects: Vec<Object>,
     pub partitions: [Partition; 2],
-    /// How many lists it has completed and partitions it has lost.
-    pub lessons: u32,
 }
 
 impl Store {
@@ -48,23 +46,44 @@ impl Store {
             Query::Key(key) => object.key == key,
             Query::Group(group) => object.group == group,
             Query::All => true,
-            Query::Source => false,
+            Query::Source(_) => false,
         };
         let mut objects: Vec<Object> = self.objects.iter().filter(is_match).copied().collect();
         objects.sort();
         objects
     }
 
-    /// `None` is unknown.
-    fn answer(&self, query: Query) -> Option<Vec<Object>> {
-        let (objects, has) = (self.matches(query), |it| self.partitions.contains(&it));
-        let is_known = match query {
-            Query::Key(key) => {
-                !objects.is_empty() || self.partitions[partition_of(key)] == Partition::Synced
-            }
-            _ => has(Partition::Synced) && !has(Partition::Unsynced),
+    fn is_complete(&self) -> bool {
+        let has = |it| self.partitions.contains(&it);
+        has(Partition::Synced) && !has(Partition::Unsynced)
+    }
+
+    /// The error is what the read has to wait for.
+    fn answer(&self, query: Query) -> Result<Vec<Object>, Query> {
+        let objects = self.matches(query);
+        match query {
+            Query::Key(key) => match partition_of(key) {
+                own if objects.is_empty() && self.partitions[own] != Partition::Synced => {
+                    Err(Query::Source(Some(own)))
+                }
+                _ => Ok(objects),
+            },
+            _ if self.is_complete() => Ok(objects),
+            _ => Err(Query::Source(None)),
+        }
+    }
+
+    /// Whether a wait for the source has ended since `before`.
+    fn ends_wait(&self, before: &Self, query: Query) -> bool {
+        let has_moved = |partition: usize| {
+            let state = self.partitions[partition];
+            state != before.partitions[partition] && state != Partition::Unsynced
         };
-        is_known.then_some(objects)
+        match query {
+            Query::Source(Some(partition)) => has_moved(partition),
+            Query::Source(None) => self.is_complete() && !before.is_complete(),
+            _ => false,
+        }
     }
 }
 
@@ -84,17 +103,42 @@ pub enum Ending {
     Cancelled,
 }
 
-type Read = (usize, Query);
+#[derive(Clone, Copy)]
+pub struct Read {
+    store: usize,
+    query: Query,
+    /// A read of many objects that was unknown waits only for the end of the doubt.
+    is_muted: bool,
+}
+
+impl Read {
+    fn is(&self, other: &Self) -> bool {
+        (self.store, self.query) == (other.store, other.query)
+    }
+}
 
 #[derive(Default)]
 pub struct App {
     pub exists: bool,
     pub is_due: bool,
+    /// Something has changed that its last run read, and the one under way has not read so far. The
+    /// library may run it again, but need not.
+    pub may_be_due: bool,
     /// How many deletions have yet to be cleaned up after.
     pub deletions: u32,
     /// What its last run read, and what the one under way has read so far.
     pub reads: Vec<Read>,
     pub run: Option<(Subject, Vec<Read>)>,
+}
+
+impl App {
+    /// How many things it depends on. All that it waits for in one store is that store's source.
+    pub fn dependencies(&self) -> usize {
+        let is_wait = |read: &&Read| matches!(read.query, Query::Source(_));
+        let waits_for =
+            |store: &usize| self.reads.iter().filter(is_wait).any(|it| it.store == *store);
+        self.reads.iter().filter(|read| !is_wait(read)).count() + (0..2).filter(waits_for).count()
+    }
 }
 
 #[derive(Default)]
@@ -115,9 +159,15 @@ impl Controller {
             state.matches(query).into_iter().map(filter).collect()
         };
         for app in &mut self.apps {
-            for &(_, query) in app.reads.iter().filter(|read| read.0 == store) {
-                let learned = query == Query::Source && before.lessons != after.lessons;
-                let changed = learned || view(&before, query) != view(after, query);
+            for read in app.reads.iter().filter(|read| read.store == store && !read.is_muted) {
+                let query = read.query;
+                let changed =
+                    after.ends_wait(&before, query) || view(&before, query) != view(after, query);
+                let is_inherited = |(_, own): &(_, Vec<Read>)| !own.iter().any(|it| it.is(read));
+                if app.run.as_ref().is_some_and(is_inherited) {
+                    app.may_be_due |= changed || matches!(query, Query::Source(_));
+                    continue;
+                }
                 if !changed && before.matches(query) != after.matches(query) {
                     self.reached.insert("a filter hid a change");
                 }
@@ -128,7 +178,7 @@ impl Controller {
                         Query::Key(_) => "due for a key",
                         Query::Group(_) => "due for an index value",
                         Query::All => "due for a whole store",
-                        Query::Source => "due for what was unknown",
+                        Query::Source(_) => "due for what was unknown",
                     });
                 }
             }
@@ -144,7 +194,7 @@ impl Controller {
                 (0, true) => Subject::Object,
                 (0, false) => Subject::Absent,
             };
-            (app.is_due, app.run) = (false, Some((subject, Vec::new())));
+            (app.is_due, app.may_be_due, app.run) = (false, false, Some((subject, Vec::new())));
             (key, subject)
         };
         due.map(start).collect()
@@ -153,13 +203,15 @@ impl Controller {
     pub fn read(&mut self, key: usize, store: usize, query: Query) -> Option<Vec<Object>> {
         let (answer, app) = (self.stores[store].answer(query), &mut self.apps[key]);
         let (_, reads) = app.run.as_mut().expect("only a run reads");
-        for query in [query].into_iter().chain(answer.is_none().then_some(Query::Source)) {
+        let is_muted = answer.is_err() && !matches!(query, Query::Key(_));
+        let wait = answer.as_ref().err().map(|&query| Read { store, query, is_muted: false });
+        for read in [Read { store, query, is_muted }].into_iter().chain(wait) {
             for list in [&mut app.reads, &mut *reads] {
-                list.retain(|read| *read != (store, query));
-                list.push((store, query));
+                list.retain(|other| !other.is(&read));
+                list.push(read);
             }
         }
-        answer
+        answer.ok()
     }
 
     /// `None` is a run that passed on a read which was unknown.

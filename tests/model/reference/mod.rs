@@ -4,9 +4,11 @@
 
 pub mod coalesce;
 pub mod controller;
+pub mod history;
 pub mod index;
 pub mod line;
 pub mod object;
+pub mod pace;
 pub mod partition;
 pub mod queue;
 pub mod store;
