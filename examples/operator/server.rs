@@ -1,7 +1,7 @@
 //! The operator's watches and writes, on a real API server.
 
 use deltafifo::controller::Failure;
-use deltafifo::kube::Cache;
+use deltafifo::kube::{Cache, ObjectKey};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
@@ -42,7 +42,9 @@ impl Cluster for Server {
 
     async fn update_child(&self, cx: &Cx, child: ConfigMap) -> Result<(), Failure> {
         let (name, params) = (child.name_any(), PostParams::default());
-        cx.write(&self.stores.children, self.children.replace(&name, &params, &child)).await?;
+        let request = self.children.replace(&name, &params, &child);
+        let key = ObjectKey::of(&child).ok_or("the child has no name")?;
+        cx.write_to(&self.stores.children, &key, request).await?;
         Ok(())
     }
 
@@ -57,7 +59,8 @@ impl Cluster for Server {
         let metadata = json!({"resourceVersion": app.resource_version()});
         let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         let (name, params) = (app.name_any(), PatchParams::default());
-        cx.write(&self.stores.apps, self.apps.patch_status(&name, &params, &patch)).await?;
+        let request = self.apps.patch_status(&name, &params, &patch);
+        cx.write_to(&self.stores.apps, cx.key(), request).await?;
         Ok(())
     }
 
@@ -65,7 +68,7 @@ impl Cluster for Server {
         let metadata = json!({"resourceVersion": app.resource_version(), "finalizers": names});
         let patch = Patch::Merge(json!({"metadata": metadata}));
         let (name, params) = (app.name_any(), PatchParams::default());
-        cx.write(&self.stores.apps, self.apps.patch(&name, &params, &patch)).await?;
+        cx.write_to(&self.stores.apps, cx.key(), self.apps.patch(&name, &params, &patch)).await?;
         Ok(())
     }
 }
