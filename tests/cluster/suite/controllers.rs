@@ -1,9 +1,7 @@
 //! What a controller needs a real server for: selectors, owners, and kube's helpers.
 
-use std::sync::{Arc, Mutex};
-
-use deltafifo::controller::{Action, Context, Controller, Failure, KeyState};
-use deltafifo::kube::{Cache, ObjectKey};
+use deltafifo::controller::{Action, Controller, KeyState};
+use deltafifo::kube::Cache;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -134,33 +132,4 @@ async fn dynamic_types_own_each_other(admin: &Client) {
     create(&widgets, "child", child).await;
     log.says("owner runs with 1 widgets").await;
     assert!(!log.lines().contains(&"other runs with 1 widgets".to_owned()));
-}
-
-/// What a handler has said.
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<String>>>);
-
-impl Log {
-    fn note(&self, line: String) -> Result<Action, Failure> {
-        self.0.lock().unwrap().push(line);
-        Ok(Action::Done)
-    }
-
-    fn note_fate(&self, cx: &Context<ObjectKey, ConfigMap>) -> Result<Action, Failure> {
-        let fate = match (cx.object(), cx.deleted(), cx.has_left_selection()) {
-            (Some(_), None, false) => "exists",
-            (None, Some(_), false) => "was deleted",
-            (None, None, true) => "left the selection",
-            _ => "is in no known state",
-        };
-        self.note(format!("{} {fate}", cx.key().name()))
-    }
-
-    fn lines(&self) -> Vec<String> {
-        self.0.lock().unwrap().clone()
-    }
-
-    async fn says(&self, line: &str) {
-        until(line, || self.lines(), |lines| lines.iter().any(|it| it == line)).await;
-    }
 }

@@ -33,6 +33,7 @@ pub enum User {
 pub struct Cluster {
     port: u16,
     flags: &'static str,
+    progress_interval: &'static str,
     /// Stops the servers when its stdin ends, and so even if this process is killed.
     guard: Child,
     dir: Scratch,
@@ -50,7 +51,18 @@ impl Cluster {
         Self::start_with("--feature-gates=WatchList=true --watch-cache=false").await
     }
 
+    /// A server whose watch cache learns etcd's revision every five seconds, as kubeadm sets one
+    /// up. Only then does a quiet watch reach the current version, since this etcd is too old for
+    /// the server to ask it.
+    pub async fn start_reporting_progress() -> Self {
+        Self::launch("", "5s").await
+    }
+
     pub async fn start_with(flags: &'static str) -> Self {
+        Self::launch(flags, "10m").await
+    }
+
+    async fn launch(flags: &'static str, progress_interval: &'static str) -> Self {
         // One cluster at a time, across threads and processes.
         let turn = File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/cluster.lock")).unwrap();
         turn.lock().unwrap();
@@ -59,7 +71,7 @@ impl Cluster {
         // In a group of its own, it outlives a Ctrl-C.
         guard.arg("guard").arg(dir.path()).stdin(Stdio::piped()).process_group(0);
         let guard = guard.spawn().expect("the script needs bash");
-        let cluster = Self { port: free_port(), flags, guard, dir, _turn: turn };
+        let cluster = Self { port: free_port(), flags, progress_interval, guard, dir, _turn: turn };
         cluster.script(&["up"]);
 
         let namespaces = Api::<Namespace>::all(cluster.admin().await);
@@ -134,6 +146,7 @@ impl Cluster {
         let mut script = Command::new(SCRIPT);
         script.arg(args[0]).arg(self.dir.path()).args(&args[1..]);
         script.env("PORT", self.port.to_string()).env("API_FLAGS", self.flags);
+        script.env("PROGRESS_INTERVAL", self.progress_interval);
         let output = script.output().unwrap();
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "local-apiserver {args:?} failed:\n{complaint}");

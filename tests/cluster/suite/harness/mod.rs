@@ -2,9 +2,11 @@
 
 mod cluster;
 mod consumer;
+mod log;
 mod objects;
 mod program;
 mod tap;
+mod webhook;
 mod widget;
 
 use std::fmt::Debug;
@@ -12,9 +14,11 @@ use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Scratch, Server, User};
 pub use consumer::{Consumer, server_state};
+pub use log::Log;
 pub use objects::{create, create_many, delete, edit, grant, key, owned_by};
 pub use program::Program;
 pub use tap::{Exchange, Tap};
+pub use webhook::DeadWebhook;
 pub use widget::Widget;
 
 /// How long anything may take on a loaded machine. Only a failing test waits this long.

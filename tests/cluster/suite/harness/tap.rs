@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use futures_util::{StreamExt, TryStreamExt};
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use kube::Client;
@@ -15,6 +15,7 @@ use super::until;
 
 #[derive(Clone, Debug)]
 pub struct Exchange {
+    pub method: Method,
     pub uri: String,
     pub asked: Instant,
     pub status: Option<u16>,
@@ -42,7 +43,7 @@ impl Tap {
                     *request.uri_mut() = uri.replace(from, to).parse().unwrap();
                 }
                 let withheld = *tap.withheld.lock().unwrap();
-                let number = tap.admit(request.uri().to_string()).await;
+                let number = tap.admit(request.method().clone(), request.uri().to_string()).await;
                 let (head, body) = inner.send(request).await?.into_parts();
                 tap.log.lock().unwrap()[number].status = Some(head.status.as_u16());
                 let cut = Arc::clone(&tap.cut).notified_owned();
@@ -93,17 +94,31 @@ impl Tap {
         self.log.lock().unwrap().iter().filter(|it| it.uri.contains(part)).cloned().collect()
     }
 
+    /// How many answers have held the object with this name. For an object that nobody writes or
+    /// asks for, that is the number of full lists, whether they were paged or streamed.
+    pub fn deliveries_of(&self, name: &str) -> usize {
+        let field = format!(r#""name":"{name}""#);
+        self.log.lock().unwrap().iter().filter(|it| it.body.contains(&field)).count()
+    }
+
+    /// Waits until the latest request is an open watch that follows a list in pages.
+    pub async fn watching(&self) {
+        let is_watch = |uri: &str| uri.contains("watch=true") && !uri.contains("sendInitialEvents");
+        let is_open = |it: &Exchange| is_watch(&it.uri) && it.status == Some(200);
+        until("a watch is open", || self.seen("").pop(), |last| last.iter().any(is_open)).await;
+    }
+
     /// Waits for a request with `part` in its URI that has no answer.
     pub async fn holding(&self, part: &str) -> Exchange {
         let held = || self.seen(part).pop().filter(|it| it.status.is_none());
         until("a request is held", held, Option::is_some).await.unwrap()
     }
 
-    async fn admit(&self, uri: String) -> usize {
+    async fn admit(&self, method: Method, uri: String) -> usize {
         let number = {
             let mut log = self.log.lock().unwrap();
             let (uri, asked) = (uri.clone(), Instant::now());
-            log.push(Exchange { uri, asked, status: None, body: String::new() });
+            log.push(Exchange { method, uri, asked, status: None, body: String::new() });
             log.len() - 1
         };
         let mut hold = self.hold.subscribe();

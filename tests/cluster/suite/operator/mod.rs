@@ -11,6 +11,7 @@ mod replica;
 #[path = "../../../../examples/operator/server.rs"]
 mod server;
 
+mod bad_day;
 mod faults;
 mod link;
 mod port;
