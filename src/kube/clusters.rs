@@ -10,7 +10,7 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 
 use super::controller::metadata;
-use super::placement::Placement;
+use super::decode::Placement;
 use super::{Driver, KubeSource, ObjectKey};
 use crate::informer::AttachError;
 use crate::store::{Partitions, Store, StoreBuilder};

@@ -1,5 +1,6 @@
 //! The key of a Kubernetes object, and the keys of its owners.
 
+use std::any::TypeId;
 use std::fmt;
 use std::str::FromStr;
 
@@ -89,9 +90,7 @@ impl ObjectKey {
         };
         let owners = child.meta().owner_references.iter().flatten().filter(is_it);
         owners
-            .filter_map(|owner| {
-                Self::of_owner(child, owner, &<Owner::Scope as sealed::Known>::SCOPE)
-            })
+            .filter_map(|owner| Self::of_owner(child, owner, &scope_of::<Owner::Scope>()))
             .collect()
     }
 
@@ -161,19 +160,16 @@ pub trait KnownScope: sealed::Known {}
 impl KnownScope for ClusterResourceScope {}
 impl KnownScope for NamespaceResourceScope {}
 
+impl sealed::Known for ClusterResourceScope {}
+impl sealed::Known for NamespaceResourceScope {}
+
 #[expect(unnameable_types, reason = "it seals the trait")]
-pub(super) mod sealed {
-    use super::{ClusterResourceScope, NamespaceResourceScope, Scope};
+mod sealed {
+    pub trait Known: 'static {}
+}
 
-    pub trait Known {
-        const SCOPE: Scope;
-    }
-
-    impl Known for ClusterResourceScope {
-        const SCOPE: Scope = Scope::Cluster;
-    }
-
-    impl Known for NamespaceResourceScope {
-        const SCOPE: Scope = Scope::Namespaced;
-    }
+/// A scope that is only known at run time counts as the cluster's.
+pub(super) fn scope_of<S: 'static>() -> Scope {
+    let is_namespaced = TypeId::of::<S>() == TypeId::of::<NamespaceResourceScope>();
+    if is_namespaced { Scope::Namespaced } else { Scope::Cluster }
 }

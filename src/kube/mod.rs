@@ -25,36 +25,24 @@
 //! Your application depends on kube and k8s-openapi directly, and so chooses the TLS stack and the
 //! Kubernetes version.
 
-mod broken;
 mod cache;
-mod calls;
 mod clusters;
 mod controller;
-mod decoder;
-mod driver;
-mod events;
-mod fingerprints;
-mod json;
+mod decode;
 mod key;
-mod live_reads;
-mod placement;
-mod renewal;
-mod slim;
-mod spawner;
-mod status;
-mod ticker;
-mod transport;
+mod source;
+mod wire;
 
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
 pub use clusters::{ClusterKey, InCluster};
 pub use controller::{annotations, generation, labels};
-pub use driver::{Driver, KubeSource};
+pub use decode::slim::{Slim, SlimFields};
 use futures_util::{Stream, StreamExt};
 pub use key::{KnownScope, ObjectKey, ParseKeyError};
 use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
-pub use renewal::renewing_client;
-pub use slim::{Slim, SlimFields};
+pub use source::{Driver, KubeSource};
+pub use wire::renewal::renewing_client;
 
 use crate::fifo::{Delivery, DeltaFifo};
 use crate::store::{Partitions, Store, StoreBuilder};

@@ -1,19 +1,13 @@
 //! Gives the same text to the reader and to serde_json.
 
-#[expect(dead_code, reason = "the driver reads more with it than objects")]
-#[path = "../../../src/kube/json/mod.rs"]
-mod json;
-
-use std::error::Error;
 use std::fmt::Debug;
 
-use bytes::Bytes;
-use futures_util::{FutureExt, stream};
+use futures_util::{FutureExt, io::BufReader};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
-use self::json::{Cursor, Malformed, ManagedFields, PageReader, read_event};
+use crate::json::{Cursor, Malformed, ManagedFields, PageReader, read_event};
 
 pub(crate) struct Comparison {
     /// The size of the chunks in which a page arrives.
@@ -82,9 +76,10 @@ impl Comparison {
     }
 
     fn page<T: DeserializeOwned>(&self, text: &[u8]) -> Option<Vec<Option<T>>> {
-        let chunks =
-            text.chunks(self.chunk).map(Bytes::copy_from_slice).map(Ok::<_, Box<dyn Error>>);
-        let (reader, mut items) = (PageReader::new(stream::iter(chunks), 1), Vec::new());
+        let mut reader = PageReader::new(BufReader::with_capacity(self.chunk, text));
+        // These pages are short, and must still outgrow the window.
+        reader.lookahead = 1;
+        let mut items = Vec::new();
         let read = reader.read(|cursor| self.object(cursor).map(|item| items.push(item)));
         read.now_or_never().expect("every chunk is ready").ok()?;
         Some(items)

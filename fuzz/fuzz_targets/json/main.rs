@@ -2,7 +2,11 @@
 //! get the value that serde_json gives for it alone, or be refused alone if serde_json refuses it.
 #![no_main]
 
+mod compare;
 mod documents;
+#[expect(dead_code, reason = "the driver reads more with it than objects")]
+#[path = "../../../src/kube/decode/json/mod.rs"]
+mod json;
 mod types;
 
 #[path = "../../../src/util"]
@@ -16,12 +20,8 @@ mod wait {
     pub(crate) async fn yield_now() {}
 }
 
-// The reader is visible only inside a module of this name.
-#[path = "compare.rs"]
-mod kube;
-
 use arbitrary::Unstructured;
-use kube::Comparison;
+use compare::Comparison;
 use serde_json::Value;
 use types::{Flattened, Lenient, Persistent, Plain, StopsEarly, Untagged};
 

@@ -4,6 +4,7 @@ mod health;
 mod namespaces;
 mod registry;
 mod selection;
+mod spawner;
 mod watched;
 
 use std::fmt;
@@ -21,15 +22,15 @@ use namespaces::NamespaceSet;
 use registry::Registry;
 pub use selection::Selection;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
 
-use super::driver::Settings;
-use super::key::sealed::Known;
-use super::spawner::Spawner;
+use super::decode::json::ManagedFields;
+use super::key::scope_of;
+use super::source::Settings;
 use super::{KnownScope, ObjectKey};
 use crate::error::{Closed, WaitError};
 use crate::fifo::SyncError;
 use crate::informer::InformerOptions;
-use crate::kube::json::ManagedFields;
 use crate::store::Reader;
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -71,7 +72,8 @@ use crate::wait::{Poller, Progress, block, suspend};
 pub struct Cache {
     registry: Arc<Registry>,
     client: Client,
-    spawner: Spawner,
+    /// The runtime in which the cache was created, if there was one.
+    runtime: Option<Handle>,
     /// The settings with which this clone of the cache starts its sources.
     settings: Settings,
     /// It is `None` if the cache watches all namespaces.
@@ -87,14 +89,10 @@ pub struct WatchesAllNamespaces;
 impl Cache {
     /// Creates a cache for all namespaces. It watches nothing until you request a reader.
     pub fn new(client: Client) -> Self {
-        let settings = Settings {
-            options: InformerOptions::new(),
-            streaming_lists: true,
-            managed_fields: ManagedFields::Keep,
-            skip_unchanged: true,
-        };
-        let (registry, spawner) = (Arc::default(), Spawner::current());
-        Self { registry, client, spawner, settings, namespaces: None }
+        let settings =
+            Settings { streaming_lists: true, skip_unchanged: true, ..Settings::default() };
+        let (registry, runtime) = (Arc::default(), Handle::try_current().ok());
+        Self { registry, client, runtime, settings, namespaces: None }
     }
 
     /// Limits the cache to these namespaces. Each gets its own watch, so the client needs only a
@@ -154,7 +152,7 @@ impl Cache {
     where
         T: Resource<DynamicType = (), Scope: KnownScope> + DeserializeOwned + Send + Sync + 'static,
     {
-        Selection::new(self, (), &<T::Scope as Known>::SCOPE)
+        Selection::new(self, (), scope_of::<T::Scope>())
     }
 
     /// Starts a request for a type that is only known at run time, as kube's discovery describes
@@ -164,7 +162,7 @@ impl Cache {
         T: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
         T: DeserializeOwned + Send + Sync + 'static,
     {
-        Selection::new(self, resource.clone(), scope)
+        Selection::new(self, resource.clone(), scope.clone())
     }
 
     /// Replaces the [`namespaces`](Self::namespaces) of all the stores that watch them.
@@ -193,8 +191,7 @@ impl Cache {
 
     /// Returns the health of each source. There is one source for each store and watched namespace.
     pub fn health(&self) -> CacheHealth {
-        let stores = self.registry.stores();
-        CacheHealth { sources: stores.iter().flat_map(|store| store.sources()).collect() }
+        self.registry.health()
     }
 
     /// Blocks until every source has completed its first list. That includes a namespace that was

@@ -4,11 +4,13 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use kube::api::ListParams;
+
+use super::CacheHealth;
 use super::namespaces::NamespaceSet;
 use super::watched::{AnyWatched, Watched};
 use crate::error::Closed;
-use crate::kube::calls::Selectors;
-use crate::kube::json::ManagedFields;
+use crate::kube::decode::json::ManagedFields;
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
 
@@ -19,7 +21,7 @@ pub(super) struct Query {
     /// The collection's path, which has its group, version and plural.
     pub(super) path: String,
     pub(super) namespaces: Option<Arc<NamespaceSet>>,
-    pub(super) selectors: Selectors,
+    pub(super) selectors: ListParams,
 }
 
 /// What a store does to its objects: whether it keeps their managed fields, and the type of each
@@ -39,15 +41,12 @@ struct State {
 impl Registry {
     /// Returns the store with this query and form, and registers `new` if there is none yet. The
     /// returned store has been started, or closed if the cache is stopped.
-    pub(super) fn share<T>(
+    pub(super) fn share<T: Send + Sync + 'static>(
         &self,
         query: Query,
         form: Form,
         new: &Arc<Watched<T>>,
-    ) -> Arc<Watched<T>>
-    where
-        Watched<T>: AnyWatched,
-    {
+    ) -> Arc<Watched<T>> {
         let mut state = self.0.lock();
         let similar = state.stores.iter().filter(|(known, ..)| *known == query);
         let existing = similar.clone().find(|(_, known, _)| form.is_some() && *known == form);
@@ -63,11 +62,8 @@ impl Registry {
         drop(state);
 
         if is_second_watch {
-            log!(
-                WARN,
-                store.reader().name(),
-                "other transforms need another watch of the same objects"
-            );
+            let name = store.reader().name();
+            log!(WARN, name, "other transforms need another watch of the same objects");
         }
         if stopped {
             store.close();
@@ -82,18 +78,19 @@ impl Registry {
         self.0.lock().stores.iter().map(|(.., store)| Arc::clone(store)).collect()
     }
 
+    pub(super) fn health(&self) -> CacheHealth {
+        CacheHealth { sources: self.stores().iter().flat_map(|store| store.sources()).collect() }
+    }
+
     /// Waits until every source has synced. Stores and namespaces can be added and removed
     /// meanwhile, so it looks again once it has waited for all those that were behind.
     pub(super) async fn synced(&self) -> Result<(), Closed> {
-        loop {
-            let waits: Vec<_> = self.stores().iter().flat_map(|store| store.sync_waits()).collect();
-            if waits.is_empty() {
-                return Ok(());
-            }
-            for wait in waits {
-                wait.await?;
+        while self.health().sources.iter().any(|source| !source.synced) {
+            for store in self.stores() {
+                store.synced().await?;
             }
         }
+        Ok(())
     }
 
     pub(super) fn stop(&self) {

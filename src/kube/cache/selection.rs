@@ -2,17 +2,16 @@
 
 use std::any::TypeId;
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use kube::Resource;
+use kube::api::ListParams;
 use kube::discovery::Scope;
 use serde::de::DeserializeOwned;
 
-use super::Cache;
 use super::registry::Query;
 use super::watched::{Layout, Watched};
-use crate::kube::calls::{Collection, Selectors, Span};
+use super::{Cache, spawner};
 use crate::kube::{KubeSource, ObjectKey};
 use crate::store::{Reader, Store, StoreBuilder};
 use crate::type_name::short_type_name;
@@ -39,8 +38,8 @@ use crate::type_name::short_type_name;
 pub struct Selection<'a, T: Resource> {
     cache: &'a Cache,
     dyntype: T::DynamicType,
-    is_namespaced: bool,
-    selectors: Selectors,
+    scope: Scope,
+    selectors: ListParams,
     builder: StoreBuilder<ObjectKey, T>,
     transforms: Vec<Transform>,
 }
@@ -55,23 +54,24 @@ impl<'a, T> Selection<'a, T>
 where
     T: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
 {
-    pub(super) fn new(cache: &'a Cache, dyntype: T::DynamicType, scope: &Scope) -> Self {
-        let (is_namespaced, selectors) = (*scope == Scope::Namespaced, Selectors::default());
-        let builder = Store::for_resource();
-        Self { cache, dyntype, is_namespaced, selectors, builder, transforms: Vec::new() }
+    pub(super) fn new(cache: &'a Cache, dyntype: T::DynamicType, scope: Scope) -> Self {
+        let (selectors, builder) = (ListParams::default(), Store::for_resource());
+        Self { cache, dyntype, scope, selectors, builder, transforms: Vec::new() }
     }
 
     /// Keeps only the objects that match a label selector, such as `app=web,tier!=db`. An object
     /// that stops matching leaves the store.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
-        self.selectors.labels = Some(selector.into()).filter(|selector| !selector.is_empty());
+        self.selectors.label_selector =
+            Some(selector.into()).filter(|selector| !selector.is_empty());
         self
     }
 
     /// Keeps only the objects that match a field selector, such as `spec.nodeName=n1`. An object
     /// that stops matching leaves the store.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
-        self.selectors.fields = Some(selector.into()).filter(|selector| !selector.is_empty());
+        self.selectors.field_selector =
+            Some(selector.into()).filter(|selector| !selector.is_empty());
         self
     }
 
@@ -95,12 +95,12 @@ where
     #[must_use]
     pub fn reader(self) -> Reader<ObjectKey, T> {
         let name = self.name();
-        let Self { cache, dyntype, is_namespaced, selectors, builder, transforms } = self;
-        let Cache { registry, client, spawner, settings, namespaces } = cache.clone();
+        let Self { cache, dyntype, scope, selectors, builder, transforms } = self;
+        let Cache { registry, client, runtime, settings, namespaces } = cache.clone();
         let query = Query {
             object_type: TypeId::of::<T>(),
             path: T::url_path(&dyntype, None),
-            namespaces: namespaces.filter(|_| is_namespaced),
+            namespaces: namespaces.filter(|_| scope == Scope::Namespaced),
             selectors: selectors.clone(),
         };
         let transforms = transforms.iter().map(|transform| transform.id).collect();
@@ -109,14 +109,13 @@ where
             Some(set) => Layout::ByNamespace(builder.name(name).build_by_namespace(), set),
             None => Layout::Whole(builder.name(name).build()),
         };
-        let new_source = Box::new(move |namespace: Option<&str>| {
-            let (path, span) =
-                (T::url_path(&dyntype, namespace), Span::new(namespace, is_namespaced));
-            let mut collection = Collection::new(client.clone(), path, T::metadata_api(), span);
-            collection.selectors = selectors.clone();
-            KubeSource { collection, settings: settings.clone(), decodes_to: PhantomData }
+        let start_source = Box::new(move |namespace: Option<&str>, store| {
+            let path = T::url_path(&dyntype, namespace);
+            let mut source = KubeSource::at(client.clone(), path, namespace.map(Box::from), &scope);
+            (source.collection.selectors, source.settings) = (selectors.clone(), settings.clone());
+            spawner::start(source, store, runtime.as_ref());
         });
-        let new = Arc::new(Watched { layout, new_source, spawner, has_started: false.into() });
+        let new = Arc::new(Watched { layout, start_source, has_started: false.into() });
         let watched = registry.share(query, form, &new);
         watched.reader().keeping_alive(Arc::clone(&watched))
     }
@@ -129,8 +128,8 @@ impl<T: Resource> Selection<'_, T> {
         let kind = if group.is_empty() { kind.into_owned() } else { format!("{kind}.{group}") };
         let details: Vec<String> = (T::metadata_api().then(|| "metadata only".to_owned()))
             .into_iter()
-            .chain(self.selectors.labels.iter().map(|labels| format!("labels {labels}")))
-            .chain(self.selectors.fields.iter().map(|fields| format!("fields {fields}")))
+            .chain(self.selectors.label_selector.iter().map(|labels| format!("labels {labels}")))
+            .chain(self.selectors.field_selector.iter().map(|fields| format!("fields {fields}")))
             .chain(self.transforms.iter().map(|transform| format!("transform {}", transform.name)))
             .collect();
         if details.is_empty() { kind } else { format!("{kind} [{}]", details.join("; ")) }

@@ -5,16 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use kube::Resource;
-use serde::de::DeserializeOwned;
 
 use super::SourceStatus;
-use super::namespaces::{NamespaceSet, is_namespace_name};
+use super::namespaces::NamespaceSet;
 use crate::error::Closed;
-use crate::kube::spawner::{Spawner, report_not_started};
-use crate::kube::{KubeSource, ObjectKey};
+use crate::kube::ObjectKey;
 use crate::status::{Health, Phase};
 use crate::store::{Partitions, Reader, Store};
 
@@ -30,19 +26,18 @@ pub(super) trait AnyWatched: Any + Send + Sync {
 
     fn sources(&self) -> Vec<SourceStatus>;
 
-    /// Returns a wait for each source that has not synced. Removing a source also ends its wait.
-    fn sync_waits(&self) -> Vec<BoxFuture<'static, Result<(), Closed>>>;
+    /// Waits until each source that it has now has synced or is removed.
+    fn synced(&self) -> BoxFuture<'_, Result<(), Closed>>;
 }
 
-/// Makes the source of one namespace, or of the whole cluster.
-pub(super) type NewSource<T> = Box<dyn Fn(Option<&str>) -> KubeSource<T> + Send + Sync>;
+/// Starts the source of one namespace, or of the whole cluster.
+pub(super) type StartSource<T> = Box<dyn Fn(Option<&str>, Store<ObjectKey, T>) + Send + Sync>;
 
 /// The cache and each of this store's readers hold it. Its sources do not, so dropping the last of
 /// those handles closes the store, which stops the sources.
-pub(super) struct Watched<T> {
+pub(super) struct Watched<T: Send + Sync + 'static> {
     pub(super) layout: Layout<T>,
-    pub(super) new_source: NewSource<T>,
-    pub(super) spawner: Spawner,
+    pub(super) start_source: StartSource<T>,
     pub(super) has_started: AtomicBool,
 }
 
@@ -51,29 +46,22 @@ pub(super) enum Layout<T> {
     ByNamespace(Partitions<ObjectKey, T>, Arc<NamespaceSet>),
 }
 
-impl<T> Watched<T> {
+impl<T: Send + Sync + 'static> Watched<T> {
     pub(super) fn reader(&self) -> &Reader<ObjectKey, T> {
         match &self.layout {
             Layout::Whole(store) => store,
             Layout::ByNamespace(store, _) => store,
         }
     }
-
-    fn close_store(&self) {
-        match &self.layout {
-            Layout::Whole(store) => store.close(),
-            Layout::ByNamespace(store, _) => store.close(),
-        }
-    }
 }
 
-impl<T> Drop for Watched<T> {
+impl<T: Send + Sync + 'static> Drop for Watched<T> {
     fn drop(&mut self) {
-        self.close_store();
+        self.close();
     }
 }
 
-impl<T: Resource + DeserializeOwned + Send + Sync + 'static> AnyWatched for Watched<T> {
+impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
     fn add_partitions(&self) {
         if let Layout::ByNamespace(store, set) = &self.layout
             && !store.is_closed()
@@ -88,7 +76,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> AnyWatched for Watc
         match &self.layout {
             _ if self.reader().is_closed() => {}
             Layout::Whole(store) if store.health().phase != Phase::NoSource => {}
-            Layout::Whole(store) => self.spawner.start((self.new_source)(None), store.clone()),
+            Layout::Whole(store) => (self.start_source)(None, store.clone()),
             // Removing a namespace runs user code, so callers cannot be serialised with a lock.
             // Instead, a caller that has applied an outdated set goes on to apply the current one.
             Layout::ByNamespace(store, set) => loop {
@@ -99,15 +87,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> AnyWatched for Watc
                     store.partitions().into_iter().partition(|part| names.contains(&part.name));
                 unwanted.iter().for_each(|part| _ = store.remove(&part.name));
                 for new in wanted.iter().filter(|part| part.health.phase == Phase::NoSource) {
-                    let (name, partition) = (&*new.name, store.add(&new.name));
-                    if is_namespace_name(name) {
-                        self.spawner.start((self.new_source)(Some(name)), partition);
-                    } else {
-                        report_not_started(
-                            partition,
-                            format!("{name:?} is not a valid namespace name"),
-                        );
-                    }
+                    (self.start_source)(Some(&new.name), store.add(&new.name));
                 }
                 if Arc::ptr_eq(&names, &set.names()) {
                     break;
@@ -118,7 +98,10 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> AnyWatched for Watc
     }
 
     fn close(&self) {
-        self.close_store();
+        match &self.layout {
+            Layout::Whole(store) => store.close(),
+            Layout::ByNamespace(store, _) => store.close(),
+        }
     }
 
     fn sources(&self) -> Vec<SourceStatus> {
@@ -139,26 +122,17 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> AnyWatched for Watc
         }
     }
 
-    fn sync_waits(&self) -> Vec<BoxFuture<'static, Result<(), Closed>>> {
-        let wait = |source: SourceStatus| {
-            let store = self.reader().clone();
-            let partition = match &self.layout {
-                Layout::Whole(_) => None,
-                Layout::ByNamespace(partitions, _) => {
-                    Some(partitions.clone()).zip(source.namespace)
-                }
-            };
-            async move {
-                let result = match partition {
-                    Some((all, name)) => {
-                        all.wait_partition_synced_async(&name, Duration::MAX).await
+    fn synced(&self) -> BoxFuture<'_, Result<(), Closed>> {
+        Box::pin(async {
+            match &self.layout {
+                Layout::Whole(store) => _ = store.wait_synced_async(Duration::MAX).await,
+                Layout::ByNamespace(store, _) => {
+                    for part in store.partitions() {
+                        _ = store.wait_partition_synced_async(&part.name, Duration::MAX).await;
                     }
-                    None => store.wait_synced_async(Duration::MAX).await,
-                };
-                if result.is_err() && store.is_closed() { Err(Closed) } else { Ok(()) }
+                }
             }
-            .boxed()
-        };
-        self.sources().into_iter().filter(|source| !source.synced).map(wait).collect()
+            if self.reader().is_closed() { Err(Closed) } else { Ok(()) }
+        })
     }
 }

@@ -76,3 +76,11 @@ async fn waiting_for_many_namespaces_ends_when_the_last_has_synced_or_is_removed
     tokio::join!(biased; cache.wait_synced_async(PATIENCE), remove_the_last).0.unwrap();
     assert_eq!(requests.try_iter().filter(|uri| !uri.contains("watch=true")).count(), 300);
 }
+
+#[tokio::test]
+async fn an_empty_namespace_name_is_invalid_and_does_not_mean_all_namespaces() {
+    let cache = Cache::new(client_of(|_| None)).namespaces([""]);
+    let health = cache.reader::<ConfigMap>().health();
+    assert_eq!(health.phase, Phase::Stopped);
+    assert!(health.last_error.unwrap().ends_with(r#""" is not a valid namespace name"#));
+}

@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_secs(10);
 ///
 /// kube renews a token from an exec plugin, but not a client certificate. Once that has expired,
 /// every request through a plain client fails for ever. Use this client instead, both for the
-/// [`Cache`](super::Cache) and for your own requests:
+/// [`Cache`](crate::kube::Cache) and for your own requests:
 ///
 /// ```no_run
 /// use deltafifo::kube::{Cache, renewing_client};

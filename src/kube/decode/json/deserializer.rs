@@ -18,8 +18,9 @@ use super::{Cursor, Malformed, utf8};
 const MAX_DEPTH: u32 = 127;
 
 /// What becomes of an object's `metadata.managedFields`.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::kube) enum ManagedFields {
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum ManagedFields {
+    #[default]
     Keep,
     Skip,
 }

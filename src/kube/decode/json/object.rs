@@ -10,7 +10,7 @@ impl Cursor<'_> {
     /// Decodes the next value, or says why it does not decode. Either way the cursor ends up just
     /// after it, whatever `T` does.
     #[inline]
-    pub(in crate::kube) fn object<T: DeserializeOwned>(
+    pub(crate) fn object<T: DeserializeOwned>(
         &mut self,
         managed_fields: ManagedFields,
     ) -> Result<Result<T, String>, Malformed> {

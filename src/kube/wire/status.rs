@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::AsyncReadExt;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, Response, StatusCode};
 use k8s_openapi::jiff::Timestamp;
@@ -9,8 +10,11 @@ use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::client::Body;
 use kube::core::Status;
 
-use super::transport::{MAX_ERROR_BODY, read};
+use super::transport::reader;
 use crate::informer::SourceError;
+
+/// Enough for any `Status`. A gateway's error page is cut off here.
+const MAX_BODY: u64 = 64 * 1024;
 
 /// How many characters of a message go into health and logs.
 const MAX_MESSAGE: usize = 1_000;
@@ -18,8 +22,8 @@ const MAX_MESSAGE: usize = 1_000;
 /// Reads an answer that is no success. Its HTTP status counts, since a gateway's body may be text,
 /// or JSON that only looks like a `Status`. `path` is that of the collection that was asked for.
 pub(super) async fn from_response(response: Response<Body>, path: &str) -> SourceError {
-    let (head, body) = response.into_parts();
-    let body = read(body, MAX_ERROR_BODY).await.unwrap_or_default();
+    let ((head, stream), mut body) = (response.into_parts(), Vec::new());
+    _ = reader(stream).take(MAX_BODY).read_to_end(&mut body).await;
     let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
     status.code = head.status.as_u16();
     if status.message.is_empty() {
@@ -44,7 +48,7 @@ fn not_served(path: &str, message: &str) -> String {
 }
 
 /// Reads a `Status` that came as an event of a watch.
-pub(super) fn from_event(status: &Status) -> SourceError {
+pub(crate) fn from_event(status: &Status) -> SourceError {
     match status.code {
         // This is how a server refuses a streamed list if its etcd is too old for one.
         500 if status.message.contains("RequestWatchProgress") => {

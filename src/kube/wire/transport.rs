@@ -5,23 +5,27 @@ use std::error::Error;
 use std::io::{self, ErrorKind};
 
 use bytes::Bytes;
+use futures_util::stream::{BoxStream, IntoAsyncRead, StreamExt, TryStreamExt};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Empty};
 use kube::Client;
 use kube::client::Body;
 
-/// Enough for any `Status`. A gateway's error page is cut off here.
-pub(super) const MAX_ERROR_BODY: usize = 64 * 1024;
+/// The bytes of a response's body.
+pub(crate) type BodyReader = IntoAsyncRead<BoxStream<'static, io::Result<Bytes>>>;
 
-/// Returns the server's first answer, whatever its status.
+/// Returns the server's first answer, whatever its status. `verb` names the request in kube's
+/// traces.
 ///
 /// By default kube's client repeats a request that is answered 429, 503 or 504, up to 15 times and
 /// at first within milliseconds. That would hide the overload from us and add to it. The client
 /// only repeats a request whose body it can clone, so ours has one that it cannot.
 pub(super) async fn send_once(
     client: &Client,
-    request: Request<Vec<u8>>,
+    verb: &'static str,
+    mut request: Request<Vec<u8>>,
 ) -> kube::Result<Response<Body>> {
+    request.extensions_mut().insert(verb);
     let body = unclonable_body().await?;
     client.send(request.map(|_| body)).await
 }
@@ -34,20 +38,13 @@ async fn unclonable_body() -> kube::Result<Body> {
     Ok(client.send(Request::new(Body::empty())).await?.into_body())
 }
 
-/// Reads until the body ends, or at least `limit` bytes have come.
-pub(super) async fn read(mut body: Body, limit: usize) -> kube::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    while bytes.len() < limit
-        && let Some(frame) = body.frame().await
-    {
-        bytes.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
-    }
-    Ok(bytes)
+pub(super) fn reader(body: Body) -> BodyReader {
+    body.into_data_stream().map_err(io::Error::other).boxed().into_async_read()
 }
 
 /// Whether the connection was merely cut, as proxies do to idle ones. client-go too takes that for
 /// the end of a watch, and not for a failure.
-pub(super) fn is_hang_up(error: &(dyn Error + 'static)) -> bool {
+pub(crate) fn is_hang_up(error: &(dyn Error + 'static)) -> bool {
     /// `source` may go round in a circle.
     const DEPTH: usize = 16;
 

@@ -17,7 +17,7 @@ use serde::de::{
 ///
 /// The other fields are passed over in the JSON and never built, so a slim object decodes several
 /// times faster than a whole one and takes a fraction of the memory. It is a kube [`Resource`], so
-/// stores, the [`Cache`](super::Cache), owners, controllers and kube's `Api` all work with it. It
+/// stores, the [`Cache`](crate::kube::Cache), owners, controllers and kube's `Api` all work with it. It
 /// dereferences to `F`.
 ///
 /// ```
@@ -151,31 +151,36 @@ impl<'de, F: SlimFields> Visitor<'de> for ObjectVisitor<F> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<Slim<F>, A::Error> {
-        let mut metadata = ObjectMeta::default();
-        let seed = MetadataSeed::<F> { metadata: &mut metadata, fields: PhantomData };
-        let fields = F::deserialize(MapAccessDeserializer::new(WithoutMetadata { members, seed }))?;
-        Ok(Slim { metadata, fields })
+        let metadata = Metadata::<F>(ObjectMeta::default(), PhantomData);
+        let mut rest = WithoutMetadata { members, metadata };
+        let fields = F::deserialize(MapAccessDeserializer::new(&mut rest))?;
+        Ok(Slim { metadata: rest.metadata.0, fields })
     }
 }
 
+/// The name of a member. It is borrowed from the JSON if it can be.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
 /// An object's members as `F` sees them. The metadata is read on the way, and not passed on.
-struct WithoutMetadata<'a, A, F> {
+struct WithoutMetadata<A, F> {
     members: A,
-    seed: MetadataSeed<'a, F>,
+    metadata: Metadata<F>,
 }
 
-impl<'de, A: MapAccess<'de>, F: SlimFields> MapAccess<'de> for WithoutMetadata<'_, A, F> {
+impl<'de, A: MapAccess<'de>, F: SlimFields> MapAccess<'de> for WithoutMetadata<A, F> {
     type Error = A::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        while let Some(name) = self.members.next_key::<String>()? {
+        while let Some(Name(name)) = self.members.next_key()? {
             if name != "metadata" {
                 return seed.deserialize(name.into_deserializer()).map(Some);
             }
-            self.members.next_value_seed(&mut self.seed)?;
+            self.members.next_value_seed(&mut self.metadata)?;
         }
         Ok(None)
     }
@@ -185,32 +190,10 @@ impl<'de, A: MapAccess<'de>, F: SlimFields> MapAccess<'de> for WithoutMetadata<'
     }
 }
 
-/// Fills in the metadata that a slim object keeps.
-struct MetadataSeed<'a, F> {
-    metadata: &'a mut ObjectMeta,
-    fields: PhantomData<F>,
-}
+/// The metadata that a slim object keeps. It fills itself in.
+struct Metadata<F>(ObjectMeta, PhantomData<F>);
 
-#[derive(serde::Deserialize)]
-#[serde(field_identifier, rename_all = "camelCase")]
-enum MetadataField {
-    Name,
-    Namespace,
-    Uid,
-    ResourceVersion,
-    Generation,
-    CreationTimestamp,
-    DeletionTimestamp,
-    DeletionGracePeriodSeconds,
-    OwnerReferences,
-    Finalizers,
-    Labels,
-    Annotations,
-    #[serde(other)]
-    Other,
-}
-
-impl<'de, F: SlimFields> DeserializeSeed<'de> for &mut MetadataSeed<'_, F> {
+impl<'de, F: SlimFields> DeserializeSeed<'de> for &mut Metadata<F> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -218,7 +201,7 @@ impl<'de, F: SlimFields> DeserializeSeed<'de> for &mut MetadataSeed<'_, F> {
     }
 }
 
-impl<'de, F: SlimFields> Visitor<'de> for &mut MetadataSeed<'_, F> {
+impl<'de, F: SlimFields> Visitor<'de> for &mut Metadata<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -226,25 +209,23 @@ impl<'de, F: SlimFields> Visitor<'de> for &mut MetadataSeed<'_, F> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        use MetadataField as Field;
-
-        let meta = &mut *self.metadata;
-        while let Some(field) = members.next_key()? {
-            match field {
-                Field::Name => meta.name = members.next_value()?,
-                Field::Namespace => meta.namespace = members.next_value()?,
-                Field::Uid => meta.uid = members.next_value()?,
-                Field::ResourceVersion => meta.resource_version = members.next_value()?,
-                Field::Generation => meta.generation = members.next_value()?,
-                Field::CreationTimestamp => meta.creation_timestamp = members.next_value()?,
-                Field::DeletionTimestamp => meta.deletion_timestamp = members.next_value()?,
-                Field::DeletionGracePeriodSeconds => {
+        let meta = &mut self.0;
+        while let Some(Name(name)) = members.next_key()? {
+            match &*name {
+                "name" => meta.name = members.next_value()?,
+                "namespace" => meta.namespace = members.next_value()?,
+                "uid" => meta.uid = members.next_value()?,
+                "resourceVersion" => meta.resource_version = members.next_value()?,
+                "generation" => meta.generation = members.next_value()?,
+                "creationTimestamp" => meta.creation_timestamp = members.next_value()?,
+                "deletionTimestamp" => meta.deletion_timestamp = members.next_value()?,
+                "deletionGracePeriodSeconds" => {
                     meta.deletion_grace_period_seconds = members.next_value()?;
                 }
-                Field::OwnerReferences => meta.owner_references = members.next_value()?,
-                Field::Finalizers => meta.finalizers = members.next_value()?,
-                Field::Labels if F::LABELS => meta.labels = members.next_value()?,
-                Field::Annotations if F::ANNOTATIONS => meta.annotations = members.next_value()?,
+                "ownerReferences" => meta.owner_references = members.next_value()?,
+                "finalizers" => meta.finalizers = members.next_value()?,
+                "labels" if F::LABELS => meta.labels = members.next_value()?,
+                "annotations" if F::ANNOTATIONS => meta.annotations = members.next_value()?,
                 _ => _ = members.next_value::<IgnoredAny>()?,
             }
         }

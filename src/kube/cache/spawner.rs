@@ -7,7 +7,8 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Handle};
 
-use super::{KubeSource, ObjectKey};
+use super::namespaces::is_namespace_name;
+use crate::kube::{KubeSource, ObjectKey};
 use crate::status::{Health, Phase};
 use crate::store::source::Attachment;
 use crate::store::{SourceTraits, Store};
@@ -23,29 +24,20 @@ static BACKGROUND: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
     Ok(handle)
 });
 
-/// Holds the runtime in which the spawner was created, if there was one.
-#[derive(Clone)]
-pub(super) struct Spawner(Option<Handle>);
-
-impl Spawner {
-    pub(super) fn current() -> Self {
-        Self(Handle::try_current().ok())
-    }
-
-    /// Starts `source`, unless the store is closed or has a source already.
-    pub(super) fn start<T>(&self, source: KubeSource<T>, store: Store<ObjectKey, T>)
-    where
-        T: Resource + DeserializeOwned + Send + Sync + 'static,
-    {
-        match self.0.as_ref().map_or_else(|| BACKGROUND.as_ref(), Ok) {
-            Ok(runtime) => drop(source.attach(store).map(|driver| runtime.spawn(driver))),
-            Err(error) => report_not_started(store, format!("cannot start a runtime: {error}")),
+/// Starts `source` on `runtime`, or in the background if there is none. It does nothing if the store
+/// is closed or has a source already. If the source cannot run, the store's health says why.
+pub(super) fn start<T>(source: KubeSource<T>, store: Store<ObjectKey, T>, runtime: Option<&Handle>)
+where
+    T: Resource + DeserializeOwned + Send + Sync + 'static,
+{
+    let runtime = runtime.map_or_else(|| BACKGROUND.as_ref(), Ok);
+    let reason = match (&source.collection.namespace, runtime) {
+        (Some(name), _) if !is_namespace_name(name) => {
+            format!("{name:?} is not a valid namespace name")
         }
-    }
-}
-
-/// Records in the store's health why its source was not started.
-pub(super) fn report_not_started<T>(store: Store<ObjectKey, T>, reason: String) {
+        (_, Err(error)) => format!("cannot start a runtime: {error}"),
+        (_, Ok(runtime)) => return drop(source.attach(store).map(|driver| runtime.spawn(driver))),
+    };
     log!(WARN, store.name(), "the source was not started: {reason}");
     let health = Health {
         phase: Phase::Stopped,

@@ -14,19 +14,19 @@ mod utf8;
 
 use std::borrow::Cow;
 
-pub(super) use deserializer::ManagedFields;
-pub(super) use event::read_event;
-pub(super) use page::PageReader;
+pub(crate) use deserializer::ManagedFields;
+pub(crate) use event::read_event;
+pub(crate) use page::PageReader;
 use serde::Deserialize;
 
 /// The text is not JSON, or does not have the shape that is expected in its place.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("malformed JSON")]
-pub(super) struct Malformed;
+pub(crate) struct Malformed;
 
 /// A position in a JSON text. After an error, the position means nothing.
 #[derive(Clone)]
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     rest: &'a str,
     /// An object or array has just been entered, so no comma comes next.
     at_start: bool,
@@ -35,19 +35,19 @@ pub(super) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub(super) fn new(json: &'a str) -> Self {
+    pub(crate) fn new(json: &'a str) -> Self {
         Self { rest: json, at_start: false, unfinished: 0 }
     }
 
     /// The text that has not been read.
     #[inline]
-    pub(super) fn rest(&self) -> &'a str {
+    pub(crate) fn rest(&self) -> &'a str {
         self.rest
     }
 
     /// Moves past `length` bytes, and returns them.
     #[inline]
-    pub(super) fn take(&mut self, length: usize) -> Result<&'a str, Malformed> {
+    pub(crate) fn take(&mut self, length: usize) -> Result<&'a str, Malformed> {
         let (taken, rest) = self.rest.split_at_checked(length).ok_or(Malformed)?;
         self.rest = rest;
         Ok(taken)
@@ -55,7 +55,7 @@ impl<'a> Cursor<'a> {
 
     /// Steps into an object or an array, given its opening bracket.
     #[inline]
-    pub(super) fn enter(&mut self, bracket: &str) -> Result<(), Malformed> {
+    pub(crate) fn enter(&mut self, bracket: &str) -> Result<(), Malformed> {
         self.expect(bracket)?;
         self.at_start = true;
         Ok(())
@@ -63,7 +63,7 @@ impl<'a> Cursor<'a> {
 
     /// Steps into an object, and moves to the value of its member `name`.
     #[inline]
-    pub(super) fn member(mut self, name: &str) -> Result<Self, Malformed> {
+    pub(crate) fn member(mut self, name: &str) -> Result<Self, Malformed> {
         self.enter("{")?;
         while self.next_member()?.ok_or(Malformed)? != name {
             self.skip_value()?;
@@ -73,7 +73,7 @@ impl<'a> Cursor<'a> {
 
     /// Moves to the value of the next member and returns its name, or moves out of the object.
     #[inline]
-    pub(super) fn next_member(&mut self) -> Result<Option<Cow<'a, str>>, Malformed> {
+    pub(crate) fn next_member(&mut self) -> Result<Option<Cow<'a, str>>, Malformed> {
         if !self.has_next("}")? {
             return Ok(None);
         }
@@ -84,7 +84,7 @@ impl<'a> Cursor<'a> {
 
     /// Moves to the next element, or past the closing bracket.
     #[inline]
-    pub(super) fn has_next(&mut self, bracket: &str) -> Result<bool, Malformed> {
+    pub(crate) fn has_next(&mut self, bracket: &str) -> Result<bool, Malformed> {
         let at_start = std::mem::take(&mut self.at_start);
         if self.skip(bracket) {
             return Ok(false);
@@ -97,18 +97,18 @@ impl<'a> Cursor<'a> {
 
     /// Moves past `token` if it comes next.
     #[inline]
-    pub(super) fn skip(&mut self, token: &str) -> bool {
+    pub(crate) fn skip(&mut self, token: &str) -> bool {
         self.rest.trim_ascii_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
     }
 
     /// Checks that nothing follows.
-    pub(super) fn end(mut self) -> Result<(), Malformed> {
+    pub(crate) fn end(mut self) -> Result<(), Malformed> {
         self.peek().is_none().then_some(()).ok_or(Malformed)
     }
 
     /// Reads a string. It is borrowed unless it has escapes.
     #[inline]
-    pub(super) fn string(&mut self) -> Result<Cow<'a, str>, Malformed> {
+    pub(crate) fn string(&mut self) -> Result<Cow<'a, str>, Malformed> {
         let text = self.rest.trim_ascii_start().strip_prefix('"').ok_or(Malformed)?;
         let end = memchr::memchr3(b'"', b'\\', utf8::MARK as u8, text.as_bytes());
         let (string, rest) = text.split_at(end.ok_or(Malformed)?);
@@ -118,7 +118,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Decodes the next value with serde_json.
-    pub(super) fn value<V: Deserialize<'a>>(&mut self) -> Result<V, Malformed> {
+    pub(crate) fn value<V: Deserialize<'a>>(&mut self) -> Result<V, Malformed> {
         let mut values = serde_json::Deserializer::from_str(self.rest).into_iter();
         let Some(Ok(value)) = values.next() else { return Err(Malformed) };
         self.take(values.byte_offset())?;
@@ -128,7 +128,7 @@ impl<'a> Cursor<'a> {
     /// Moves past the next value and returns its text. This only finds where the value ends, which
     /// is several times faster than checking it.
     #[inline]
-    pub(super) fn skip_value(&mut self) -> Result<&'a str, Malformed> {
+    pub(crate) fn skip_value(&mut self) -> Result<&'a str, Malformed> {
         self.peek();
         self.take(skip::value_len(self.rest.as_bytes()).ok_or(Malformed)?)
     }

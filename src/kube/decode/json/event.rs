@@ -5,7 +5,7 @@ use super::{Cursor, Malformed, utf8};
 /// Calls `read` with the event's type and a cursor at its object, which `read` must move past. The
 /// members may come in any order.
 #[inline]
-pub(in crate::kube) fn read_event<R>(
+pub(crate) fn read_event<R>(
     line: &[u8],
     read: impl FnOnce(&str, &mut Cursor<'_>) -> Result<R, Malformed>,
 ) -> Result<R, Malformed> {

@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::ObjectKey;
+use crate::kube::ObjectKey;
 use crate::util::hash::Key;
 
-pub(super) trait Placement: Send + Sync + 'static {
+pub(crate) trait Placement: Send + Sync + 'static {
     /// What the server's JSON is decoded to.
     type Resource: Resource + DeserializeOwned + 'static;
     /// Its leading text must be the namespace, as that of an [`ObjectKey`] is.
@@ -24,7 +24,7 @@ pub(super) trait Placement: Send + Sync + 'static {
 }
 
 /// For a store that holds one cluster's objects, as they are.
-pub(super) struct OneCluster<T>(pub(super) PhantomData<T>);
+pub(crate) struct OneCluster<T>(pub(crate) PhantomData<T>);
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Placement for OneCluster<T> {
     type Resource = T;

@@ -1,33 +1,33 @@
-//! Runs the list/watch state machine as a future.
+//! The source that feeds a store from one collection, and the task that runs it.
 
-use std::any::TypeId;
+mod calls;
+mod driver;
+mod events;
+mod live_reads;
+mod ticker;
+
 use std::fmt;
-use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, select};
-use futures_util::{FutureExt, StreamExt, stream};
-use kube::core::NamespaceResourceScope;
-use kube::{Api, Resource};
+use kube::api::ListParams;
+use kube::core::Request;
+use kube::discovery::Scope;
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use super::calls::{ActiveCall, Collection, NextWatch, Selectors, Span};
-use super::decoder::{Decoder, Ready};
-use super::fingerprints::Fingerprints;
-use super::json::ManagedFields;
-use super::placement::{OneCluster, Placement};
-use super::ticker::Ticker;
-use super::{ObjectKey, live_reads};
-use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session};
+use super::ObjectKey;
+use super::decode::json::ManagedFields;
+use super::decode::{Decoder, Fingerprints, OneCluster, Placement};
+use super::key::scope_of;
+use super::wire::collection::Collection;
+use crate::informer::{AttachError, InformerOptions, Session};
 use crate::store::Store;
 use crate::util::sync::OsMutex;
-use crate::wait::yield_now;
-
-/// How many inputs in a row are handled before other tasks get a turn.
-const INPUTS_PER_TURN: u32 = 32;
 
 /// A source that lists and watches one collection on a Kubernetes API server.
 ///
@@ -38,11 +38,11 @@ const INPUTS_PER_TURN: u32 = 32;
 pub struct KubeSource<T> {
     pub(super) collection: Collection,
     pub(super) settings: Settings,
-    pub(super) decodes_to: PhantomData<fn() -> T>,
+    decodes_to: PhantomData<fn() -> T>,
 }
 
 /// How a source lists, watches and decodes.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Settings {
     pub(super) options: InformerOptions,
     pub(super) streaming_lists: bool,
@@ -57,30 +57,41 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// If `api` is limited to one namespace, looking up a missing key in any other namespace
     /// returns [`Unknown`](crate::Lookup::Unknown).
     pub fn new(api: Api<T>) -> Self {
-        let is_namespaced = TypeId::of::<T::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        let span = Span::new(api.namespace(), is_namespaced);
         let path = api.resource_url().to_owned();
-        let collection = Collection::new(api.into_client(), path, T::metadata_api(), span);
-        let settings = Settings {
-            options: InformerOptions::new(),
-            streaming_lists: false,
-            managed_fields: ManagedFields::Keep,
-            skip_unchanged: false,
+        let namespace = api.namespace().filter(|name| !name.is_empty()).map(Box::from);
+        Self::at(api.into_client(), path, namespace, &scope_of::<T::Scope>())
+    }
+
+    /// `path` is that of the collection, within `namespace` if there is one.
+    pub(super) fn at(
+        client: Client,
+        path: String,
+        namespace: Option<Box<str>>,
+        scope: &Scope,
+    ) -> Self {
+        let collection = Collection {
+            client,
+            requests: Request::new(path),
+            metadata_only: T::metadata_api(),
+            is_namespaced: *scope == Scope::Namespaced,
+            namespace,
+            selectors: ListParams::default(),
+            version_probe: OsMutex::default(),
         };
-        Self { collection, settings, decodes_to: PhantomData }
+        Self { collection, settings: Settings::default(), decodes_to: PhantomData }
     }
 
     /// Watches only the objects that match a label selector, such as `app=web,tier!=db`. An object
     /// that stops matching is reported as deleted.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
-        self.collection.selectors.labels = Some(selector.into());
+        self.collection.selectors.label_selector = Some(selector.into());
         self
     }
 
     /// Watches only the objects that match a field selector, such as `spec.nodeName=n1`. An object
     /// that stops matching is reported as deleted.
     pub fn fields(mut self, selector: impl Into<String>) -> Self {
-        self.collection.selectors.fields = Some(selector.into());
+        self.collection.selectors.field_selector = Some(selector.into());
         self
     }
 
@@ -137,18 +148,19 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let mut options = options.ordered_versions();
         options.streaming_lists = streaming_lists;
         (options.may_lack_versions, options.reports_version) = (true, true);
-        options.traits.has_selector = self.collection.selectors != Selectors::default();
-        if let Span::Namespace(namespace) = &self.collection.span {
-            options.traits.namespace = Some(namespace.clone());
-        }
+        options.traits.has_selector = self.collection.selectors != ListParams::default();
+        options.traits.namespace.clone_from(&self.collection.namespace);
         let session = Session::attach(store.clone(), options)?;
-        let collection = Arc::new(self.collection);
-        let (read, answers) = live_reads::serve(Arc::clone(&collection), store.clock().clone());
-        store.set_live_reader(Arc::new(move |key, reply| read(P::key_at_source(key), reply)));
-        let fingerprints = skip_unchanged.then(|| OsMutex::new(Fingerprints::new()));
-        let decoder = Arc::new(Decoder { store, placement, managed_fields, fingerprints });
+        let (sender, reads) = futures_channel::mpsc::unbounded();
+        // A request that cannot be sent is dropped, and its reply then reports the failure.
+        let request_read =
+            move |key, reply| drop(sender.unbounded_send((P::key_at_source(key), reply)));
+        store.set_live_reader(Arc::new(request_read));
+        let fingerprints = OsMutex::new(Fingerprints::new());
+        let decoder = Decoder { store, placement, managed_fields, skip_unchanged, fingerprints };
         let both = async move {
-            select(pin!(drive(session, collection, decoder)), pin!(answers)).await;
+            let reads = live_reads::serve(&self.collection, decoder.store.clock(), reads);
+            select(pin!(driver::drive(session, &self.collection, &decoder)), pin!(reads)).await;
         };
         Ok(Driver(both.boxed().fuse()))
     }
@@ -156,10 +168,10 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
 
 impl<T> fmt::Debug for KubeSource<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Selectors { labels, fields } = &self.collection.selectors;
+        let ListParams { label_selector, field_selector, .. } = &self.collection.selectors;
         f.debug_struct("KubeSource")
-            .field("labels", labels)
-            .field("fields", fields)
+            .field("labels", label_selector)
+            .field("fields", field_selector)
             .finish_non_exhaustive()
     }
 }
@@ -185,63 +197,5 @@ impl Future for Driver {
 impl fmt::Debug for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Driver").finish_non_exhaustive()
-    }
-}
-
-async fn drive<P: Placement>(
-    mut session: Session<P::Key, P::Object, Ready<P>>,
-    collection: Arc<Collection>,
-    decoder: Arc<Decoder<P>>,
-) {
-    let mut ticker = Ticker::new(session.clock().clone());
-    let mut active: ActiveCall<P> = stream::pending().boxed();
-    let mut next_watch = NextWatch::Resumed;
-    let mut budget = INPUTS_PER_TURN;
-    let mut input = Input::Tick;
-    loop {
-        let is_tick = matches!(input, Input::Tick);
-        next_watch = next_watch.after(&input);
-        match session.handle(input) {
-            Some(Command::Call(Call::List(request))) => {
-                active = Arc::clone(&collection).list(request, Arc::clone(&decoder));
-            }
-            Some(Command::Call(Call::Watch(request))) => {
-                active =
-                    Arc::clone(&collection).watch(request, next_watch.take(), Arc::clone(&decoder));
-            }
-            Some(Command::Rest) => active = stream::pending().boxed(),
-            Some(Command::Stop) => return,
-            None => {}
-        }
-        if is_tick {
-            session.wake_on_demand(ticker.waker());
-        }
-        budget -= 1;
-        if budget == 0 {
-            budget = INPUTS_PER_TURN;
-            yield_now().await;
-        }
-        if session.holds_up_input() {
-            yield_now().await;
-            input = Input::Tick;
-            continue;
-        }
-        let (deadline, is_busy) = (session.deadline(), session.is_busy());
-        let mut has_yielded = false;
-        input = poll_fn(|cx| match active.poll_next_unpin(cx) {
-            Poll::Ready(input) => {
-                ticker.interrupt();
-                Poll::Ready(input.unwrap_or(Input::Ended))
-            }
-            Poll::Pending if !is_busy => ticker.poll_until(deadline, cx).map(|()| Input::Tick),
-            Poll::Pending if has_yielded => Poll::Ready(Input::Tick),
-            // The connection's task gets a turn before each step, so that events go first.
-            Poll::Pending => {
-                has_yielded = true;
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            }
-        })
-        .await;
     }
 }

@@ -12,7 +12,7 @@ use crate::util::hash::Hasher;
 /// The fingerprints of one source's objects, by the hashes of their keys.
 ///
 /// It is only a cache. An entry that is missing, outdated or about another key costs one decoding.
-pub(super) struct Fingerprints<T> {
+pub(crate) struct Fingerprints<T> {
     entries: HashMap<u64, Entry<T>, foldhash::fast::FixedState>,
     /// Counts the lists that have begun.
     list: u32,
@@ -29,7 +29,7 @@ struct Entry<T> {
 }
 
 impl<T> Fingerprints<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { entries: HashMap::default(), list: 0 }
     }
 
@@ -37,12 +37,12 @@ impl<T> Fingerprints<T> {
         self.list <= 1
     }
 
-    pub(super) fn begin_list(&mut self) {
+    pub(crate) fn begin_list(&mut self) {
         self.list = self.list.wrapping_add(1);
     }
 
     /// Forgets the objects that the list lacked.
-    pub(super) fn end_list(&mut self) {
+    pub(crate) fn end_list(&mut self) {
         self.entries.retain(|_, entry| entry.list == self.list);
         self.shrink();
     }

@@ -1,0 +1,167 @@
+//! Turns the JSON of a page or of one object into what a session writes to its store.
+
+mod fingerprints;
+pub(super) mod json;
+pub(super) mod metadata;
+mod placement;
+pub(super) mod slim;
+
+use std::any::{Any, TypeId};
+use std::io;
+
+pub(super) use fingerprints::Fingerprints;
+use fingerprints::content;
+use futures_util::AsyncBufRead;
+use json::{Cursor, Malformed, ManagedFields, PageReader};
+use kube::Resource;
+use kube::core::{DynamicObject, TypeMeta};
+pub(super) use placement::{OneCluster, Placement};
+
+use super::strip_managed_fields;
+use crate::informer::{Event, Input, Items, Page};
+use crate::store::{IntoPrepared, Prepared, Store, Undecodable};
+use crate::util::sync::OsMutex;
+use crate::util::unwind::{catch, contain};
+
+/// Objects are prepared for the store as soon as they are decoded.
+pub(crate) type Ready<P> = Prepared<<P as Placement>::Key, <P as Placement>::Object>;
+
+/// What a list or a watch brings.
+pub(crate) type Decoded<P> = Input<<P as Placement>::Key, <P as Placement>::Object, Ready<P>>;
+
+/// The decoder of one source. Its lists and watches share it, one after another.
+pub(crate) struct Decoder<P: Placement> {
+    pub(crate) store: Store<P::Key, P::Object>,
+    pub(crate) placement: P,
+    pub(crate) managed_fields: ManagedFields,
+    /// Without this, the fingerprints stay empty.
+    pub(crate) skip_unchanged: bool,
+    pub(crate) fingerprints: OsMutex<Fingerprints<P::Object>>,
+}
+
+impl<P: Placement> Decoder<P> {
+    pub(crate) async fn page(
+        &self,
+        mut page: PageReader<impl AsyncBufRead + Unpin>,
+    ) -> io::Result<Decoded<P>> {
+        // A dynamic object holds its own type, which a page of a built-in type gives once for all.
+        let mut item_type = None;
+        if TypeId::of::<P::Resource>() == TypeId::of::<DynamicObject>()
+            && let Some(list_kind) = page.peek("kind").await?
+            && let Some(kind) = list_kind.strip_suffix("List").filter(|kind| !kind.is_empty())
+            && let Some(api_version) = page.peek("apiVersion").await?
+        {
+            item_type = Some(TypeMeta { api_version, kind: kind.to_owned() });
+        }
+        let mut items = Items([].into());
+        let list = page
+            .read(|cursor| {
+                self.item(cursor, item_type.as_ref()).map(|item| items.0.push_back(item))
+            })
+            .await?;
+        let (version, next) = (list.resource_version.unwrap_or_default(), list.continue_token);
+        if next.as_ref().is_none_or(String::is_empty) {
+            self.fingerprints.lock().end_list();
+        }
+        Ok(Input::Page(Page { items: std::mem::take(&mut items.0).into(), version, next }))
+    }
+
+    /// Reads an item of a list. It gets `item_type` if it is dynamic and names no type itself.
+    #[inline]
+    pub(crate) fn item(
+        &self,
+        cursor: &mut Cursor<'_>,
+        item_type: Option<&TypeMeta>,
+    ) -> Result<Result<Ready<P>, Undecodable<P::Key>>, Malformed> {
+        if let Some(unchanged) = self.unchanged(cursor) {
+            return Ok(Ok(unchanged));
+        }
+        let start = cursor.clone();
+        Ok(match cursor.object::<P::Resource>(self.managed_fields)? {
+            Ok(mut object) => {
+                if let Some(DynamicObject { types, .. }) = <dyn Any>::downcast_mut(&mut object) {
+                    *types = types.take().or_else(|| item_type.cloned());
+                }
+                Ok(self.prepare(object, start, cursor))
+            }
+            Err(fault) => Err(self.undecodable(&start, &fault)),
+        })
+    }
+
+    /// Reads an object that was added or changed.
+    #[inline]
+    pub(crate) fn update(&self, cursor: &mut Cursor<'_>) -> Result<Decoded<P>, Malformed> {
+        let start = cursor.clone();
+        let (version, event) = match cursor.object(self.managed_fields)? {
+            Ok(object) => (version(&object), Event::Update(self.prepare(object, start, cursor))),
+            Err(fault) => {
+                (metadata::version(&start), Event::Refuse(self.undecodable(&start, &fault)))
+            }
+        };
+        Ok(Input::Event(event, version))
+    }
+
+    /// Reads the final state of an object that was deleted.
+    pub(crate) fn deletion(&self, cursor: &mut Cursor<'_>) -> Result<Decoded<P>, Malformed> {
+        let (start, key) = (cursor.clone(), self.key(cursor));
+        if let Some(key) = &key {
+            self.fingerprints.lock().remove(self.store.hasher().hash(key).hash);
+        }
+        let event = match (cursor.object(self.managed_fields)?, key) {
+            (Ok(object), _) => Event::Delete(self.placement.object(object)),
+            (Err(_), Some(key)) => Event::DeleteKey(key),
+            (Err(fault), None) => Event::Refuse(self.undecodable(&start, &fault)),
+        };
+        Ok(Input::Event(event, metadata::version(&start)))
+    }
+
+    fn key(&self, object: &Cursor<'_>) -> Option<P::Key> {
+        metadata::key(object).map(|key| self.placement.key(key))
+    }
+
+    #[cold]
+    fn undecodable(&self, object: &Cursor<'_>, fault: &str) -> Undecodable<P::Key> {
+        let mut refused = Undecodable::new(self.key(object), fault).identity(metadata::uid(object));
+        refused.object.owner = metadata::owner(object);
+        refused
+    }
+
+    /// Prepares an object that was decoded from the text between two cursors.
+    #[inline]
+    fn prepare(&self, mut object: P::Resource, start: Cursor<'_>, end: &Cursor<'_>) -> Ready<P> {
+        if self.managed_fields == ManagedFields::Skip {
+            // They are still there if serde_json has read the metadata.
+            contain(|| strip_managed_fields(&mut object));
+        }
+        let prepared = self.placement.object(object).into_prepared(&self.store);
+        if self.skip_unchanged
+            && let Some((key, object)) = prepared.accepted()
+            && let Ok(text) = content(start)
+            && let Some(content) = text.get(..text.len().saturating_sub(end.rest().len()))
+        {
+            self.fingerprints.lock().insert(key, content, self.store.hasher(), object);
+        }
+        prepared
+    }
+
+    /// Moves past the next object if the store holds what was decoded from the same JSON.
+    #[inline]
+    fn unchanged(&self, cursor: &mut Cursor<'_>) -> Option<Ready<P>> {
+        let mut fingerprints = self.skip_unchanged.then(|| self.fingerprints.lock())?;
+        if fingerprints.is_first_list() {
+            return None;
+        }
+        let (hasher, json) = (self.store.hasher(), content(cursor.clone()).ok()?);
+        let key = hasher.hash(self.key(cursor)?);
+        let (length, object) = fingerprints.recognise(key.hash, json, hasher)?;
+        drop(fingerprints);
+        let prepared = self.store.prepare_again(key, &object)?;
+        cursor.take(cursor.rest().len() - json.len() + length).ok()?;
+        Some(prepared)
+    }
+}
+
+/// If `meta` panics here, it does so again in the store's key function, which reports it.
+fn version(object: &impl Resource) -> String {
+    catch(|| object.meta().resource_version.clone()).ok().flatten().unwrap_or_default()
+}
