@@ -44,6 +44,7 @@ fn answered_write_to_one_child(rng: &mut Rng) -> Write {
 #[test]
 fn no_answer_is_stale_or_untrue_no_trouble_floods_and_every_wait_ends() {
     let deep = [
+        "a catch-up without a list",
         "a failed late index",
         "a key's partition stayed away",
         "a partition that is cut off",

@@ -45,8 +45,11 @@ impl Day {
         let watches = self.sources.each_ref().map(|source| source.watches());
         self.run_until(span, handler, |_| false)?;
         for (source, before) in self.sources.iter_mut().zip(watches) {
-            source.needs_no_list = false;
             let count = source.watches() - before;
+            // No watch is renewed within so short a time, unless it was opened to catch up.
+            if std::mem::take(&mut source.needs_no_list) && count > 2 && span < 10_000 {
+                self.reached.insert("a catch-up without a list");
+            }
             if count > most_watches(span) {
                 return Err(format!("a flood of {count} watches in {span} ms"));
             }
