@@ -77,10 +77,10 @@ async fn each_namespace_syncs_fails_leaves_and_relists_by_itself() {
     cache.wait_synced_async(PATIENCE).await.unwrap();
     assert_eq!(news(&fifo), ["added c/one", "added c/two"]);
 
-    // A wait for a version that never comes makes b, and only b, list again.
+    // A wait for a version that never comes makes b, and only b, catch up.
     tap.hold("/namespaces/b/");
     let never = ObjectKey::namespaced("b", "never");
-    let (relisted, ()) =
+    let (caught_up, ()) =
         tokio::join!(store.wait_for_version_async(&never, "999999999", PATIENCE), async {
             tap.holding("/namespaces/b/").await;
             delete(&maps("b"), "one").await;
@@ -93,8 +93,8 @@ async fn each_namespace_syncs_fails_leaves_and_relists_by_itself() {
             .await;
             tap.release();
         });
-    relisted.unwrap();
-    assert_eq!(news(&fifo), ["added a/two", "tombstone b/one"]);
+    caught_up.unwrap();
+    assert_eq!(news(&fifo), ["added a/two", "deleted b/one"]);
     assert_eq!(store.len(), 4);
     assert_eq!(tap.seen("/namespaces/a/").len(), calls_for_a);
 }
@@ -120,7 +120,7 @@ fn news(fifo: &DeltaFifo<ObjectKey, ConfigMap>) -> Vec<String> {
             let word = match delta {
                 Delta::Added(_) => "added",
                 Delta::Deleted(gone) if gone.is_unwatched() => "unwatched",
-                Delta::Deleted(gone) if gone.is_tombstone() => "tombstone",
+                Delta::Deleted(_) => "deleted",
                 other => panic!("unexpected: {other:?}"),
             };
             news.push(format!("{word} {}", changes.key()));
