@@ -58,14 +58,20 @@ func threads(r *run, events, each int) float64 {
 	return workload.Per(events, elapsed)
 }
 
-// latency returns the 99th percentile of a write in microseconds, while each call of the handler
-// sleeps for the delay.
-func latency(r *run, events int, delay time.Duration) float64 {
+// loadAndBuild fills the store, and returns updates of keys that are picked at random.
+func (r *run) loadAndBuild(events int) []*object {
 	r.load()
 	writes := make([]*object, events)
 	for n := range writes {
 		writes[n] = r.source.WriteAny(n)
 	}
+	return writes
+}
+
+// latency returns the 99th percentile of a write in microseconds, while each call of the handler
+// sleeps for the delay.
+func latency(r *run, events int, delay time.Duration) float64 {
+	writes := r.loadAndBuild(events)
 	var over atomic.Bool
 	stop := r.consume(1, func() {
 		if delay > 0 && !over.Load() {
@@ -89,11 +95,7 @@ func latency(r *run, events int, delay time.Duration) float64 {
 // delivery returns a percentile of the time from the start of a write until the handler has been
 // told of it, in microseconds. Each write finds the consumer idle.
 func delivery(r *run, events, percentile int) float64 {
-	r.load()
-	writes := make([]*object, events)
-	for n := range writes {
-		writes[n] = r.source.WriteAny(n)
-	}
+	writes := r.loadAndBuild(events)
 	handledAt := make(chan time.Time, 1)
 	stop := r.consume(1, func() { handledAt <- time.Now() })
 	defer stop()
