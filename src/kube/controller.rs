@@ -14,6 +14,7 @@ use kube::core::Status;
 use super::ObjectKey;
 use crate::controller::waits::shown::Deletion;
 use crate::controller::{Context, Controller, PendingWrite, Unknown};
+use crate::status::Phase;
 use crate::store::{Index, Metadata, Reader, Scope};
 use crate::token::Token;
 use crate::util::hash::Key;
@@ -241,6 +242,8 @@ fn report<K: Key, U: Send + Sync, R: Resource>(
         }
     };
     match (ObjectKey::of(object), object.meta().resource_version.as_deref()) {
+        // A server that has no versions answers a real write in the same way as a dry run.
+        (_, None | Some("")) if write.store().health().phase == Phase::Polling => drop(write),
         (_, None | Some("")) => write.refused(),
         (None, Some(_)) => drop(write),
         (Some(key), version) => {

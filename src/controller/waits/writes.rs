@@ -111,9 +111,13 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
         self.target = None;
     }
 
+    pub(crate) fn store(&self) -> &Reader<J, U> {
+        &self.open.store
+    }
+
     /// Reports a write that gave the object a version, or began or ended its deletion, or both.
     pub(crate) fn made(mut self, key: &J, version: Option<&str>, deletion: Option<Deletion>) {
-        let is_new = self.open.store.get(key).is_none();
+        let is_new = self.store().get(key).is_none();
         let version = version.map(|version| {
             let mut expectation = self.open.expect(key, Expected::VersionOrRefusal(version.into()));
             // This starts the time that the watch has to bring the write.
@@ -133,7 +137,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
                 Box::pin(async move { writer.lost_to(&object, is_last).await })
             }),
             Target::Near(home) => {
-                let request = self.open.store.request(Request::PacedCatchUp);
+                let request = self.store().request(Request::PacedCatchUp);
                 self.report(None, move |writer, _| {
                     Box::pin(async move { writer.lost(request, home.as_deref()).await })
                 });
@@ -146,7 +150,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
         object: Option<&J>,
         shown: impl FnOnce(Writer<K, J, U>, bool) -> BoxFuture<'static, ()> + Send + 'static,
     ) {
-        let (shared, store) = (Arc::clone(&self.shared), self.open.store.clone());
+        let (shared, store) = (Arc::clone(&self.shared), self.store().clone());
         let object = object.map(|object| (store.id(), store.hasher().hash(object).hash));
         let writer = Writer { shared, key: self.run.key.clone(), store };
         let write = Write { object, shown: Box::new(move |is_last| shown(writer, is_last)) };
@@ -173,6 +177,6 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Drop for PendingWrite<K, J, U> {
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> fmt::Debug for PendingWrite<K, J, U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PendingWrite").field("store", &self.open.store).finish_non_exhaustive()
+        f.debug_struct("PendingWrite").field("store", self.store()).finish_non_exhaustive()
     }
 }

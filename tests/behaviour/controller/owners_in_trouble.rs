@@ -3,6 +3,9 @@
 use std::future::ready;
 
 use deltafifo::Store;
+use deltafifo::informer::{
+    Informer, ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest,
+};
 use deltafifo::kube::ObjectKey;
 use deltafifo::testing::ManualClock;
 use either::Either;
@@ -138,4 +141,30 @@ fn a_dry_run_needs_no_wait() {
     })
     .after(["a"]);
     assert_eq!(state(&rig), KeyState::Idle);
+}
+
+#[test]
+fn an_answer_without_a_version_from_a_server_that_has_none_is_no_dry_run() {
+    struct Polled;
+
+    impl ListWatch<ObjectKey, Pod> for Polled {
+        fn list(&self, _: ListRequest) -> Result<Page<ObjectKey, Pod>, SourceError> {
+            Ok(Page::new([], ""))
+        }
+
+        fn watch(&self, _: WatchRequest, _: &Sink<ObjectKey, Pod>) -> Result<(), SourceError> {
+            Err(SourceError::unwatchable("it has no versions"))
+        }
+    }
+
+    let clock = ManualClock::new();
+    let (apps, children) = (pods([plain("a1")], &clock), pods([], &clock));
+    let _informer = Informer::spawn(children.clone(), Polled).unwrap();
+    until("it is polled", || children.health().phase == deltafifo::Phase::Polling);
+    let rig = Rig::new(Controller::new(&apps), async |cx| {
+        cx.write(&children, ready(Ok(pod("p1", json!({"resourceVersion": null}))))).await?;
+        DONE
+    })
+    .after(["a"]);
+    assert_eq!(state(&rig), KeyState::WaitingForWrite);
 }
