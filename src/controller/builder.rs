@@ -53,6 +53,14 @@ pub struct Controller<K: Key, T> {
     on_failure: Option<FailureCallback<K>>,
 }
 
+/// What the workers of a controller that has started need.
+pub(super) struct Launch<K: Key, T> {
+    pub(super) runner: Arc<Runner<K, T>>,
+    pub(super) queue: WorkQueue<K>,
+    pub(super) workers: usize,
+    pub(super) stop: StopOnDrop<K>,
+}
+
 /// A store that was declared through the builder, with its triggers.
 struct Declaration<K, J, U>(Reader<J, U>, Triggers<K, J, U>);
 
@@ -302,9 +310,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         &self.primary
     }
 
-    /// Subscribes to the stores. Returns the runner and the queue for the workers, the number of
-    /// workers, and the guard that stops the controller.
-    pub(super) fn start(mut self) -> (Arc<Runner<K, T>>, WorkQueue<K>, usize, StopOnDrop<K>) {
+    /// Subscribes to the stores.
+    pub(super) fn start(mut self) -> Launch<K, T> {
         let Declaration(_, mut triggers) = self.take_declaration(&self.primary.clone());
         let Self { shared: stop, primary: store, workers, sync_limit, .. } = self;
         let (shared, policy) = (Arc::clone(&stop.0), self.queue.policy);
@@ -350,7 +357,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             report_left_selection: self.report_left_selection,
             on_failure: self.on_failure,
         };
-        (Arc::new(runner), queue, workers, stop)
+        Launch { runner: Arc::new(runner), queue, workers, stop }
     }
 
     fn declare<J: Key, U: Send + Sync + 'static>(

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::attempt::{Attempt, Ending};
 use super::runner::Runner;
 use super::state::CancelCause;
-use crate::controller::builder::Controller;
+use crate::controller::builder::{Controller, Launch};
 use crate::controller::context::Context;
 use crate::controller::outcome::{Action, Error, Failure};
 use crate::controller::shared::Topic;
@@ -35,7 +35,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self,
         handler: impl Fn(K, Context<K, T>) -> Result<Action, Failure> + Sync,
     ) -> Result<(), Error> {
-        let (runner, queue, workers, _stop) = self.start();
+        let Launch { runner, queue, workers, stop: _stop } = self.start();
         queue.shared.for_each_on_threads(workers, |lease| {
             let Some((attempt, cx)) = begin(&runner, lease) else { return };
             if let Some(cause) = attempt.run().cancellation() {
@@ -66,7 +66,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     where
         H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
     {
-        let (runner, queue, workers, stop) = self.start();
+        let Launch { runner, queue, workers, stop } = self.start();
         let work = |lease| work(&runner, &handler, lease);
         let running = pin!(queue.shared.for_each_concurrently(workers, work));
         // This guard is dropped before the handlers, so that their unanswered writes request no
@@ -104,8 +104,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     where
         H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
     {
-        let ((runner, _, workers, _stop), handler) = (self.start(), Arc::new(handler));
-        let shared = &runner.shared;
+        let Launch { runner, workers, stop: _stop, .. } = self.start();
+        let (shared, handler) = (&runner.shared, Arc::new(handler));
         for _ in 0..workers {
             shared.state.write(|state| state.lifecycle.spawned_workers += 1);
             spawn(Worker { runner: Arc::clone(&runner), handler: Arc::clone(&handler) });

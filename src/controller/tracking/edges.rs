@@ -47,7 +47,8 @@ impl ReadId {
 
     pub(crate) fn kind(self) -> ReadKind {
         use ReadKind::{All, IndexValue, Key, LateIndex, Refusal, Source, Sources};
-        [Key, IndexValue, All, LateIndex, Source, Sources, Refusal][(self.0 >> 49 & 7) as usize]
+        let kinds = [Key, IndexValue, All, LateIndex, Source, Sources];
+        kinds.into_iter().find(|&kind| kind as u64 == self.0 >> 49 & 7).unwrap_or(Refusal)
     }
 }
 
@@ -68,7 +69,7 @@ impl Urgency {
     const ALL: [Self; 4] = [Self::Resync, Self::FirstList, Self::Change, Self::Never];
 
     pub(crate) fn next(self) -> Self {
-        Self::ALL[(self as usize + 1).min(Self::Never as usize)]
+        Self::ALL.get(self as usize + 1).copied().unwrap_or(Self::Never)
     }
 }
 

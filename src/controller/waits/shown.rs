@@ -64,8 +64,10 @@ pub(crate) async fn all_writes<K: Key>(shared: &Shared<K>, run: &Run<K>) {
         let (mut objects, mut positions) = (Vec::<Vec<Write>>::new(), HashMap::new());
         for write in reported {
             let position = *positions.entry(write.object).or_insert(objects.len());
-            objects.resize_with(objects.len().max(position + 1), Vec::new);
-            objects[position].push(write);
+            match objects.get_mut(position) {
+                Some(writes) => writes.push(write),
+                None => objects.push(vec![write]),
+            }
         }
         join_all(objects.into_iter().map(in_turn)).await;
     }

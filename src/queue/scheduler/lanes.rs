@@ -10,6 +10,8 @@ use crate::time::Time;
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 
+type Entry<K, P, X> = (Hashed<K>, (Item<P>, X));
+
 /// Every priority, the highest first.
 pub(super) const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
 
@@ -132,10 +134,7 @@ impl<K, P, X> Lanes<K, P, X> {
         None
     }
 
-    pub(super) fn remove<Q: Eq + ?Sized>(
-        &mut self,
-        key: Hashed<&Q>,
-    ) -> Option<(Hashed<K>, (Item<P>, X))>
+    pub(super) fn remove<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> Option<Entry<K, P, X>>
     where
         K: Borrow<Q>,
     {

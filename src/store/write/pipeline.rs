@@ -26,9 +26,11 @@ pub(in crate::store) struct Pipeline<K, T> {
 /// An object that the store's functions have accepted or refused, and that is not written yet.
 pub(crate) enum Prepared<K, T> {
     Accepted(Incoming<K, T>),
-    /// What the store records, and what the writer is told.
-    Refused(Box<(Rejection<K>, WriteError<K, Arc<T>>)>),
+    Refused(Box<Refusal<K, T>>),
 }
+
+/// What the store records of a refused object, and what the writer is told.
+type Refusal<K, T> = (Rejection<K>, WriteError<K, Arc<T>>);
 
 impl<K, T> Prepared<K, T> {
     /// Returns the key's hash and the object as it will be stored, or `None` if it was refused.
