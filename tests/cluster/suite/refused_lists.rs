@@ -61,8 +61,10 @@ async fn a_throttled_list_backs_off_until_there_is_room() {
     assert_eq!(why, "429: Too many requests, please try again later.");
     assert!(told.store.health().to_string().contains("throttled"));
 
+    // The latest call may still be on its way, so wait for the one after it.
+    let sent = tap.seen("").len();
     tap.hold("");
-    tap.holding("").await;
+    until("a call is held", || tap.seen(""), |calls| calls.len() > sent).await;
     let (calls, count) = (tap.seen(""), rejected().await - before);
     println!("{count} requests in {:.1?}", calls[0].asked.elapsed());
     assert_eq!(count, calls.len() - 1, "each call is one request");

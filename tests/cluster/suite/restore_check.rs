@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use deltafifo::informer::InformerOptions;
 use deltafifo::kube::KubeSource;
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -16,12 +16,19 @@ const OBJECTS: usize = 1000;
 const REPEATS: usize = 21;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn with_a_label_selector_the_check_reads_one_key_unless_the_scope_is_unknown() {
+async fn with_any_selector_the_check_reads_one_key_unless_the_scope_is_unknown() {
     let cluster = Cluster::start().await;
     let (admin, maps) = (cluster.admin().await, cluster.config_maps().await);
     create_many(&maps, OBJECTS).await;
     for name in ["a", "b", "c"] {
         create(&Api::<Node>::all(admin.clone()), name, json!({})).await;
+    }
+    let (pods, spec) = (
+        Api::<Pod>::default_namespaced(admin.clone()),
+        json!({"spec": {"nodeName": "a", "containers": [{"name": "web", "image": "web"}]}}),
+    );
+    for n in 0..20 {
+        create(&pods, &format!("web-{n}"), spec.clone()).await;
     }
     let dynamic =
         |client| Api::<DynamicObject>::all_with(client, &ApiResource::erase::<ConfigMap>(&()));
@@ -29,7 +36,8 @@ async fn with_a_label_selector_the_check_reads_one_key_unless_the_scope_is_unkno
     let checks = [
         (check_of(&admin, Api::<ConfigMap>::default_namespaced).await, one_key.clone()),
         (check_of(&admin, Api::<ConfigMap>::all).await, one_key.clone()),
-        (check_of(&admin, Api::<Node>::all).await, one_key),
+        (check_of(&admin, Api::<Node>::all).await, one_key.clone()),
+        (check_with(&admin, Api::<Pod>::all, |all| all.fields("spec.nodeName=b")).await, one_key),
         (check_of(&admin, dynamic).await, every_key),
     ];
     let newest: u64 =
@@ -40,7 +48,8 @@ async fn with_a_label_selector_the_check_reads_one_key_unless_the_scope_is_unkno
             + cluster.metric("apiserver_storage_list_fetched_objects_total", resource).await
     };
     for (uri, expected) in checks {
-        let resource = if uri.contains("/nodes?") { "nodes" } else { "configmaps" };
+        let resource =
+            ["nodes", "pods", "configmaps"].into_iter().find(|name| uri.contains(name)).unwrap();
         let (before, mut times) = (fetched(resource).await, Vec::new());
         for _ in 0..REPEATS {
             let (began, request) = (Instant::now(), http::Request::get(&uri).body(Vec::new()));
@@ -61,10 +70,21 @@ async fn check_of<T>(admin: &Client, api: impl FnOnce(Client) -> Api<T>) -> Stri
 where
     T: Resource + DeserializeOwned + Send + Sync + 'static,
 {
+    check_with(admin, api, |source| source.labels("rare")).await
+}
+
+async fn check_with<T>(
+    admin: &Client,
+    api: impl FnOnce(Client) -> Api<T>,
+    select: impl FnOnce(KubeSource<T>) -> KubeSource<T>,
+) -> String
+where
+    T: Resource + DeserializeOwned + Send + Sync + 'static,
+{
     let tap = Tap::default();
     tap.hold("limit=1");
     let options = InformerOptions::new().watch_timeout(Duration::from_secs(1));
-    let source = KubeSource::new(api(tap.client(admin.clone()))).labels("rare").options(options);
+    let source = select(KubeSource::new(api(tap.client(admin.clone())))).options(options);
     let _consumer = Consumer::start(source);
-    tap.holding("labelSelector=rare&limit=1").await.uri
+    tap.holding("limit=1").await.uri
 }
