@@ -50,16 +50,14 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::{Sender, bounded};
 #[cfg(feature = "testing")]
 pub(crate) use driver::channel_waker;
-#[cfg(feature = "kube")]
-pub(crate) use input::Items;
 pub use options::InformerOptions;
 pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;
 pub use sink::Sink;
-#[cfg(any(feature = "kube", feature = "testing"))]
+#[allow(unused_imports, reason = "only the drivers of optional features need them")]
 pub(crate) use {
     crate::store::source::Event,
-    input::{Command, Input},
+    input::{Command, Input, Items},
     state::Call,
 };
 
