@@ -147,6 +147,10 @@
 #![warn(missing_docs, missing_debug_implementations, unnameable_types, unreachable_pub)]
 #![warn(clippy::missing_errors_doc)]
 #![cfg_attr(
+    not(feature = "kube"),
+    allow(dead_code, unused_imports, reason = "some of the core serves only the kube feature")
+)]
+#![cfg_attr(
     not(test),
     warn(
         clippy::unwrap_used,
@@ -166,10 +170,6 @@ pub mod informer;
 pub mod kube;
 mod queue;
 mod status;
-#[cfg_attr(
-    not(feature = "kube"),
-    allow(dead_code, unused_imports, reason = "some of it serves only the Kubernetes driver")
-)]
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;

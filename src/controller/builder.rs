@@ -305,7 +305,6 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         Handle { shared: Arc::clone(&self.shared.0) }
     }
 
-    #[allow(dead_code, reason = "only the kube feature needs it")]
     pub(crate) fn primary(&self) -> &Reader<K, T> {
         &self.primary
     }

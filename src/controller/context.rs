@@ -249,7 +249,6 @@ impl<K: Key, T> Context<K, T> {
 
     /// Returns the one index that the controller keeps on `store` for its own use. The first call
     /// adds it with `make`, and other workers wait meanwhile.
-    #[allow(dead_code, reason = "only the kube feature needs such an index")]
     pub(crate) fn own_index<J: Key, U: Send + Sync + 'static, V: Key>(
         &self,
         store: &Reader<J, U>,

@@ -112,10 +112,7 @@ impl<K: Key> Handle<K> {
     /// and what it is waiting for. A controller whose `run` has returned knows no keys.
     #[must_use]
     pub fn explain(&self, key: &K) -> KeyReport {
-        let placed = self.shared.started.get().and_then(|started| {
-            let key = started.queue.shared.hasher.hash(key);
-            started.queue.shared.schedule(|scheduler| scheduler.place_of(key))?
-        });
+        let placed = self.shared.place_of(key);
         let (place, attempts) =
             placed.map_or((None, 0), |(place, failures)| (Some(place), failures));
         self.shared.state.read(|state| {

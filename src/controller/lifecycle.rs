@@ -181,13 +181,8 @@ impl<K: Key> Shared<K> {
 
     /// Returns how many keys wait for a store, and are not in the work queue.
     pub(super) fn count_blocked(&self, state: &State<K>) -> usize {
-        let Some(queue) = self.started.get().map(|started| &started.queue.shared) else { return 0 };
-        let is_queued = |key: &K| {
-            let key = queue.hasher.hash(key);
-            queue.schedule(|scheduler| scheduler.place_of(key)).flatten().is_some()
-        };
         let blocked = state.waits.iter().filter(|(_, waiting)| waiting.blocked.is_some());
-        blocked.filter(|(key, _)| !is_queued(key)).count()
+        blocked.filter(|(key, _)| self.place_of(key).is_none()).count()
     }
 
     /// Frees the keys of a controller that has stopped. A handle can still report how many they were.

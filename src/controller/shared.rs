@@ -16,7 +16,7 @@ use super::tracking::keys::Keys;
 use super::tracking::stores::WatchedStore;
 use super::waits::list::Waits;
 use crate::queue::options::{Policy, Priority};
-use crate::queue::scheduler::Trigger;
+use crate::queue::scheduler::{Place, Trigger};
 use crate::store::StoreId;
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -127,6 +127,13 @@ impl<K: Key> Shared<K> {
             .read(|state| state.stores.values().map(|entry| Arc::clone(&entry.store)).collect());
         stores.sort_by_key(|store| store.number);
         stores
+    }
+
+    /// Returns where the key is in the work queue, and how many of its leases have failed in a row.
+    pub(super) fn place_of(&self, key: &K) -> Option<(Place, u32)> {
+        let queue = &self.started.get()?.queue.shared;
+        let key = queue.hasher.hash(key);
+        queue.schedule(|scheduler| scheduler.place_of(key))?
     }
 
     /// Records a trigger and queues the key, unless the controller has stopped. Before the start

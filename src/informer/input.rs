@@ -13,7 +13,6 @@ pub(crate) enum Input<K, T, O = T> {
     Tick,
     Page(Page<K, O>),
     /// The source's newest version, read after the present watch was requested.
-    #[allow(dead_code, reason = "only the Kubernetes driver and the simulation can tell")]
     CurrentVersion(String),
     Connected,
     /// A watch event, with the version to resume from.

@@ -54,7 +54,6 @@ pub use options::InformerOptions;
 pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;
 pub use sink::Sink;
-#[allow(unused_imports, reason = "only the drivers of optional features need them")]
 pub(crate) use {
     crate::store::source::Event,
     input::{Command, Input, Items},

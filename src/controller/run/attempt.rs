@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::runner::Runner;
-use super::state::{CancelCause, Run};
+use super::state::{CancelCause, Run, Writes};
 use crate::controller::metrics::{RunResult, Span};
 use crate::controller::outcome::{Action, Failure, Unknown};
 use crate::controller::report::Reason;
@@ -243,11 +243,7 @@ impl<K: Key, T> Attempt<K, T> {
             }
             Verdict::Interrupted(_) => Outcome::GivenBack,
         };
-        let has_written = self.run.writes.write(|writes| {
-            writes.is_over = writes.open == 0 && writes.reported.is_empty();
-            !writes.is_over
-        });
-        if !has_written {
+        if self.run.writes.write(Writes::end_if_none_left) {
             return lease.end(outcome);
         }
         let (holder, run) = (Arc::clone(shared), Arc::clone(&self.run));

@@ -63,6 +63,14 @@ pub(crate) struct Writes {
     pub(crate) is_over: bool,
 }
 
+impl Writes {
+    /// Ends the key's wait for these writes if none is left. Returns `true` if it has ended.
+    pub(crate) fn end_if_none_left(&mut self) -> bool {
+        self.is_over = self.open == 0 && self.reported.is_empty();
+        self.is_over
+    }
+}
+
 impl Waitable for Writes {
     type Topic = ();
 

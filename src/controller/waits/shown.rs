@@ -50,7 +50,7 @@ pub(super) struct Effect<J: Key, U> {
 pub(crate) async fn all_writes<K: Key>(shared: &Shared<K>, run: &Run<K>) {
     loop {
         let reported = run.writes.poller((), WaiterKind::Task, |writes| {
-            writes.is_over = writes.open == 0 && writes.reported.is_empty();
+            writes.end_if_none_left();
             (writes.open == 0).then(|| std::mem::take(&mut writes.reported))
         });
         let reported = suspend(&run.clock, Duration::MAX, reported);

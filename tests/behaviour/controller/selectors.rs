@@ -52,17 +52,22 @@ async fn settle(rig: &mut Rig<'_, ObjectKey>) -> Vec<String> {
     runs
 }
 
+/// Checks the runs after `a` leaves the store and the live read finds `live`, and that the key ends.
+async fn assert_runs_after_leaving(live: Vec<Pod>, runs: &[&str]) {
+    let (pods, answer) = selecting(&ManualClock::new()).await;
+    let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
+    answer.send(Ok(live)).unwrap();
+    assert!(pods.delete(plain("a2")).is_ok());
+    assert_eq!(settle(&mut rig).await, runs);
+    assert_eq!(rig.handle.explain(&ObjectKey::namespaced("shop", "a")).reason, None);
+}
+
 #[tokio::test]
 async fn an_object_that_loses_its_label_is_not_reported_as_deleted() {
     let answers: [(_, &[_]); 3] =
         [(vec![plain("a2")], &[]), (vec![], &["deleted a"]), (vec![plain("a'3")], &["deleted a"])];
     for (live, runs) in answers {
-        let (pods, answer) = selecting(&ManualClock::new()).await;
-        let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
-        answer.send(Ok(live)).unwrap();
-        assert!(pods.delete(plain("a2")).is_ok());
-        assert_eq!(settle(&mut rig).await, runs);
-        assert_eq!(rig.handle.explain(&ObjectKey::namespaced("shop", "a")).reason, None);
+        assert_runs_after_leaving(live, runs).await;
     }
 }
 
@@ -114,11 +119,7 @@ async fn a_live_read_finds_its_object_by_name_though_the_server_ignores_the_sele
         (vec![pod("b1", json!({"uid": "a"}))], &["deleted a"]),
     ];
     for (live, runs) in answers {
-        let (pods, answer) = selecting(&ManualClock::new()).await;
-        let mut rig = Rig::idle(Controller::new(&pods)).after(["a"]);
-        answer.send(Ok(live)).unwrap();
-        assert!(pods.delete(plain("a2")).is_ok());
-        assert_eq!(settle(&mut rig).await, runs);
+        assert_runs_after_leaving(live, runs).await;
     }
 }
 
