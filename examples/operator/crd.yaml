@@ -33,3 +33,26 @@ spec:
                 observedGeneration: {type: integer}
                 configFound: {type: boolean}
                 ready: {type: integer, minimum: 0}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: backups.example.com
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Backup, plural: backups}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [config]
+              properties:
+                config: {type: string, minLength: 1}

@@ -11,35 +11,33 @@ use kube::{Api, Client, Config};
 
 use super::app::App;
 
-/// The group, resource and verbs of each rule in `role.yaml`.
-const PERMISSIONS: [(&str, &str, &[&str]); 4] = [
+/// The group, resource and verbs of each rule in `deploy.yaml`.
+const PERMISSIONS: [(&str, &str, &[&str]); 5] = [
     ("example.com", "apps", &["list", "watch", "patch"]),
     ("example.com", "apps/status", &["patch"]),
+    ("example.com", "backups", &["list", "watch"]),
     ("", "configmaps", &["list", "watch", "create", "update", "delete"]),
-    ("coordination.k8s.io", "leases", &["get", "create", "patch"]),
+    ("coordination.k8s.io", "leases", &["list", "watch", "create", "patch"]),
 ];
 
-/// Returns a client for the current kubeconfig context, or for the cluster that this program runs
-/// in.
-pub async fn connect() -> Result<Client> {
-    let Ok(mut config) = Config::infer().await else {
+/// Returns the current kubeconfig context, or the configuration of the cluster that this program
+/// runs in.
+pub async fn checked_config() -> Result<Config> {
+    let Ok(config) = Config::infer().await else {
         bail!("no cluster: there is no usable kubeconfig (set KUBECONFIG), and this is not a pod");
     };
-    // By default kube retries a create after a 504, although the first request may have created the
-    // child.
-    config.default_retry = false;
     let url = config.cluster_url.to_string();
-    let client = Client::try_from(config).context("the kubeconfig cannot be used")?;
+    let client = Client::try_from(config.clone()).context("the kubeconfig cannot be used")?;
     let checked = tokio::time::timeout(Duration::from_secs(30), check(&client, &url)).await;
     checked.ok().with_context(|| format!("the cluster at {url} does not answer"))??;
-    Ok(client)
+    Ok(config)
 }
 
 async fn check(client: &Client, url: &str) -> Result<()> {
     let missing = missing_permissions(client).await.map_err(|error| explain(error, url))?;
     ensure!(
         missing.is_empty(),
-        "no permission in the namespace {} to {}; role.yaml has the Role to bind",
+        "no permission in the namespace {} to {}; deploy.yaml has the Role to bind",
         client.default_namespace(),
         missing.join(", "),
     );

@@ -12,3 +12,10 @@ metadata:
 spec:
   config: theme
   children: 3
+---
+apiVersion: example.com/v1
+kind: Backup
+metadata:
+  name: theme-at-launch
+spec:
+  config: theme

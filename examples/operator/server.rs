@@ -18,8 +18,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(client: &Client) -> Self {
-        let cache = Cache::new(client.clone()).namespaces([client.default_namespace()]);
+    pub fn new(client: &Client, cache: &Cache) -> Self {
         let stores = Stores {
             apps: cache.reader(),
             configs: cache.select().labels(format!("!{CHILD_LABEL}")).reader(),

@@ -12,6 +12,7 @@ use super::metrics::Metrics;
 use super::outcome::Failure;
 use super::report::Reason;
 use super::run::runner::{FailureCallback, Runner};
+use super::shards::takeover::{DELETION_TTL, Sharding};
 use super::shared::{Shared, Started};
 use super::stage::SyncLimit;
 use super::tracking::filters::Filters;
@@ -49,7 +50,8 @@ pub struct Controller<K: Key, T> {
     timeout: Duration,
     sync_limit: SyncLimit,
     report_left_selection: bool,
-    paused_deletion_ttl: Duration,
+    deletion_ttl: Option<Duration>,
+    sharding: Option<Sharding<K>>,
     on_failure: Option<FailureCallback<K>>,
 }
 
@@ -95,7 +97,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             timeout: Duration::MAX,
             sync_limit: SyncLimit { timeout: Duration::from_secs(120), is_reset_by_progress: true },
             report_left_selection: false,
-            paused_deletion_ttl: Duration::MAX,
+            deletion_ttl: None,
+            sharding: None,
             on_failure: None,
         }
     }
@@ -215,8 +218,11 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// option, each new deletion during a pause makes the controller forget those older than `ttl`,
     /// and the handler never sees them. Choose a time within which the leader is sure to have
     /// cleaned up.
+    ///
+    /// Under a manager, this is how long a replica keeps the deletions in the shards of the others.
+    /// The default is then ten minutes.
     pub fn deletion_ttl_while_paused(mut self, ttl: Duration) -> Self {
-        self.paused_deletion_ttl = ttl;
+        self.deletion_ttl = Some(ttl);
         self
     }
 
@@ -305,6 +311,11 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         Handle { shared: Arc::clone(&self.shared.0) }
     }
 
+    /// Makes the controller run only the keys of the shards whose gates are open.
+    pub(crate) fn sharded(self, sharding: Sharding<K>) -> Self {
+        Self { sharding: Some(sharding), ..self }
+    }
+
     pub(crate) fn primary(&self) -> &Reader<K, T> {
         &self.primary
     }
@@ -320,6 +331,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         let queue =
             WorkQueue::create(QueueName::Controller(Arc::clone(&name)), options, self.fairness);
         queue.shared.schedule(|scheduler| scheduler.set_flow(Flow::Paused));
+        let default_ttl = if self.sharding.is_some() { DELETION_TTL } else { Duration::MAX };
         let metrics = Metrics::new(&name, workers);
         shared.started.get_or_init(|| Started {
             name,
@@ -328,6 +340,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             filters: self.filters,
             metrics,
             sync_limit,
+            sharding: self.sharding,
         });
 
         let early: Vec<(K, Reason)> = shared.state.read(|state| {
@@ -337,7 +350,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             shared.enqueue(key, &reason);
         }
 
-        let (filters, ttl) = (self.primary_filters, self.paused_deletion_ttl);
+        let (filters, ttl) = (self.primary_filters, self.deletion_ttl.unwrap_or(default_ttl));
         let primary = Arc::new(Primary::new(&shared, store.clone(), filters, ttl));
         triggers.primary = Some(Arc::clone(&primary) as _);
         let primary_store = shared.watch(&store, Role::Primary, triggers);
@@ -346,6 +359,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             declaration.watch(&shared);
         }
         shared.start();
+        shared.follow_gates(&primary);
 
         let runner = Runner {
             rng: OsMutex::new(shared.clock.rng()),

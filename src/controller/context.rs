@@ -98,6 +98,18 @@ impl<K: Key, T> Context<K, T> {
         self.run.attempt
     }
 
+    /// Returns the term in which this replica owns the key's shard, or `None` if the controller takes
+    /// part in no election.
+    ///
+    /// Each new owner of the shard has a higher term. Send it with requests to a system outside
+    /// Kubernetes, which can then refuse a request whose term is lower than one that it has seen for
+    /// the same key. That is the only way to stop a request that is already on its way. Terms start
+    /// again if the Leases are deleted or the shards are changed.
+    #[must_use]
+    pub fn term(&self) -> Option<u64> {
+        self.run.right.as_ref().map(|right| right.term)
+    }
+
     /// Returns the object under `key` in `store`, or `None` if it does not exist. The key of this
     /// run runs again when that object is added, changed or deleted.
     ///
@@ -172,8 +184,8 @@ impl<K: Key, T> Context<K, T> {
         PendingWrite::new(&self.runner.shared, &self.run, store, self.home(store))
     }
 
-    /// Returns `true` if the run has been cancelled, by its time-out or through a
-    /// [`Handle`](super::Handle).
+    /// Returns `true` if the run has been cancelled, by its time-out, through a
+    /// [`Handle`](super::Handle), or because this replica has lost the key's shard.
     ///
     /// A cancelled async handler is dropped. A handler on a thread cannot be interrupted, so it
     /// should call this between its steps and return early. The result of a cancelled run is
@@ -257,6 +269,10 @@ impl<K: Key, T> Context<K, T> {
         let watched = self.runner.shared.watched(store);
         let index = watched.own_index.get_or_init(|| Box::new(make()));
         index.downcast_ref().cloned().unwrap_or_else(make)
+    }
+
+    pub(crate) fn has_lost_shard(&self) -> bool {
+        self.run.has_lost_shard()
     }
 
     fn reads<'a>(&'a self, store: &'a WatchedStore, needs_all: bool) -> Reads<'a, K> {

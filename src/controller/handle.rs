@@ -12,7 +12,7 @@ use super::tracking::edges::ReadKind;
 use super::tracking::keys::Edge;
 use crate::error::Closed;
 use crate::queue::scheduler::Place;
-use crate::status::Stats;
+use crate::status::{Parked, Stats};
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::wait::{Poller, block, suspend};
@@ -34,7 +34,7 @@ impl<K: Key> Handle<K> {
     /// not shorten a backoff. Use it when something outside the stores has changed that all keys
     /// depend on.
     pub fn trigger_all(&self) {
-        for key in self.keys() {
+        for key in self.shared.keys() {
             self.shared.trigger(key, &Reason::Resync);
         }
     }
@@ -46,8 +46,9 @@ impl<K: Key> Handle<K> {
     /// object is kept until its clean-up has run, unless you set
     /// [`deletion_ttl_while_paused`](super::Controller::deletion_ttl_while_paused).
     ///
-    /// For leader election, pause before you run the controller. Resume when this replica becomes
-    /// the leader, and pause and cancel when it stops being the leader.
+    /// A manager has its own election, and needs no pause. With another election, pause before you
+    /// run the controller. Resume when this replica becomes the leader, and pause and cancel when it
+    /// stops being the leader.
     pub fn pause(&self) {
         self.shared.pause();
     }
@@ -112,7 +113,7 @@ impl<K: Key> Handle<K> {
     /// and what it is waiting for. A controller whose `run` has returned knows no keys.
     #[must_use]
     pub fn explain(&self, key: &K) -> KeyReport {
-        let placed = self.shared.place_of(key);
+        let (placed, is_elsewhere) = (self.shared.place_of(key), self.shared.is_elsewhere(key));
         let (place, attempts) =
             placed.map_or((None, 0), |(place, failures)| (Some(place), failures));
         self.shared.state.read(|state| {
@@ -122,6 +123,7 @@ impl<K: Key> Handle<K> {
             let record = found.map(|(_, record)| record);
             let (key_state, next_run) = match place {
                 _ if is_running => (KeyState::Running, None),
+                _ if is_elsewhere => (KeyState::Elsewhere, None),
                 Some(Place::Ready) => (KeyState::Queued, Some(Duration::ZERO)),
                 Some(Place::Delayed(left)) if attempts > 0 => (KeyState::BackingOff, Some(left)),
                 Some(Place::Delayed(left)) => (KeyState::Delayed, Some(left)),
@@ -178,7 +180,21 @@ impl<K: Key> Handle<K> {
 
     /// Returns every key that the controller knows, the oldest first.
     pub(crate) fn keys(&self) -> Vec<K> {
-        self.shared.state.read(|state| state.keys.iter().map(|(key, _)| key.clone()).collect())
+        self.shared.keys()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.shared.name()
+    }
+
+    pub(crate) fn parked(&self) -> Vec<Parked<K>> {
+        self.shared.started.get().map(|started| started.queue.parked()).unwrap_or_default()
+    }
+
+    /// Waits until the controller has started, and its declared stores have synced.
+    pub(crate) async fn synced(&self) {
+        let synced = self.shared.state.signal(Topic::Synced);
+        let _ = suspend(&self.shared.clock, Duration::MAX, synced).await;
     }
 
     fn begin_stop(&self, timeout: Duration) -> impl Poller<Result<(), Closed>> {

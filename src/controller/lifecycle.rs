@@ -40,7 +40,7 @@ impl<K: Key> Shared<K> {
         let (store, mut unused) = (Arc::clone(&entry.store), Some(entry));
         let mut caught_up_with = 0;
         loop {
-            // After a resume, the store must first be asked to catch up like the others.
+            // After a resume or a takeover, the store must first be asked to catch up like the others.
             let added = self.state.write(|State { stores, lifecycle, .. }| {
                 if let Some(other) = stores.get(&store.id) {
                     return Ok(Arc::clone(&other.store));
@@ -102,6 +102,7 @@ impl<K: Key> Shared<K> {
                 lifecycle.reminder.take_if(|_| lifecycle.awaited.is_empty())
             });
         }
+        self.complete_takeovers();
     }
 
     pub(super) fn readiness(&self) -> Result<(), Error> {
@@ -142,10 +143,7 @@ impl<K: Key> Shared<K> {
 
     /// Cancels the running handlers at `deadline`.
     pub(super) fn cancel_running(&self, deadline: Time, cause: CancelCause) {
-        let runs: Vec<_> = self
-            .state
-            .read(|state| state.running.values().map(|running| Arc::clone(&running.run)).collect());
-        for run in runs {
+        for run in self.runs() {
             run.cancel_at(deadline, cause);
         }
     }
@@ -154,7 +152,8 @@ impl<K: Key> Shared<K> {
     pub(super) fn stop(&self) {
         let _released = self.change(|State { lifecycle, stores, waits, .. }| {
             lifecycle.stage = Stage::Stopped;
-            (lifecycle.reminder.take(), std::mem::take(stores), waits.take_tasks())
+            let tasks = (lifecycle.reminder.take(), lifecycle.follower.take(), waits.take_tasks());
+            (tasks, std::mem::take(stores))
         });
         if let Some(started) = self.started.get() {
             started.metrics.long_waits(0, Duration::ZERO);
@@ -200,7 +199,7 @@ impl<K: Key> Shared<K> {
         });
     }
 
-    fn declared(&self) -> impl Iterator<Item = Arc<WatchedStore>> + use<K> {
+    pub(super) fn declared(&self) -> impl Iterator<Item = Arc<WatchedStore>> + use<K> {
         self.stores().into_iter().filter(|store| store.is_declared())
     }
 

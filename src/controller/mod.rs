@@ -62,6 +62,7 @@ mod metrics;
 mod outcome;
 mod report;
 mod run;
+pub(crate) mod shards;
 mod shared;
 mod stage;
 mod tracking;

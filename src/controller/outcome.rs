@@ -34,8 +34,9 @@ pub enum Action {
 /// The error that a handler returns. It holds a message, and decides when the key is retried.
 ///
 /// The `?` operator converts any error into a `Failure` that is retried after the key's backoff.
-/// Only the error's `Display` text is kept. To allow that conversion, this type implements neither
-/// `Error` nor `Display`: use [`message`](Self::message).
+/// Only the error's `Display` text is kept. To allow that conversion, this type does not implement
+/// `Error`, and only a reference to it implements `Display`. So print `&failure` or its
+/// [`message`](Self::message).
 ///
 /// ```
 /// use std::time::Duration;
@@ -74,6 +75,18 @@ impl Failure {
     #[must_use]
     pub fn message(&self) -> &str {
         &self.message
+    }
+
+    /// Returns `true` if the failure is [permanent](Self::permanent).
+    #[must_use]
+    pub fn is_permanent(&self) -> bool {
+        self.retry == Retry::OnChange
+    }
+}
+
+impl Display for &Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.message)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::util::hash::Key;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
-    /// The controller started, or a store had its first list.
+    /// The controller started or took the key's shard over, or a store had its first list.
     FirstList,
     /// A store was resynced, or [`Handle::trigger_all`](super::Handle::trigger_all) was called.
     Resync,
@@ -115,6 +115,9 @@ pub enum KeyState {
     WaitingForStore,
     /// The key failed permanently or used up its attempts. It runs again at its next trigger.
     Parked,
+    /// The key's shard belongs to another replica or to none, or this replica is still catching up
+    /// to take it over.
+    Elsewhere,
 }
 
 /// What a controller knows about one key, from [`Handle::explain`](super::Handle::explain).

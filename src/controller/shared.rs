@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::metrics::Metrics;
 use super::report::Reason;
 use super::run::state::Run;
+use super::shards::takeover::{Sharding, Takeover};
 use super::stage::{Lifecycle, SyncLimit};
 use super::tracking::edges::{KeyId, ReadId};
 use super::tracking::keys::Keys;
@@ -41,6 +42,7 @@ pub(super) struct Started<K> {
     pub(super) filters: BTreeMap<StoreId, Box<dyn Any + Send + Sync>>,
     pub(super) metrics: Metrics,
     pub(super) sync_limit: SyncLimit,
+    pub(super) sharding: Option<Sharding<K>>,
 }
 
 pub(super) struct State<K: Key> {
@@ -48,6 +50,7 @@ pub(super) struct State<K: Key> {
     pub(super) waits: Waits<K>,
     pub(super) lifecycle: Lifecycle<K>,
     pub(super) stores: BTreeMap<StoreId, Subscribed>,
+    pub(super) shards: BTreeMap<u16, Takeover>,
     /// How many stores were ever watched.
     pub(super) store_count: u64,
     /// The runs in progress, by their numbers.
@@ -78,6 +81,8 @@ pub(super) enum Topic {
     /// Every handler that is still running has called `stop`.
     OnlyStopping,
     NoWorkers,
+    /// The controller has started, and its declared stores have synced.
+    Synced,
 }
 
 impl<K: Key> Waitable for State<K> {
@@ -88,6 +93,7 @@ impl<K: Key> Waitable for State<K> {
             Topic::NoneRunning => self.running.is_empty(),
             Topic::OnlyStopping => self.running.values().all(|running| running.is_stopping),
             Topic::NoWorkers => self.lifecycle.spawned_workers == 0,
+            Topic::Synced => self.lifecycle.has_synced(),
         })
     }
 }
@@ -99,6 +105,7 @@ impl<K: Key> Shared<K> {
             waits: Waits::new(),
             lifecycle: Lifecycle::new(),
             stores: BTreeMap::new(),
+            shards: BTreeMap::new(),
             store_count: 0,
             running: BTreeMap::new(),
             run_count: 0,
@@ -127,6 +134,15 @@ impl<K: Key> Shared<K> {
             .read(|state| state.stores.values().map(|entry| Arc::clone(&entry.store)).collect());
         stores.sort_by_key(|store| store.number);
         stores
+    }
+
+    /// Returns every key that has a record, the oldest first.
+    pub(super) fn keys(&self) -> Vec<K> {
+        self.state.read(|state| state.keys.iter().map(|(key, _)| key.clone()).collect())
+    }
+
+    pub(super) fn runs(&self) -> Vec<Arc<Run<K>>> {
+        self.state.read(|state| state.running.values().map(|it| Arc::clone(&it.run)).collect())
     }
 
     /// Returns where the key is in the work queue, and how many of its leases have failed in a row.
@@ -160,7 +176,7 @@ impl<K: Key> Shared<K> {
     }
 
     pub(super) fn add(&self, key: K, trigger: Trigger, priority: Priority) {
-        if let Some(started) = self.started.get() {
+        if let Some(started) = self.started.get().filter(|_| !self.is_elsewhere(&key)) {
             // A controller stops its queue, and never closes it.
             let _ = started.queue.shared.add(key, trigger, priority);
         }
@@ -174,6 +190,11 @@ impl<K: Key> Shared<K> {
             }
             state.waits.update(key, Time::START, |waiting| waiting.blocked = None);
         });
+        self.cancel(key);
+    }
+
+    /// Removes the queued work of a key.
+    pub(super) fn cancel(&self, key: &K) {
         if let Some(started) = self.started.get() {
             started.queue.cancel(key);
         }

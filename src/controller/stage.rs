@@ -28,7 +28,7 @@ pub(super) struct SyncLimit {
 pub(super) struct Lifecycle<K> {
     pub(super) stage: Stage,
     pub(super) is_paused: bool,
-    /// How many resumes have begun.
+    /// How many resumes and takeovers of a shard have begun.
     pub(super) resumes: u64,
     /// The declared stores that are not ready, each with the request to catch up that it has to
     /// answer.
@@ -37,6 +37,8 @@ pub(super) struct Lifecycle<K> {
     pub(super) awaited_since: Time,
     /// Reports the awaited stores, and enforces the sync time-out.
     pub(super) reminder: Option<Task>,
+    /// Follows the gates of the shards.
+    pub(super) follower: Option<Task>,
     /// The error that stopped the controller, if one did.
     pub(super) error: Option<Error>,
     /// The keys whose runs were cancelled at the deadline of a stop.
@@ -56,6 +58,7 @@ impl<K> Lifecycle<K> {
             awaited: BTreeMap::new(),
             awaited_since: Time::START,
             reminder: None,
+            follower: None,
             error: None,
             cut_short: Vec::new(),
             dropped: Stats::default(),
@@ -70,6 +73,10 @@ impl<K> Lifecycle<K> {
             Stage::Started if !self.is_paused && self.awaited.is_empty() => Flow::Running,
             _ => Flow::Paused,
         }
+    }
+
+    pub(super) fn has_synced(&self) -> bool {
+        self.stage != Stage::Built && self.awaited.is_empty()
     }
 
     pub(super) fn is_stopped(&self) -> bool {

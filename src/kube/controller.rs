@@ -166,12 +166,14 @@ impl<K: Key, T> Context<K, T> {
     ///
     /// # Errors
     ///
-    /// Returns the request's error.
+    /// Returns the request's error. Under a manager, it fails without sending the request if this
+    /// replica has lost the key's shard, and so do `write_to` and `delete`.
     pub async fn write<U: Send + Sync + 'static, R: Resource>(
         &self,
         store: &Reader<ObjectKey, U>,
         request: impl Future<Output = kube::Result<R>>,
     ) -> kube::Result<R> {
+        self.check_shard()?;
         report(self.begin_write(store), request.await)
     }
 
@@ -187,6 +189,7 @@ impl<K: Key, T> Context<K, T> {
         key: &ObjectKey,
         request: impl Future<Output = kube::Result<R>>,
     ) -> kube::Result<R> {
+        self.check_shard()?;
         report(self.begin_write(store).key(key), request.await)
     }
 
@@ -204,6 +207,7 @@ impl<K: Key, T> Context<K, T> {
         object: &U,
         request: impl Future<Output = kube::Result<Either<R, Status>>>,
     ) -> kube::Result<()> {
+        self.check_shard()?;
         let (key, mut write) = (ObjectKey::of(object), self.begin_write(store));
         if let Some(key) = &key {
             write = write.key(key);
@@ -223,6 +227,12 @@ impl<K: Key, T> Context<K, T> {
             write.made(key, None, Some(deletion));
         }
         Ok(())
+    }
+
+    fn check_shard(&self) -> kube::Result<()> {
+        const LOST: &str =
+            "the request was not sent, because this replica has lost the key's shard";
+        if self.has_lost_shard() { Err(kube::Error::Service(LOST.into())) } else { Ok(()) }
     }
 }
 

@@ -30,6 +30,8 @@ mod clusters;
 mod controller;
 mod decode;
 mod key;
+#[cfg(feature = "manager")]
+pub mod manager;
 mod source;
 mod wire;
 

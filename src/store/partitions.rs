@@ -67,6 +67,11 @@ pub struct Partitions<K, T> {
 }
 
 impl<K: Key, T> Partitions<K, T> {
+    /// Lets a controller start, and count as ready, while this store has no partitions.
+    pub(crate) fn allow_none(&self) {
+        self.shared().write(Unlock::Fast, |state, _| state.allow_no_partitions());
+    }
+
     /// Returns a handle that writes to the partition `name`. Creates the partition if necessary.
     #[must_use = "the handle is how the partition is filled"]
     pub fn add(&self, name: &str) -> Store<K, T> {

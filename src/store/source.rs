@@ -46,7 +46,7 @@ impl<K: Key, T> Attachment<K, T> {
         version: &str,
     ) -> Option<Demand> {
         let (store, mut demand) = (&self.store, None);
-        let then = |state: &mut StoreState<K, T>, out: &mut Outbox<K, T>| {
+        let mut then = |state: &mut StoreState<K, T>, out: &mut Outbox<K, T>| {
             state.source_reached(store.partition, version, out);
             demand = self.demand(state);
         };
@@ -58,7 +58,10 @@ impl<K: Key, T> Attachment<K, T> {
             Event::Refuse(object) => {
                 let _ = store.reject(object.rejection(store.hasher()), None, then);
             }
-            Event::Bookmark => store.shared().write(Unlock::Fast, then),
+            Event::Bookmark => store.shared().write(Unlock::Fast, |state, out| {
+                state.source_passed(store.partition, version);
+                then(state, out);
+            }),
         });
         demand
     }

@@ -1,11 +1,13 @@
 //! The reads of a controller, which say why the store cannot answer instead of guessing.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use super::state::{
-    Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, Stored, value_hash,
+    Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, SourceState, Stored,
+    value_hash,
 };
 use super::{Reader, Snapshot, key_text};
 use crate::status::{Health, PartitionStatus};
@@ -23,6 +25,10 @@ pub(crate) trait SourceStatus: Send + Sync {
     fn has_any_caught_up(&self, since: u64) -> bool;
     /// Returns how many objects the lists that are open have brought so far. O(partitions).
     fn listed(&self) -> usize;
+    /// Returns the name of each source, and the version of its latest change if it is up to date.
+    fn latest_changes(&self) -> Vec<(String, Option<String>)>;
+    /// Returns `true` if each source is named in `versions`, and has reached that version.
+    fn has_reached(&self, versions: &BTreeMap<String, String>) -> bool;
 }
 
 impl<K: Key, T: Send + Sync> SourceStatus for Reader<K, T> {
@@ -57,6 +63,25 @@ impl<K: Key, T: Send + Sync> SourceStatus for Reader<K, T> {
     fn listed(&self) -> usize {
         self.shared().read(|state| state.items_listed())
     }
+
+    fn latest_changes(&self) -> Vec<(String, Option<String>)> {
+        let latest = |(partition, source): (&str, &SourceState)| {
+            (source_name(self.name(), partition), source.latest_change().map(str::to_owned))
+        };
+        self.shared().read(|state| state.sources().map(latest).collect())
+    }
+
+    fn has_reached(&self, versions: &BTreeMap<String, String>) -> bool {
+        let has_reached = |(partition, source): (&str, &SourceState)| {
+            let version = versions.get(&source_name(self.name(), partition));
+            version.is_some_and(|version| source.has_reached(version))
+        };
+        self.shared().read(|state| state.sources().all(has_reached))
+    }
+}
+
+fn source_name(store: &str, partition: &str) -> String {
+    if partition.is_empty() { store.to_owned() } else { format!("{store} in {partition}") }
 }
 
 /// In these methods, `since` is the number of a request to catch up that must have been answered,

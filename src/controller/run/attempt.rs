@@ -9,6 +9,7 @@ use super::state::{CancelCause, Run, Writes};
 use crate::controller::metrics::{RunResult, Span};
 use crate::controller::outcome::{Action, Failure, Unknown};
 use crate::controller::report::Reason;
+use crate::controller::shards::gates::Permit;
 use crate::controller::shared::{Running, State};
 use crate::controller::tracking::edges::Urgency;
 use crate::controller::tracking::primary::{Next, Subject};
@@ -52,6 +53,8 @@ pub(super) struct Attempt<K: Key, T> {
     began: Time,
     /// When the key began to wait, if it was blocked before this run. Otherwise `None`.
     blocked_since: Option<Time>,
+    /// Keeps the key's shard on this replica until the attempt has ended.
+    permit: Option<Permit>,
 }
 
 impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
@@ -85,16 +88,27 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
     }
 
     /// Registers the run. It gives the lease back if the controller was paused or stopped just
-    /// after the worker took it.
+    /// after the worker took it, and ends the lease if the key's shard has been given up.
     fn register(self: &Arc<Self>, mut lease: Lease<K>) -> Option<Attempt<K, T>> {
         let clock = &self.shared.clock;
         let (began, queued_attempt) = (clock.now(), lease.attempt());
+        let gate = self.shared.sharding().map(|it| (&it.gates, (it.shard_of)(&lease)));
+        let mut permit = None;
         let registered = self.shared.state.write(|state| {
             if state.lifecycle.flow() != Flow::Running {
-                return None;
+                return Err(Outcome::GivenBack);
             }
             let key = state.keys.insert(&lease, &Reason::Retry);
-            let record = state.keys.get_mut(key)?;
+            let mut catch_ups = state.keys.catch_ups(key);
+            if let Some((gates, shard)) = gate {
+                permit = gates.enter(shard);
+                let Some(takeover) = permit.as_ref().and_then(|it| state.takeover(&it.0)) else {
+                    state.give_up(&lease);
+                    return Err(Outcome::Done);
+                };
+                takeover.require_catch_ups(&mut catch_ups);
+            }
+            let record = state.keys.get_mut(key).ok_or(Outcome::GivenBack)?;
             // The reason stays, so that a key which has to wait for a store keeps it for its next
             // run.
             (record.triggered, record.waiting) = (false, false);
@@ -103,17 +117,15 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             state.run_count += 1;
             let (reason, deadline) = (record.reason.clone(), began + self.timeout);
             let mut run = Run::new(clock.clone(), state.run_count, lease.clone(), reason, deadline);
-            (run.attempt, run.catch_ups) = (lease.attempt(), state.keys.catch_ups(key));
+            (run.attempt, run.catch_ups) = (lease.attempt(), catch_ups);
+            run.right = permit.as_ref().map(|permit| permit.0.clone());
             let run = Arc::new(run);
             let running =
                 Running { run: Arc::clone(&run), key, reads: Vec::new(), is_stopping: false };
             state.running.insert(run.number, running);
-            Some((run, state.waits.remove(&lease)))
+            Ok((run, state.waits.remove(&lease)))
         });
-        let Some((run, waited)) = registered else {
-            lease.end(Outcome::GivenBack);
-            return None;
-        };
+        let (run, waited) = registered.map_err(|outcome| lease.end(outcome)).ok()?;
         if let Some(started) = self.shared.started.get().filter(|_| run.attempt > queued_attempt) {
             let queue = &started.queue.shared;
             let key = queue.hasher.hash(&run.key);
@@ -127,6 +139,7 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             called: false,
             began,
             blocked_since: waited.map(|waiting| waiting.since),
+            permit,
         })
     }
 }
@@ -247,8 +260,12 @@ impl<K: Key, T> Attempt<K, T> {
             return lease.end(outcome);
         }
         let (holder, run) = (Arc::clone(shared), Arc::clone(&self.run));
+        let writes = self.permit.as_ref().map(Permit::unshown_writes);
         shared.hold(lease, outcome, async move {
             all_writes(&holder, &run).await;
+            if let Some(writes) = writes {
+                writes.shown();
+            }
             None
         });
     }

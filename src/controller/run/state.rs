@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 
 use crate::controller::outcome::Unknown;
 use crate::controller::report::Reason;
+use crate::controller::shards::gates::Right;
 use crate::store::{DoubtCause, StoreId};
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -88,6 +89,8 @@ pub(crate) struct Run<K> {
     pub(crate) writes: Monitor<Writes>,
     /// The request to catch up that each store must have answered before this key reads it.
     pub(super) catch_ups: BTreeMap<StoreId, u64>,
+    /// The right to the key's shard, if the controller has shards.
+    pub(crate) right: Option<Right>,
     deadline: Monitor<Deadline>,
     /// The reads that a store could not answer.
     unknown: Mutex<Vec<(Unknown, DoubtCause)>>,
@@ -103,6 +106,7 @@ impl<K> Run<K> {
             clock,
             writes: Monitor::new(Writes::default()),
             catch_ups: BTreeMap::new(),
+            right: None,
             deadline: Monitor::new(Deadline(deadline, CancelCause::TimedOut)),
             unknown: Mutex::new(Vec::new()),
         }
@@ -136,7 +140,12 @@ impl<K> Run<K> {
     }
 
     pub(crate) fn cancellation(&self) -> Option<CancelCause> {
-        self.deadline.read(|deadline| self.cause(deadline))
+        let cause = self.deadline.read(|deadline| self.cause(deadline));
+        cause.or_else(|| self.has_lost_shard().then_some(CancelCause::Interrupted))
+    }
+
+    pub(crate) fn has_lost_shard(&self) -> bool {
+        self.right.as_ref().is_some_and(|right| right.current().is_none())
     }
 
     pub(crate) fn cancelled(&self, kind: WaiterKind) -> impl Poller<CancelCause> {

@@ -27,6 +27,8 @@ pub(crate) struct Record {
     pub(crate) triggered: bool,
     /// Whether the last run ended because a store could not answer a read.
     pub(crate) waiting: bool,
+    /// Whether the key has been triggered since it was last looked at for expiry.
+    is_touched: bool,
     /// How many runs in a row have returned `NotReady`.
     pub(crate) not_ready: u8,
     /// How many runs had failed in a row before the key began to wait for a store. The work queue
@@ -55,7 +57,7 @@ impl Record {
         if !self.triggered || (self.reason.is_routine() && !reason.is_routine()) {
             self.reason = reason.clone();
         }
-        self.triggered = true;
+        (self.triggered, self.is_touched) = (true, true);
     }
 }
 
@@ -110,6 +112,7 @@ impl<K: Key> Keys<K> {
             reason: reason.clone(),
             triggered: true,
             waiting: false,
+            is_touched: true,
             not_ready: 0,
             saved_failures: 0,
             last_error: None,
@@ -185,9 +188,27 @@ impl<K: Key> Keys<K> {
         }
     }
 
-    pub(crate) fn forget(&mut self, id: KeyId) {
+    /// Drops the key's reads, waits and failures.
+    pub(crate) fn reset(&mut self, id: KeyId) {
         self.retain_edges(id, Vec::new());
         self.catch_ups.remove(&id);
+        if let Some(record) = self.get_mut(id) {
+            (record.waiting, record.last_error) = (false, None);
+            (record.not_ready, record.saved_failures) = (0, 0);
+        }
+    }
+
+    /// Forgets the key, unless it has been triggered since the last such call.
+    pub(crate) fn forget_if_untouched(&mut self, key: &K) {
+        if let Some((id, _)) = self.find(key)
+            && self.get_mut(id).is_some_and(|record| !std::mem::take(&mut record.is_touched))
+        {
+            self.forget(id);
+        }
+    }
+
+    pub(crate) fn forget(&mut self, id: KeyId) {
+        self.reset(id);
         self.records.remove_where(id.hash.into(), |record| record.serial == id.serial);
     }
 

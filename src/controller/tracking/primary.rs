@@ -48,7 +48,8 @@ pub(crate) struct Primary<K: Key, T> {
     shared: Weak<Shared<K>>,
     pub(crate) store: Reader<K, T>,
     filters: Filters<T>,
-    paused_deletion_ttl: Duration,
+    /// How long a departure is kept while this controller does not run its key.
+    pub(crate) deletion_ttl: Duration,
     /// They are recorded under the store's lock, so a run that sees an object missing or replaced
     /// also sees its departure.
     departures: Departures<K, T>,
@@ -59,10 +60,10 @@ impl<K: Key, T> Primary<K, T> {
         shared: &Arc<Shared<K>>,
         store: Reader<K, T>,
         filters: Filters<T>,
-        paused_deletion_ttl: Duration,
+        deletion_ttl: Duration,
     ) -> Self {
         let departures = Departures::new();
-        Self { shared: Arc::downgrade(shared), store, filters, paused_deletion_ttl, departures }
+        Self { shared: Arc::downgrade(shared), store, filters, deletion_ttl, departures }
     }
 
     /// Returns the key's next step, or the reason why the store cannot tell the state of its object.
@@ -156,9 +157,18 @@ impl<K: Key, T> Primary<K, T> {
         Some(Next::Run(Subject::Departed(departure)))
     }
 
+    /// Forgets the key's departures that have expired. Returns `true` if nothing is left to handle.
+    pub(crate) fn expire_departures_of(&self, key: &K) -> bool {
+        let (key, clock) = (self.store.hasher().hash(key), self.store.clock());
+        while self.departures.first(key).is_some_and(|first| clock.has_reached(first.expires)) {
+            discard(self.departures.pop(key));
+        }
+        self.departures.count(key) == 0 && self.store.get(key.key).is_none()
+    }
+
     /// Forgets the departures that have expired, if the controller is paused.
     fn expire_departures(&self, shared: &Shared<K>) {
-        if self.paused_deletion_ttl == Duration::MAX {
+        if self.deletion_ttl == Duration::MAX {
             return;
         }
         let now = shared.clock.now();
@@ -177,7 +187,7 @@ impl<K: Key, T> Primary<K, T> {
     }
 
     fn note(&self, key: Hashed<&K>, last: Option<Deleted<T>>, identity: Token, fate: Fate) {
-        let expires = self.store.clock().after(self.paused_deletion_ttl);
+        let expires = self.store.clock().after(self.deletion_ttl);
         self.departures.push(key, Departure { last, identity, fate, expires });
     }
 }

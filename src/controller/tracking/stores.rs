@@ -114,7 +114,7 @@ impl WatchedStore {
 
     /// Returns `true` if the store has ever had a partition that had synced.
     pub(crate) fn has_synced(&self) -> bool {
-        let has_synced = self.sources.counts().synced > 0;
+        let has_synced = self.sources.counts().has_synced();
         self.has_been_ready.fetch_or(has_synced, Ordering::AcqRel) || has_synced
     }
 
@@ -144,7 +144,7 @@ impl WatchedStore {
             Behind { name, last_error: Some(health.last_error.unwrap_or(why)) }
         };
         let (name, partitions) = (self.name(), self.sources.partitions());
-        if partitions.is_empty() && self.sources.counts().synced == 0 {
+        if partitions.is_empty() && !self.sources.counts().has_synced() {
             return vec![behind(name.to_owned(), self.sources.health())];
         }
         let unsynced = partitions.into_iter().filter(|partition| !partition.synced);

@@ -37,7 +37,7 @@ impl CacheHealth {
         self.sources.iter().all(SourceStatus::is_healthy)
     }
 
-    pub(super) fn behind(self) -> Vec<Behind> {
+    pub(crate) fn behind(self) -> Vec<Behind> {
         let unsynced = self.sources.into_iter().filter(|source| !source.synced);
         unsynced.map(|it| Behind { name: it.name(), last_error: it.health.last_error }).collect()
     }

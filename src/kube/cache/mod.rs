@@ -19,6 +19,7 @@ use kube::core::DynamicResourceScope;
 use kube::discovery::Scope;
 use kube::{Client, Resource};
 use namespaces::NamespaceSet;
+pub(super) use namespaces::is_namespace_name;
 use registry::Registry;
 pub use selection::Selection;
 use serde::de::DeserializeOwned;
@@ -222,6 +223,12 @@ impl Cache {
     /// [`Unknown`](crate::Lookup::Unknown).
     pub fn stop(&self) {
         self.registry.stop();
+    }
+
+    /// Returns a cache that watches no namespace yet, and whose stores a controller does not wait for.
+    #[cfg(feature = "manager")]
+    pub(super) fn with_changing_namespaces(&self) -> Self {
+        Self { namespaces: Some(Arc::new(NamespaceSet::that_may_be_empty())), ..self.clone() }
     }
 
     fn synced(&self) -> impl Poller<Result<(), Closed>> + Send {

@@ -106,7 +106,13 @@ where
         let transforms = transforms.iter().map(|transform| transform.id).collect();
         let form = Some(settings.managed_fields).zip(transforms);
         let layout = match query.namespaces.clone() {
-            Some(set) => Layout::ByNamespace(builder.name(name).build_by_namespace(), set),
+            Some(set) => {
+                let store = builder.name(name).build_by_namespace();
+                if set.may_be_empty {
+                    store.allow_none();
+                }
+                Layout::ByNamespace(store, set)
+            }
             None => Layout::Whole(builder.name(name).build()),
         };
         let start_source = Box::new(move |namespace: Option<&str>, store| {

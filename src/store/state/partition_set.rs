@@ -38,6 +38,15 @@ pub(crate) struct SourceCounts {
     pub(crate) all: usize,
     pub(crate) synced: usize,
     pub(crate) stopped: usize,
+    /// Whether it is normal for the store to have no partitions, as when they follow the shards.
+    may_be_empty: bool,
+}
+
+impl SourceCounts {
+    /// Returns `true` if a controller need not wait for the store.
+    pub(crate) fn has_synced(self) -> bool {
+        self.synced > 0 || self.may_be_empty
+    }
 }
 
 pub(super) struct PartitionSet<K> {
@@ -222,6 +231,15 @@ impl<K, T> StoreState<K, T> {
         self.update_source(id, out, SourceState::detach);
     }
 
+    pub(crate) fn allow_no_partitions(&mut self) {
+        self.partitions.counts.may_be_empty = true;
+    }
+
+    /// Returns each source, with the name of its partition.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (&str, &SourceState)> {
+        self.partitions.iter().map(|partition| (&*partition.name, &partition.source))
+    }
+
     pub(crate) fn source_counts(&self) -> SourceCounts {
         self.partitions.counts
     }
@@ -285,6 +303,13 @@ impl<K, T> StoreState<K, T> {
             self.refresh(id, out);
         } else if !partition.expectations.is_empty() {
             partition.expectations.source_moved(&partition.source, &mut out.woken);
+        }
+    }
+
+    /// Notes that nothing has changed up to `version`, which the source is about to reach.
+    pub(crate) fn source_passed(&mut self, id: PartitionId, version: &str) {
+        if let Some(partition) = self.partitions.get_mut(id) {
+            partition.source.passed(version);
         }
     }
 

@@ -82,6 +82,8 @@ pub(crate) struct SourceState {
     high_water: String,
     /// How many times `high_water` has changed.
     progress: u64,
+    /// The version before the latest series of bookmarks, and `progress` after that series.
+    before_bookmarks: Option<(Box<str>, u64)>,
 }
 
 /// The methods through which the source's driver reports its state.
@@ -130,6 +132,28 @@ impl SourceState {
         if !version.is_empty() && !is_behind && version != self.high_water {
             version.clone_into(&mut self.high_water);
             self.progress += 1;
+        }
+    }
+
+    /// Like [`reached`](Self::reached), for a bookmark.
+    pub(super) fn passed(&mut self, version: &str) {
+        let before = self.version_of_latest_change().into();
+        self.reached(version);
+        self.before_bookmarks = Some((before, self.progress));
+    }
+
+    /// Returns a version that another source of the same objects must reach to have all that this
+    /// one has, and all that this one was asked to catch up with. It ignores bookmarks, since the
+    /// other source gets its own at other times.
+    pub(crate) fn latest_change(&self) -> Option<&str> {
+        self.high_water().filter(|_| self.is_idle())?;
+        Some(self.version_of_latest_change()).filter(|version| self.will_reach(version))
+    }
+
+    fn version_of_latest_change(&self) -> &str {
+        match &self.before_bookmarks {
+            Some((version, progress)) if *progress == self.progress => version,
+            _ => &self.high_water,
         }
     }
 
@@ -253,7 +277,7 @@ impl SourceState {
         Some(self.high_water.as_str()).filter(|version| !version.is_empty() && is_connected)
     }
 
-    pub(super) fn has_reached(&self, version: &str) -> bool {
+    pub(crate) fn has_reached(&self, version: &str) -> bool {
         self.high_water().is_some_and(|reached| {
             let order = compare_versions(reached, version);
             reached == version || (self.traits.ordered_versions && order == Some(Ordering::Greater))

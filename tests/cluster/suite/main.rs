@@ -15,6 +15,7 @@ mod failing_writes;
 mod feeding_a_controller;
 mod garbage_collection;
 mod left_selection;
+mod manager;
 mod mock_server;
 mod namespaces;
 mod operator;

@@ -24,7 +24,7 @@ async fn each_step_of_the_tutorial_works() {
         .await
     };
     install_crd(&admin).await;
-    let [theme, shop] = manifest("sample.yaml").try_into().unwrap();
+    let [theme, shop, _] = manifest("sample.yaml").try_into().unwrap();
 
     let step = run("1");
     create(&apps, "shop", shop.clone()).await;

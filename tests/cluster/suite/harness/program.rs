@@ -27,26 +27,44 @@ impl Program {
         until(part, output, |(out, _)| out.contains(part)).await.0
     }
 
-    /// Sends it SIGTERM.
+    pub fn output(&self) -> String {
+        self.read("out")
+    }
+
+    pub fn log(&self) -> String {
+        self.read("err")
+    }
+
+    #[allow(dead_code, reason = "only the benchmark asks")]
+    pub fn resident_kib(&self) -> usize {
+        let ps =
+            Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output();
+        String::from_utf8(ps.unwrap().stdout).unwrap().trim().parse().unwrap()
+    }
+
     pub fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.child.id());
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
         assert!(Command::new("bash").args(["-c", &kill]).status().unwrap().success());
     }
 
     pub async fn succeeds(mut self) -> String {
-        assert_eq!(self.exit_code().await, Some(0), "{}", self.read("err"));
+        self.exits_with(0).await;
         self.read("out")
     }
 
     pub async fn fails_with(mut self, part: &str) {
-        assert_eq!(self.exit_code().await, Some(1));
+        self.exits_with(1).await;
         let complaint = self.read("err");
         assert!(complaint.contains(part), "{complaint}");
     }
 
-    async fn exit_code(&mut self) -> Option<i32> {
+    pub async fn exits_with(&mut self, code: i32) {
         let status = until("it exits", || self.child.try_wait().unwrap(), Option::is_some).await;
-        status.unwrap().code()
+        assert_eq!(status.unwrap().code(), Some(code), "{}", self.log());
     }
 
     fn read(&self, name: &str) -> String {

@@ -1,7 +1,5 @@
 //! The operator with a child that does not decode, and with a webhook that is down.
 
-use std::future::pending;
-
 use deltafifo::controller::Handle;
 use deltafifo::kube::ObjectKey;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -11,8 +9,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::app::{App, CHILD_LABEL};
-use super::replica::Replica;
-use super::{install_crd, raw_apps};
+use super::{install_crd, raw_apps, spawn_operator};
 use crate::harness::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -80,10 +77,7 @@ impl Shop {
 
     fn start_operator(&self) -> (Handle<ObjectKey>, Tap) {
         let tap = Tap::default();
-        let replica = Replica::new(tap.client(self.admin.clone()));
-        let handle = replica.handle();
-        tokio::spawn(async { drop(replica.run(pending::<()>()).await.unwrap()) });
-        (handle, tap)
+        (spawn_operator(tap.client(self.admin.clone())).1, tap)
     }
 
     async fn add_app(&self, name: &str, children: usize) {

@@ -1,10 +1,9 @@
 //! Four builds of the operator go through the same faults together, each in its own namespace.
 
-use std::future::pending;
 use std::time::{Duration, Instant};
 
 use deltafifo::controller::Handle;
-use deltafifo::kube::ObjectKey;
+use deltafifo::kube::{Cache, ObjectKey};
 use futures_util::future::join_all;
 use kube::Client;
 use tokio::task::JoinHandle;
@@ -12,9 +11,8 @@ use tokio::time::sleep;
 
 use super::link::{LAG, Link};
 use super::port::{self, Port};
-use super::replica::Replica;
 use super::site::{Harm, RECONFIGURED, SCALED_IN_OUTAGE, SCALED_LATER, Site};
-use super::{install_crd, reconcile, server};
+use super::{install_crd, reconcile, server, spawn_operator};
 use crate::harness::*;
 
 /// Long enough for the last requests of a killed process to end. No cache can know of those.
@@ -137,7 +135,8 @@ impl Side {
 
     /// Kills the leader, or else restarts the only process.
     async fn kill_worker(&mut self) {
-        let works = |it: &mut Process| it.handle.as_ref().is_none_or(|handle| !handle.is_paused());
+        let works =
+            |it: &mut Process| it.handle.as_ref().is_none_or(|handle| handle.stats().runs > 0);
         let workers: Vec<Process> = self.processes.extract_if(.., works).collect();
         let [worker] = workers.try_into().ok().expect("exactly one process works");
         worker.task.abort();
@@ -175,13 +174,12 @@ impl Process {
     fn start(build: Build, client: Client) -> Self {
         match build {
             Build::Elected => {
-                let replica = Replica::new(client);
-                let handle = Some(replica.handle());
-                let run = async { drop(replica.run(pending::<()>()).await.unwrap()) };
-                Self { task: tokio::spawn(run), handle }
+                let (task, handle) = spawn_operator(client);
+                Self { task, handle: Some(handle) }
             }
             Build::Single => {
-                let server = server::Server::new(&client);
+                let cache = Cache::new(client.clone()).namespaces([client.default_namespace()]);
+                let server = server::Server::new(&client, &cache);
                 let controller = reconcile::controller(&server.stores).workers(8);
                 let handle = Some(controller.handle());
                 let run = controller.run_async(async move |_, cx| {

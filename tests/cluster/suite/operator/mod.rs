@@ -1,13 +1,13 @@
 //! The `operator` example: as a program, and under faults beside its port to kube-runtime.
 
 #[path = "../../../../examples/operator/app.rs"]
-mod app;
-#[path = "../../../../examples/operator/election.rs"]
-mod election;
+pub mod app;
+#[path = "../../../../examples/operator/backup.rs"]
+mod backup;
+#[path = "../../../../examples/operator/controllers.rs"]
+mod controllers;
 #[path = "../../../../examples/operator/reconcile.rs"]
 mod reconcile;
-#[path = "../../../../examples/operator/replica.rs"]
-mod replica;
 #[path = "../../../../examples/operator/server.rs"]
 mod server;
 
@@ -18,10 +18,17 @@ mod port;
 mod program;
 mod site;
 
+use std::future::pending;
+use std::time::Duration;
+
+use deltafifo::controller::Handle;
+use deltafifo::kube::ObjectKey;
+use deltafifo::kube::manager::Manager;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 use serde_json::Value;
+use tokio::task::JoinHandle;
 
 use crate::harness::{create, eventually};
 use app::App;
@@ -34,9 +41,22 @@ pub fn manifest(name: &str) -> Vec<Value> {
 
 pub async fn install_crd(admin: &Client) {
     let definitions = Api::<CustomResourceDefinition>::all(admin.clone());
-    create(&definitions, "apps.example.com", manifest("crd.yaml").remove(0)).await;
+    for crd in manifest("crd.yaml") {
+        create(&definitions, crd["metadata"]["name"].as_str().unwrap(), crd.clone()).await;
+    }
+    let backups = Api::<backup::Backup>::all(admin.clone());
+    eventually("backups are served", async || backups.list(&ListParams::default()).await).await;
     let apps = Api::<App>::all(admin.clone());
     eventually("apps are served", async || apps.list(&ListParams::default()).await).await;
+}
+
+/// Runs the example in this process, with a quick election.
+fn spawn_operator(client: Client) -> (JoinHandle<()>, Handle<ObjectKey>) {
+    let [lease, renew, retry] = [6, 5, 1].map(Duration::from_secs);
+    let mut manager =
+        Manager::new(client, "app-operator").election(|it| it.timing(lease, renew, retry));
+    let handle = controllers::add_to(&mut manager);
+    (tokio::spawn(async { manager.run_until(pending::<()>()).await.unwrap() }), handle)
 }
 
 /// Apps as a user writes them.

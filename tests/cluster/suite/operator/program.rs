@@ -1,12 +1,19 @@
 //! The operator as a process, with its own manifests.
 
+use std::fmt::Debug;
+
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
-use kube::Api;
-use kube::api::ListParams;
-use serde_json::json;
+use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams};
+use kube::config::Kubeconfig;
+use kube::{Api, Config};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::app::{App, CHILD_LABEL};
+use super::backup::Backup;
 use super::{install_crd, manifest, raw_apps};
 use crate::harness::*;
 
@@ -22,17 +29,30 @@ async fn it_says_what_it_lacks_works_with_only_its_role_and_stops_on_sigterm() {
     install_crd(&admin).await;
     start(User::Guest).fails_with("no permission in the namespace default to list apps, ").await;
 
-    let role = manifest("role.yaml").remove(0);
-    create(&Api::<Role>::default_namespaced(admin.clone()), "app-operator", role).await;
-    let binding = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "app-operator"},
-        "subjects": [{"kind": "User", "name": "guest"}],
-    });
-    create(&Api::<RoleBinding>::default_namespaced(admin.clone()), "app-operator", binding).await;
-    let apps = Api::<App>::default_namespaced(cluster.client(User::Guest).await);
+    let [account, role, binding, deployment] = manifest("deploy.yaml").try_into().unwrap();
+    let accounts = Api::<ServiceAccount>::default_namespaced(admin.clone());
+    apply(&accounts, account).await;
+    apply(&Api::<Role>::default_namespaced(admin.clone()), role).await;
+    apply(&Api::<RoleBinding>::default_namespaced(admin.clone()), binding).await;
+    apply(&Api::<Deployment>::default_namespaced(admin.clone()), deployment).await;
+
+    // No node runs the Deployment, so the operator runs here with the token of its account.
+    let request = serde_json::from_value(json!({"spec": {"audiences": []}})).unwrap();
+    let token = accounts.create_token_request("app-operator", &Default::default(), &request).await;
+    let mut kubeconfig = Kubeconfig::read_from(cluster.kubeconfig(User::Guest)).unwrap();
+    kubeconfig.auth_infos = serde_json::from_value(
+        json!([{"name": "guest", "user": {"token": token.unwrap().status.unwrap().token}}]),
+    )
+    .unwrap();
+    let scratch = Scratch::new();
+    let path = scratch.path().join("kubeconfig");
+    std::fs::write(&path, json!(kubeconfig).to_string()).unwrap();
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+    config.proxy_url = None;
+    let apps = Api::<App>::default_namespaced(config.try_into().unwrap());
     eventually("the role is in force", async || apps.list(&ListParams::default()).await).await;
-    let operator = start(User::Guest);
-    operator.prints("this replica leads").await;
+    let operator = Program::run(OPERATOR, &path, &["127.0.0.1:0"]);
+    operator.prints("this replica owns shard 0").await;
 
     let apps = Api::<App>::default_namespaced(admin.clone());
     let colours = async || -> Vec<String> {
@@ -50,11 +70,14 @@ async fn it_says_what_it_lacks_works_with_only_its_role_and_stops_on_sigterm() {
         })
         .await;
     };
-    let [theme, shop] = manifest("sample.yaml").try_into().unwrap();
+    let [theme, shop, backup] = manifest("sample.yaml").try_into().unwrap();
     create(&raw_apps(&admin, "default"), "shop", shop).await;
     settles_on(&[]).await;
     create(&maps, "theme", theme).await;
     settles_on(&["green"; 3]).await;
+    let backups = ApiResource::erase::<Backup>(&());
+    apply(&Api::<DynamicObject>::default_namespaced_with(admin.clone(), &backups), backup).await;
+    eventually("the backup is made", async || maps.get("theme-at-launch").await).await;
     edit(&maps, "theme", json!({"data": {"colour": "blue"}})).await;
     settles_on(&["blue"; 3]).await;
     edit(&raw_apps(&admin, "default"), "shop", json!({"spec": {"children": 1}})).await;
@@ -68,9 +91,16 @@ async fn it_says_what_it_lacks_works_with_only_its_role_and_stops_on_sigterm() {
 
     let leases = Api::<Lease>::default_namespaced(admin);
     let holder = async || leases.get("app-operator").await.unwrap().spec.unwrap().holder_identity;
-    assert!(holder().await.is_some());
+    assert!(holder().await.unwrap().ends_with("#6 shards by name"));
     operator.terminate();
     let printed = operator.succeeds().await;
-    assert!(printed.ends_with("stopped, with 0 runs cut short\n"), "{printed}");
-    assert_eq!(holder().await, None);
+    assert!(!printed.contains("forbidden"), "{printed}");
+    assert_eq!(holder().await.unwrap(), "");
+    assert_eq!(maps.get("theme-at-launch").await.unwrap().data.unwrap()["colour"], "green");
+}
+
+/// The server refuses a field that it does not know.
+async fn apply<T: Clone + Debug + DeserializeOwned>(api: &Api<T>, object: Value) {
+    let (name, params) = (object["metadata"]["name"].as_str().unwrap(), PatchParams::apply("test"));
+    api.patch(name, &params.validation_strict(), &Patch::Apply(&object)).await.unwrap();
 }

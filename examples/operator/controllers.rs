@@ -1,0 +1,32 @@
+//! Adds the operator's two controllers to a manager. The program and its tests both call this.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltafifo::controller::{Controller, Handle};
+use deltafifo::kube::ObjectKey;
+use deltafifo::kube::manager::Manager;
+use kube::Api;
+
+use super::backup;
+use super::reconcile::{controller, reconcile};
+use super::server::Server;
+
+/// Returns the handle of the apps' controller.
+pub fn add_to(manager: &mut Manager) -> Handle<ObjectKey> {
+    let client = manager.client();
+    let cache = manager.cache().namespaces([client.default_namespace()]);
+    let server = Arc::new(Server::new(&client, &cache));
+
+    let (configs, api) = (server.stores.configs.clone(), Api::default_namespaced(client));
+    let backups = Controller::new(&cache.reader()).reads(&configs);
+    manager.add(backups, move |_, cx| backup::reconcile(cx, configs.clone(), api.clone()));
+
+    let apps = controller(&server.stores).workers(8).timeout(Duration::from_secs(60));
+    let handle = apps.handle();
+    manager.add(apps, move |_, cx| {
+        let server = Arc::clone(&server);
+        async move { reconcile(&cx, &server.stores, &*server).await }
+    });
+    handle
+}

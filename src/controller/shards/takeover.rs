@@ -1,0 +1,196 @@
+//! Makes a controller follow the gates: it takes a shard's keys over, and gives them up again.
+//!
+//! Every replica keeps a record of every key, but queues only the keys of its own shards.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::gates::{Gates, Grant, Right};
+use crate::controller::report::Reason;
+use crate::controller::run::state::CancelCause;
+use crate::controller::shared::{Shared, State};
+use crate::controller::tracking::primary::Primary;
+use crate::controller::waits::task::Task;
+use crate::store::{Request, StoreId};
+use crate::time::Time;
+use crate::util::hash::Key;
+use crate::util::log::log;
+
+/// How long a replica keeps a deletion in another replica's shard, unless the user says otherwise.
+pub(crate) const DELETION_TTL: Duration = Duration::from_secs(600);
+
+/// The gates that a controller follows, and the shard of each key.
+pub(crate) struct Sharding<K> {
+    pub(crate) gates: Arc<Gates>,
+    /// It is called with no lock held, and does not panic.
+    pub(crate) shard_of: Box<dyn Fn(&K) -> u16 + Send + Sync>,
+}
+
+/// A shard that the controller has been granted.
+pub(crate) struct Takeover {
+    grant: u64,
+    /// The request to catch up that each store must have answered before the shard's keys read it.
+    catch_ups: BTreeMap<StoreId, u64>,
+    /// Whether the declared stores have caught up, so that the keys may run.
+    is_complete: bool,
+}
+
+impl Takeover {
+    pub(crate) fn require_catch_ups(&self, required: &mut BTreeMap<StoreId, u64>) {
+        for (&store, &request) in &self.catch_ups {
+            let required = required.entry(store).or_default();
+            *required = request.max(*required);
+        }
+    }
+}
+
+impl<K: Key> State<K> {
+    /// Returns the takeover under which a run with `right` may start. The caller must register the
+    /// run before it unlocks, so that a drain finds it.
+    pub(crate) fn takeover(&self, right: &Right) -> Option<&Takeover> {
+        self.shards.get(&right.shard).filter(|it| it.is_complete && it.grant == right.grant)
+    }
+
+    /// Drops all that is known of a key's earlier runs, since another replica will run it.
+    pub(crate) fn give_up(&mut self, key: &K) {
+        if let Some((id, _)) = self.keys.find(key) {
+            self.keys.reset(id);
+        }
+        self.waits.update(key, Time::START, |waiting| waiting.blocked = None);
+    }
+}
+
+impl<K: Key> Shared<K> {
+    pub(crate) fn sharding(&self) -> Option<&Sharding<K>> {
+        self.started.get()?.sharding.as_ref()
+    }
+
+    /// Returns `true` if the key is in a shard that this controller has not taken over.
+    pub(crate) fn is_elsewhere(&self, key: &K) -> bool {
+        self.sharding().is_some_and(|sharding| {
+            let shard = (sharding.shard_of)(key);
+            self.state.read(|state| !state.shards.get(&shard).is_some_and(|it| it.is_complete))
+        })
+    }
+
+    /// Follows the gates until the controller stops, if it has any.
+    pub(crate) fn follow_gates<T: Send + Sync + 'static>(
+        self: &Arc<Self>,
+        primary: &Arc<Primary<K, T>>,
+    ) {
+        let Some(sharding) = self.sharding() else { return };
+        let shared = Arc::downgrade(self);
+        sharding.gates.add_version_reader(Box::new(move || {
+            let stores = shared.upgrade().map(|shared| shared.stores()).unwrap_or_default();
+            stores.iter().flat_map(|store| store.sources.latest_changes()).collect()
+        }));
+        let (task, start) = Task::new(Arc::clone(self).follow(Arc::clone(primary)));
+        let _unused = self.state.write(|State { lifecycle, .. }| match lifecycle.is_stopped() {
+            true => Some(task),
+            false => lifecycle.follower.replace(task),
+        });
+        start.wake();
+    }
+
+    /// Queues the keys of each shard for which the declared stores have now caught up.
+    pub(crate) fn complete_takeovers(&self) {
+        let mut pending: Vec<(u16, u64, BTreeMap<StoreId, u64>)> = self.state.read(|state| {
+            let pending = state.shards.iter().filter(|(_, takeover)| !takeover.is_complete);
+            pending.map(|(&shard, it)| (shard, it.grant, it.catch_ups.clone())).collect()
+        });
+        pending.retain(|(.., catch_ups)| {
+            let since = |id: StoreId| catch_ups.get(&id).copied().unwrap_or_default();
+            self.declared().all(|store| store.is_ready(since(store.id)))
+        });
+        pending.retain(|(shard, grant, _)| {
+            self.state.write(|state| {
+                let takeover = state.shards.get_mut(shard).filter(|it| it.grant == *grant);
+                takeover.is_some_and(|it| !std::mem::replace(&mut it.is_complete, true))
+            })
+        });
+        for key in self.keys_in(&Vec::from_iter(pending.iter().map(|(shard, ..)| *shard))) {
+            self.trigger(key, &Reason::FirstList);
+        }
+    }
+
+    async fn follow<T>(self: Arc<Self>, primary: Arc<Primary<K, T>>) {
+        let Some(Sharding { gates, .. }) = self.sharding() else { return };
+        let period = primary.deletion_ttl.max(Duration::from_secs(1));
+        let mut next_expiry = self.clock.after(period);
+        loop {
+            let (seen, grants) = (gates.revision(), gates.grants());
+            self.give_up_shards(&grants);
+            for (&shard, grant) in grants.iter().filter(|(_, grant)| grant.drain.is_none()) {
+                if !self.state.read(|state| state.shards.contains_key(&shard)) {
+                    self.begin_takeover(shard, grant);
+                }
+            }
+            self.complete_takeovers();
+            if self.clock.has_reached(next_expiry) {
+                self.expire_keys(&primary);
+                next_expiry = self.clock.after(period);
+            }
+            gates.changed(seen, next_expiry).await;
+        }
+    }
+
+    /// Cancels the runs whose grants end, and gives up the keys of the grants that have ended.
+    fn give_up_shards(&self, grants: &BTreeMap<u16, Grant>) {
+        let grant = |shard: u16, id: u64| grants.get(&shard).filter(|grant| grant.id == id);
+        let lost: Vec<u16> = self.state.write(|state| {
+            let is_lost = |&shard: &u16, it: &mut Takeover| grant(shard, it.grant).is_none();
+            state.shards.extract_if(.., is_lost).map(|(shard, _)| shard).collect()
+        });
+        for run in self.runs() {
+            let Some(right) = &run.right else { continue };
+            let drain = grant(right.shard, right.grant).map(|grant| grant.drain);
+            if let Some((_, limit)) = drain.unwrap_or(Some((Time::START, Time::START))) {
+                run.cancel_at(limit, CancelCause::Interrupted);
+            }
+        }
+        for key in self.keys_in(&lost) {
+            self.state.write(|state| state.give_up(&key));
+            self.cancel(&key);
+        }
+    }
+
+    fn begin_takeover(&self, shard: u16, grant: &Grant) {
+        // A store that is first read from now on catches up when it is added.
+        self.state.write(|state| state.lifecycle.resumes += 1);
+        let mut stores = self.stores();
+        stores.retain(|store| !store.sources.has_reached(&grant.versions));
+        for store in &stores {
+            log!(DEBUG, self.name(), "shard {shard} waits until {} has caught up", store.name());
+        }
+        let catch_ups = stores
+            .iter()
+            .map(|store| (store.id, store.sources.request(Request::CatchUp)))
+            .collect();
+        let takeover = Takeover { grant: grant.id, catch_ups, is_complete: false };
+        self.state.write(|state| state.shards.insert(shard, takeover));
+    }
+
+    /// Forgets what other replicas have had time to handle: deletions, and keys that have no object
+    /// and were not triggered since the last call.
+    fn expire_keys<T>(&self, primary: &Primary<K, T>) {
+        let Some(Sharding { gates, shard_of }) = self.sharding() else { return };
+        for key in self.keys() {
+            if self.is_elsewhere(&key)
+                && gates.is_owned_elsewhere(shard_of(&key))
+                && primary.expire_departures_of(&key)
+            {
+                self.state.write(|state| state.keys.forget_if_untouched(&key));
+            }
+        }
+    }
+
+    fn keys_in(&self, shards: &[u16]) -> Vec<K> {
+        let Some(sharding) = self.sharding().filter(|_| !shards.is_empty()) else {
+            return Vec::new();
+        };
+        let mut keys = self.keys();
+        keys.retain(|key| shards.contains(&(sharding.shard_of)(key)));
+        keys
+    }
+}

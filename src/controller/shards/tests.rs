@@ -1,0 +1,238 @@
+//! A controller behind gates that the test moves. Odd keys are in shard 1, and even ones in shard 0.
+
+use std::sync::Arc;
+
+use super::gates::{Gates, Versions};
+use super::takeover::Sharding;
+use crate::controller::{Action, Controller};
+use crate::store::Store;
+use crate::time::Time;
+use crate::wait::Progress;
+
+fn sharded(store: &Store<u8, u8>) -> (Controller<u8, u8>, Arc<Gates>) {
+    let gates = Gates::new(store.clock().clone(), 2);
+    let sharding =
+        Sharding { gates: Arc::clone(&gates), shard_of: Box::new(|key: &u8| u16::from(*key % 2)) };
+    (Controller::new(store).workers(2).sharded(sharding), gates)
+}
+
+fn is_drained(gates: &Gates, shard: u16) -> bool {
+    matches!(gates.drained(shard), Progress::Done(_))
+}
+
+#[cfg(not(deltafifo_loom))]
+mod steps {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use futures_util::future::LocalBoxFuture;
+
+    use super::*;
+    use crate::controller::{Context, Error, Handle, KeyState};
+    use crate::informer::InformerOptions;
+    use crate::testing::{FakeSource, ManualClock, ManualInformer};
+
+    const SECOND: Duration = Duration::from_secs(1);
+    /// The handler of this key takes five seconds.
+    const SLOW: u8 = 9;
+    /// The handler of this key reports that it wrote version 100.
+    const WRITER: u8 = 7;
+
+    struct Rig {
+        clock: ManualClock,
+        source: FakeSource<u8, u8>,
+        informer: ManualInformer<u8, u8>,
+        gates: Arc<Gates>,
+        handle: Handle<u8>,
+        running: LocalBoxFuture<'static, Result<(), Error>>,
+        log: Rc<RefCell<Vec<String>>>,
+    }
+
+    impl Rig {
+        fn new(keys: &[u8]) -> Self {
+            let (clock, source, log) =
+                (ManualClock::new(), FakeSource::new(), Rc::<RefCell<Vec<_>>>::default());
+            keys.iter().for_each(|&key| source.update(key, key));
+            let store = Store::keyed_by(|key: &u8| *key).name("keys").clock(&clock).build();
+            let options = InformerOptions::new().ordered_versions();
+            let informer = ManualInformer::new(store.clone(), source.clone(), options).unwrap();
+            let ((controller, gates), runs) = (sharded(&store), Rc::clone(&log));
+            let handle = controller.handle();
+            let handler = async move |key: u8, cx: Context<u8, u8>| {
+                let fate = if cx.object().is_some() { "" } else { "-" };
+                runs.borrow_mut().push(format!("{fate}{key}@{}", cx.term().unwrap()));
+                match key {
+                    SLOW => _ = cx.wait_cancelled_async(5 * SECOND).await,
+                    WRITER => cx.begin_write(&store).committed(&key, "100"),
+                    _ => {}
+                }
+                Ok(Action::Done)
+            };
+            let running = controller.run_async(handler).boxed_local();
+            let mut rig = Self { clock, source, informer, gates, handle, running, log };
+            assert_eq!(rig.runs(), "");
+            rig
+        }
+
+        /// Returns the runs that begin while the source stands still.
+        fn poll(&mut self) -> String {
+            (0..10).for_each(|_| assert!((&mut self.running).now_or_never().is_none()));
+            self.log.take().join(" ")
+        }
+
+        fn runs(&mut self) -> String {
+            while self.informer.step() {}
+            self.poll()
+        }
+
+        fn after(&mut self, span: Duration) -> String {
+            self.clock.advance(span);
+            self.runs()
+        }
+
+        fn open(&self, shard: u16, term: u64) {
+            self.gates.open(shard, term, Time::NEVER, Versions::new());
+        }
+    }
+
+    #[test]
+    fn a_shard_runs_once_the_stores_have_caught_up_and_the_other_goes_on_meanwhile() {
+        let mut rig = Rig::new(&[1, 2, 3]);
+        rig.open(0, 5);
+        assert_eq!((rig.poll(), rig.runs()), (String::new(), "2@5".into()));
+        assert_eq!(rig.handle.explain(&1).state, KeyState::Elsewhere);
+        rig.source.delete_key(&3);
+        assert_eq!(rig.runs(), "");
+
+        rig.open(1, 8);
+        [1, 2].into_iter().for_each(|key| rig.handle.trigger(key));
+        assert_eq!((rig.poll(), rig.runs()), ("2@5".into(), "1@8 -3@8".into()));
+    }
+
+    #[test]
+    fn a_drain_starts_nothing_and_waits_for_the_runs_up_to_its_limit() {
+        for (limit, ends) in [(60, 5), (2, 2)] {
+            let mut rig = Rig::new(&[SLOW]);
+            rig.open(1, 1);
+            assert_eq!(rig.runs(), "9@1");
+            rig.gates.drain(1, rig.gates.clock.after(limit * SECOND));
+            rig.source.update(1, 1);
+            assert_eq!(
+                (rig.after((ends - 1) * SECOND), is_drained(&rig.gates, 1)),
+                (String::new(), false)
+            );
+            assert_eq!((rig.after(SECOND), is_drained(&rig.gates, 1)), (String::new(), true));
+            rig.gates.close(1);
+            rig.open(1, 2);
+            assert_eq!(rig.runs(), "9@2 1@2");
+        }
+    }
+
+    #[test]
+    fn a_right_ends_by_the_clock_and_a_late_extension_loses_no_key() {
+        let mut rig = Rig::new(&[SLOW]);
+        rig.gates.open(1, 1, rig.gates.clock.after(SECOND), Versions::new());
+        assert_eq!(rig.runs(), "9@1");
+        rig.source.update(1, 1);
+        assert_eq!(rig.after(SECOND), "");
+        rig.gates.extend(1, Time::NEVER);
+        assert_eq!(rig.runs(), "9@1 1@1");
+    }
+
+    #[test]
+    fn a_lost_shard_cancels_its_runs_and_work_that_goes_on_is_overdue() {
+        let mut rig = Rig::new(&[SLOW]);
+        rig.open(1, 1);
+        assert_eq!(rig.runs(), "9@1");
+        rig.gates.close(1);
+        rig.clock.advance(SECOND);
+        assert_eq!([rig.gates.overdue(SECOND), rig.gates.overdue(2 * SECOND)], [Some(1), None]);
+        assert_eq!((rig.runs(), rig.gates.overdue(SECOND)), (String::new(), None));
+    }
+
+    #[test]
+    fn the_next_owner_skips_its_catch_up_only_if_it_has_all_that_the_last_one_had() {
+        let versions = |keys: &[u8]| {
+            let mut old = Rig::new(keys);
+            old.open(1, 1);
+            old.runs();
+            old.gates.drain(1, Time::NEVER);
+            old.after(SECOND);
+            let Progress::Done(versions) = old.gates.drained(1) else {
+                panic!("it is not drained")
+            };
+            versions
+        };
+        assert_eq!(versions(&[WRITER]), Versions::new(), "a write has not been shown");
+        for (keys, at_once) in [(&[1, 2][..], "1@2"), (&[1], "")] {
+            let mut new = Rig::new(keys);
+            new.gates.open(1, 2, Time::NEVER, versions(&[1, 2]));
+            assert_eq!(new.poll(), at_once);
+        }
+    }
+
+    #[test]
+    fn a_deletion_is_forgotten_only_while_another_replica_owns_its_shard() {
+        let mut rig = Rig::new(&[1, 2, 3]);
+        rig.gates.set_owned_elsewhere(|shard| shard == 1);
+        [1, 2].iter().for_each(|key| _ = rig.source.delete_key(key));
+        rig.runs();
+        (0..3).for_each(|_| _ = rig.after(600 * SECOND));
+        assert_eq!(rig.handle.keys(), [2, 3]);
+        [0, 1].into_iter().for_each(|shard| rig.open(shard, 1));
+        let runs = rig.after(60 * SECOND);
+        assert!(["-2@1 3@1", "3@1 -2@1"].contains(&runs.as_str()), "{runs}");
+    }
+}
+
+#[cfg(deltafifo_loom)]
+mod races {
+    use std::time::Duration;
+
+    use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use loom::thread;
+
+    use super::*;
+
+    /// A run needs more stack than loom gives a thread by default.
+    fn spawn(work: impl FnOnce() + Send + 'static) -> thread::JoinHandle<()> {
+        thread::Builder::new().stack_size(1 << 17).spawn(work).unwrap()
+    }
+
+    /// One key runs against a thread that takes its shard away and gives it back. A key that is lost
+    /// shows as a deadlock, since only its run in the second term stops the controller.
+    #[test]
+    fn no_run_outlasts_a_drain_and_no_key_is_lost_in_a_handover() {
+        let mut model = loom::model::Builder::new();
+        (model.preemption_bound, model.max_branches) = (model.preemption_bound.or(Some(2)), 10_000);
+        let race = || {
+            let store = Store::keyed_by(|key: &u8| *key).build();
+            assert!(store.replace([1]).is_ok());
+            let (controller, gates) = sharded(&store);
+            let (handle, is_released) = (controller.handle(), Arc::new(AtomicBool::new(false)));
+            gates.open(1, 1, Time::NEVER, Versions::new());
+            let release = Arc::clone(&is_released);
+            let election = spawn(move || {
+                gates.drain(1, Time::NEVER);
+                loom::future::block_on(gates.wait(|| gates.drained(1)));
+                assert!(is_drained(&gates, 1));
+                release.store(true, SeqCst);
+                gates.close(1);
+                gates.open(1, 2, Time::NEVER, Versions::new());
+            });
+            let ran_too_late = AtomicBool::new(false);
+            let result = controller.workers(1).run(|_, cx| {
+                match cx.term() {
+                    Some(1) => _ = ran_too_late.fetch_or(is_released.load(SeqCst), SeqCst),
+                    _ => _ = handle.stop(Duration::ZERO),
+                }
+                Ok(Action::Done)
+            });
+            election.join().unwrap();
+            assert_eq!((result, ran_too_late.load(SeqCst)), (Ok(()), false));
+        };
+        model.check(move || spawn(race).join().unwrap());
+    }
+}

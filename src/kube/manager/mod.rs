@@ -1,0 +1,305 @@
+//! Runs controllers in production: on several replicas, with probes, metrics and an orderly
+//! shutdown. It needs the `manager` feature.
+//!
+//! ```no_run
+//! use deltafifo::controller::{Action, Context, Controller};
+//! use deltafifo::kube::ObjectKey;
+//! use deltafifo::kube::manager::{Manager, Shards};
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//!
+//! async fn reconcile(key: ObjectKey, cx: Context<ObjectKey, ConfigMap>) -> anyhow::Result<Action> {
+//!     println!("{key} exists: {}", cx.object().is_some());
+//!     Ok(Action::Done)
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     let mut manager = Manager::connect(kube::Config::infer().await?, "shop-operator")
+//!         .await?
+//!         .shards(Shards::by_name(12))
+//!         .serve("0.0.0.0:8081");
+//!     let configs = manager.cache().reader::<ConfigMap>();
+//!     manager.add(Controller::new(&configs).workers(4), reconcile);
+//!     Ok(manager.run().await?)
+//! }
+//! ```
+//!
+//! The manager logs through `tracing`, so install a subscriber to see what it does.
+
+mod election;
+mod endpoints;
+mod http;
+mod jobs;
+mod run;
+mod shards;
+mod term;
+
+use std::fmt::{self, Display};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+pub use election::{Candidate, Election};
+use endpoints::{Probe, Reports};
+use jobs::{Job, Placement};
+use kube::{Client, Config};
+pub use shards::Shards;
+pub use term::Term;
+
+use super::Cache;
+use crate::controller::{self, Action, Context, Controller, Failure};
+use crate::util::hash::Key;
+use crate::util::unwind::{describe, describe_chain};
+
+/// Owns a client, a shared [`Cache`], controllers and background tasks, and runs them until the
+/// process is told to stop. The [module's documentation](self) has an example.
+///
+/// The cache syncs on every replica. A controller runs a key only on the replica that owns the key's
+/// [shard](Self::shards). By default there is one shard, so one replica leads and the others stand
+/// by. A replica that loses a Lease cancels the handlers of that shard, and goes on as a standby.
+#[must_use = "a manager does nothing until it is run"]
+pub struct Manager {
+    client: Client,
+    cache: Cache,
+    sharded_cache: Option<Cache>,
+    election: Election,
+    shards: Shards,
+    drain_timeout: Duration,
+    servers: Vec<(String, Router)>,
+    jobs: Vec<Job>,
+    reports: Arc<Reports>,
+}
+
+/// The reason why a [`Manager`] or an [`Election`] could not start, or stopped by itself.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is not valid, or not safe.
+    #[error("{0}")]
+    Settings(String),
+    /// No client can be made from the configuration.
+    #[error("cannot make a client: {0}")]
+    Connect(String),
+    /// The process cannot listen on an address, or for signals.
+    #[error("cannot listen {0}")]
+    Listen(String),
+    /// The server refuses a request of the election. The message names the verb and the resource.
+    #[error("the election failed: {0}")]
+    Election(String),
+    /// The controller with this name has stopped with an error.
+    #[error("the controller {0} failed: {1}")]
+    Controller(String, controller::Error),
+    /// The task with this name has returned an error or panicked.
+    #[error("the task {0} failed: {1}")]
+    Task(String, String),
+}
+
+impl Manager {
+    /// Creates a manager for the cluster in `config`. `name` is the name of its Lease, in the default
+    /// namespace of `config`, so it must differ from that of every other program there.
+    ///
+    /// The election gets [a connection and a thread of its own](Election::connect). The
+    /// [`client`](Self::client) renews expired credentials. It does not repeat requests as kube's
+    /// does by default, because a repeated create can make a second object.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`Error::Connect`] if the configuration cannot be used. This sends no request.
+    pub async fn connect(mut config: Config, name: &str) -> Result<Self, Error> {
+        config.default_retry = false;
+        let client = election::connect(config.clone()).await;
+        let client = client.map_err(|error| Error::Connect(describe_chain(&error)))?;
+        Ok(Self { election: Election::connect(config, name), ..Self::new(client, name) })
+    }
+
+    /// Creates a manager that uses `client` for everything, including the election. Use it with a
+    /// fake server, and prefer [`connect`](Self::connect) with a real one.
+    pub fn new(client: Client, name: &str) -> Self {
+        let cache = Cache::new(client.clone());
+        Self {
+            election: Election::new(client.clone(), name),
+            reports: Reports::new(cache.clone()),
+            client,
+            cache,
+            sharded_cache: None,
+            shards: Shards::by_name(1),
+            drain_timeout: Duration::from_secs(20),
+            servers: Vec::new(),
+            jobs: Vec::new(),
+        }
+    }
+
+    /// Divides the keys into shards, which the live replicas share evenly.
+    ///
+    /// Replicas that have different shards never work at the same time. The later ones wait, and say
+    /// why, until the earlier ones have stopped.
+    pub fn shards(self, shards: Shards) -> Self {
+        Self { shards, ..self }
+    }
+
+    /// Changes the [namespace](Election::namespace) or the [times](Election::timing) of the election.
+    pub fn election(self, configure: impl FnOnce(Election) -> Election) -> Self {
+        Self { election: configure(self.election), ..self }
+    }
+
+    /// Sets how long running handlers and tasks get to finish before they are cancelled, at a
+    /// shutdown or when their shard moves. The default is 20 s, since a Pod gets 30 s after SIGTERM.
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
+        Self { drain_timeout, ..self }
+    }
+
+    /// Serves the [`router`](Self::router) on `address`, such as `0.0.0.0:8081`. Call this before you
+    /// ask the cache for a reader, so that the metrics include its store.
+    ///
+    /// A request can have up to 16 KiB of headers, and a connection lasts up to 10 s. Up to 64
+    /// connections are served at once.
+    pub fn serve(mut self, address: impl Into<String>) -> Self {
+        self.servers.push((address.into(), self.router()));
+        self
+    }
+
+    /// Serves the [`debug_router`](Self::debug_router) on this port of the loopback address, which
+    /// `kubectl port-forward` can reach.
+    pub fn serve_debug(mut self, port: u16) -> Self {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        self.servers.push((address.to_string(), self.debug_router()));
+        self
+    }
+
+    /// Returns the probes and the metrics, for you to mount in your own axum 0.8 server.
+    ///
+    /// - `/healthz` fails only for what a restart would cure: a handler or task that still runs a
+    ///   minute after it was cancelled, or one of [your checks](Self::add_health_check).
+    /// - `/readyz` fails until the stores have synced, and names those that have not. A standby is
+    ///   ready. So is a replica that has trouble with the election, which the answer then describes.
+    /// - `/metrics` is Prometheus text. This call installs a global `metrics` recorder for it. If the
+    ///   program already has one, the path answers 404.
+    pub fn router(&self) -> Router {
+        endpoints::probes(&self.reports)
+    }
+
+    /// Returns the pages that explain the controllers' work, in plain text. They show the names of
+    /// objects and the texts of errors, so do not expose them to everyone.
+    ///
+    /// - `/debug/explain?key=shop/web` says why a key runs, or what it waits for.
+    /// - `/debug/parked` lists up to 100 keys of each controller that are no longer retried.
+    /// - `/debug/hottest` lists the 20 keys of each controller that run most often.
+    pub fn debug_router(&self) -> Router {
+        endpoints::debug(&self.reports)
+    }
+
+    /// Returns the client for the handlers' requests.
+    #[must_use]
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Returns the shared cache, which stops when the manager does. It watches all namespaces unless
+    /// you [limit](Cache::namespaces) it.
+    pub fn cache(&self) -> Cache {
+        self.cache.clone()
+    }
+
+    /// Returns a cache that watches only the namespaces in this replica's shards, so that the
+    /// replicas divide their memory too. The shards must go [by namespace](Shards::by_namespace), and
+    /// the client must be allowed to list and watch Namespaces.
+    ///
+    /// It opens one watch for each type and namespace, and lists a namespace when it takes it over.
+    /// It cannot see a deletion from before that list, so **a controller that cleans up must use a
+    /// finalizer** with this cache.
+    pub fn sharded_cache(&mut self) -> Cache {
+        self.sharded_cache.get_or_insert_with(|| self.cache.with_changing_namespaces()).clone()
+    }
+
+    /// Adds a controller, which runs each key on the replica that owns the key's shard. Each of its
+    /// workers is a tokio task.
+    ///
+    /// The handler can return any error that has a `Display` text. To give it more arguments, pass a
+    /// closure that clones them, as in `move |_, cx| reconcile(cx, state.clone())`.
+    pub fn add<K, T, R, E>(
+        &mut self,
+        controller: Controller<K, T>,
+        handler: impl Fn(K, Context<K, T>) -> R + Send + Sync + 'static,
+    ) where
+        K: Key,
+        T: Send + Sync + 'static,
+        R: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Into<Failure> + 'static,
+    {
+        self.jobs.push(Job::controller(Placement::Elected, controller, handler));
+    }
+
+    /// Like [`add`](Self::add), but the controller runs all of its keys on every replica. A manager
+    /// that has only such controllers and tasks holds no election.
+    pub fn add_everywhere<K, T, R, E>(
+        &mut self,
+        controller: Controller<K, T>,
+        handler: impl Fn(K, Context<K, T>) -> R + Send + Sync + 'static,
+    ) where
+        K: Key,
+        T: Send + Sync + 'static,
+        R: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Into<Failure> + 'static,
+    {
+        self.jobs.push(Job::controller(Placement::Everywhere, controller, handler));
+    }
+
+    /// Adds a background task, which starts each time that this replica gets the first shard.
+    ///
+    /// It should return soon after [`Term::ending`]. It is dropped at once if the Lease is lost, and
+    /// otherwise after the [`drain_timeout`](Self::drain_timeout). If it returns an error or panics,
+    /// the manager stops.
+    pub fn add_task<R, E>(&mut self, name: &str, task: impl FnMut(Term) -> R + Send + 'static)
+    where
+        R: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        self.jobs.push(Job::task(Placement::Elected, name, task));
+    }
+
+    /// Like [`add_task`](Self::add_task), but the task starts once on every replica. Its term ends at
+    /// the shutdown.
+    pub fn add_task_everywhere<R, E>(
+        &mut self,
+        name: &str,
+        task: impl FnOnce(Term) -> R + Send + 'static,
+    ) where
+        R: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        let mut task = Some(task);
+        self.jobs.push(Job::task(Placement::Everywhere, name, move |term| {
+            let started = task.take().map(|task| task(term));
+            async move { futures_util::future::OptionFuture::from(started).await.unwrap_or(Ok(())) }
+        }));
+    }
+
+    /// Makes `/healthz` fail while `check` does. Check only for what a restart would cure.
+    pub fn add_health_check<E: Display>(
+        &mut self,
+        name: &str,
+        check: impl Fn() -> Result<(), E> + Send + Sync + 'static,
+    ) {
+        self.reports.add_check(Probe::Health, name, move || check().map_err(describe));
+    }
+
+    /// Makes `/readyz` fail while `check` does.
+    pub fn add_ready_check<E: Display>(
+        &mut self,
+        name: &str,
+        check: impl Fn() -> Result<(), E> + Send + Sync + 'static,
+    ) {
+        self.reports.add_check(Probe::Ready, name, move || check().map_err(describe));
+    }
+}
+
+impl fmt::Debug for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut manager = f.debug_struct("Manager");
+        manager
+            .field("election", &self.election)
+            .field("shards", &self.shards)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,178 @@
+//! Starts what a manager owns, and stops it in order.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{future, io};
+
+use futures_util::future::{OptionFuture, join_all};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use tokio::task::JoinSet;
+
+use super::jobs::{AnyController, Job, Placement};
+use super::{Candidate, Error, Manager, http};
+use crate::controller::shards::gates::{Gates, Versions};
+use crate::time::Time;
+use crate::time::clock::Clock;
+use crate::util::log::log;
+use crate::wait::Progress;
+
+impl Manager {
+    /// Runs until the process gets SIGTERM or SIGINT, and then stops in order. It starts no new work,
+    /// waits up to the [`drain_timeout`](Self::drain_timeout) for running handlers and tasks, and
+    /// releases each Lease once the work under it has ended. A second signal ends the wait.
+    ///
+    /// Dropping the future cancels all work, and leaves the Leases to expire.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if a setting is not valid or a port is taken. If a controller, a task or the
+    /// election fails, the manager stops in the same order and returns that error. An outage of the
+    /// API server is no error, unless the stores do not sync [in
+    /// time](crate::controller::Controller::sync_timeout) at the start.
+    pub async fn run(self) -> Result<(), Error> {
+        let signals = signals().map_err(|error| Error::Listen(format!("for signals: {error}")))?;
+        self.run_with(signals).await
+    }
+
+    /// Like [`run`](Self::run), but stops when `shutdown` completes, and handles no signals.
+    ///
+    /// # Errors
+    ///
+    /// Returns the same errors as [`run`](Self::run).
+    pub async fn run_until(self, shutdown: impl Future) -> Result<(), Error> {
+        self.run_with(shutdown.map(drop).into_stream().chain(stream::pending())).await
+    }
+
+    async fn run_with(self, signals: impl Stream<Item = ()>) -> Result<(), Error> {
+        let Self { cache, election, shards, drain_timeout, mut jobs, reports, .. } = self;
+        if let Some(sharded) = self.sharded_cache {
+            if !shards.keeps_namespaces_whole() {
+                return Err(Error::Settings(format!(
+                    "a sharded cache needs shards by namespace, and not {shards:?}"
+                )));
+            }
+            jobs.push(Job::namespace_follower(&cache, sharded));
+        }
+        let mut running = JoinSet::new();
+        for (address, router) in self.servers {
+            running.spawn(http::serve(http::listen(&address).await?, router).map(Ok));
+        }
+        if let Some(upkeep) = reports.metrics_upkeep() {
+            running.spawn(upkeep.map(Ok));
+        }
+        let needs_election = jobs.iter().any(|job| job.placement == Placement::Elected);
+        let candidate =
+            needs_election.then(|| election.observe(&shards, drain_timeout)).transpose()?;
+        let mut replica = Replica::new(candidate);
+        for job in jobs {
+            replica
+                .controllers
+                .extend(job.controller.map(|controller| (job.placement, controller)));
+            running.spawn((job.start)(Arc::clone(replica.gates(job.placement)), shards.clone()));
+        }
+        let replica = Arc::new(replica);
+        reports.set_replica(&replica);
+
+        let mut signals = pin!(signals);
+        let result = tokio::select! {
+            biased;
+            _ = signals.next() => Ok(()),
+            error = first_error(&mut running) => Err(error),
+            error = replica.take_part() => Err(error),
+        };
+        reports.set_stopping();
+        log!(INFO, "manager", "stopping once the work in progress has ended");
+        tokio::select! {
+            biased;
+            () = replica.drain(drain_timeout) => {}
+            _ = signals.next() => replica.drain(Duration::ZERO).await,
+        }
+        join_all(replica.controllers.iter().map(|(_, it)| it.stop(Duration::ZERO))).await;
+        cache.stop();
+        result
+    }
+}
+
+/// What a running manager consists of.
+pub(super) struct Replica {
+    pub(super) candidate: Option<Candidate>,
+    pub(super) controllers: Vec<(Placement, Arc<dyn AnyController>)>,
+    /// One gate that is open until the shutdown, for the tasks that run everywhere.
+    local: Arc<Gates>,
+}
+
+impl Replica {
+    fn new(candidate: Option<Candidate>) -> Self {
+        let local = Gates::new(Clock::default(), 1);
+        local.open(0, 0, Time::NEVER, Versions::new());
+        Self { candidate, controllers: Vec::new(), local }
+    }
+
+    fn gates(&self, placement: Placement) -> &Arc<Gates> {
+        let candidate = self.candidate.as_ref().filter(|_| placement == Placement::Elected);
+        candidate.map_or(&self.local, |candidate| &candidate.gates)
+    }
+
+    fn controllers(&self, placement: Placement) -> impl Iterator<Item = &dyn AnyController> {
+        self.controllers.iter().filter(move |(it, _)| *it == placement).map(|(_, it)| &**it)
+    }
+
+    /// Joins the election once the controllers can work, so that no shard waits for a first list.
+    async fn take_part(&self) -> Error {
+        let Some(candidate) = &self.candidate else { return future::pending().await };
+        let join = async {
+            join_all(self.controllers(Placement::Elected).map(AnyController::synced)).await;
+            candidate.join();
+            future::pending().await
+        };
+        tokio::select! {
+            biased;
+            Err(error) = candidate.ended() => error,
+            error = join => error,
+        }
+    }
+
+    /// Starts no more work, and waits for the rest. The elected controllers are not stopped, because
+    /// they still have to see their last writes.
+    async fn drain(&self, timeout: Duration) {
+        let limit = self.local.clock.after(timeout);
+        self.local.drain(0, limit);
+        let tasks = self.local.wait(|| match self.local.drained(0) {
+            Progress::Until(_) if !self.local.clock.has_reached(limit) => Progress::Until(limit),
+            _ => Progress::Done(()),
+        });
+        let controllers =
+            join_all(self.controllers(Placement::Everywhere).map(|it| it.stop(timeout)));
+        let leases = OptionFuture::from(self.candidate.as_ref().map(|candidate| {
+            candidate.leave(timeout);
+            candidate.ended()
+        }));
+        futures_util::future::join3(tasks, controllers, leases).await;
+    }
+}
+
+async fn first_error(running: &mut JoinSet<Result<(), Error>>) -> Error {
+    loop {
+        match running.join_next().await {
+            Some(Ok(Ok(()))) => {}
+            Some(Ok(Err(error))) => return error,
+            Some(Err(error)) => return Error::Task("of the manager".to_owned(), error.to_string()),
+            None => return future::pending().await,
+        }
+    }
+}
+
+#[cfg(unix)]
+fn signals() -> io::Result<impl Stream<Item = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let listen = |kind| signal(kind).map(|mut it| stream::poll_fn(move |cx| it.poll_recv(cx)));
+    Ok(stream::select(listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?))
+}
+
+#[cfg(windows)]
+fn signals() -> io::Result<impl Stream<Item = ()>> {
+    let mut interrupts = tokio::signal::windows::ctrl_c()?;
+    Ok(stream::poll_fn(move |cx| interrupts.poll_recv(cx)))
+}
