@@ -1,4 +1,5 @@
-//! Prints the typed deltas of any Kubernetes resource.
+//! Prints the typed deltas of any Kubernetes resource. It holds the objects packed, so it can watch
+//! all Pods of a large cluster. With `--json`, it also unpacks and prints each one.
 //!
 //! ```text
 //! cargo run --features kube-examples --example watch -- deployments.apps -n shop -l app=web
@@ -11,13 +12,15 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use deltafifo::kube::KubeSource;
+use deltafifo::kube::{KubeSource, Packed};
 use deltafifo::{Delta, Ordered, Store};
 use kube::api::DynamicObject;
 use kube::discovery::Scope;
 use kube::{Api, ResourceExt};
 
-const USAGE: &str = "usage: watch RESOURCE [-n NAMESPACE] [-l SELECTOR]";
+const USAGE: &str = "usage: watch RESOURCE [-n NAMESPACE] [-l SELECTOR] [--json]";
+
+type Object = Packed<DynamicObject>;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -28,11 +31,13 @@ async fn main() -> ExitCode {
 
 async fn watch() -> Result<()> {
     let (mut name, mut namespace, mut selector) = (None, None, String::new());
+    let mut prints_json = false;
     let mut args = std::env::args().skip(1);
     while let Some(arg) = args.next() {
         match arg.as_str() {
             "-n" => namespace = Some(args.next().context(USAGE)?),
             "-l" => selector = args.next().context(USAGE)?,
+            "--json" => prints_json = true,
             _ if name.is_none() && !arg.starts_with('-') => name = Some(arg),
             _ => bail!(USAGE),
         }
@@ -41,7 +46,7 @@ async fn watch() -> Result<()> {
 
     let (client, discovery) = connect::connect().await?;
     let (resource, scope) = connect::find(&discovery, &name)?;
-    let api: Api<DynamicObject> = match (namespace, scope) {
+    let api: Api<Object> = match (namespace, scope) {
         (Some(namespace), Scope::Namespaced) => Api::namespaced_with(client, &namespace, &resource),
         _ => Api::all_with(client, &resource),
     };
@@ -56,13 +61,16 @@ async fn watch() -> Result<()> {
     while let Ok(changes) = fifo.pop_async().await {
         for delta in &changes {
             writeln!(stdout(), "{} {}", changes.key(), describe(delta))?;
+            if prints_json {
+                writeln!(stdout(), "{}", serde_json::to_string(&delta.object().unpack()?)?)?;
+            }
         }
     }
     Ok(())
 }
 
-fn describe(delta: &Delta<DynamicObject>) -> String {
-    let version = |object: &DynamicObject| object.resource_version().unwrap_or_default();
+fn describe(delta: &Delta<Object>) -> String {
+    let version = |object: &Object| object.resource_version().unwrap_or_default();
     match delta {
         Delta::Added(object) => format!("added at version {}", version(object)),
         Delta::Updated { old, new } => format!("updated from {} to {}", version(old), version(new)),

@@ -33,7 +33,8 @@ pub fn labels<T: Resource>(object: &T) -> BTreeMap<String, String> {
     object.meta().labels.clone().unwrap_or_default()
 }
 
-/// A [filter](Controller::filter) that runs a key when the object's annotations change.
+/// A [filter](Controller::filter) that runs a key when the object's annotations change. A slim or
+/// packed object has them only if its [`SlimFields`](super::SlimFields) say so.
 pub fn annotations<T: Resource>(object: &T) -> BTreeMap<String, String> {
     object.meta().annotations.clone().unwrap_or_default()
 }

@@ -38,6 +38,7 @@ mod wire;
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
 pub use clusters::{ClusterKey, InCluster};
 pub use controller::{annotations, generation, labels};
+pub use decode::packed::{MetadataFields, Packed, UnpackError};
 pub use decode::slim::{Slim, SlimFields};
 use futures_util::{Stream, StreamExt};
 pub use key::{KnownScope, ObjectKey, ParseKeyError};

@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/cilium/statedb v0.9.5
 	github.com/go-logr/logr v1.4.3
+	github.com/klauspost/compress v1.19.0
 	k8s.io/api v0.37.4
 	k8s.io/apimachinery v0.37.4
 	k8s.io/client-go v0.37.4

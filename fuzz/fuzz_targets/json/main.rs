@@ -4,7 +4,7 @@
 
 mod compare;
 mod documents;
-#[expect(dead_code, reason = "the driver reads more with it than objects")]
+#[expect(dead_code, unused_imports, reason = "the driver reads more with it than objects")]
 #[path = "../../../src/kube/decode/json/mod.rs"]
 mod json;
 mod types;

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use super::registry::Query;
 use super::watched::{Layout, Watched};
 use super::{Cache, spawner};
+use crate::kube::decode::json::ManagedFields;
 use crate::kube::{KubeSource, ObjectKey};
 use crate::store::{Reader, Store, StoreBuilder};
 use crate::type_name::short_type_name;
@@ -132,14 +133,25 @@ impl<T: Resource> Selection<'_, T> {
     fn name(&self) -> String {
         let (kind, group) = (T::kind(&self.dyntype), T::group(&self.dyntype));
         let kind = if group.is_empty() { kind.into_owned() } else { format!("{kind}.{group}") };
-        let details: Vec<String> = (T::metadata_api().then(|| "metadata only".to_owned()))
-            .into_iter()
+        let form = match short_type_name::<T>() {
+            _ if T::metadata_api() => Some("metadata only".to_owned()),
+            name if name == T::kind(&self.dyntype) => None,
+            name => Some(format!("as {}", without_default_fields(&name))),
+        };
+        let is_trimmed = self.cache.settings.managed_fields == ManagedFields::Skip;
+        let details: Vec<String> = (form.into_iter())
+            .chain(is_trimmed.then(|| "no managed fields".to_owned()))
             .chain(self.selectors.label_selector.iter().map(|labels| format!("labels {labels}")))
             .chain(self.selectors.field_selector.iter().map(|fields| format!("fields {fields}")))
             .chain(self.transforms.iter().map(|transform| format!("transform {}", transform.name)))
             .collect();
         if details.is_empty() { kind } else { format!("{kind} [{}]", details.join("; ")) }
     }
+}
+
+/// The compiler names a default type argument too, which the user has not written.
+fn without_default_fields(name: &str) -> String {
+    name.split_once(", MetadataFields<").map_or(name.to_owned(), |(start, _)| format!("{start}>"))
 }
 
 impl<T: Resource> fmt::Debug for Selection<'_, T> {

@@ -3,6 +3,7 @@
 mod fingerprints;
 pub(super) mod json;
 pub(super) mod metadata;
+pub(super) mod packed;
 mod placement;
 pub(super) mod slim;
 
@@ -14,7 +15,8 @@ use fingerprints::content;
 use futures_util::AsyncBufRead;
 use json::{Cursor, Malformed, ManagedFields, PageReader};
 use kube::Resource;
-use kube::core::{DynamicObject, TypeMeta};
+use kube::core::{DynamicObject, DynamicResourceScope, TypeMeta};
+pub(super) use packed::Packer;
 pub(super) use placement::{OneCluster, Placement};
 
 use super::strip_managed_fields;
@@ -37,6 +39,8 @@ pub(crate) struct Decoder<P: Placement> {
     /// Without this, the fingerprints stay empty.
     pub(crate) skip_unchanged: bool,
     pub(crate) fingerprints: OsMutex<Fingerprints<P::Object>>,
+    /// It is used only if the objects are packed.
+    pub(crate) packer: OsMutex<Option<Box<Packer>>>,
 }
 
 impl<P: Placement> Decoder<P> {
@@ -46,7 +50,7 @@ impl<P: Placement> Decoder<P> {
     ) -> io::Result<Decoded<P>> {
         // A dynamic object holds its own type, which a page of a built-in type gives once for all.
         let mut item_type = None;
-        if TypeId::of::<P::Resource>() == TypeId::of::<DynamicObject>()
+        if TypeId::of::<<P::Resource as Resource>::Scope>() == TypeId::of::<DynamicResourceScope>()
             && let Some(list_kind) = page.peek("kind").await?
             && let Some(kind) = list_kind.strip_suffix("List").filter(|kind| !kind.is_empty())
             && let Some(api_version) = page.peek("apiVersion").await?
@@ -77,7 +81,7 @@ impl<P: Placement> Decoder<P> {
             return Ok(Ok(unchanged));
         }
         let start = cursor.clone();
-        Ok(match cursor.object::<P::Resource>(self.managed_fields)? {
+        Ok(match self.object(cursor, item_type)? {
             Ok(mut object) => {
                 if let Some(DynamicObject { types, .. }) = <dyn Any>::downcast_mut(&mut object) {
                     *types = types.take().or_else(|| item_type.cloned());
@@ -92,7 +96,7 @@ impl<P: Placement> Decoder<P> {
     #[inline]
     pub(crate) fn update(&self, cursor: &mut Cursor<'_>) -> Result<Decoded<P>, Malformed> {
         let start = cursor.clone();
-        let (version, event) = match cursor.object(self.managed_fields)? {
+        let (version, event) = match self.object(cursor, None)? {
             Ok(object) => (version(&object), Event::Update(self.prepare(object, start, cursor))),
             Err(fault) => {
                 (metadata::version(&start), Event::Refuse(self.undecodable(&start, &fault)))
@@ -107,12 +111,25 @@ impl<P: Placement> Decoder<P> {
         if let Some(key) = &key {
             self.fingerprints.lock().remove(self.store.hasher().hash(key).hash);
         }
-        let event = match (cursor.object(self.managed_fields)?, key) {
+        let event = match (self.object(cursor, None)?, key) {
             (Ok(object), _) => Event::Delete(self.placement.object(object)),
             (Err(_), Some(key)) => Event::DeleteKey(key),
             (Err(fault), None) => Event::Refuse(self.undecodable(&start, &fault)),
         };
         Ok(Input::Event(event, metadata::version(&start)))
+    }
+
+    #[inline]
+    fn object(
+        &self,
+        cursor: &mut Cursor<'_>,
+        item_type: Option<&TypeMeta>,
+    ) -> Result<Result<P::Resource, String>, Malformed> {
+        let mut packer = self.packer.lock();
+        if let Some(packer) = &mut *packer {
+            packer.item_type = item_type.map(|it| [it.api_version.clone(), it.kind.clone()]);
+        }
+        Packer::lend(&mut packer, || cursor.object(self.managed_fields))
     }
 
     fn key(&self, object: &Cursor<'_>) -> Option<P::Key> {

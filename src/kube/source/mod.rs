@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 
 use super::ObjectKey;
 use super::decode::json::ManagedFields;
-use super::decode::{Decoder, Fingerprints, OneCluster, Placement};
+use super::decode::{Decoder, Fingerprints, OneCluster, Packer, Placement};
 use super::key::scope_of;
 use super::wire::collection::Collection;
 use crate::informer::{AttachError, InformerOptions, Session};
@@ -33,7 +33,7 @@ use crate::util::sync::OsMutex;
 ///
 /// `T` can be a built-in type, a custom resource or `DynamicObject`. With `PartialObjectMeta<_>`,
 /// only metadata is fetched. With [`Slim`](super::Slim), only the fields that you declare are
-/// decoded.
+/// decoded. With [`Packed`](super::Packed), whole objects are kept compressed.
 #[must_use = "call `attach` and spawn what it returns"]
 pub struct KubeSource<T> {
     pub(super) collection: Collection,
@@ -157,7 +157,10 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
             move |key, reply| drop(sender.unbounded_send((P::key_at_source(key), reply)));
         store.set_live_reader(Arc::new(request_read));
         let fingerprints = OsMutex::new(Fingerprints::new());
-        let decoder = Decoder { store, placement, managed_fields, skip_unchanged, fingerprints };
+        let is_secret = self.collection.requests.url_path.ends_with("/secrets");
+        let packer = OsMutex::new(Some(Packer::new(is_secret, managed_fields)));
+        let decoder =
+            Decoder { store, placement, managed_fields, skip_unchanged, fingerprints, packer };
         let both = async move {
             let reads = live_reads::serve(&self.collection, decoder.store.clock(), reads);
             select(pin!(driver::drive(session, &self.collection, &decoder)), pin!(reads)).await;

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 // An object is one version of a Pod, ready to send. Its encodings name no kind, as in a list.
@@ -18,6 +19,8 @@ type object struct {
 	version        int
 	json, protobuf []byte
 	digests        Digests
+	// change is the type of the event that brings this version.
+	change watch.EventType
 }
 
 // A snapshot is the collection at one version, in the order of its keys.
@@ -33,14 +36,16 @@ type History struct {
 	updates []*object
 }
 
-// NewHistory makes count Pods, and updates that many different ones once each. After that, as
-// many as changed are updated again, and as many others are deleted.
-func NewHistory(count, updates, changed int) *History {
+// NewHistory lists the cluster's Pods, and then either updates that many different ones once each,
+// or replaces all of them in each of some rollouts. After that, as many as changed are updated, and
+// as many others are deleted.
+func NewHistory(cluster *Cluster, updates, rollouts, changed int) *History {
+	count, revision := cluster.Size(), 0
 	version := firstVersion + count
-	pods := encodeAll(count, func(i int) *corev1.Pod { return Pod(i, count) })
-	restart := func(indexes []int) []*object {
+	pods := encodeAll(count, func(i int) *corev1.Pod { return cluster.Pod(i, revision) })
+	write := func(indexes []int, edit func(pod *corev1.Pod, version int) *corev1.Pod) []*object {
 		objects := encodeAll(len(indexes), func(i int) *corev1.Pod {
-			return restarted(Pod(indexes[i], count), version+1+i)
+			return edit(cluster.Pod(indexes[i], revision), version+1+i)
 		})
 		for i, index := range indexes {
 			pods[index] = objects[i]
@@ -48,9 +53,29 @@ func NewHistory(count, updates, changed int) *History {
 		version += len(indexes)
 		return objects
 	}
+	restart := func(indexes []int) []*object { return write(indexes, restarted) }
+	send := func(change watch.EventType, indexes []int) (objects []*object) {
+		objects = write(indexes, atVersion)
+		for _, o := range objects {
+			o.change = change
+		}
+		return objects
+	}
 
 	h := &History{first: newSnapshot(version, pods)}
-	h.updates = restart(seeded(count, 4).Perm(count)[:updates])
+	for range rollouts {
+		// Each batch of a twentieth of the Pods goes, and then its replacements come.
+		next := revision + 1
+		for batch := range slices.Chunk(seeded(next, 4).Perm(count), count/20) {
+			revision = next - 1
+			h.updates = append(h.updates, send(watch.Deleted, batch)...)
+			revision = next
+			h.updates = append(h.updates, send(watch.Added, batch)...)
+		}
+	}
+	if rollouts == 0 {
+		h.updates = restart(seeded(count, 4).Perm(count)[:updates])
+	}
 	h.updated = newSnapshot(version, pods)
 	missed := seeded(count, 5).Perm(count)
 	restart(missed[:changed])
@@ -98,6 +123,7 @@ func encode(pod *corev1.Pod) *object {
 		json:     must(json.Marshal(pod)),
 		protobuf: must(pod.Marshal()),
 		digests:  DigestsOf(pod),
+		change:   watch.Modified,
 	}
 }
 

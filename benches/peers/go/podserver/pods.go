@@ -22,10 +22,8 @@ import (
 var recorded []byte
 
 const (
-	podsPerOwner     = 10
-	podsPerNamespace = 200
-	podsPerNode      = 34
-	firstVersion     = 10_000_000
+	podsPerNode  = 34
+	firstVersion = 10_000_000
 )
 
 var template = func() *corev1.Pod {
@@ -37,23 +35,15 @@ var template = func() *corev1.Pod {
 	return pod
 }()
 
-// Pod returns the Pod with this index in a cluster of count, the same on every call. It differs
-// from the recorded one in all that sets replicas and applications apart.
-func Pod(index, count int) *corev1.Pod {
-	own, shared := seeded(index, 1), seeded(index/podsPerOwner, 2)
-	pod := template.DeepCopy()
-
-	app, hash := "checkout-"+shared.text(4), shared.text(10)
-	owner := &pod.OwnerReferences[0]
-	owner.Name, owner.UID = app+"-"+hash, shared.uid()
-	pod.Labels["app.kubernetes.io/name"], pod.Labels["pod-template-hash"] = app, hash
-	pod.GenerateName = owner.Name + "-"
-	pod.Name = pod.GenerateName + own.text(4) + strconv.Itoa(index%podsPerOwner)
-	pod.Namespace = fmt.Sprintf("team-%03d", index/podsPerNamespace)
+// Pod returns the Pod with this index after some rollouts, the same on every call.
+func (c *Cluster) Pod(index, revision int) *corev1.Pod {
+	count, own := c.Size(), seeded(index+revision*c.Size(), 1)
+	pod := c.workloadOf(index, revision)
+	pod.Name = pod.GenerateName + own.text(3) + strconv.FormatInt(int64(index), 36)
 	pod.UID, pod.ResourceVersion = own.uid(), strconv.Itoa(firstVersion+index)
 
 	token := "kube-api-access-" + own.text(5)
-	pod.Spec.Volumes[0].ConfigMap.Name, pod.Spec.Volumes[1].Name = app+"-config", token
+	pod.Spec.Volumes[len(pod.Spec.Volumes)-1].Name = token
 	for _, container := range pod.Spec.Containers {
 		container.VolumeMounts[len(container.VolumeMounts)-1].Name = token
 	}
@@ -73,31 +63,28 @@ func Pod(index, count int) *corev1.Pod {
 		start(&status.ContainerStatuses[i], own, later(created, own.IntN(20)))
 	}
 
-	keys := strings.NewReplacer(
-		string(template.OwnerReferences[0].UID), string(owner.UID),
-		template.Spec.Volumes[1].Name, token,
-		template.Status.PodIP, status.PodIP,
-	)
-	for i := range pod.ManagedFields {
-		entry := &pod.ManagedFields[i]
-		entry.Time = &created
-		entry.FieldsV1.SetRawString(keys.Replace(entry.FieldsV1.GetRawString()))
-	}
+	recordManagers(pod, created)
+	return pod
+}
+
+func atVersion(pod *corev1.Pod, version int) *corev1.Pod {
+	pod.ResourceVersion = strconv.Itoa(version)
 	return pod
 }
 
 // restarted changes the Pod as a kubelet does after it has restarted the first container.
 func restarted(pod *corev1.Pod, version int) *corev1.Pod {
 	now := template.CreationTimestamp
-	pod.ResourceVersion = strconv.Itoa(version)
-	pod.ManagedFields[1].Time = &now
+	for i := 1; i < len(pod.ManagedFields); i++ {
+		pod.ManagedFields[i].Time = &now
+	}
 	pod.Status.ContainerStatuses[0].RestartCount++
 	start(&pod.Status.ContainerStatuses[0], seeded(version, 3), now)
-	return pod
+	return atVersion(pod, version)
 }
 
 func start(container *corev1.ContainerStatus, r random, at metav1.Time) {
-	container.ContainerID = "containerd://" + r.from("0123456789abcdef", 64)
+	container.ContainerID = "containerd://" + r.hex(64)
 	container.State.Running.StartedAt = at
 }
 
@@ -123,6 +110,6 @@ func (r random) from(alphabet string, length int) string {
 func (r random) text(length int) string { return r.from("bcdfghjklmnpqrstvwxz2456789", length) }
 
 func (r random) uid() types.UID {
-	h := r.from("0123456789abcdef", 32)
+	h := r.hex(32)
 	return types.UID(strings.Join([]string{h[:8], h[8:12], h[12:16], h[16:20], h[20:]}, "-"))
 }

@@ -112,7 +112,7 @@ func (r *Replay) watch(w http.ResponseWriter, request *http.Request, e encoding)
 	}
 	for _, o := range r.history.updates {
 		if o.version > version {
-			send(watch.Modified, "Pod", o)
+			send(o.change, "Pod", o)
 			flush()
 		}
 	}

@@ -17,6 +17,9 @@ use super::{Cursor, Malformed, utf8};
 /// Deeper nesting could overflow the stack. serde_json has the same limit.
 const MAX_DEPTH: u32 = 127;
 
+/// The name of a newtype struct that asks to be given its JSON as a string, unchecked.
+pub(crate) const RAW_TEXT: &str = "deltafifo::RawText";
+
 /// What becomes of an object's `metadata.managedFields`.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum ManagedFields {
@@ -172,7 +175,9 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_, 'de> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value> {
-        if name.starts_with('$') {
+        if name == RAW_TEXT {
+            return self.cursor.counted(|cursor| visitor.visit_borrowed_str(cursor.skip_value()?));
+        } else if name.starts_with('$') {
             return self.with_serde_json(|json| json.deserialize_newtype_struct(name, visitor));
         }
         visitor.visit_newtype_struct(self)

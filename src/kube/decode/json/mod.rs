@@ -14,8 +14,9 @@ mod utf8;
 
 use std::borrow::Cow;
 
-pub(crate) use deserializer::ManagedFields;
+pub(crate) use deserializer::{ManagedFields, RAW_TEXT};
 pub(crate) use event::read_event;
+pub(crate) use object::SAFE_TO_SHOW;
 pub(crate) use page::PageReader;
 use serde::Deserialize;
 

@@ -6,6 +6,9 @@ use super::deserializer::{Deserializer, ManagedFields};
 use super::{Cursor, Malformed, utf8};
 use crate::util::unwind::{catch, discard};
 
+/// The start of an error from one of this crate's own types, whose message holds no value.
+pub(crate) const SAFE_TO_SHOW: &str = "it cannot be packed: ";
+
 impl Cursor<'_> {
     /// Decodes the next value, or says why it does not decode. Either way the cursor ends up just
     /// after it, whatever `T` does.
@@ -21,6 +24,9 @@ impl Cursor<'_> {
             Ok(Ok(object)) if end.unfinished == 0 && end.rest.len() < self.rest.len() => {
                 *self = end;
                 return Ok(Ok(object));
+            }
+            Ok(Err(error)) if error.to_string().starts_with(SAFE_TO_SHOW) => {
+                return self.skip_value().map(|_| Err(error.to_string()));
             }
             doubtful => discard(doubtful),
         }

@@ -6,6 +6,7 @@ mod decoding;
 mod namespaces;
 mod odd_objects;
 mod other_servers;
+mod packed;
 mod partitions;
 mod polling;
 mod refusals;

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log"
@@ -8,6 +9,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	"github.com/klauspost/compress/zstd"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -29,6 +31,8 @@ func client(api rest.Interface, form, lists string, changes []string) {
 		check(informer.SetTransform(trim))
 	case "slim":
 		check(informer.SetTransform(slim))
+	case "packed":
+		check(informer.SetTransform(pack))
 	}
 	h := new(handler)
 	for _, count := range changes {
@@ -82,10 +86,39 @@ func slim(object any) (any, error) {
 	return object, nil
 }
 
+// packedPod keeps a whole Pod as compressed protobuf, and has at hand what the Rust client has.
+type packedPod struct {
+	slimPod
+	labels map[string]string
+	owners []metav1.OwnerReference
+	packed []byte
+}
+
+var (
+	encoder = must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1)))
+	decoder = must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)))
+)
+
+func pack(object any) (any, error) {
+	if pod, isWhole := object.(*corev1.Pod); isWhole {
+		packed := bytes.Clone(encoder.EncodeAll(must(pod.Marshal()), nil))
+		return &packedPod{slimPod{podserver.SlimOf(pod)}, pod.Labels, pod.OwnerReferences, packed}, nil
+	}
+	return object, nil
+}
+
+func (p *packedPod) unpack() *corev1.Pod {
+	pod := new(corev1.Pod)
+	check(pod.Unmarshal(must(decoder.DecodeAll(p.packed, nil))))
+	return pod
+}
+
 func fieldsOf(object any) podserver.Slim {
 	switch object := object.(type) {
 	case *corev1.Pod:
 		return podserver.SlimOf(object)
+	case *packedPod:
+		return object.Slim
 	case cache.DeletedFinalStateUnknown:
 		return fieldsOf(object.Obj)
 	}
@@ -94,9 +127,12 @@ func fieldsOf(object any) podserver.Slim {
 
 func digest(store cache.Store) (sum uint64) {
 	for _, object := range store.List() {
-		if pod, isWhole := object.(*corev1.Pod); isWhole {
-			sum += podserver.Digest(pod)
-		} else {
+		switch object := object.(type) {
+		case *corev1.Pod:
+			sum += podserver.Digest(object)
+		case *packedPod:
+			sum += podserver.Digest(object.unpack())
+		default:
 			sum += fieldsOf(object).Digest()
 		}
 	}

@@ -1,8 +1,8 @@
 // Command pods is the Go half of the end-to-end benchmark. The Rust program of the same name runs
 // it, sends it commands a line at a time, and reads its answers.
 //
-//	pods serve PODS UPDATES CHANGED                       replays Pods on loopback
-//	pods load KUBECONFIG PODS                             creates them on a real server
+//	pods serve CLUSTER PODS UPDATES ROLLOUTS CHANGED      replays Pods on loopback
+//	pods load KUBECONFIG CLUSTER PODS                     creates them on a real server
 //	pods client ENCODING FORM LISTS SERVER CHANGES...     runs client-go's informer
 package main
 
@@ -19,14 +19,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"peers/podserver"
 )
 
 func main() {
 	switch a := os.Args[1:]; {
-	case len(a) == 4 && a[0] == "serve":
-		serve(number(a[1]), number(a[2]), number(a[3]))
-	case len(a) == 3 && a[0] == "load":
-		load(connect(a[1], "protobuf"), number(a[2]))
+	case len(a) == 6 && a[0] == "serve":
+		serve(podserver.NewCluster(a[1], number(a[2])), number(a[3]), number(a[4]), number(a[5]))
+	case len(a) == 4 && a[0] == "load":
+		load(connect(a[1], "protobuf"), podserver.NewCluster(a[2], number(a[3])))
 	case len(a) > 5 && a[0] == "client":
 		client(connect(a[4], a[1]), a[2], a[3], a[5:])
 	default:

@@ -19,13 +19,13 @@ import (
 )
 
 // serve prints its URL and the digests of each phase. Then it takes one client after another.
-func serve(pods, updates, changed int) {
+func serve(cluster *podserver.Cluster, updates, rollouts, changed int) {
 	if !podserver.EncodesAsRecorded() {
 		log.Fatal("this k8s.io/api does not encode the recorded Pod as the real server did")
 	}
 	// Nearly all of the heap is prepared bytes, which stay.
 	debug.SetGCPercent(25)
-	history := podserver.NewHistory(pods, updates, changed)
+	history := podserver.NewHistory(cluster, updates, rollouts, changed)
 	debug.FreeOSMemory()
 
 	var replay atomic.Pointer[podserver.Replay]
@@ -56,7 +56,7 @@ func serve(pods, updates, changed int) {
 
 // load writes each Pod as a ReplicaSet's controller and then a kubelet would, and prints the
 // digests of what the server made of them.
-func load(api rest.Interface, pods int) {
+func load(api rest.Interface, cluster *podserver.Cluster) {
 	const writers = 8
 	var (
 		group   sync.WaitGroup
@@ -65,8 +65,8 @@ func load(api rest.Interface, pods int) {
 	)
 	for writer := range writers {
 		group.Go(func() {
-			for index := writer; index < pods; index += writers {
-				pod := create(api, podserver.Pod(index, pods))
+			for index := writer; index < cluster.Size(); index += writers {
+				pod := create(api, cluster.Pod(index, 0))
 				lock.Lock()
 				digests.Add(podserver.DigestsOf(pod))
 				lock.Unlock()

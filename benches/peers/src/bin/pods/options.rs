@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::plan::{Client, Form, Lists, Named, Phase, SetUp, Size};
+use crate::plan::{Client, Cluster, Form, Lists, Named, Phase, SetUp, Size};
 
 pub const USAGE: &str = "\
 Usage: cargo run --release -p peers --bin pods -- [OPTIONS]
@@ -12,8 +12,11 @@ report. It fails if a client ends a phase with other Pods than the server. It ne
 
   --pods N         Default: 17000. At 170000, whole Pods take kube-runtime 19 GiB
   --updates N      Each is of another Pod. Default: 5000, or one for each Pod if that is fewer
+  --rollouts N     Replaces every Pod this many times, instead of the updates
+  --cluster NAME   mixed, or random for Pods that have nothing in common. Default: mixed
   --clients LIST   Any of deltafifo, kube-runtime, client-go-json and client-go-protobuf
-  --forms LIST     Any of whole, trimmed (without managedFields) and slim
+  --forms LIST     Any of whole, trimmed (without managedFields), slim, packed, packed-bare (without
+                   labels at hand) and unpacking (packed, with a handler that unpacks each Pod)
   --lists LIST     Any of paged and streamed. Each of these three lists is all by default
   --until PHASE    The last phase to run: sync, updates or relist. Default: relist
   --page-size N    For the two Rust clients. Default: 500
@@ -42,6 +45,7 @@ impl Options {
         let (mut pods, mut updates, mut page_size, mut rounds) = (None, None, 500, 1);
         let (mut clients, mut forms, mut lists) = (Client::all(), Form::all(), Lists::all());
         let (mut until, mut under, mut real_server) = (Phase::Relist, Vec::new(), false);
+        let (mut rollouts, mut cluster) = (0, Cluster::Mixed);
         while let Some(flag) = arguments.next() {
             let mut value = || arguments.next().with_context(|| format!("{flag} needs a value"));
             let number = |text: String| {
@@ -51,6 +55,8 @@ impl Options {
             match flag.as_str() {
                 "--pods" => pods = Some(number(value()?)?),
                 "--updates" => updates = Some(number(value()?)?),
+                "--rollouts" => rollouts = number(value()?)?,
+                "--cluster" => cluster = Cluster::named(&value()?)?,
                 "--clients" => clients = chosen(&value()?)?,
                 "--forms" => forms = chosen(&value()?)?,
                 "--lists" => lists = chosen(&value()?)?,
@@ -69,7 +75,7 @@ impl Options {
             (until, lists) = (Phase::Sync, vec![Lists::Paged]);
         }
         let pods = pods.unwrap_or(if real_server { 3_000 } else { 17_000 });
-        let size = Size { pods, updates: updates.unwrap_or(pods.min(5_000)) };
+        let size = Size { pods, updates: updates.unwrap_or(pods.min(5_000)), rollouts, cluster };
         ensure!(size.changed() > 0, "--pods needs at least 100, so that 1% is a Pod");
         ensure!(size.updates <= pods, "--updates cannot be more than --pods");
         ensure!(page_size > 1, "--page-size needs at least 2: the server takes 1 for a probe");
@@ -81,7 +87,8 @@ impl Options {
         let mut set_ups = Vec::new();
         for &form in &self.forms {
             for &lists in &self.lists {
-                set_ups.extend(self.clients.iter().map(|&client| SetUp { client, form, lists }));
+                let clients = self.clients.iter().filter(|&&client| form.is_offered_by(client));
+                set_ups.extend(clients.map(|&client| SetUp { client, form, lists }));
             }
         }
         set_ups

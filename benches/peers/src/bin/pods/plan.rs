@@ -56,11 +56,46 @@ pub enum Form {
     Trimmed,
     /// What names the Pod, and what the handler reads.
     Slim,
+    /// All of it, compressed, with its metadata, its labels and what the handler reads at hand.
+    Packed,
+    /// Like `Packed`, but without the labels at hand.
+    PackedBare,
+    /// Like `Packed`, but the handler unpacks each Pod to read it.
+    Unpacking,
 }
 
 impl Named for Form {
-    const NAMES: &[(Self, &str)] =
-        &[(Self::Whole, "whole"), (Self::Trimmed, "trimmed"), (Self::Slim, "slim")];
+    const NAMES: &[(Self, &str)] = &[
+        (Self::Whole, "whole"),
+        (Self::Trimmed, "trimmed"),
+        (Self::Slim, "slim"),
+        (Self::Packed, "packed"),
+        (Self::PackedBare, "packed-bare"),
+        (Self::Unpacking, "unpacking"),
+    ];
+}
+
+impl Form {
+    pub fn is_offered_by(self, client: Client) -> bool {
+        match self {
+            Self::Whole | Self::Trimmed | Self::Slim => true,
+            Self::Packed => matches!(client, Client::Ours | Client::GoProtobuf),
+            Self::PackedBare | Self::Unpacking => client == Client::Ours,
+        }
+    }
+}
+
+/// Which Pods the server has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cluster {
+    /// Many workloads of different shapes and sizes.
+    Mixed,
+    /// Each Pod has its own owner, and random content.
+    Random,
+}
+
+impl Named for Cluster {
+    const NAMES: &[(Self, &str)] = &[(Self::Mixed, "mixed"), (Self::Random, "random")];
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,6 +138,9 @@ impl Named for Phase {
 pub struct Size {
     pub pods: usize,
     pub updates: usize,
+    /// If this is not zero, the updates are replaced by this many rollouts of every workload.
+    pub rollouts: usize,
+    pub cluster: Cluster,
 }
 
 impl Size {
@@ -115,6 +153,7 @@ impl Size {
     pub fn changes(self, phase: Phase) -> usize {
         match phase {
             Phase::Sync => self.pods,
+            Phase::Updates if self.rollouts > 0 => 2 * self.rollouts * self.pods,
             Phase::Updates => self.updates,
             Phase::Relist => 2 * self.changed(),
         }

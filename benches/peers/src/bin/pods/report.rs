@@ -51,7 +51,8 @@ impl Results {
             let cells = options.clients.iter().filter_map(|&client| cell(row, client));
             [row.0.name(), row.1.name()].map(str::to_owned).into_iter().chain(cells).collect()
         });
-        let clients = options.clients.iter().map(|client| client.name());
+        let clients =
+            options.clients.iter().filter(|&&it| form.is_offered_by(it)).map(|it| it.name());
         let head: Vec<_> = ["phase", "figure"].into_iter().chain(clients).collect();
         format!("### {}\n\n{}\n", form.name(), table(&head, body))
     }

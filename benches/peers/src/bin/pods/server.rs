@@ -28,8 +28,10 @@ enum Kind {
 
 impl Server {
     pub fn replay(go: &Path, size: Size) -> Result<Self> {
-        let counts = [size.pods, size.updates, size.changed()].map(|count| count.to_string());
-        let mut process = Process::spawn(Command::new(go).arg("serve").args(counts))?;
+        let counts =
+            [size.pods, size.updates, size.rollouts, size.changed()].map(|count| count.to_string());
+        let mut process =
+            Process::spawn(Command::new(go).args(["serve", size.cluster.name()]).args(counts))?;
         let address = process.expect("url")?;
         let digests = Phase::all().iter().map(|_| digests(&mut process)).collect::<Result<_>>()?;
         Ok(Self { address, digests, kind: Kind::Replay(process) })
@@ -45,7 +47,12 @@ impl Server {
         ensure!(status.success(), "kube-apiserver did not start");
         let address = directory.join("admin.kubeconfig").display().to_string();
         let mut load = Command::new(go);
-        let mut load = Process::spawn(load.args(["load", &address, &size.pods.to_string()]))?;
+        let mut load = Process::spawn(load.args([
+            "load",
+            &address,
+            size.cluster.name(),
+            &size.pods.to_string(),
+        ]))?;
         let digests = vec![digests(&mut load)?];
         Ok(Self { address, digests, kind: Kind::Real { _stops_it: guard } })
     }
@@ -74,7 +81,12 @@ impl Server {
     }
 
     pub fn digest(&self, phase: Phase, form: Form) -> u64 {
-        self.digests[phase as usize][form as usize]
+        let [whole, trimmed, slim] = self.digests[phase as usize];
+        match form {
+            Form::Trimmed => trimmed,
+            Form::Slim => slim,
+            Form::Whole | Form::Packed | Form::PackedBare | Form::Unpacking => whole,
+        }
     }
 }
 

@@ -23,6 +23,7 @@ pub(super) fn start(start: Start) -> Digest {
         Form::Whole => reflect::<Pod>(start, |_| {}),
         Form::Trimmed => reflect::<Pod>(start, |pod| pod.metadata.managed_fields = None),
         Form::Slim => reflect::<SlimPod>(start, |_| {}),
+        Form::Packed | Form::PackedBare | Form::Unpacking => unreachable!("it has no such form"),
     }
 }
 

@@ -1,7 +1,7 @@
-//! deltafifo's shared cache, with a coalescing queue.
+//! deltafifo's shared cache, with a queue that delivers every change, as the peers do.
 
 use deltafifo::informer::InformerOptions;
-use deltafifo::kube::{Cache, ObjectKey, Slim, SlimFields};
+use deltafifo::kube::{Cache, ObjectKey, Packed, Slim, SlimFields};
 use deltafifo::{Mode, Reader};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
@@ -19,7 +19,16 @@ pub(super) fn start(Start { client, form, lists, page_size, handler }: Start) ->
     match form {
         Form::Whole => consume(cache.reader::<Pod>(), handler),
         Form::Trimmed => consume(cache.skip_managed_fields().reader::<Pod>(), handler),
-        Form::Slim => consume(cache.reader::<Slim<PodFields>>(), handler),
+        Form::Slim => consume(cache.reader::<Slim<PodFields<false>>>(), handler),
+        Form::Packed => consume(cache.reader::<Packed<Pod, PodFields<true>>>(), handler),
+        Form::PackedBare => consume(cache.reader::<Packed<Pod, PodFields<false>>>(), handler),
+        Form::Unpacking => {
+            let unpack = |pod: &Packed<Pod>| pod.unpack().expect("each Pod decodes");
+            let pods = cache.reader();
+            let mut handler = handler;
+            follow(&pods, move |pod| handler.handle(&unpack(pod)));
+            Box::new(move || digest(pods.list().iter().map(|pod| Box::new(unpack(pod)))))
+        }
     }
 }
 
@@ -27,28 +36,45 @@ fn consume<T>(pods: Reader<ObjectKey, T>, mut handler: Handler) -> Digest
 where
     T: Viewed + Send + Sync + 'static,
 {
-    let queue = pods.subscribe(Mode::Coalesce);
-    tokio::spawn(async move {
-        while let Ok(changes) = queue.pop_async().await {
-            changes.iter().for_each(|delta| handler.handle(&**delta.object()));
-        }
-    });
+    follow(&pods, move |pod| handler.handle(pod));
     Box::new(move || digest(pods.list()))
 }
 
+fn follow<T: Send + Sync + 'static>(
+    pods: &Reader<ObjectKey, T>,
+    mut handle: impl FnMut(&T) + Send + 'static,
+) {
+    let queue = pods.subscribe(Mode::History);
+    tokio::spawn(async move {
+        while let Ok(changes) = queue.pop_async().await {
+            changes.iter().for_each(|delta| handle(delta.object()));
+        }
+    });
+}
+
 #[derive(Deserialize)]
-struct PodFields {
+struct PodFields<const LABELS: bool> {
     spec: Spec,
     status: Status,
 }
 
-impl SlimFields for PodFields {
+impl<const LABELS: bool> SlimFields for PodFields<LABELS> {
     type Resource = Pod;
-    const LABELS: bool = false;
+    const LABELS: bool = LABELS;
     const ANNOTATIONS: bool = false;
 }
 
-impl Viewed for Slim<PodFields> {
+impl<const LABELS: bool> Viewed for Packed<Pod, PodFields<LABELS>> {
+    fn view(&self) -> [Option<&str>; 4] {
+        Slim::view(self)
+    }
+
+    fn rest(&self) -> Vec<String> {
+        self.unpack().expect("each Pod decodes").rest()
+    }
+}
+
+impl<const LABELS: bool> Viewed for Slim<PodFields<LABELS>> {
     fn view(&self) -> [Option<&str>; 4] {
         [
             self.spec.node_name.as_deref(),

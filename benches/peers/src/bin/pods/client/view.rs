@@ -58,12 +58,12 @@ pub fn first_owner(metadata: &ObjectMeta) -> Option<&str> {
 }
 
 /// The sum of an FNV-1a hash for each Pod.
-pub fn digest(pods: Vec<impl Deref<Target: Viewed>>) -> u64 {
+pub fn digest(pods: impl IntoIterator<Item: Deref<Target: Viewed>>) -> u64 {
     let hash = |text: String| {
         let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
         text.bytes().fold(0xcbf2_9ce4_8422_2325, mix)
     };
-    pods.iter().map(|pod| hash(text(&**pod))).fold(0, u64::wrapping_add)
+    pods.into_iter().map(|pod| hash(text(&*pod))).fold(0, u64::wrapping_add)
 }
 
 fn text(pod: &(impl Viewed + ?Sized)) -> String {

@@ -1,0 +1,143 @@
+//! Chooses the dictionary for each object of one source.
+//!
+//! Objects that have the same owner are nearly the same. So the first of them is the dictionary of
+//! the others, which costs no memory for as long as that first object is stored. It is itself
+//! compressed with the common dictionary, which is a sample of recent objects of different owners.
+//! Each object holds on to its dictionary, and nothing else but the packer does.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::{Arc, Weak};
+
+use foldhash::fast::FixedState;
+
+use super::super::json::{Cursor, Malformed, ManagedFields};
+use super::compressed::{Compressed, Expanded};
+
+/// The size of the common dictionary. LZ4 reads all of it for each object that uses it.
+const SAMPLE_BYTES: usize = 24 * 1024;
+
+/// LZ4 looks back only 64 KiB, so a larger object gains nothing from being compared with another.
+const MAX_SHARED_BYTES: usize = 60 * 1024;
+
+/// A new common dictionary is tried after the last has served for this many times its own size, so
+/// that the dictionaries stay a small part of the whole.
+const USES_PER_DICTIONARY: usize = 4;
+
+thread_local! {
+    /// `Deserialize` takes no arguments, so a source lends its packer to the thread while it decodes.
+    static CURRENT: RefCell<Option<Box<Packer>>> = const { RefCell::new(None) };
+}
+
+#[derive(Default)]
+pub(crate) struct Packer {
+    /// Whether the objects are secret, so that none may outlive its deletion in a dictionary.
+    is_secret: bool,
+    managed_fields: ManagedFields,
+    /// The API version and the kind of the page that is being read, if its items may lack their own.
+    pub(crate) item_type: Option<[String; 2]>,
+    common: Option<Expanded>,
+    /// How many bytes were compressed to with the common dictionary since a new one was last tried.
+    common_output: usize,
+    /// What the next common dictionary would be.
+    sample: Vec<u8>,
+    /// The dictionary of each owner, by the hash of its uid. Any dictionary gives a correct result.
+    owners: HashMap<u64, Weak<Compressed>, FixedState>,
+    /// The owner's dictionary that was used last. A list is sorted, so it is often the next one too.
+    latest: Option<Expanded>,
+}
+
+impl Packer {
+    pub(crate) fn new(is_secret: bool, managed_fields: ManagedFields) -> Box<Self> {
+        Box::new(Self { is_secret, managed_fields, ..Self::default() })
+    }
+
+    /// Runs `decode`, which must not panic, with the packer in `slot` as the thread's current one.
+    pub(crate) fn lend<R>(slot: &mut Option<Box<Self>>, decode: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.replace(slot.take());
+        let result = decode();
+        *slot = CURRENT.replace(outer);
+        result
+    }
+
+    /// Compresses an object, with no dictionary if no source is decoding it.
+    pub(super) fn pack_with_current(json: &str, owner: Option<&str>) -> Compressed {
+        CURRENT.with_borrow_mut(|packer| match packer {
+            Some(packer) => packer.pack(json, owner),
+            None => Compressed::new(json.as_bytes(), None),
+        })
+    }
+
+    fn pack(&mut self, json: &str, owner: Option<&str>) -> Compressed {
+        let json = self.edit(json);
+        let json = json.as_bytes();
+        if self.is_secret || json.len() > MAX_SHARED_BYTES {
+            return Compressed::new(json, None);
+        }
+        let Some(owner) = owner else { return self.with_common(json) };
+        let owner = FixedState::default().hash_one(owner);
+        if let Some(first) = self.owners.get(&owner).and_then(Weak::upgrade) {
+            let latest = self.latest.take().filter(|it| Arc::ptr_eq(&it.compressed, &first));
+            let first = self.latest.insert(latest.unwrap_or_else(|| Expanded::of(first)));
+            let compressed = Compressed::new(json, Some(first));
+            // Otherwise the first is unlike the others, as a Pod is before it has a status.
+            if compressed.size() <= json.len() / 8
+                || compressed.size() <= first.compressed.size() / 2
+            {
+                return compressed;
+            }
+        }
+        let first = Arc::new(self.with_common(json));
+        if self.owners.len() == self.owners.capacity() {
+            self.owners.retain(|_, first| first.strong_count() > 0);
+            self.owners.reserve(self.owners.len());
+        }
+        self.owners.insert(owner, Arc::downgrade(&first));
+        Compressed::same_as(first)
+    }
+
+    fn with_common(&mut self, json: &[u8]) -> Compressed {
+        let mut compressed = Compressed::new(json, self.common.as_ref());
+        self.common_output += compressed.size();
+        let cost = self.common.as_ref().map_or(0, |common| common.compressed.size());
+        if !self.sample.is_empty() && self.common_output >= USES_PER_DICTIONARY * cost {
+            self.common_output = 0;
+            let shared = Arc::new(Compressed::new(&self.sample, None));
+            let candidate = Expanded { compressed: shared, bytes: self.sample.clone() };
+            let trial = Compressed::new(json, Some(&candidate));
+            if trial.size() < compressed.size() / 5 * 4 {
+                (self.common, compressed) = (Some(candidate), trial);
+            }
+        }
+        self.sample.extend(json.iter().take(SAMPLE_BYTES));
+        self.sample.drain(..self.sample.len().saturating_sub(SAMPLE_BYTES));
+        compressed
+    }
+
+    /// Does to the text what the source does to an object that it decodes at once.
+    fn edit<'a>(&self, json: &'a str) -> Cow<'a, str> {
+        let mut json = Cow::Borrowed(json);
+        if self.managed_fields == ManagedFields::Skip
+            && let Ok((before, after)) = around_managed_fields(&json)
+        {
+            json = format!("{before}null{after}").into();
+        }
+        if let Some(item_type) = &self.item_type
+            && ["kind", "apiVersion"].iter().all(|name| Cursor::new(&json).member(name).is_err())
+            && let Some(members) = json.strip_prefix('{')
+        {
+            let [api_version, kind] = item_type.each_ref().map(|text| serde_json::json!(text));
+            json = format!(r#"{{"apiVersion":{api_version},"kind":{kind},{members}"#).into();
+        }
+        json
+    }
+}
+
+fn around_managed_fields(json: &str) -> Result<(&str, &str), Malformed> {
+    let mut cursor = Cursor::new(json).member("metadata")?.member("managedFields")?;
+    let before = json.get(..json.len() - cursor.rest().len()).ok_or(Malformed)?;
+    cursor.skip_value()?;
+    Ok((before, cursor.rest()))
+}

@@ -1,0 +1,103 @@
+//! What a packer does with its dictionaries. The public behaviour is tested with a server.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use kube::core::DynamicObject;
+use serde_json::{Value, json};
+
+use super::*;
+
+type Any = Packed<DynamicObject>;
+
+struct Source(Option<Box<Packer>>);
+
+impl Source {
+    fn new(is_secret: bool) -> Self {
+        Self(Some(Packer::new(is_secret, ManagedFields::Keep)))
+    }
+
+    fn pack(&mut self, object: &Value) -> Any {
+        let decode = || Cursor::new(&object.to_string()).object(ManagedFields::Keep);
+        Packer::lend(&mut self.0, decode).unwrap().unwrap()
+    }
+}
+
+fn text(seed: u64, length: usize) -> String {
+    let mut rng = Rng::with_seed(seed);
+    (0..length).map(|_| rng.alphanumeric()).collect()
+}
+
+/// An object that has 2,000 bytes in common with its family, and 1,000 more with its siblings.
+fn object(family: u64, owner: Option<u64>, own: u64) -> Value {
+    let reference =
+        |owner| json!([{"apiVersion": "v1", "kind": "X", "name": "x", "uid": text(owner, 8)}]);
+    let metadata = json!({"name": text(own, 8), "ownerReferences": owner.map(reference)});
+    let shared = [text(!family, 2000), owner.map(|owner| text(owner, 1000)).unwrap_or_default()];
+    json!({"metadata": metadata, "shared": shared})
+}
+
+/// The bytes that these objects keep alive.
+fn size(objects: &[Any]) -> usize {
+    let dictionaries = objects.iter().flat_map(|object| object.json.dictionaries());
+    let dictionaries: BTreeMap<_, _> =
+        dictionaries.map(|it| (Arc::as_ptr(it), it.size())).collect();
+    objects.iter().map(|object| object.json.size()).chain(dictionaries.into_values()).sum()
+}
+
+#[test]
+fn unpacking_equals_decoding_across_changes_of_dictionary() {
+    for seed in 0..20 {
+        let (mut rng, mut source, mut kept) =
+            (Rng::with_seed(seed), Source::new(false), Vec::new());
+        for n in 0..300 {
+            let owner = rng.bool().then(|| rng.u64(..20));
+            let mut object = object(n / 60, owner, n);
+            let length = [0, 10, 3000, 70_000][rng.usize(..40).saturating_sub(36)];
+            object["own"] = (0..length).map(|_| rng.char(..)).collect::<String>().into();
+            kept.push((source.pack(&object), object));
+            if rng.bool() {
+                kept.swap_remove(rng.usize(..kept.len()));
+            }
+        }
+        drop(source);
+        for (packed, object) in kept {
+            assert_eq!(
+                packed.unpack().unwrap(),
+                serde_json::from_value(object).unwrap(),
+                "seed {seed}"
+            );
+            assert!(packed.json.dictionaries().count() <= 2);
+        }
+    }
+}
+
+#[test]
+fn siblings_cost_only_what_sets_them_apart() {
+    let mut source = Source::new(false);
+    let objects = Vec::from_iter((0..1000).map(|n| source.pack(&object(0, Some(n % 10), n))));
+    assert!(size(&objects) < 1000 * 100, "{}", size(&objects));
+}
+
+#[test]
+fn the_dictionary_follows_the_collection_and_is_freed_with_its_last_object() {
+    let mut source = Source::new(false);
+    let mut family =
+        |family| Vec::from_iter((0..500).map(|n| source.pack(&object(family, None, n))));
+    let (old, new) = (family(1), family(2));
+    assert!(size(&old) < 500 * 100 && size(&new) < 500 * 100, "{} {}", size(&old), size(&new));
+
+    let first_dictionary = Arc::downgrade(old[1].json.dictionaries().next().unwrap());
+    drop(old);
+    assert!(first_dictionary.upgrade().is_some(), "the first of the new family used it");
+    drop(new);
+    assert!(first_dictionary.upgrade().is_none());
+}
+
+#[test]
+fn a_secret_neither_is_nor_has_a_dictionary() {
+    let mut source = Source::new(true);
+    let secrets = Vec::from_iter((0..20).map(|n| source.pack(&object(0, Some(1), n))));
+    assert!(secrets.iter().all(|secret| secret.json.dictionaries().count() == 0));
+}
