@@ -147,8 +147,8 @@
 #![warn(missing_docs, missing_debug_implementations, unnameable_types, unreachable_pub)]
 #![warn(clippy::missing_errors_doc)]
 #![cfg_attr(
-    not(feature = "manager"),
-    allow(dead_code, unused_imports, reason = "some of the core serves only kube and the manager")
+    not(all(feature = "manager", feature = "kube-testing")),
+    allow(dead_code, unused_imports, reason = "some of the core serves only those features")
 )]
 #![cfg_attr(
     not(test),

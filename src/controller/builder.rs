@@ -360,6 +360,10 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         }
         shared.start();
         shared.follow_gates(&primary);
+        #[cfg(feature = "testing")]
+        crate::testing::simulation::hooks::controller_started(Handle {
+            shared: Arc::clone(&shared),
+        });
 
         let runner = Runner {
             rng: OsMutex::new(shared.clock.rng()),

@@ -183,6 +183,12 @@ impl<K: Key> Handle<K> {
         self.shared.keys()
     }
 
+    /// Returns, for each shard, whether the controller works on it. It is empty without an election.
+    pub(crate) fn shards(&self) -> Vec<bool> {
+        let count = self.shared.sharding().map_or(0, |sharding| sharding.gates.count());
+        self.shared.state.read(|state| (0..count).map(|shard| state.works_on(shard)).collect())
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.shared.name()
     }

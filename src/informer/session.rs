@@ -61,9 +61,12 @@ enum Resyncing<K, T> {
 impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     pub(crate) fn attach(
         store: Store<K, T>,
-        options: InformerOptions,
+        mut options: InformerOptions,
     ) -> Result<Self, AttachError> {
         let now = store.clock().now();
+        if store.clock().is_simulated() {
+            options.jitter_seed.get_or_insert_with(|| store.clock().rng().u64(..));
+        }
         Ok(Self {
             source: Attachment::new(store, options.traits.clone())?,
             relist: None,

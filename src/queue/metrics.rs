@@ -127,11 +127,7 @@ mod on {
             let label = |key: &'static str, name: &Arc<str>| Label::new(key, Arc::clone(name));
             let labels = match name {
                 // A loom model cannot be entered from the timer thread.
-                _ if cfg!(deltafifo_loom) => return Self(None),
-                #[cfg(feature = "testing")]
-                _ if matches!(clock, Clock::Manual(clock) if clock.is_simulated) => {
-                    return Self(None);
-                }
+                _ if cfg!(deltafifo_loom) || clock.is_simulated() => return Self(None),
                 QueueName::Fallback(_) => return Self(None),
                 QueueName::Own(name) => vec![label("name", name)],
                 QueueName::Controller(name) => vec![label("name", name), label("controller", name)],

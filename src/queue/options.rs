@@ -112,7 +112,7 @@ impl QueueOptions {
             aging: None,
             workers_per_tenant: None,
         };
-        let (batch_pause, clock) = (Duration::ZERO, Clock::Real);
+        let (batch_pause, clock) = (Duration::ZERO, Clock::current());
         Self { name: None, policy, skip_existing: false, batch_pause, clock }
     }
 

@@ -65,7 +65,7 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
             built: Arc::default(),
             name: std::any::type_name::<T>().into(),
             ignore_unkeyable: false,
-            clock: Clock::Real,
+            clock: Clock::current(),
             metadata: None,
             key: PhantomData,
         }

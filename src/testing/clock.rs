@@ -65,8 +65,13 @@ impl ManualClock {
         })
     }
 
-    pub(super) fn simulated() -> Self {
-        Self(Arc::new(Manual::simulated()))
+    pub(super) fn simulated(seed: u64) -> Self {
+        Self(Arc::new(Manual::simulated(seed)))
+    }
+
+    /// Makes this the clock of all that this thread creates, until the result is dropped.
+    pub(super) fn make_current(&self) -> impl Sized + use<> {
+        self.clock().make_current()
     }
 
     pub(super) fn now(&self) -> Time {

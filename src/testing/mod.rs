@@ -4,7 +4,10 @@
 //! To test with loom, build with `RUSTFLAGS="--cfg deltafifo_loom"`. That needs no feature.
 
 mod clock;
+#[cfg(feature = "kube-testing")]
+mod cluster;
 mod faults;
+mod once;
 #[cfg(feature = "arbitrary")]
 mod ops;
 pub mod simulation;
@@ -12,7 +15,10 @@ mod source;
 pub(crate) mod stepping;
 
 pub use clock::ManualClock;
+#[cfg(feature = "kube-testing")]
+pub use cluster::Cluster;
 pub use faults::Fault;
+pub use once::run_once;
 #[cfg(feature = "arbitrary")]
 pub use ops::{Op, Player};
 pub use source::{Activity, FakeSource, ManualInformer};

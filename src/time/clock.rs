@@ -18,7 +18,44 @@ pub(crate) enum Clock {
     Manual(Arc<super::manual::Manual>),
 }
 
+#[cfg(feature = "testing")]
+thread_local! {
+    static CURRENT: std::cell::RefCell<Clock> = const { std::cell::RefCell::new(Clock::Real) };
+}
+
+/// Makes the previous clock current again when it is dropped.
+#[cfg(feature = "testing")]
+pub(crate) struct Previous(Clock);
+
+#[cfg(feature = "testing")]
+impl Drop for Previous {
+    fn drop(&mut self) {
+        CURRENT.replace(self.0.clone());
+    }
+}
+
 impl Clock {
+    /// Returns the clock for something new. It is the real one, except in a simulated process.
+    pub(crate) fn current() -> Self {
+        #[cfg(feature = "testing")]
+        return CURRENT.try_with(|current| current.borrow().clone()).unwrap_or_default();
+        #[cfg(not(feature = "testing"))]
+        Self::Real
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn make_current(self) -> Previous {
+        Previous(CURRENT.replace(self))
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        match self {
+            Self::Real => false,
+            #[cfg(feature = "testing")]
+            Self::Manual(clock) => clock.is_simulated,
+        }
+    }
+
     #[inline]
     pub(crate) fn now(&self) -> Time {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);

@@ -13,7 +13,6 @@ pub(crate) struct Manual {
     state: Mutex<ManualState>,
     seeds: OsMutex<fastrand::Rng>,
     /// Whether a simulation owns the clock. If so, queues must not set alarms to sample metrics.
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only sampling asks"))]
     pub(crate) is_simulated: bool,
 }
 
@@ -31,8 +30,9 @@ impl Manual {
         Self { state: Mutex::new(ManualState::default()), seeds, is_simulated: false }
     }
 
-    pub(crate) fn simulated() -> Self {
-        Self { is_simulated: true, ..Self::new() }
+    pub(crate) fn simulated(seed: u64) -> Self {
+        let seeds = OsMutex::new(fastrand::Rng::with_seed(seed));
+        Self { is_simulated: true, seeds, ..Self::new() }
     }
 
     pub(crate) fn now(&self) -> Time {

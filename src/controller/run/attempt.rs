@@ -68,6 +68,8 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
                 attempt.subject = Some(subject.clone());
                 if self.needs_handler(&subject) {
                     shared.started.get()?.metrics.run_began();
+                    #[cfg(feature = "testing")]
+                    crate::testing::simulation::hooks::run_began(&run.key, &run.reason);
                     attempt.called = true;
                     return Some((attempt, subject));
                 }
@@ -173,6 +175,14 @@ impl<K: Key, T> Attempt<K, T> {
             Ending::Cancelled(cause) => (Verdict::Interrupted(cause), RunResult::Requeue),
         };
         self.measure(result);
+        #[cfg(feature = "testing")]
+        if let Verdict::Failed(failure) = &verdict {
+            crate::testing::simulation::hooks::run_failed(
+                &self.run.key,
+                failure,
+                result == RunResult::Panic,
+            );
+        }
         if let (Verdict::Failed(failure), Some(on_failure)) = (&verdict, &self.runner.on_failure) {
             let _ = self.run.call(|| on_failure(&self.run.key, failure));
         }

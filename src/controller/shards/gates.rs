@@ -182,6 +182,10 @@ impl Gates {
         Some(Permit(Right { gates: Arc::clone(self), shard, grant, term }))
     }
 
+    pub(crate) fn count(&self) -> u16 {
+        self.state.read(|state| state.gates.len() as u16)
+    }
+
     /// Returns the grant of each shard that has one.
     pub(crate) fn grants(&self) -> BTreeMap<u16, Grant> {
         self.state.read(|state| {

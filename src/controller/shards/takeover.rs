@@ -52,6 +52,10 @@ impl<K: Key> State<K> {
         self.shards.get(&right.shard).filter(|it| it.is_complete && it.grant == right.grant)
     }
 
+    pub(crate) fn works_on(&self, shard: u16) -> bool {
+        self.shards.get(&shard).is_some_and(|takeover| takeover.is_complete)
+    }
+
     /// Drops all that is known of a key's earlier runs, since another replica will run it.
     pub(crate) fn give_up(&mut self, key: &K) {
         if let Some((id, _)) = self.keys.find(key) {
@@ -70,7 +74,7 @@ impl<K: Key> Shared<K> {
     pub(crate) fn is_elsewhere(&self, key: &K) -> bool {
         self.sharding().is_some_and(|sharding| {
             let shard = (sharding.shard_of)(key);
-            self.state.read(|state| !state.shards.get(&shard).is_some_and(|it| it.is_complete))
+            self.state.read(|state| !state.works_on(shard))
         })
     }
 

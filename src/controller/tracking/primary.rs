@@ -217,7 +217,11 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
                 }
                 return;
             }
-            change if self.filters.hide(&self.store, change) => return,
+            change if self.filters.hide(&self.store, change) => {
+                #[cfg(feature = "testing")]
+                crate::testing::simulation::hooks::change_hidden(&key.key);
+                return;
+            }
             Change::Deleted { .. } | Change::Replaced { .. } => {
                 self.departures.merge(key.as_ref());
                 Reason::Deleted

@@ -212,7 +212,7 @@ impl Cache {
     ///
     /// Returns the same errors as [`wait_synced`](Self::wait_synced).
     pub async fn wait_synced_async(&self, timeout: Duration) -> Result<(), SyncError> {
-        self.explain(WaitError::flatten(suspend(&Clock::Real, timeout, self.synced()).await))
+        self.explain(WaitError::flatten(suspend(&Clock::current(), timeout, self.synced()).await))
     }
 
     /// Stops every watch permanently and closes every store, including stores that are requested

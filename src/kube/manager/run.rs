@@ -31,6 +31,14 @@ impl Manager {
     /// API server is no error, unless the stores do not sync [in
     /// time](crate::controller::Controller::sync_timeout) at the start.
     pub async fn run(self) -> Result<(), Error> {
+        #[cfg(feature = "kube-testing")]
+        if let (sender, signals) = futures_channel::mpsc::unbounded()
+            && crate::testing::simulation::hooks::listen_for_signals(move || {
+                _ = sender.unbounded_send(())
+            })
+        {
+            return self.run_with(signals).await;
+        }
         let signals = signals().map_err(|error| Error::Listen(format!("for signals: {error}")))?;
         self.run_with(signals).await
     }
@@ -55,7 +63,9 @@ impl Manager {
             jobs.push(Job::namespace_follower(&cache, sharded));
         }
         let mut running = JoinSet::new();
-        for (address, router) in self.servers {
+        for (address, router) in
+            self.servers.into_iter().filter(|_| !Clock::current().is_simulated())
+        {
             running.spawn(http::serve(http::listen(&address).await?, router).map(Ok));
         }
         if let Some(upkeep) = reports.metrics_upkeep() {
@@ -104,7 +114,7 @@ pub(super) struct Replica {
 
 impl Replica {
     fn new(candidate: Option<Candidate>) -> Self {
-        let local = Gates::new(Clock::default(), 1);
+        let local = Gates::new(Clock::current(), 1);
         local.open(0, 0, Time::NEVER, Versions::new());
         Self { candidate, controllers: Vec::new(), local }
     }

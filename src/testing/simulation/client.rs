@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use super::budget::RequestKind;
 use super::object::Object;
-use super::server::{Message, SharedServer, WriteFault};
+use super::server::{Arrival, Message, SharedServer, WriteFault};
 use super::world::{Actor, World, WorldError};
 use crate::controller::Context;
 use crate::store::Reader;
@@ -24,14 +24,14 @@ pub struct Client<S = ()> {
 }
 
 impl<S: Send + 'static> Client<S> {
-    pub(super) fn new(server: &SharedServer<S>) -> Self {
-        Self { server: Arc::clone(server), process: server.lock().process }
+    pub(super) fn new(server: &SharedServer<S>, process: u64) -> Self {
+        Self { server: Arc::clone(server), process }
     }
 
     /// Reads the world directly, so the result is not affected by any store's lag.
     pub fn read<R>(&self, read: impl FnOnce(&World<S>) -> R) -> R {
         let mut server = self.server.lock();
-        if server.process == self.process {
+        if server.is_live(self.process) {
             server.count(RequestKind::Read);
         }
         read(&server.world)
@@ -100,7 +100,7 @@ impl<S: Send + 'static> Client<S> {
 
     fn take_fault(&self) -> Option<WriteFault> {
         let mut server = self.server.lock();
-        if server.process == self.process { server.take_fault() } else { None }
+        if server.is_live(self.process) { server.take_fault() } else { None }
     }
 
     /// Waits until the simulation delivers a message. After the process has crashed, it never
@@ -113,12 +113,12 @@ impl<S: Send + 'static> Client<S> {
             let Some(InFlight(_, id)) = &sent else {
                 server.messages += 1;
                 let (id, waker) = (server.messages, task.waker().clone());
-                server.in_flight.push(Message { id, waker, is_delayed });
+                server.in_flight.push(Message { id, is_delayed, arrival: Arrival::Wake(waker) });
                 sent = Some(InFlight(&self.server, id));
                 return Poll::Pending;
             };
             let is_on_its_way = server.in_flight.iter().any(|message| message.id == *id);
-            if is_on_its_way || server.process != self.process {
+            if is_on_its_way || !server.is_live(self.process) {
                 Poll::Pending
             } else {
                 Poll::Ready(())
@@ -170,7 +170,7 @@ impl<S: Send + 'static, R> Request<'_, S, R> {
 
     fn arrive(self, fault: Option<WriteFault>) -> Result<R, WorldError> {
         let mut server = self.client.server.lock();
-        if server.process != self.client.process {
+        if !server.is_live(self.client.process) {
             return Err(WorldError::NoAnswer);
         }
         server.count(RequestKind::Write);
@@ -193,7 +193,7 @@ impl<S: Send + 'static, R> Request<'_, S, R> {
             Some(WriteFault::AnswerLost) => journal.note(|| "the answer is lost".to_owned()),
             Some(WriteFault::CrashBefore | WriteFault::CrashAfter) => {
                 journal.note(|| "the process crashes".to_owned());
-                server.crash();
+                server.crash(self.client.process);
             }
             _ => return answer,
         }

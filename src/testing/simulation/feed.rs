@@ -50,12 +50,16 @@ pub(super) trait AnyFeed<S>: Any {
     fn name(&self) -> &str;
     /// Lets the state machine check the time and its store's requests for a list.
     fn tick(&mut self);
-    fn deadline(&self) -> Time;
+    fn deadline(&self, now: Time) -> Time;
     fn has_news(&self, world: &World<S>) -> bool;
     /// Delivers the next list or event, if there is one. Returns a description of it for the
     /// report.
     fn deliver(&mut self, server: &SharedServer<S>) -> Option<Box<dyn FnOnce() -> String>>;
-    fn fail(&mut self, error: SourceError);
+    fn fail(&mut self, is_expired: bool);
+    /// Returns `false` for a watch of the election, which steps leave alone.
+    fn is_store(&self) -> bool {
+        true
+    }
 }
 
 impl<T: Object> Feed<T> {
@@ -129,7 +133,7 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
         self.handle(Input::Tick);
     }
 
-    fn deadline(&self) -> Time {
+    fn deadline(&self, _: Time) -> Time {
         self.session.as_ref().map_or(Time::NEVER, Session::deadline).min(self.end_of_watch())
     }
 
@@ -195,7 +199,11 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
         Some(told)
     }
 
-    fn fail(&mut self, error: SourceError) {
+    fn fail(&mut self, is_expired: bool) {
+        let error = match is_expired {
+            true => SourceError::expired("the version has expired"),
+            false => SourceError::failed("the watch was dropped"),
+        };
         if !matches!(self.call, ActiveCall::None) {
             self.handle(Input::Failed(error));
         }

@@ -6,6 +6,9 @@
 //! failure is returned as a [`Story`]: a report of the few steps that cause it, with a line that
 //! replays them.
 //!
+//! For a Kubernetes operator, use `Simulation::operator`, which runs your whole program unchanged.
+//! This example is of a controller for another source:
+//!
 //! ```
 //! use std::collections::BTreeSet;
 //! use deltafifo::controller::{Action, Controller};
@@ -50,12 +53,21 @@
 
 mod budget;
 mod client;
+mod explore;
 mod feed;
+pub(crate) mod hooks;
+#[cfg(feature = "kube-testing")]
+mod kubernetes;
+#[cfg(feature = "kube-testing")]
+mod link;
 mod object;
+#[cfg(feature = "kube-testing")]
+mod operator;
 mod plan;
 mod process;
 mod run;
 mod server;
+mod steps;
 mod story;
 mod world;
 
@@ -65,6 +77,7 @@ use std::time::Duration;
 
 use budget::Budget;
 pub use client::{Client, Request};
+pub use explore::Coverage;
 pub use object::{Object, Stamp};
 use plan::Plan;
 pub use plan::{Choices, Perturbation};
@@ -97,6 +110,8 @@ pub struct Simulation<S = ()> {
     settle_time: Duration,
     max_moves: u32,
     budget: Option<Budget>,
+    replicas: usize,
+    is_operator: bool,
 }
 
 impl Simulation {
@@ -119,10 +134,12 @@ impl<S: Clone + Send + 'static> Simulation<S> {
             rules: Vec::new(),
             invariants: Vec::new(),
             settled: Vec::new(),
-            without: Vec::new(),
+            without: Perturbation::ONLY_FOR_OPERATORS.into(),
             settle_time: Duration::from_secs(300),
             max_moves: 5000,
             budget: None,
+            replicas: 1,
+            is_operator: false,
         }
     }
 
@@ -172,6 +189,12 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         self
     }
 
+    /// Runs this many processes of the program at once, from 1 to 16. The default is one.
+    pub fn replicas(mut self, replicas: usize) -> Self {
+        self.replicas = replicas.clamp(1, 16);
+        self
+    }
+
     /// Switches a perturbation off. All are on by default.
     pub fn without(mut self, perturbation: Perturbation) -> Self {
         self.without.push(perturbation);
@@ -180,7 +203,8 @@ impl<S: Clone + Send + 'static> Simulation<S> {
 
     /// Sets how much simulated time the controller gets after the last fault. If a key is still
     /// failing or running after that, the run fails with [`Violation::NeverSettles`]. The default
-    /// is five minutes.
+    /// is five minutes. With `Duration::MAX` the run ends once the controller is idle and the settled
+    /// conditions hold, and at the latest after a day. An operator's run always ends then.
     pub fn settle_time(mut self, time: Duration) -> Self {
         self.settle_time = time;
         self
@@ -196,7 +220,8 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     }
 
     /// Gives the process a budget of `requests` in any `period` of simulated time. A run that
-    /// exceeds it fails with [`Violation::Flood`]. By default there is no budget.
+    /// exceeds it fails with [`Violation::Flood`]. By default only an operator has a budget.
+    /// Replicas share it.
     ///
     /// Each list, watch, direct [read](Client::read) and write counts, whether or not it succeeds.
     /// A process that starts after a crash has a new budget.
@@ -236,7 +261,7 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     /// Returns the failure, or [`Violation::InvalidReplay`] if `line` cannot be parsed.
     pub fn replay(&self, line: &str) -> Result<(), Story> {
         match Plan::parse(line) {
-            Ok(plan) => self.tell(&plan, None).map_or(Ok(()), Err),
+            Ok(plan) => self.tell(&plan).map_or(Ok(()), Err),
             Err(word) => Err(Story::new(
                 Violation::InvalidReplay(word.to_owned()),
                 None,
@@ -247,21 +272,30 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     }
 
     fn check_plan(&self, plan: Plan, seed: Option<u64>) -> Result<(), Story> {
-        let run = |plan: &Plan| {
-            Run::execute(self, plan, Journal::default()).map(|(violation, _)| violation)
-        };
-        let Some(violation) = run(&plan) else { return Ok(()) };
-        let plan = plan.shrink(|plan| run(plan).is_some_and(|other| other.is_like(&violation)));
-        // A handler that is not deterministic may pass this time, but the failure is still
-        // reported.
-        Err(self
-            .tell(&plan, seed)
-            .unwrap_or_else(|| Story::new(violation, seed, plan.to_string(), Journal::default())))
+        let violation = Run::execute(self, &plan, Journal::default()).violation;
+        violation.map_or(Ok(()), |violation| Err(self.report(plan, violation, seed)))
     }
 
-    fn tell(&self, plan: &Plan, seed: Option<u64>) -> Option<Story> {
-        let (violation, journal) = Run::execute(self, plan, Journal::recording())?;
-        Some(Story::new(violation, seed, plan.to_string(), journal))
+    /// Shrinks a plan that has failed, and tells its story.
+    fn report(&self, plan: Plan, violation: Violation, seed: Option<u64>) -> Story {
+        let fails_alike =
+            |other: &Option<Violation>| other.as_ref().is_some_and(|it| it.is_like(&violation));
+        let plan = plan
+            .shrink(|plan| fails_alike(&Run::execute(self, plan, Journal::default()).violation));
+        let runs = [(); 3].map(|()| Run::execute(self, &plan, Journal::recording()));
+        let is_repeatable = runs.iter().all(|run| {
+            fails_alike(&run.violation) && runs.iter().all(|it| it.journal == run.journal)
+        });
+        let failed = runs.into_iter().find(|run| fails_alike(&run.violation));
+        let (told, journal) = failed.map(|run| (run.violation, run.journal)).unwrap_or_default();
+        let mut story = Story::new(told.unwrap_or(violation), seed, plan.to_string(), journal);
+        story.is_repeatable = is_repeatable;
+        story
+    }
+
+    fn tell(&self, plan: &Plan) -> Option<Story> {
+        let outcome = Run::execute(self, plan, Journal::recording());
+        Some(Story::new(outcome.violation?, None, plan.to_string(), outcome.journal))
     }
 }
 

@@ -18,8 +18,8 @@ pub struct Stamp {
 
 /// A kind of object in the simulated world.
 ///
-/// With the `kube` feature, every Kubernetes type implements this trait. Its stamp is its uid and
-/// its `resourceVersion`.
+/// With the `kube` feature, every Kubernetes type that has `PartialEq` implements this trait. Its stamp
+/// is its uid and its `resourceVersion`. The simulation of an operator does not need this trait.
 pub trait Object: Clone + PartialEq + Debug + Send + Sync + 'static {
     /// The type of the object's key.
     type Key: Key;
@@ -32,6 +32,12 @@ pub trait Object: Clone + PartialEq + Debug + Send + Sync + 'static {
 
     /// Sets the object's stamp. Only the world calls this.
     fn set_stamp(&mut self, stamp: Stamp);
+
+    /// Returns `true` if something has to happen before the object can be gone. The simulation then
+    /// does not recreate it.
+    fn has_finalizers(&self) -> bool {
+        false
+    }
 
     /// Returns the builder of the controller's store for this kind. Override it to add the
     /// transform that your real store has.
@@ -63,6 +69,10 @@ where
     fn set_stamp(&mut self, stamp: Stamp) {
         self.meta_mut().uid = Some(stamp.identity.to_string());
         self.meta_mut().resource_version = Some(stamp.version.to_string());
+    }
+
+    fn has_finalizers(&self) -> bool {
+        self.meta().finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty())
     }
 
     fn store() -> StoreBuilder<Self::Key, Self> {

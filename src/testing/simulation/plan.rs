@@ -6,6 +6,7 @@
 
 use std::fmt;
 
+use super::process::Trouble;
 use super::server::WriteFault;
 
 /// A kind of fault or delay that a simulation applies to a controller.
@@ -24,8 +25,23 @@ pub enum Perturbation {
     Crash,
     /// Requests and answers are delayed, and handlers and watches take turns in any order.
     Interleaving,
-    /// The controller is paused, with or without cancelling its handlers, and resumed.
+    /// The controller is paused, with or without cancelling its handlers, and resumed. This does not
+    /// happen to an operator.
     Pause,
+    /// A process is frozen for long enough to lose its Leases, and thaws. This and those that follow
+    /// happen only to an operator.
+    Freeze,
+    /// A process cannot reach the server for long enough to lose its Leases.
+    CutOff,
+    /// A process gets SIGTERM, and a new one starts when it has exited.
+    Restart,
+    /// A write takes effect after its sender has given up, crashed or been frozen.
+    LateWrite,
+}
+
+impl Perturbation {
+    pub(super) const ONLY_FOR_OPERATORS: [Self; 4] =
+        [Self::Freeze, Self::CutOff, Self::Restart, Self::LateWrite];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,11 +61,14 @@ pub(super) enum Operation {
     Pause,
     PauseAndCancel,
     Resume,
+    Begin(Trouble),
+    End(Trouble),
+    Terminate,
 }
 
 /// Each operation with its letter in a replay line, its weight, and what switches it off. A replay
 /// line in a user's test must keep its meaning, so a letter is never reused.
-const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 21] = {
+const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 27] = {
     use {Operation as O, Perturbation as P, WriteFault as F};
     [
         (O::Edit, 'e', 24, None),
@@ -73,8 +92,21 @@ const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 21] = {
         (O::Pause, 'p', 1, Some(P::Pause)),
         (O::PauseAndCancel, 'z', 1, Some(P::Pause)),
         (O::Resume, 'r', 2, Some(P::Pause)),
+        (O::Begin(Trouble::Frozen), 'F', 1, Some(P::Freeze)),
+        (O::End(Trouble::Frozen), 'T', 2, Some(P::Freeze)),
+        (O::Begin(Trouble::CutOff), 'C', 1, Some(P::CutOff)),
+        (O::End(Trouble::CutOff), 'U', 2, Some(P::CutOff)),
+        (O::Terminate, 'S', 1, Some(P::Restart)),
+        (O::Fault(F::LandsLate), 'L', 1, Some(P::LateWrite)),
     ]
 };
+
+/// Returns the operations that are switched on, with their weights.
+fn enabled(without: &[Perturbation]) -> impl Iterator<Item = (Operation, u8)> {
+    let enabled =
+        OPERATIONS.iter().filter(|(.., kind)| kind.is_none_or(|it| !without.contains(&it)));
+    enabled.map(|&(operation, _, weight, _)| (operation, weight))
+}
 
 /// Longer plans find little more, and a fuzzer's input can be of any length.
 const MAX_STEPS: usize = 64;
@@ -88,7 +120,7 @@ pub(super) struct Step {
 }
 
 impl Step {
-    const MOMENT: Self = Self { operation: Operation::Wait, choice: 0 };
+    pub(super) const MOMENT: Self = Self { operation: Operation::Wait, choice: 0 };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,16 +140,18 @@ impl Plan {
     }
 
     pub(super) fn from_bytes(bytes: &[u8], without: &[Perturbation]) -> Self {
-        let enabled =
-            OPERATIONS.iter().filter(|(.., kind)| kind.is_none_or(|it| !without.contains(&it)));
-        let weighted: Vec<Operation> = enabled
-            .flat_map(|&(operation, _, weight, _)| std::iter::repeat_n(operation, weight.into()))
+        let weighted: Vec<Operation> = enabled(without)
+            .flat_map(|(operation, weight)| std::iter::repeat_n(operation, weight.into()))
             .collect();
         let step = |&[operation, low, high]: &[u8; BYTES_PER_STEP]| {
             let operation = *weighted.get(usize::from(operation) % weighted.len())?;
             Some(Step { operation, choice: u16::from_le_bytes([low, high]) })
         };
         Self(bytes.as_chunks().0.iter().take(MAX_STEPS).filter_map(step).collect())
+    }
+
+    pub(super) fn operations(without: &[Perturbation]) -> impl Iterator<Item = Operation> {
+        enabled(without).map(|(operation, _)| operation)
     }
 
     /// Parses the output of `Display`. The error is the first word that is not a valid step.

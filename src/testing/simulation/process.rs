@@ -16,9 +16,10 @@ use super::object::Object;
 use super::server::SharedServer;
 use super::story::Violation;
 use super::world::Actor;
-use crate::controller::{Action, Context, Controller, Error, Failure, Handle, KeyState};
+use crate::controller::{Action, Context, Controller, Error, Failure, Handle, KeyReport};
 use crate::store::Reader;
 use crate::testing::ManualClock;
+use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::unwind::catch;
 
@@ -29,8 +30,9 @@ pub(super) trait AnyHandle {
     fn resume(&self);
     /// Describes the key that has run most often.
     fn hottest(&self) -> Option<String>;
-    /// Describes a key that has work left, if there is one.
-    fn unsettled(&self) -> Option<String>;
+    fn reports(&self) -> Vec<(String, KeyReport)>;
+    /// Returns, for each shard, whether the controller works on it.
+    fn shards(&self) -> Vec<bool>;
 }
 
 impl<K: Key> AnyHandle for Handle<K> {
@@ -51,19 +53,38 @@ impl<K: Key> AnyHandle for Handle<K> {
         Some(format!("{:?} runs again and again, last because of this: {}", hot.key, hot.reason))
     }
 
-    fn unsettled(&self) -> Option<String> {
-        self.keys().iter().find_map(|key| {
-            let report = self.explain(key);
-            match report.state {
-                KeyState::Idle | KeyState::Delayed | KeyState::Parked => None,
-                KeyState::BackingOff => Some(format!(
-                    "{key:?} keeps failing: {}",
-                    report.last_error.unwrap_or_default()
-                )),
-                state => Some(format!("{key:?} stays in the state {state:?}")),
-            }
-        })
+    fn reports(&self) -> Vec<(String, KeyReport)> {
+        self.keys().iter().map(|key| (format!("{key:?}"), self.explain(key))).collect()
     }
+
+    fn shards(&self) -> Vec<bool> {
+        self.shards()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trouble {
+    Frozen,
+    CutOff,
+}
+
+pub(super) enum Exit {
+    Returned(String),
+    Panicked(String),
+}
+
+/// A whole program, which has its own runtime and its own view of the time.
+pub(super) trait Program<S> {
+    fn is_woken(&self, now: Time) -> bool;
+    fn wake(&self);
+    /// Runs until it is idle, without letting time pass.
+    fn poll(&mut self, now: Time) -> Option<Exit>;
+    /// Returns the time of its next timer that is known.
+    fn deadline(&self, now: Time) -> Time;
+    /// Lets its time pass up to `limit`. Returns an earlier time if it sent a request then.
+    fn run_until(&mut self, now: Time, limit: Time) -> Time;
+    fn new_feeds(&self) -> Vec<Box<dyn AnyFeed<S>>>;
+    fn set_trouble(&mut self, trouble: Trouble, has_it: bool);
 }
 
 /// Records that a controller needs to be polled.
@@ -78,17 +99,24 @@ impl Wake for Woken {
 /// The simulated program, in which you create stores and start controllers. After each crash, a new
 /// process starts with empty stores.
 pub struct Process<S = ()> {
-    server: SharedServer<S>,
-    clock: ManualClock,
+    pub(super) server: SharedServer<S>,
+    pub(super) clock: ManualClock,
     tasks: Vec<LocalBoxFuture<'static, Result<(), Error>>>,
     woken: Arc<Woken>,
     pub(super) handles: Vec<Box<dyn AnyHandle>>,
     pub(super) feeds: Vec<Box<dyn AnyFeed<S>>>,
     pub(super) number: u64,
+    /// Its name in a story.
+    pub(super) name: String,
+    /// The operator, if it runs one.
+    pub(super) program: Option<Box<dyn Program<S>>>,
+    pub(super) troubles: Vec<Trouble>,
+    pub(super) terminate: Option<Box<dyn Fn()>>,
+    pub(super) is_terminating: bool,
 }
 
 impl<S: Send + 'static> Process<S> {
-    pub(super) fn new(server: &SharedServer<S>, clock: &ManualClock) -> Self {
+    pub(super) fn new(server: &SharedServer<S>, clock: &ManualClock, name: String) -> Self {
         Self {
             server: Arc::clone(server),
             clock: clock.clone(),
@@ -96,7 +124,12 @@ impl<S: Send + 'static> Process<S> {
             woken: Arc::new(Woken(AtomicBool::new(true))),
             handles: Vec::new(),
             feeds: Vec::new(),
-            number: server.lock().process,
+            number: server.lock().start_process(),
+            name,
+            program: None,
+            troubles: Vec::new(),
+            terminate: None,
+            is_terminating: false,
         }
     }
 
@@ -123,7 +156,7 @@ impl<S: Send + 'static> Process<S> {
     /// Returns the client through which handlers write to the world.
     #[must_use]
     pub fn client(&self) -> Client<S> {
-        Client::new(&self.server)
+        Client::new(&self.server, self.number)
     }
 
     /// Runs a controller in this process, as [`Controller::run_async`] would. Call it once for each
@@ -174,19 +207,54 @@ impl<S: Send + 'static> Process<S> {
         reader
     }
 
-    pub(super) fn is_woken(&self) -> bool {
+    pub(super) fn is_woken(&self, now: Time) -> bool {
         self.woken.0.load(Ordering::Relaxed)
+            || self.program.as_ref().is_some_and(|it| it.is_woken(now))
+    }
+
+    pub(super) fn deadline(&self, now: Time) -> Time {
+        let own = self.program.as_ref().map_or(Time::NEVER, |program| program.deadline(now));
+        self.feeds.iter().map(|feed| feed.deadline(now)).fold(own, Time::min)
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.feeds.extend(self.program.iter().flat_map(|program| program.new_feeds()));
+        self.feeds.iter_mut().for_each(|feed| feed.tick());
+    }
+
+    pub(super) fn set_trouble(&mut self, trouble: Trouble, has_it: bool) {
+        if let Some(program) =
+            self.program.as_mut().filter(|_| self.troubles.contains(&trouble) != has_it)
+        {
+            program.set_trouble(trouble, has_it);
+            self.troubles.retain(|&other| other != trouble);
+            self.troubles.extend(has_it.then_some(trouble));
+        }
+    }
+
+    /// Returns `false` if the process does not handle the signal.
+    pub(super) fn send_sigterm(&mut self) -> bool {
+        let (Some(terminate), Some(program)) = (&self.terminate, &self.program) else {
+            return false;
+        };
+        terminate();
+        program.wake();
+        self.is_terminating = true;
+        true
     }
 
     /// Polls each controller once. Returns why one has ended, if it has.
-    pub(super) fn poll(&mut self) -> Option<String> {
+    pub(super) fn poll(&mut self, now: Time) -> Option<Exit> {
         self.woken.0.store(false, Ordering::Relaxed);
+        if let Some(program) = &mut self.program {
+            return program.poll(now);
+        }
         let waker = Waker::from(Arc::clone(&self.woken));
         self.tasks.iter_mut().find_map(|task| {
             match task.as_mut().poll(&mut task::Context::from_waker(&waker)) {
-                Poll::Ready(result) => Some(
+                Poll::Ready(result) => Some(Exit::Returned(
                     result.map_or_else(|error| error.to_string(), |()| "it was stopped".to_owned()),
-                ),
+                )),
                 Poll::Pending => None,
             }
         })

@@ -1,65 +1,84 @@
-//! Executes one plan: takes each step, runs the controller between steps, and lets it settle at the
-//! end.
+//! Executes one plan: runs the processes between its steps, and lets them settle at the end.
 
 use std::time::Duration;
 
 use super::Simulation;
-use super::plan::{Choices, Operation, Plan, Step};
-use super::process::{AnyHandle, Process};
-use super::server::{Server, SharedServer, WriteFault, first_broken};
+use super::hooks::{Collector, Event};
+use super::plan::{Choices, Plan};
+use super::process::{AnyHandle, Exit, Process, Trouble};
+use super::server::{Server, SharedServer, first_broken};
 use super::story::{Journal, Violation};
 use super::world::{Actor, World};
-use crate::informer::SourceError;
+use crate::controller::{KeyState, Reason};
 use crate::testing::ManualClock;
 use crate::time::Time;
 
 /// How long an ordinary step lasts. It is enough for the first retries of a key.
-const MOMENT: Duration = Duration::from_millis(20);
-/// The lengths of a wait, in seconds: enough for a backoff, a request for a list, and a time-out.
-const WAITS: [u64; 4] = [0, 1, 10, 90];
-/// A fault affects one of this many upcoming writes.
-const WRITES_AHEAD: [&str; 4] =
-    ["next write", "second write from now", "third write from now", "fourth write from now"];
+pub(super) const MOMENT: Duration = Duration::from_millis(20);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// How many seconds a new process is given to win its election before the next step.
+const ELECTION_SECONDS: u32 = 40;
+/// How many seconds a periodic run may take, if it is under way when the time to settle ends.
+const PERIODIC_RUN_SECONDS: u32 = 60;
+/// With no limit on the time to settle, a run ends after this.
+const LONGEST_SETTLING: Duration = Duration::from_secs(86_400);
+/// Timers that handlers have set are followed for this long, even if all seems to be in order.
+const TIMERS_FOLLOWED: Duration = Duration::from_secs(300);
+
+/// A replica, and the position of one of its feeds.
+pub(super) type FeedId = (usize, usize);
 
 /// Something that can happen next.
 #[derive(Clone, Copy)]
 enum Move {
-    Deliver(usize),
-    Poll,
+    Deliver(FeedId),
+    Poll(usize),
     Arrive(usize),
 }
 
+/// What there was to disturb at one point of a run.
+#[derive(Clone, Copy)]
+pub(super) struct Census {
+    /// How many writes had been made before.
+    pub(super) writes: u32,
+    pub(super) stores: usize,
+    pub(super) recreatable: usize,
+}
+
+pub(super) struct Outcome {
+    pub(super) violation: Option<Violation>,
+    pub(super) journal: Journal,
+    /// One for each step, one for the end of the steps, and one for when the faults end.
+    pub(super) censuses: Vec<Census>,
+}
+
 pub(super) struct Run<'a, S> {
-    simulation: &'a Simulation<S>,
-    server: SharedServer<S>,
+    pub(super) simulation: &'a Simulation<S>,
+    pub(super) server: SharedServer<S>,
     clock: ManualClock,
-    /// It is `None` while the process is down. A new process starts as soon as time passes.
-    process: Option<Process<S>>,
-    /// The positions of the stores that are receiving no events.
-    lagging: Vec<usize>,
+    hooks: Collector,
+    /// One is `None` while its replica is down. A new process starts as soon as time passes.
+    pub(super) processes: Vec<Option<Process<S>>>,
+    /// The stores that are receiving no events.
+    pub(super) lagging: Vec<FeedId>,
     /// Picks among the possible moves. Without it, stores go first and messages arrive in order.
-    shuffle: Option<Choices>,
+    pub(super) shuffle: Option<Choices>,
     /// Whether the faults have stopped.
     is_settling: bool,
 }
 
 impl<'a, S: Clone + Send + 'static> Run<'a, S> {
-    /// Returns what went wrong, if anything did, and the journal.
-    pub(super) fn execute(
-        simulation: &'a Simulation<S>,
-        plan: &Plan,
-        journal: Journal,
-    ) -> Option<(Violation, Journal)> {
-        let world = World::new(simulation.outside.clone(), journal);
-        let (rules, invariants) = (simulation.rules.clone(), simulation.invariants.clone());
-        let clock = ManualClock::simulated();
-        let server =
-            Server::new(world, rules, invariants, simulation.budget.clone(), clock.clone());
+    pub(super) fn execute(simulation: &'a Simulation<S>, plan: &Plan, journal: Journal) -> Outcome {
+        let hooks = Collector::new(journal.is_recording(), simulation.is_operator);
+        let (world, clock) =
+            (World::new(simulation.outside.clone(), journal), ManualClock::simulated(0));
         let mut run = Self {
             simulation,
-            server,
+            server: Server::new(world, simulation, clock.clone()),
             clock,
-            process: None,
+            hooks,
+            processes: (0..simulation.replicas).map(|_| None).collect(),
             lagging: Vec::new(),
             shuffle: None,
             is_settling: false,
@@ -68,151 +87,133 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         run.server.lock().change(Actor::Workload, |world| {
             simulation.setups.iter().for_each(|setup| setup(world))
         });
+        let mut censuses = vec![run.census()];
         for &step in &plan.0 {
             if !run.has_failed() {
                 run.take(step);
+                censuses.push(run.census());
             }
         }
+        run.journal(|journal| journal.interlude("Then:"));
+        run.pass(MOMENT);
+        censuses.push(run.census());
         run.settle();
-        let mut server = run.server.lock();
-        server.crash();
-        Some((server.violation.take()?, std::mem::take(&mut server.world.journal)))
+        let (violation, journal) = run.server.lock().end();
+        Outcome { violation, journal, censuses }
     }
 
-    /// Takes one step. A step that only sets up a later fault lets no time pass, so it can come
-    /// before the controller starts.
-    fn take(&mut self, Step { operation, choice }: Step) {
-        let position = usize::from(choice);
-        let mut span = MOMENT;
-        match operation {
-            Operation::Edit => {
-                let mut choices = Choices::new(choice);
-                let Some((name, edit)) = choices.pick(&self.simulation.edits) else { return };
-                self.step(|| format!("Edit: {name}."));
-                self.server.lock().change(Actor::Workload, |world| edit(world, &mut choices));
-            }
-            Operation::Wait => {
-                let seconds = WAITS.get(position % WAITS.len()).copied().unwrap_or_default();
-                span += Duration::from_secs(seconds);
-                self.step(|| {
-                    if seconds == 0 {
-                        "A moment passes.".to_owned()
-                    } else {
-                        format!("{seconds} s pass.")
-                    }
-                });
-            }
-            Operation::Recreate => {
-                self.step(|| "An object is deleted, and created again under its name.".to_owned());
-                self.server.lock().change(Actor::Workload, |world| world.recreate(position));
-            }
-            Operation::Lag
-            | Operation::DeliverOne
-            | Operation::CatchUp
-            | Operation::DropWatch
-            | Operation::ExpireWatch => {
-                self.disturb_store(operation, position);
-            }
-            Operation::Fault(fault) => {
-                let ahead = position % WRITES_AHEAD.len();
-                self.step(|| announce(fault, WRITES_AHEAD.get(ahead).copied().unwrap_or_default()));
-                return self.server.lock().faults.push((ahead as u32, fault));
-            }
-            Operation::Shuffle => {
-                self.step(|| {
-                    "From here on, handlers and watches take turns in a random order.".to_owned()
-                });
-                self.shuffle = Some(Choices::new(choice));
-                return;
-            }
-            Operation::Crash if self.process.is_none() => return,
-            Operation::Crash => {
-                self.step(|| "The process crashes.".to_owned());
-                return self.crash();
-            }
-            Operation::ReleaseMessages => {
-                self.step(|| "The delayed requests and answers arrive.".to_owned());
-                self.release_messages();
-            }
-            Operation::Pause => self.control("The controller is paused.", |handle| handle.pause()),
-            Operation::PauseAndCancel => self.control(
-                "The controller is paused, and its handlers are cancelled.",
-                |handle| {
-                    handle.pause();
-                    handle.cancel_running();
-                },
-            ),
-            Operation::Resume => {
-                self.control("The controller is resumed.", |handle| handle.resume())
-            }
-        }
-        self.run_for(span);
+    fn census(&self) -> Census {
+        let (stores, server) = (self.stores().len(), self.server.lock());
+        Census { writes: server.writes, stores, recreatable: server.world.recreations().len() }
     }
 
-    fn disturb_store(&mut self, operation: Operation, choice: usize) {
-        let feeds = self.process.as_mut().map(|process| &mut process.feeds);
-        let count = feeds.as_ref().map_or(0, |feeds| feeds.len());
-        let position = match operation {
-            Operation::DeliverOne | Operation::CatchUp => {
-                choice.checked_rem(self.lagging.len()).and_then(|at| self.lagging.get(at).copied())
-            }
-            _ => choice.checked_rem(count),
-        };
-        let Some((position, feed)) =
-            position.zip(feeds).and_then(|(at, feeds)| Some((at, feeds.get_mut(at)?)))
-        else {
-            return self.step(|| "A moment passes.".to_owned());
-        };
-        let name = feed.name().to_owned();
-        let step = |heading: &dyn Fn() -> String| self.server.lock().world.journal.step(heading);
-        match operation {
-            Operation::Lag => {
-                step(&|| format!("The {name} store starts to lag."));
-                self.lagging.push(position);
-            }
-            Operation::CatchUp => {
-                step(&|| format!("The {name} store catches up."));
-                self.lagging.retain(|&other| other != position);
-            }
-            Operation::DropWatch => {
-                step(&|| format!("The {name} store's watch breaks."));
-                feed.fail(SourceError::failed("the watch was dropped"));
-            }
-            Operation::ExpireWatch => {
-                step(&|| {
-                    format!("The {name} store's watch expires, so it will have to list again.")
-                });
-                feed.fail(SourceError::expired("the version has expired"));
-            }
-            _ => {
-                let told = feed.deliver(&self.server);
-                step(&|| format!("The lagging {name} store moves on by one change."));
-                self.journal(|journal| {
-                    told.into_iter().for_each(|told| journal.note(|| format!("it {}", told())))
-                });
-            }
-        }
-    }
-
-    /// Ends all faults, gives the controller time to settle, and checks the final state.
+    /// Ends all faults, gives the controllers time to settle, and checks the final state.
     fn settle(&mut self) {
-        self.journal(|journal| journal.interlude("Then:"));
-        self.run_for(MOMENT);
         self.journal(|journal| {
             journal.interlude("Then all faults end, and everything is left to settle:")
         });
         (self.lagging, self.shuffle, self.is_settling) = (Vec::new(), None, true);
         self.server.lock().faults.clear();
+        for process in self.processes.iter_mut().flatten() {
+            process.set_trouble(Trouble::Frozen, false);
+            process.set_trouble(Trouble::CutOff, false);
+        }
         self.release_messages();
         self.handles().for_each(|handle| handle.resume());
-        self.run_for(self.simulation.settle_time);
 
-        let unsettled = self.handles().find_map(|handle| handle.unsettled());
-        let mut server = self.server.lock();
-        let violation = unsettled.map(Violation::NeverSettles).or_else(|| {
-            first_broken(&self.simulation.settled, &server.world).map(Violation::Settled)
+        // An election never rests, so a run with one ends as soon as it can.
+        let time = self.simulation.settle_time;
+        let ends_early = self.simulation.is_operator || time == Duration::MAX;
+        let (mut elapsed, time) =
+            (Duration::ZERO, if time == Duration::MAX { LONGEST_SETTLING } else { time });
+        loop {
+            let span = if ends_early { elapsed.max(SECOND).min(time - elapsed) } else { time };
+            self.run_for(span);
+            elapsed += span;
+            if elapsed >= time || self.has_failed() {
+                break;
+            } else if self.is_at_rest(elapsed < TIMERS_FOLLOWED)
+                && self.broken_condition().is_none()
+            {
+                return;
+            }
+        }
+        let violation =
+            self.unsettled().map(Violation::NeverSettles).or_else(|| self.broken_condition());
+        violation.into_iter().for_each(|violation| self.server.lock().fail(violation));
+    }
+
+    fn broken_condition(&self) -> Option<Violation> {
+        first_broken(&self.simulation.settled, &self.server.lock().world).map(Violation::Settled)
+    }
+
+    /// Returns `true` if there are controllers, and they have nothing to do.
+    fn is_at_rest(&self, counts_timers: bool) -> bool {
+        let rests =
+            |state: KeyState| is_settled(state) && !(counts_timers && state == KeyState::Delayed);
+        let is_up =
+            |process: &Option<Process<S>>| process.as_ref().is_some_and(|it| !it.is_terminating);
+        self.handles().next().is_some()
+            && self.processes.iter().all(is_up)
+            && self.has_owners()
+            && self
+                .handles()
+                .flat_map(|handle| handle.reports())
+                .all(|(_, report)| rests(report.state))
+    }
+
+    /// Describes work that does not end. A run that a handler had asked for gets time to finish.
+    fn unsettled(&mut self) -> Option<String> {
+        let busy = |run: &Self| {
+            let reports = run.handles().flat_map(|handle| handle.reports());
+            Vec::from_iter(reports.filter(|(_, report)| !is_settled(report.state)))
+        };
+        let mut left = busy(self);
+        for _ in 0..PERIODIC_RUN_SECONDS {
+            if left.is_empty() || left.iter().any(|(_, it)| it.reason != Some(Reason::Requeued)) {
+                break;
+            }
+            self.run_for(SECOND);
+            let still = busy(self);
+            left.retain(|(key, _)| still.iter().any(|(other, _)| other == key));
+        }
+        let described = left.into_iter().next().map(|(key, report)| match report.state {
+            KeyState::BackingOff => {
+                format!("{key} keeps failing: {}", report.last_error.unwrap_or_default())
+            }
+            state => format!("{key} stays in the state {state:?}"),
         });
-        violation.into_iter().for_each(|violation| server.fail(violation));
+        described.or_else(|| {
+            (!self.has_owners()).then(|| "no replica works on one of its shards".to_owned())
+        })
+    }
+
+    /// Returns `true` unless a controller has a shard that no healthy replica works on.
+    fn has_owners(&self) -> bool {
+        let healthy =
+            || self.processes.iter().flatten().filter(|process| process.troubles.is_empty());
+        let owns = |position: usize, shard: usize| {
+            let mut shards =
+                healthy().filter_map(|process| Some(process.handles.get(position)?.shards()));
+            shards.any(|owned| owned.get(shard) == Some(&true))
+        };
+        let mut handles = healthy().flat_map(|process| process.handles.iter().enumerate());
+        handles
+            .all(|(position, handle)| (0..handle.shards().len()).all(|shard| owns(position, shard)))
+    }
+
+    /// Lets `span` pass. If that starts a process, its election gets time too, or else most steps
+    /// would find no controller at work.
+    pub(super) fn pass(&mut self, span: Duration) {
+        let starts = self.processes.iter().any(Option::is_none);
+        self.run_for(span);
+        for _ in (0..ELECTION_SECONDS).filter(|_| starts) {
+            if self.has_owners() || self.has_failed() || self.processes.iter().any(Option::is_none)
+            {
+                return;
+            }
+            self.run_for(SECOND);
+        }
     }
 
     /// Makes every possible move and then advances the clock to the next timer, until `span` has
@@ -221,23 +222,36 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         if self.has_failed() {
             return;
         }
-        if self.process.is_none() {
-            self.journal(|journal| journal.note(|| "the process starts".to_owned()));
-            let mut process = Process::new(&self.server, &self.clock);
-            (self.simulation.start)(&mut process);
-            self.process = Some(process);
+        for replica in 0..self.processes.len() {
+            let name = self.name(replica);
+            if let Some(slot @ None) = self.processes.get_mut(replica) {
+                self.server.lock().world.journal.note(|| format!("{name} starts"));
+                (self.simulation.start)(slot.insert(Process::new(&self.server, &self.clock, name)));
+            }
         }
         let (end, mut moves_left) = (self.clock.now() + span, self.simulation.max_moves);
         loop {
             self.run_until_quiet(&mut moves_left);
-            let Some(process) = self.process.as_ref().filter(|_| !self.has_failed()) else {
+            if self.has_failed() || self.processes.iter().all(Option::is_none) {
                 return;
-            };
+            }
             let (now, timer) = (self.clock.now(), self.clock.next_deadline());
-            let next = process.feeds.iter().map(|feed| feed.deadline()).fold(timer, Time::min);
-            self.clock.advance(next.min(end) - now);
-            if next > end {
+            let next =
+                self.processes.iter().flatten().map(|it| it.deadline(now)).fold(timer, Time::min);
+            let mut reached = next.min(end);
+            for replica in 0..self.processes.len() {
+                if let Some(program) = self.process(replica).and_then(|it| it.program.as_mut()) {
+                    reached = program.run_until(now, reached);
+                    self.take_hooked_events(replica);
+                }
+            }
+            self.clock.advance(reached - now);
+            self.server.lock().world.set_time(reached);
+            if next > end && reached == end {
                 return;
+            } else if self.simulation.is_operator && reached > now {
+                // An election makes moves for ever. The budget of requests catches a slow loop.
+                moves_left = self.simulation.max_moves;
             }
         }
     }
@@ -247,16 +261,16 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         while let Some(next) = self.next_move() {
             let Some(left) = moves_left.checked_sub(1) else {
                 let hottest = self.handles().find_map(|handle| handle.hottest());
-                return self
-                    .server
-                    .lock()
-                    .fail(Violation::NeverSettles(hottest.unwrap_or_default()));
+                let what =
+                    hottest.unwrap_or_else(|| "it makes one request after another".to_owned());
+                return self.server.lock().fail(Violation::NeverSettles(what));
             };
             *moves_left = left;
             // A stale store can keep a correct controller busy, for example when it replaces a
             // child that is garbage-collected at once. Moves take no simulated time, so the lag has
-            // to be ended here, as a real lag would end.
-            if left == self.simulation.max_moves / 4 * 3 && !self.lagging.is_empty() {
+            // to be ended here, as a real lag would end. An operator also has a budget to keep.
+            let parts = if self.simulation.is_operator { 16 } else { 4 };
+            if left == self.simulation.max_moves / parts * (parts - 1) && !self.lagging.is_empty() {
                 self.journal(|journal| journal.note(|| "the stores catch up".to_owned()));
                 self.lagging.clear();
             }
@@ -265,17 +279,21 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
     }
 
     fn next_move(&mut self) -> Option<Move> {
-        let (process, server) = (self.process.as_ref()?, self.server.lock());
-        if server.violation.is_some() {
+        let (server, now) = (self.server.lock(), self.clock.now());
+        if server.violation.is_some() || self.processes.iter().all(Option::is_none) {
             return None;
         }
-        let feeds = process.feeds.iter().enumerate();
+        let processes =
+            || self.processes.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
+        let feeds = processes().flat_map(|(replica, it)| {
+            it.feeds.iter().enumerate().map(move |(at, feed)| ((replica, at), feed))
+        });
         let feeds =
-            feeds.filter(|(at, feed)| !self.lagging.contains(at) && feed.has_news(&server.world));
+            feeds.filter(|(id, feed)| !self.lagging.contains(id) && feed.has_news(&server.world));
         let messages =
             server.in_flight.iter().enumerate().filter(|(_, message)| !message.is_delayed);
-        let mut moves = (feeds.map(|(at, _)| Move::Deliver(at)))
-            .chain(process.is_woken().then_some(Move::Poll))
+        let mut moves = (feeds.map(|(id, _)| Move::Deliver(id)))
+            .chain(processes().filter(|(_, it)| it.is_woken(now)).map(|(at, _)| Move::Poll(at)))
             .chain(messages.map(|(at, _)| Move::Arrive(at)));
         match &mut self.shuffle {
             Some(choices) => choices.pick(moves),
@@ -284,83 +302,150 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
     }
 
     fn make(&mut self, next: Move) {
-        let Some(process) = &mut self.process else { return };
         match next {
-            Move::Deliver(position) => {
-                let Some(feed) = process.feeds.get_mut(position) else { return };
+            Move::Deliver(id) => {
                 // In the default order a store receives each change at once, so the report leaves
                 // that out.
-                if let Some(told) = feed.deliver(&self.server).filter(|_| self.shuffle.is_some()) {
-                    let event = || format!("the {} store {}", feed.name(), told());
-                    self.server.lock().world.journal.note(event);
+                if let Some(told) = self.deliver(id).filter(|_| self.shuffle.is_some()) {
+                    self.journal(|journal| {
+                        journal.note(|| format!("the {} {}", self.store_name(id), told()))
+                    });
                 }
             }
             Move::Arrive(position) => {
-                let message = self.server.lock().in_flight.remove(position);
-                message.waker.wake();
+                if self.server.lock().arrive(position) {
+                    let programs = self.processes.iter().flatten().flat_map(|it| &it.program);
+                    programs.for_each(|program| program.wake());
+                }
             }
-            Move::Poll => match (process.poll(), process.number) {
-                (Some(why), _) if self.is_settling => {
-                    self.server
-                        .lock()
-                        .fail(Violation::NeverSettles(format!("it has ended, since {why}")));
+            Move::Poll(replica) => self.poll(replica),
+        }
+        for replica in 0..self.processes.len() {
+            let number = self.process(replica).map(|process| process.number);
+            if number.is_some_and(|number| !self.server.lock().is_live(number)) {
+                self.crash(replica);
+            }
+        }
+        if !matches!(next, Move::Deliver(_)) {
+            self.tick();
+        }
+    }
+
+    pub(super) fn deliver(
+        &mut self,
+        (replica, position): FeedId,
+    ) -> Option<Box<dyn FnOnce() -> String>> {
+        let process = self.processes.get_mut(replica)?.as_mut()?;
+        let told = process.feeds.get_mut(position)?.deliver(&self.server);
+        self.take_hooked_events(replica);
+        told
+    }
+
+    pub(super) fn poll(&mut self, replica: usize) {
+        let now = self.clock.now();
+        let Some(process) = self.process(replica) else { return };
+        let (exit, is_expected) = (process.poll(now), process.is_terminating);
+        self.take_hooked_events(replica);
+        let name = || self.name(replica);
+        match exit {
+            None => {}
+            Some(Exit::Panicked(panic)) => {
+                self.server.lock().fail(Violation::Panic(format!("{} {panic}", name())))
+            }
+            Some(Exit::Returned(why)) if self.is_settling && !is_expected => {
+                self.server
+                    .lock()
+                    .fail(Violation::NeverSettles(format!("it has ended, since {why}")));
+            }
+            Some(Exit::Returned(why)) => {
+                self.journal(|journal| journal.note(|| format!("{} exits: {why}", name())));
+                self.crash(replica);
+            }
+        }
+    }
+
+    fn take_hooked_events(&mut self, replica: usize) {
+        let on = if self.processes.len() > 1 {
+            format!("on {}, ", self.name(replica))
+        } else {
+            String::new()
+        };
+        let (events, mut server) = (self.hooks.take(), self.server.lock());
+        let Some(Some(process)) = self.processes.get_mut(replica) else { return };
+        for event in events {
+            match event {
+                Event::Started(handle) => process.handles.push(handle),
+                Event::Listens(terminate) => process.terminate = Some(terminate),
+                Event::Handler(what) => {
+                    server.world.journal.note(|| format!("{on}the handler for {what}"))
                 }
-                (Some(why), _) => {
-                    self.journal(|journal| journal.note(|| format!("the process exits: {why}")));
-                    self.crash();
-                }
-                (None, number) if number != self.server.lock().process => self.crash(),
-                (None, _) => self.tick(),
-            },
+                Event::Panicked(what) => server.fail(Violation::Panic(what)),
+                Event::Hidden(key) => server.world.journal.hidden(&key),
+            }
         }
     }
 
     /// A handler may have asked for a list, or a store's backoff may have ended.
     fn tick(&mut self) {
-        self.process.iter_mut().flat_map(|process| &mut process.feeds).for_each(|feed| feed.tick());
+        self.processes.iter_mut().flatten().for_each(Process::tick);
     }
 
     /// A new process has new connections, so none of its stores lags.
-    fn crash(&mut self) {
-        self.server.lock().crash();
-        self.process = None;
-        self.lagging.clear();
+    pub(super) fn crash(&mut self, replica: usize) {
+        if let Some(process) = self.processes.get_mut(replica).and_then(Option::take) {
+            self.server.lock().crash(process.number);
+        }
+        self.lagging.retain(|&(other, _)| other != replica);
+        self.hooks.take();
     }
 
-    fn release_messages(&self) {
+    pub(super) fn release_messages(&self) {
         self.server.lock().in_flight.iter_mut().for_each(|message| message.is_delayed = false);
     }
 
-    fn control(&self, heading: &str, control: impl Fn(&dyn AnyHandle)) {
-        self.step(|| if self.process.is_some() { heading } else { "A moment passes." }.to_owned());
-        self.handles().for_each(control);
+    pub(super) fn process(&mut self, replica: usize) -> Option<&mut Process<S>> {
+        self.processes.get_mut(replica)?.as_mut()
     }
 
-    fn handles(&self) -> impl Iterator<Item = &dyn AnyHandle> {
-        self.process.iter().flat_map(|process| &process.handles).map(|handle| &**handle)
+    pub(super) fn name(&self, replica: usize) -> String {
+        match self.processes.len() {
+            1 => "the process".to_owned(),
+            _ => format!("replica {}", replica + 1),
+        }
+    }
+
+    /// Returns the feeds that a step can disturb.
+    pub(super) fn stores(&self) -> Vec<FeedId> {
+        let feeds = self.processes.iter().enumerate().flat_map(|(replica, process)| {
+            let feeds = process.iter().flat_map(|process| process.feeds.iter().enumerate());
+            feeds.filter(|(_, feed)| feed.is_store()).map(move |(position, _)| (replica, position))
+        });
+        feeds.collect()
+    }
+
+    pub(super) fn store_name(&self, (replica, position): FeedId) -> String {
+        let feed = self.processes.get(replica).and_then(|it| it.as_ref()?.feeds.get(position));
+        let of = if self.processes.len() > 1 {
+            format!(" of {}", self.name(replica))
+        } else {
+            String::new()
+        };
+        format!("{} store{of}", feed.map_or("", |feed| feed.name()))
+    }
+
+    pub(super) fn handles(&self) -> impl Iterator<Item = &dyn AnyHandle> {
+        self.processes.iter().flatten().flat_map(|process| &process.handles).map(|handle| &**handle)
     }
 
     fn has_failed(&self) -> bool {
         self.server.lock().violation.is_some()
     }
 
-    fn step(&self, heading: impl FnOnce() -> String) {
-        self.journal(|journal| journal.step(heading));
-    }
-
-    fn journal(&self, write: impl FnOnce(&mut Journal)) {
+    pub(super) fn journal(&self, write: impl FnOnce(&mut Journal)) {
         write(&mut self.server.lock().world.journal);
     }
 }
 
-fn announce(fault: WriteFault, write: &str) -> String {
-    match fault {
-        WriteFault::Refused => format!("The {write} will be refused."),
-        WriteFault::RequestLost => format!("The {write} will be lost on its way."),
-        WriteFault::AnswerLost => format!("The {write} will be made, but its answer will be lost."),
-        WriteFault::CrashBefore => format!("The process will crash just before the {write}."),
-        WriteFault::CrashAfter => format!("The process will crash just after the {write}."),
-        WriteFault::RequestDelayed => format!("The {write} will be delayed on its way."),
-        WriteFault::AnswerDelayed => format!("The answer to the {write} will be delayed."),
-    }
+fn is_settled(state: KeyState) -> bool {
+    matches!(state, KeyState::Idle | KeyState::Delayed | KeyState::Parked | KeyState::Elsewhere)
 }

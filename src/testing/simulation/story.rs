@@ -29,6 +29,10 @@ pub enum Violation {
     /// allows.
     #[error("the controller floods the server with {0}")]
     Flood(String),
+    /// The program or the test needs something that the simulated cluster cannot do, so the run says
+    /// nothing about the program.
+    #[error("{0}")]
+    NotModelled(String),
 }
 
 impl Violation {
@@ -45,7 +49,7 @@ impl Violation {
 }
 
 /// One step, or the start or the end of a run, with what followed from it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Scene {
     heading: String,
     is_step: bool,
@@ -54,17 +58,29 @@ struct Scene {
 
 /// Records events during the one run that is reported. In all other runs it records and formats
 /// nothing.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Journal {
     scenes: Vec<Scene>,
     is_recording: bool,
-    /// The key whose handler is being polled.
+    /// The key whose handler is being polled, or the process whose request is being served.
     handler: String,
 }
 
 impl Journal {
     pub(super) fn recording() -> Self {
         Self { is_recording: true, ..Self::default() }
+    }
+
+    pub(super) fn is_recording(&self) -> bool {
+        self.is_recording
+    }
+
+    /// Notes that a filter hid a change, if that change is an edit. Most are a handler's own writes.
+    pub(super) fn hidden(&mut self, key: &str) {
+        let is_edit = |event: &String| event.starts_with("the workload") && event.ends_with(key);
+        if self.scenes.last().and_then(|scene| scene.events.last()).is_some_and(is_edit) {
+            self.note(|| "the controller's filter hides that change".to_owned());
+        }
     }
 
     pub(super) fn step(&mut self, heading: impl FnOnce() -> String) {
@@ -95,6 +111,7 @@ impl Journal {
         self.note(|| match actor {
             Actor::Workload => format!("the workload {}", action()),
             Actor::Handler => format!("the handler for {handler} {}", action()),
+            Actor::Operator => format!("{handler} {}", action()),
             Actor::Rule => format!("a rule {}", action()),
         });
         self.handler = handler;
@@ -122,6 +139,8 @@ pub struct Story {
     seed: Option<u64>,
     replay_line: String,
     scenes: Vec<Scene>,
+    schedules: Option<u64>,
+    pub(super) is_repeatable: bool,
 }
 
 impl Story {
@@ -131,7 +150,33 @@ impl Story {
         replay_line: String,
         journal: Journal,
     ) -> Self {
-        Self { violation, seed, replay_line, scenes: journal.scenes }
+        Self {
+            violation,
+            seed,
+            replay_line,
+            scenes: journal.scenes,
+            schedules: None,
+            is_repeatable: true,
+        }
+    }
+
+    pub(super) fn found_after(self, schedules: u64) -> Self {
+        Self { schedules: Some(schedules), ..self }
+    }
+
+    /// Returns how many schedules [`explore`](super::Simulation::explore) ran to find the failure, or
+    /// `None` if it was found in another way.
+    #[must_use]
+    pub fn schedules(&self) -> Option<u64> {
+        self.schedules
+    }
+
+    /// Returns `false` if the same steps did not always have the same effects, because the program
+    /// depends on a real clock or a random number. The story then tells one run that really failed, if
+    /// it tells any, and its line may not replay it.
+    #[must_use]
+    pub fn is_repeatable(&self) -> bool {
+        self.is_repeatable
     }
 
     /// Returns the kind of failure.
@@ -185,6 +230,12 @@ impl fmt::Display for Story {
             }
         }
         writeln!(f, "Failure: {}.", self.violation)?;
+        if !self.is_repeatable {
+            return write!(
+                f,
+                "This run cannot be repeated. The program may use a real clock, a random number, or the order of a HashMap."
+            );
+        }
         write!(f, "Replay it with: simulation.replay({:?})", self.replay_line)
     }
 }

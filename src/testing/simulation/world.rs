@@ -50,7 +50,7 @@ struct Kind<T: Object> {
 }
 
 /// Deletes and recreates one object that the workload created.
-type Recreation<S> = Box<dyn FnOnce(&mut World<S>)>;
+pub(super) type Recreation<S> = Box<dyn FnOnce(&mut World<S>)>;
 
 trait AnyKind<S>: Any + Send {
     fn recreations(&self) -> Vec<Recreation<S>>;
@@ -62,8 +62,10 @@ impl<T: Object, S: 'static> AnyKind<S> for Kind<T> {
             Box::new(move |world| {
                 // Neither call can fail: the object exists before the first, and does not before
                 // the second.
-                let _ = world.delete_key::<T>(&original.key());
-                let _ = world.create(T::clone(&original));
+                if world.get::<T>(&original.key()).is_some_and(|object| !object.has_finalizers()) {
+                    let _ = world.delete_key::<T>(&original.key());
+                    let _ = world.create(T::clone(&original));
+                }
             })
         };
         self.entries.iter().filter_map(|entry| entry.original.clone()).map(recreation).collect()
@@ -75,6 +77,7 @@ impl<T: Object, S: 'static> AnyKind<S> for Kind<T> {
 pub(super) enum Actor {
     Workload,
     Handler,
+    Operator,
     Rule,
 }
 
@@ -82,8 +85,9 @@ pub(super) enum Actor {
 /// controller's crashes.
 ///
 /// It holds objects of any [kinds](Object), gives them identities and versions, and checks for
-/// conflicts. It is not a Kubernetes API server: it has no finalizers, generations or garbage
-/// collection, unless you add them as a [rule](super::Simulation::rule).
+/// conflicts. Those objects have no generations or garbage collection, unless you add them as a
+/// [rule](super::Simulation::rule). The objects of a Kubernetes operator are in the world's `cluster`
+/// instead.
 pub struct World<S = ()> {
     /// State that no store watches, such as a table in a database.
     pub outside: S,
@@ -92,12 +96,27 @@ pub struct World<S = ()> {
     names: u64,
     pub(super) actor: Actor,
     pub(super) journal: Journal,
+    #[cfg(feature = "kube-testing")]
+    pub(super) cluster: crate::testing::Cluster,
+    #[cfg(feature = "kube-testing")]
+    pub(super) followed: super::kubernetes::Followed,
 }
 
 impl<S: 'static> World<S> {
     pub(super) fn new(outside: S, journal: Journal) -> Self {
         // Versions start at 1, because a store does not treat version 0 as ordered.
-        Self { outside, kinds: Vec::new(), version: 1, names: 0, actor: Actor::Workload, journal }
+        Self {
+            outside,
+            kinds: Vec::new(),
+            version: 1,
+            names: 0,
+            actor: Actor::Workload,
+            journal,
+            #[cfg(feature = "kube-testing")]
+            cluster: Default::default(),
+            #[cfg(feature = "kube-testing")]
+            followed: Default::default(),
+        }
     }
 
     /// Returns the object under `key`, if there is one.
@@ -222,10 +241,18 @@ impl<S: 'static> World<S> {
 
     /// Deletes one of the objects that the workload created, and creates it again as it first was.
     pub(super) fn recreate(&mut self, choice: usize) {
-        let mut all: Vec<_> = self.kinds.iter().flat_map(|kind| kind.recreations()).collect();
+        let mut all = self.recreations();
         if let Some(position) = choice.checked_rem(all.len()) {
             all.swap_remove(position)(self);
         }
+    }
+
+    pub(super) fn recreations(&self) -> Vec<Recreation<S>> {
+        self.kinds
+            .iter()
+            .flat_map(|kind| kind.recreations())
+            .chain(self.cluster_recreations())
+            .collect()
     }
 
     fn next_version<T: Object>(&mut self, mut object: T) -> Arc<T> {
@@ -256,6 +283,20 @@ impl<S: 'static> World<S> {
 
     fn kind<T: Object>(&self) -> Option<&Kind<T>> {
         self.kinds.iter().find_map(|kind| (&**kind as &dyn Any).downcast_ref())
+    }
+}
+
+#[cfg(not(feature = "kube-testing"))]
+impl<S> World<S> {
+    pub(super) fn set_time(&self, _: crate::time::Time) {}
+    pub(super) fn follow_cluster(&self) {}
+
+    pub(super) fn not_modelled(&self) -> Option<String> {
+        None
+    }
+
+    fn cluster_recreations(&self) -> Vec<Recreation<S>> {
+        Vec::new()
     }
 }
 

@@ -119,7 +119,7 @@ impl Election {
     ) -> Result<Candidate, Error> {
         self.check().and(shards.check()).map_err(Error::Settings)?;
         let Self { connection, name, namespace, timing } = self;
-        let (clock, count) = (Clock::default(), shards.count());
+        let (clock, count) = (Clock::current(), shards.count());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".to_owned());
         let identity =
             format!("{}_{:016x}{}", host.replace('#', "-"), clock.rng().u64(..), shards.suffix());

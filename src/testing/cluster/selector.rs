@@ -1,0 +1,97 @@
+//! Label selectors and field selectors.
+
+use serde_json::Value;
+
+use super::json::at;
+use super::resource::Resource;
+use super::status::Refusal;
+
+/// The fields of built-in kinds that can be selected, besides the name and the namespace.
+const FIELDS: [(&str, &str); 4] = [
+    ("Pod", "spec.nodeName"),
+    ("Pod", "spec.serviceAccountName"),
+    ("Pod", "status.phase"),
+    ("Secret", "type"),
+];
+
+/// Conditions that an object must all meet.
+#[derive(Default)]
+pub(super) struct Selector(Vec<Term>);
+
+struct Term {
+    path: Vec<String>,
+    /// The values that are accepted, or `None` if any is.
+    values: Option<Vec<String>>,
+    is_negated: bool,
+    /// A missing field counts as an empty one, but a missing label does not.
+    is_field: bool,
+}
+
+impl Selector {
+    pub(super) fn parse(resource: &Resource, labels: &str, fields: &str) -> Result<Self, Refusal> {
+        let mut depth = 0;
+        let is_separator = |character: char| {
+            depth += i32::from(character == '(') - i32::from(character == ')');
+            character == ',' && depth == 0
+        };
+        let labels = labels.split(is_separator).filter(|_| !labels.trim().is_empty()).map(label);
+        let fields = fields.split_terminator(',').map(|term| field(resource, term));
+        labels.chain(fields).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(super) fn matches(&self, object: &Value) -> bool {
+        self.0.iter().all(|Term { path, values, is_negated, is_field }| {
+            let value = path.iter().fold(object, |value, name| at(value, &[name])).as_str();
+            let is_accepted =
+                |value: &str| values.as_ref().is_none_or(|all| all.iter().any(|it| it == value));
+            value.or(is_field.then_some("")).is_some_and(is_accepted) != *is_negated
+        })
+    }
+}
+
+/// Splits a term into its key, whether it is negated, and its value.
+fn comparison(term: &str) -> Option<(&str, bool, &str)> {
+    let split = |operator: &str| {
+        term.split_once(operator).map(|(key, value)| (key.trim(), operator == "!=", value.trim()))
+    };
+    ["!=", "==", "="].into_iter().find_map(split)
+}
+
+fn label(term: &str) -> Result<Term, Refusal> {
+    let term = term.trim();
+    let set = term.strip_suffix(')').and_then(|term| term.split_once('('));
+    let set = set.and_then(|(start, values)| Some((start.trim_end().rsplit_once(' ')?, values)));
+    let (key, is_negated, values): (_, _, Option<Vec<&str>>) = match (set, comparison(term)) {
+        (Some(((key, operator @ ("in" | "notin")), values)), _) => {
+            (key.trim(), operator == "notin", Some(values.split(',').map(str::trim).collect()))
+        }
+        (_, Some((key, is_negated, value))) => (key, is_negated, Some(vec![value])),
+        _ if term.contains(['<', '>']) => {
+            return Err(Refusal::not_modelled("selectors with < or >"));
+        }
+        _ => (term.strip_prefix('!').unwrap_or(term).trim(), term.starts_with('!'), None),
+    };
+    let is_word =
+        |word: &&str| word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./".contains(it));
+    if key.is_empty() || !values.iter().flatten().chain([&key]).all(is_word) {
+        return Err(Refusal::bad_request(format_args!("unable to parse requirement: {term:?}")));
+    }
+    let values = values.map(|values| values.into_iter().map(str::to_owned).collect());
+    let path = ["metadata", "labels", key].map(str::to_owned).into();
+    Ok(Term { path, values, is_negated, is_field: false })
+}
+
+fn field(resource: &Resource, term: &str) -> Result<Term, Refusal> {
+    let invalid = || Refusal::bad_request(format_args!("invalid field selector: {term:?}"));
+    let (key, is_negated, value) = comparison(term).ok_or_else(invalid)?;
+    let is_known = FIELDS.iter().any(|&(kind, field)| resource.is_built_in(kind) && field == key);
+    if term.contains('\\') || !(is_known || ["metadata.name", "metadata.namespace"].contains(&key))
+    {
+        return Err(Refusal::not_modelled(format_args!(
+            "the field selector {term:?} for {}",
+            resource.kind
+        )));
+    }
+    let path = key.split('.').map(str::to_owned).collect();
+    Ok(Term { path, values: Some(vec![value.to_owned()]), is_negated, is_field: true })
+}

@@ -1,0 +1,74 @@
+//! The part of the world that is a Kubernetes cluster.
+
+use std::sync::Arc;
+
+use super::world::{Actor, Recreation, World};
+use crate::testing::Cluster;
+use crate::testing::cluster::objects::Stored;
+use crate::time::Time;
+
+/// What the world has learned from the cluster's history.
+#[derive(Default)]
+pub(super) struct Followed {
+    version: u64,
+    /// The objects that the workload created and that still exist, as they first were.
+    originals: Vec<Arc<Stored>>,
+    /// The objects to create again once their finalizers have let them go.
+    to_recreate: Vec<Arc<Stored>>,
+}
+
+impl<S: 'static> World<S> {
+    /// Returns the cluster that an [operator](super::Simulation::operator) works in. It starts empty
+    /// in each run.
+    #[must_use]
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub(super) fn set_time(&self, now: Time) {
+        self.cluster.with(|cluster| cluster.now = now - Time::START);
+    }
+
+    pub(super) fn not_modelled(&self) -> Option<String> {
+        self.cluster.with(|cluster| cluster.not_modelled.clone())
+    }
+
+    /// Puts the latest changes in the journal, and completes the recreations that can be.
+    pub(super) fn follow_cluster(&mut self) {
+        self.read_history(self.actor);
+        self.followed.to_recreate.retain(|object| !self.cluster.create_again(object));
+        self.read_history(Actor::Workload);
+    }
+
+    pub(super) fn cluster_recreations(&self) -> Vec<Recreation<S>> {
+        let recreation = |original: Arc<Stored>| -> Recreation<S> {
+            Box::new(move |world| {
+                world.cluster.delete_again(&original);
+                world.followed.to_recreate.retain(|other| other.key() != original.key());
+                world.followed.to_recreate.push(original);
+            })
+        };
+        self.followed.originals.iter().cloned().map(recreation).collect()
+    }
+
+    fn read_history(&mut self, actor: Actor) {
+        let Self { cluster, journal, followed: Followed { version, originals, .. }, .. } = self;
+        cluster.with(|cluster| {
+            let changes = cluster.changes_after(std::mem::replace(version, cluster.version()));
+            for change in changes.iter().filter(|change| !change.new.resource.is_lease()) {
+                let is_permanent = ["Namespace", "CustomResourceDefinition"]
+                    .iter()
+                    .any(|kind| change.new.resource.is_built_in(kind));
+                if change.is_deletion {
+                    originals.retain(|original| original.key() != change.key);
+                } else if change.old.is_none() && actor == Actor::Workload && !is_permanent {
+                    originals.push(Arc::clone(&change.new));
+                }
+                match change.is_by_collector {
+                    true => journal.note(|| format!("the garbage collector {}", change.describe())),
+                    false => journal.act(actor, || change.describe()),
+                }
+            }
+        });
+    }
+}
