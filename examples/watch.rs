@@ -14,9 +14,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use deltafifo::kube::{KubeSource, Packed};
 use deltafifo::{Delta, Ordered, Store};
+use kube::Api;
 use kube::api::DynamicObject;
 use kube::discovery::Scope;
-use kube::{Api, ResourceExt};
 
 const USAGE: &str = "usage: watch RESOURCE [-n NAMESPACE] [-l SELECTOR] [--json]";
 
@@ -46,15 +46,19 @@ async fn watch() -> Result<()> {
 
     let (client, discovery) = connect::connect().await?;
     let (resource, scope) = connect::find(&discovery, &name)?;
-    let api: Api<Object> = match (namespace, scope) {
+    let api: Api<DynamicObject> = match (namespace, scope) {
         (Some(namespace), Scope::Namespaced) => Api::namespaced_with(client, &namespace, &resource),
         _ => Api::all_with(client, &resource),
     };
 
-    let store = Store::for_resource().build();
+    let store = Store::<_, Object>::for_resource().build();
     let fifo = store.subscribe(Ordered);
     tokio::spawn(
-        KubeSource::new(api).labels(selector).skip_managed_fields().attach(store.clone())?,
+        KubeSource::new(api)
+            .labels(selector)
+            .skip_managed_fields()
+            .packed()
+            .attach(store.clone())?,
     );
     connect::started(&store).await.with_context(|| format!("cannot watch {name}"))?;
 
@@ -70,7 +74,7 @@ async fn watch() -> Result<()> {
 }
 
 fn describe(delta: &Delta<Object>) -> String {
-    let version = |object: &Object| object.resource_version().unwrap_or_default();
+    let version = |object: &Object| object.resource_version().unwrap_or_default().to_owned();
     match delta {
         Delta::Added(object) => format!("added at version {}", version(object)),
         Delta::Updated { old, new } => format!("updated from {} to {}", version(old), version(new)),

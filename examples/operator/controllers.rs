@@ -9,24 +9,20 @@ use deltafifo::kube::manager::Manager;
 use kube::Api;
 
 use super::backup;
-use super::reconcile::{controller, reconcile};
-use super::server::Server;
+use super::reconcile::Apps;
 
 /// Returns the handle of the apps' controller.
 pub fn add_to(manager: &mut Manager) -> Handle<ObjectKey> {
     let client = manager.client();
     let cache = manager.cache().namespaces([client.default_namespace()]);
-    let server = Arc::new(Server::new(&client, &cache));
+    let apps = Apps::new(&client, &cache);
 
-    let (configs, api) = (server.stores.configs.clone(), Api::default_namespaced(client));
+    let (configs, api) = (apps.configs.clone(), Api::default_namespaced(client));
     let backups = Controller::new(&cache.reader()).reads(&configs);
     manager.add(backups, move |_, cx| backup::reconcile(cx, configs.clone(), api.clone()));
 
-    let apps = controller(&server.stores).workers(8).timeout(Duration::from_secs(60));
-    let handle = apps.handle();
-    manager.add(apps, move |_, cx| {
-        let server = Arc::clone(&server);
-        async move { reconcile(&cx, &server.stores, &*server).await }
-    });
+    let controller = apps.controller().workers(8).timeout(Duration::from_secs(60));
+    let handle = controller.handle();
+    manager.add(controller, move |_, cx| Arc::clone(&apps).reconcile(cx));
     handle
 }

@@ -14,7 +14,6 @@ mod backup;
 mod controllers;
 mod preflight;
 mod reconcile;
-mod server;
 
 use deltafifo::kube::manager::{Manager, Shards};
 

@@ -15,7 +15,7 @@ pub async fn run(client: kube::Client) -> anyhow::Result<()> {
     Controller::new(&apps)
         .owns(&maps)
         .on_failure(|key, failure| eprintln!("{key}: {}", failure.message()))
-        .run_async(async |key, cx| {
+        .run_async(async move |key, cx| {
             let Some(app) = cx.object() else { return Ok(Action::Done) };
             let Some(config) = cx.get(&maps, &app.config_key())? else {
                 println!("{key} is waiting for the ConfigMap {}", app.spec.config);

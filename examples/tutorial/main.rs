@@ -9,23 +9,23 @@
 #[expect(dead_code, reason = "the tutorial's operator has no finalizer")]
 mod app;
 mod create;
-mod reconcile;
-mod server;
+mod operator;
 #[cfg(test)]
 mod simulation;
 mod watch;
 
+use deltafifo::kube::manager::Manager;
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let mut config = kube::Config::infer().await?;
-    // kube would repeat a create that timed out, although it may have made an object.
-    config.default_retry = false;
-    let client = kube::Client::try_from(config)?;
-
-    match std::env::args().nth(1).as_deref() {
-        Some("1") => watch::run(client).await,
-        Some("2") => create::run(client).await,
-        Some("3") => server::run(client).await,
+    tracing_subscriber::fmt().init();
+    let manager = Manager::connect(kube::Config::infer().await?, "app-operator").await?;
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["1"] => watch::run(manager.client()).await,
+        ["2"] => create::run(manager.client()).await,
+        ["3"] => operator::run(manager).await,
+        ["3", address] => operator::run(manager.serve(address)).await,
         _ => anyhow::bail!("say which step to run: 1, 2 or 3"),
     }
 }

@@ -10,7 +10,7 @@ pub async fn run(client: kube::Client) -> anyhow::Result<()> {
     let apps = cache.reader::<App>();
 
     Controller::new(&apps)
-        .run_async(async |key, cx| {
+        .run_async(async move |key, cx| {
             match cx.object() {
                 Some(app) => println!("{key} wants {} children", app.spec.children),
                 None => println!("{key} is gone"),

@@ -10,6 +10,7 @@ mod json;
 mod packed {
     mod compressed;
     mod packer;
+    mod weak_map;
 
     use arbitrary::Arbitrary;
     use packer::Packer;
@@ -28,7 +29,7 @@ mod packed {
 
     pub fn check(skips_managed_fields: bool, objects: Vec<Object>) {
         let managed_fields = if skips_managed_fields { ManagedFields::Skip } else { ManagedFields::Keep };
-        let (mut packer, mut kept) = (Some(Packer::new(false, managed_fields)), Vec::new());
+        let (mut packer, mut kept) = (Packer::new(false, managed_fields), Vec::new());
         for Object { owner, shared, own, drops } in objects.into_iter().take(40) {
             let piece = |&(seed, length): &(u8, u16)| {
                 Vec::from_iter((0..u32::from(length) / 16).map(|n| n * n * u32::from(seed) % 9973))
@@ -36,7 +37,7 @@ mod packed {
             let shared = Vec::from_iter(shared.iter().take(4).map(piece));
             let mut object = json!({"metadata": {"managedFields": [own], "name": own}, "shared": shared});
             let (text, owner) = (object.to_string(), owner.map(|owner| (owner % 4).to_string()));
-            let packed = Packer::lend(&mut packer, || Packer::pack_with_current(&text, owner.as_deref()));
+            let packed = packer.pack(&text, owner.as_deref());
             if skips_managed_fields {
                 object["metadata"]["managedFields"] = Value::Null;
             }

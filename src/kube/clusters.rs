@@ -6,11 +6,10 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::controller::metadata;
 use super::decode::Placement;
+use super::storable::{Storable, metadata, view};
 use super::{Driver, KubeSource, ObjectKey};
 use crate::informer::AttachError;
 use crate::store::{Partitions, Store, StoreBuilder};
@@ -90,7 +89,7 @@ impl<T> DerefMut for InCluster<T> {
     }
 }
 
-impl<T: Resource + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
+impl<T: Storable + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
     /// Starts a store like [`for_resource`](Store::for_resource), but with the cluster in each key,
     /// so that objects with the same name in two clusters do not collide.
     ///
@@ -111,13 +110,13 @@ impl<T: Resource + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
             key.map(|key| ClusterKey { cluster: Arc::clone(cluster), key })
         };
         Self::builder(key)
-            .identity(|object| Token::from(&object.meta().uid))
-            .version(|object| Token::from(&object.meta().resource_version))
+            .identity(|placed| Token::from(view(&placed.object).uid))
+            .version(|placed| Token::from(view(&placed.object).version))
             .metadata(|placed| metadata(&placed.object))
     }
 }
 
-impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
+impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// Adds the partition `cluster` to a store from [`Store::for_clusters`], and makes this its
     /// source. [Removing](Partitions::remove) the partition ends the driver.
     ///
@@ -138,7 +137,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
 
 struct NamedCluster<T>(Arc<str>, PhantomData<T>);
 
-impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Placement for NamedCluster<T> {
+impl<T: Storable + DeserializeOwned + Send + Sync + 'static> Placement for NamedCluster<T> {
     type Resource = T;
     type Key = ClusterKey;
     type Object = InCluster<T>;

@@ -7,11 +7,11 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use either::Either;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::core::Status;
 
 use super::ObjectKey;
+use super::storable::{Storable, metadata, view};
 use crate::controller::waits::shown::Deletion;
 use crate::controller::{Context, Controller, PendingWrite, Unknown};
 use crate::status::Phase;
@@ -23,40 +23,27 @@ use crate::util::hash::Key;
 /// changes to the status and the metadata.
 ///
 /// For a type that has no `metadata.generation`, such as a ConfigMap, it hides nothing.
-pub fn generation<T: Resource>(object: &T) -> Token {
-    let meta = object.meta();
-    meta.generation.map_or_else(|| Token::from(&meta.resource_version), Token::from)
+pub fn generation<T: Storable>(object: &T) -> Token {
+    let view = view(object);
+    view.generation.map_or_else(|| Token::from(view.version), Token::from)
 }
 
 /// A [filter](Controller::filter) that runs a key when the object's labels change.
-pub fn labels<T: Resource>(object: &T) -> BTreeMap<String, String> {
-    object.meta().labels.clone().unwrap_or_default()
+pub fn labels<T: Storable>(object: &T) -> BTreeMap<String, String> {
+    view(object).labels.cloned().unwrap_or_default()
 }
 
 /// A [filter](Controller::filter) that runs a key when the object's annotations change. A slim or
 /// packed object has them only if its [`SlimFields`](super::SlimFields) say so.
-pub fn annotations<T: Resource>(object: &T) -> BTreeMap<String, String> {
-    object.meta().annotations.clone().unwrap_or_default()
-}
-
-pub(super) fn metadata<T: Resource>(object: &T) -> Metadata<'_> {
-    let meta = object.meta();
-    Metadata {
-        owner: controller_of(object).map(|owner| owner.uid.as_str()),
-        deletion: meta.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
-        finalizers: meta.finalizers.as_deref().unwrap_or_default(),
-    }
-}
-
-fn controller_of(child: &impl Resource) -> Option<&OwnerReference> {
-    child.meta().owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+pub fn annotations<T: Storable>(object: &T) -> BTreeMap<String, String> {
+    view(object).annotations.cloned().unwrap_or_default()
 }
 
 /// The uid in a child's controller reference.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct ControlledBy(String);
 
-impl<T: Resource + Send + Sync + 'static> Controller<ObjectKey, T> {
+impl<T: Storable + Send + Sync + 'static> Controller<ObjectKey, T> {
     /// Runs an object's key when one of its children in `store` changes. If a child moves from one
     /// owner to another, both owners run.
     ///
@@ -64,12 +51,12 @@ impl<T: Resource + Send + Sync + 'static> Controller<ObjectKey, T> {
     /// is namespaced, the child must be in the same namespace. So the children of an earlier owner
     /// with the same name trigger nothing. The match uses no type information, so it also works for
     /// dynamic types.
-    pub fn owns<U: Resource + Send + Sync + 'static>(self, store: &Reader<ObjectKey, U>) -> Self {
+    pub fn owns<U: Storable + Send + Sync + 'static>(self, store: &Reader<ObjectKey, U>) -> Self {
         let owners = self.primary().clone();
         self.watches(store, move |key, child| {
-            let owner = controller_of(child)?;
+            let owner = view(child).controller()?;
             let is_owner = |key: &ObjectKey| {
-                owners.get(key).is_some_and(|it| it.meta().uid.as_ref() == Some(&owner.uid))
+                owners.get(key).is_some_and(|it| view(&*it).uid == Some(&owner.uid))
             };
             // An owner that the store does not have yet runs anyway when it arrives.
             let namespaces = key.namespace().into_iter().chain([""]);
@@ -78,7 +65,7 @@ impl<T: Resource + Send + Sync + 'static> Controller<ObjectKey, T> {
     }
 }
 
-impl<T: Resource> Context<ObjectKey, T> {
+impl<T: Storable> Context<ObjectKey, T> {
     /// Returns the children in `store` of this run's object, as [`owns`](Controller::owns) defines
     /// them. This is a tracked read. During the clean-up of a deleted object, it returns that
     /// object's children.
@@ -88,14 +75,15 @@ impl<T: Resource> Context<ObjectKey, T> {
     /// Returns [`Unknown`] if the source that would list the children has not synced, is
     /// disconnected or is no longer watched, or if the store has refused an object that may be one of
     /// them.
-    pub fn owned<U: Resource + Send + Sync + 'static>(
+    pub fn owned<U: Storable + Send + Sync + 'static>(
         &self,
         store: &Reader<ObjectKey, U>,
     ) -> Result<Vec<Arc<U>>, Unknown> {
-        let Some(uid) = self.last_known().and_then(|owner| owner.meta().uid.clone()) else {
+        let Some(uid) = self.last_known().and_then(|owner| view(&**owner).uid.map(str::to_owned))
+        else {
             return Ok(Vec::new());
         };
-        let by_owner = |child: &U| controller_of(child).map(|it| ControlledBy(it.uid.clone()));
+        let by_owner = |child: &U| view(child).controller().map(|it| ControlledBy(it.uid.clone()));
         let index = self.own_index(store, || store.add_index(by_owner));
         let namespace = self.key().namespace();
         let scope = Scope {
@@ -202,7 +190,7 @@ impl<K: Key, T> Context<K, T> {
     ///
     /// Returns the request's error, except that a 404 counts as success because the object is
     /// already gone.
-    pub async fn delete<U: Resource + Send + Sync + 'static, R: Resource>(
+    pub async fn delete<U: Storable + Send + Sync + 'static, R: Resource>(
         &self,
         store: &Reader<ObjectKey, U>,
         object: &U,
@@ -213,7 +201,7 @@ impl<K: Key, T> Context<K, T> {
         if let Some(key) = &key {
             write = write.key(key);
         }
-        let gone = Deletion::of(Token::from(&object.meta().uid));
+        let gone = Deletion::of(Token::from(view(object).uid));
         let deletion = match request.await {
             Ok(Either::Left(answer)) if lingers(&answer) => {
                 return report(write, Ok(answer)).map(drop);

@@ -10,6 +10,8 @@ use kube::core::{ClusterResourceScope, NamespaceResourceScope};
 use kube::discovery::Scope;
 use kube::runtime::reflector::ObjectRef;
 
+use super::storable::{Storable, view};
+
 /// The key of a Kubernetes object: its name, and its namespace unless it is cluster-scoped.
 ///
 /// It displays as `namespace/name`, or as `name`, and parses from the same text.
@@ -43,8 +45,8 @@ impl ObjectKey {
 
     /// Returns the key of `object`, or `None` if it has no name.
     #[must_use]
-    pub fn of(object: &impl Resource) -> Option<Self> {
-        Self::from_parts(object.meta().namespace.as_deref(), object.meta().name.as_deref())
+    pub fn of(object: &impl Storable) -> Option<Self> {
+        Self::from_parts(view(object).namespace, view(object).name)
     }
 
     /// Returns the key of the object that the reference `owner` on `child` points to. `scope` is
@@ -55,13 +57,11 @@ impl ObjectKey {
     /// cluster-scoped child cannot have a namespaced owner. `None` does not mean that the owner is
     /// gone.
     #[must_use]
-    pub fn of_owner(child: &impl Resource, owner: &OwnerReference, scope: &Scope) -> Option<Self> {
+    pub fn of_owner(child: &impl Storable, owner: &OwnerReference, scope: &Scope) -> Option<Self> {
         match scope {
             Scope::Cluster => Some(Self::cluster(&owner.name)),
-            Scope::Namespaced => {
-                Self::from_parts(child.meta().namespace.as_deref(), Some(&owner.name))
-                    .filter(|key| key.namespace().is_some())
-            }
+            Scope::Namespaced => Self::from_parts(view(child).namespace, Some(&owner.name))
+                .filter(|key| key.namespace().is_some()),
         }
     }
 
@@ -80,7 +80,7 @@ impl ObjectKey {
     /// # Ok::<(), serde_json::Error>(())
     /// ```
     #[must_use]
-    pub fn owners<Owner>(child: &impl Resource) -> Vec<Self>
+    pub fn owners<Owner>(child: &impl Storable) -> Vec<Self>
     where
         Owner: Resource<DynamicType = (), Scope: KnownScope>,
     {
@@ -88,7 +88,7 @@ impl ObjectKey {
             let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
             owner.kind == Owner::kind(&()) && group == Owner::group(&())
         };
-        let owners = child.meta().owner_references.iter().flatten().filter(is_it);
+        let owners = view(child).owners.iter().filter(is_it);
         owners
             .filter_map(|owner| Self::of_owner(child, owner, &scope_of::<Owner::Scope>()))
             .collect()

@@ -33,6 +33,7 @@ mod key;
 #[cfg(feature = "manager")]
 pub mod manager;
 mod source;
+mod storable;
 mod wire;
 
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
@@ -45,20 +46,22 @@ pub use key::{KnownScope, ObjectKey, ParseKeyError};
 use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
 pub use source::{Driver, KubeSource};
+pub use storable::Storable;
+use storable::view;
 pub use wire::renewal::renewing_client;
 
 use crate::fifo::{Delivery, DeltaFifo};
 use crate::store::{Partitions, Store, StoreBuilder};
 use crate::token::Token;
 
-impl<T: Resource + Send + Sync + 'static> Store<ObjectKey, T> {
+impl<T: Storable + Send + Sync + 'static> Store<ObjectKey, T> {
     /// Returns a builder for a store of Kubernetes objects. The key is the namespace and name, the
     /// identity is the uid, and the version is the `resourceVersion`.
     pub fn for_resource() -> StoreBuilder<ObjectKey, T> {
         Self::builder(|object| ObjectKey::of(object).ok_or("it has no metadata.name"))
-            .identity(|object| Token::from(&object.meta().uid))
-            .version(|object| Token::from(&object.meta().resource_version))
-            .metadata(controller::metadata)
+            .identity(|object| Token::from(view(object).uid))
+            .version(|object| Token::from(view(object).version))
+            .metadata(storable::metadata)
     }
 }
 

@@ -8,8 +8,6 @@
 mod app;
 #[path = "../../examples/operator/reconcile.rs"]
 mod reconcile;
-#[path = "../../examples/operator/server.rs"]
-mod server;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -67,12 +65,12 @@ async fn main() -> anyhow::Result<()> {
         .serve("127.0.0.1:0");
     let cache = if is_divided { manager.sharded_cache() } else { manager.cache() };
     if setting("objects", "maps") == "apps" {
-        let server = Arc::new(server::Server::new(&manager.client(), &cache));
-        manager.add(reconcile::controller(&server.stores).workers(4), move |key, cx| {
-            let server = Arc::clone(&server);
+        let apps = reconcile::Apps::new(&manager.client(), &cache);
+        manager.add(apps.controller().workers(4), move |key, cx| {
+            let run = Arc::clone(&apps).reconcile(cx);
             async move {
                 let _work = Work::start(key.name());
-                reconcile::reconcile(&cx, &server.stores, &*server).await
+                run.await
             }
         });
     } else {

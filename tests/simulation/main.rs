@@ -1,17 +1,25 @@
 //! The deterministic simulation finds realistic bugs, and passes their corrected twins.
 //!
-//! `SIMULATION_SEEDS=0..10000` chooses the seeds that each corrected controller must pass.
+//! `SIMULATION_SEEDS=0..10000` chooses the seeds that each corrected controller must pass, and
+//! `OPERATOR_SEEDS` those of each operator, whose runs take longer.
 
 mod budget;
 mod bugs;
+#[cfg(feature = "kube-examples")]
+mod fake_cluster;
 mod manual_informer;
 mod mechanics;
-#[cfg(feature = "kube")]
+#[cfg(feature = "kube-examples")]
 mod operator;
+#[cfg(feature = "kube-examples")]
+mod programs;
 mod regressions;
 #[path = "../../examples/simulate/replicas.rs"]
 mod replicas;
-#[cfg(feature = "kube")]
+#[cfg(feature = "kube-examples")]
+mod reported_bugs;
+mod settling;
+#[cfg(feature = "kube-examples")]
 mod tutorial;
 mod twins;
 
@@ -25,8 +33,12 @@ use deltafifo::testing::simulation::{Simulation, Story};
 const BUDGET: (u32, Duration) = (500, Duration::from_secs(60));
 
 fn seeds() -> Range<u64> {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..200".to_owned());
-    let (first, end) = seeds.split_once("..").expect("SIMULATION_SEEDS looks like 0..1000");
+    seeds_from("SIMULATION_SEEDS", "0..200")
+}
+
+fn seeds_from(variable: &str, default: &str) -> Range<u64> {
+    let seeds = std::env::var(variable).unwrap_or_else(|_| default.to_owned());
+    let (first, end) = seeds.split_once("..").expect("a range of seeds looks like 0..1000");
     first.parse().unwrap()..end.parse().unwrap()
 }
 

@@ -28,7 +28,7 @@ use tokio::runtime::Handle;
 use super::decode::json::ManagedFields;
 use super::key::scope_of;
 use super::source::Settings;
-use super::{KnownScope, ObjectKey};
+use super::{KnownScope, ObjectKey, Storable};
 use crate::error::{Closed, WaitError};
 use crate::fifo::SyncError;
 use crate::informer::InformerOptions;
@@ -135,7 +135,8 @@ impl Cache {
     }
 
     /// Returns a reader of the shared store of all objects of type `T`. If `T` is
-    /// `PartialObjectMeta<_>`, only metadata is fetched.
+    /// `PartialObjectMeta<_>`, only metadata is fetched. If it is [`Packed<_>`](super::Packed), whole
+    /// objects are kept compressed.
     ///
     /// This returns at once, and the store syncs in the background. A source that fails keeps
     /// retrying, so the store of a custom resource that is not installed yet syncs once it is
@@ -143,7 +144,8 @@ impl Cache {
     #[must_use]
     pub fn reader<T>(&self) -> Reader<ObjectKey, T>
     where
-        T: Resource<DynamicType = (), Scope: KnownScope> + DeserializeOwned + Send + Sync + 'static,
+        T: Storable<Resource: Resource<DynamicType = (), Scope: KnownScope>>,
+        T: DeserializeOwned + Send + Sync + 'static,
     {
         self.select().reader()
     }
@@ -151,16 +153,17 @@ impl Cache {
     /// Starts a request for objects of type `T` with selectors or transforms.
     pub fn select<T>(&self) -> Selection<'_, T>
     where
-        T: Resource<DynamicType = (), Scope: KnownScope> + DeserializeOwned + Send + Sync + 'static,
+        T: Storable<Resource: Resource<DynamicType = (), Scope: KnownScope>>,
+        T: DeserializeOwned + Send + Sync + 'static,
     {
-        Selection::new(self, (), scope_of::<T::Scope>())
+        Selection::new(self, (), scope_of::<<T::Resource as Resource>::Scope>())
     }
 
     /// Starts a request for a type that is only known at run time, as kube's discovery describes
     /// it. `T` is `DynamicObject`, or `PartialObjectMeta<DynamicObject>` for metadata only.
     pub fn select_dynamic<T>(&self, resource: &ApiResource, scope: &Scope) -> Selection<'_, T>
     where
-        T: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+        T: Storable<Resource: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>>,
         T: DeserializeOwned + Send + Sync + 'static,
     {
         Selection::new(self, resource.clone(), scope.clone())

@@ -13,7 +13,7 @@ use super::registry::Query;
 use super::watched::{Layout, Watched};
 use super::{Cache, spawner};
 use crate::kube::decode::json::ManagedFields;
-use crate::kube::{KubeSource, ObjectKey};
+use crate::kube::{KubeSource, ObjectKey, Storable};
 use crate::store::{Reader, Store, StoreBuilder};
 use crate::type_name::short_type_name;
 
@@ -36,9 +36,9 @@ use crate::type_name::short_type_name;
 /// # }
 /// ```
 #[must_use = "call `reader` to get the store"]
-pub struct Selection<'a, T: Resource> {
+pub struct Selection<'a, T: Storable> {
     cache: &'a Cache,
-    dyntype: T::DynamicType,
+    dyntype: <T::Resource as Resource>::DynamicType,
     scope: Scope,
     selectors: ListParams,
     builder: StoreBuilder<ObjectKey, T>,
@@ -53,9 +53,17 @@ struct Transform {
 
 impl<'a, T> Selection<'a, T>
 where
-    T: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
+    T: Storable<Resource: Resource<DynamicType: Send + Sync>>
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static,
 {
-    pub(super) fn new(cache: &'a Cache, dyntype: T::DynamicType, scope: Scope) -> Self {
+    pub(super) fn new(
+        cache: &'a Cache,
+        dyntype: <T::Resource as Resource>::DynamicType,
+        scope: Scope,
+    ) -> Self {
         let (selectors, builder) = (ListParams::default(), Store::for_resource());
         Self { cache, dyntype, scope, selectors, builder, transforms: Vec::new() }
     }
@@ -100,7 +108,7 @@ where
         let Cache { registry, client, runtime, settings, namespaces } = cache.clone();
         let query = Query {
             object_type: TypeId::of::<T>(),
-            path: T::url_path(&dyntype, None),
+            path: T::Resource::url_path(&dyntype, None),
             namespaces: namespaces.filter(|_| scope == Scope::Namespaced),
             selectors: selectors.clone(),
         };
@@ -117,7 +125,7 @@ where
             None => Layout::Whole(builder.name(name).build()),
         };
         let start_source = Box::new(move |namespace: Option<&str>, store| {
-            let path = T::url_path(&dyntype, namespace);
+            let path = T::Resource::url_path(&dyntype, namespace);
             let mut source = KubeSource::at(client.clone(), path, namespace.map(Box::from), &scope);
             (source.collection.selectors, source.settings) = (selectors.clone(), settings.clone());
             spawner::start(source, store, runtime.as_ref());
@@ -128,14 +136,14 @@ where
     }
 }
 
-impl<T: Resource> Selection<'_, T> {
+impl<T: Storable> Selection<'_, T> {
     /// Returns the store's name, such as `Deployment.apps [metadata only; labels app=web]`.
     fn name(&self) -> String {
-        let (kind, group) = (T::kind(&self.dyntype), T::group(&self.dyntype));
+        let (kind, group) = (T::Resource::kind(&self.dyntype), T::Resource::group(&self.dyntype));
         let kind = if group.is_empty() { kind.into_owned() } else { format!("{kind}.{group}") };
         let form = match short_type_name::<T>() {
-            _ if T::metadata_api() => Some("metadata only".to_owned()),
-            name if name == T::kind(&self.dyntype) => None,
+            _ if T::Resource::metadata_api() => Some("metadata only".to_owned()),
+            name if name == T::Resource::kind(&self.dyntype) => None,
             name => Some(format!("as {}", without_default_fields(&name))),
         };
         let is_trimmed = self.cache.settings.managed_fields == ManagedFields::Skip;
@@ -154,7 +162,7 @@ fn without_default_fields(name: &str) -> String {
     name.split_once(", MetadataFields<").map_or(name.to_owned(), |(start, _)| format!("{start}>"))
 }
 
-impl<T: Resource> fmt::Debug for Selection<'_, T> {
+impl<T: Storable> fmt::Debug for Selection<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Selection").field("name", &self.name()).finish_non_exhaustive()
     }

@@ -3,12 +3,11 @@
 use std::sync::LazyLock;
 use std::{future, io, thread};
 
-use kube::Resource;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Handle};
 
 use super::namespaces::is_namespace_name;
-use crate::kube::{KubeSource, ObjectKey};
+use crate::kube::{KubeSource, ObjectKey, Storable};
 use crate::status::{Health, Phase};
 use crate::store::source::Attachment;
 use crate::store::{SourceTraits, Store};
@@ -28,7 +27,7 @@ static BACKGROUND: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
 /// is closed or has a source already. If the source cannot run, the store's health says why.
 pub(super) fn start<T>(source: KubeSource<T>, store: Store<ObjectKey, T>, runtime: Option<&Handle>)
 where
-    T: Resource + DeserializeOwned + Send + Sync + 'static,
+    T: Storable + DeserializeOwned + Send + Sync + 'static,
 {
     let runtime = runtime.map_or_else(|| BACKGROUND.as_ref(), Ok);
     let reason = match (&source.collection.namespace, runtime) {

@@ -16,10 +16,9 @@ use futures_util::AsyncBufRead;
 use json::{Cursor, Malformed, ManagedFields, PageReader};
 use kube::Resource;
 use kube::core::{DynamicObject, DynamicResourceScope, TypeMeta};
-pub(super) use packed::Packer;
 pub(super) use placement::{OneCluster, Placement};
 
-use super::strip_managed_fields;
+use super::storable::{Sealed, Storable, view};
 use crate::informer::{Event, Input, Items, Page};
 use crate::store::{IntoPrepared, Prepared, Store, Undecodable};
 use crate::util::sync::OsMutex;
@@ -40,7 +39,7 @@ pub(crate) struct Decoder<P: Placement> {
     pub(crate) skip_unchanged: bool,
     pub(crate) fingerprints: OsMutex<Fingerprints<P::Object>>,
     /// It is used only if the objects are packed.
-    pub(crate) packer: OsMutex<Option<Box<Packer>>>,
+    pub(crate) packing: OsMutex<Option<Box<packed::Source>>>,
 }
 
 impl<P: Placement> Decoder<P> {
@@ -50,7 +49,8 @@ impl<P: Placement> Decoder<P> {
     ) -> io::Result<Decoded<P>> {
         // A dynamic object holds its own type, which a page of a built-in type gives once for all.
         let mut item_type = None;
-        if TypeId::of::<<P::Resource as Resource>::Scope>() == TypeId::of::<DynamicResourceScope>()
+        if TypeId::of::<<<P::Resource as Storable>::Resource as Resource>::Scope>()
+            == TypeId::of::<DynamicResourceScope>()
             && let Some(list_kind) = page.peek("kind").await?
             && let Some(kind) = list_kind.strip_suffix("List").filter(|kind| !kind.is_empty())
             && let Some(api_version) = page.peek("apiVersion").await?
@@ -125,11 +125,12 @@ impl<P: Placement> Decoder<P> {
         cursor: &mut Cursor<'_>,
         item_type: Option<&TypeMeta>,
     ) -> Result<Result<P::Resource, String>, Malformed> {
-        let mut packer = self.packer.lock();
-        if let Some(packer) = &mut *packer {
-            packer.item_type = item_type.map(|it| [it.api_version.clone(), it.kind.clone()]);
+        let mut packing = self.packing.lock();
+        if let Some(packing) = &mut *packing {
+            packing.packer.item_type =
+                item_type.map(|it| [it.api_version.clone(), it.kind.clone()]);
         }
-        Packer::lend(&mut packer, || cursor.object(self.managed_fields))
+        packed::Source::lend(&mut packing, || cursor.object(self.managed_fields))
     }
 
     fn key(&self, object: &Cursor<'_>) -> Option<P::Key> {
@@ -148,7 +149,7 @@ impl<P: Placement> Decoder<P> {
     fn prepare(&self, mut object: P::Resource, start: Cursor<'_>, end: &Cursor<'_>) -> Ready<P> {
         if self.managed_fields == ManagedFields::Skip {
             // They are still there if serde_json has read the metadata.
-            contain(|| strip_managed_fields(&mut object));
+            contain(|| Sealed::strip_managed_fields(&mut object));
         }
         let prepared = self.placement.object(object).into_prepared(&self.store);
         if self.skip_unchanged
@@ -179,6 +180,6 @@ impl<P: Placement> Decoder<P> {
 }
 
 /// If `meta` panics here, it does so again in the store's key function, which reports it.
-fn version(object: &impl Resource) -> String {
-    catch(|| object.meta().resource_version.clone()).ok().flatten().unwrap_or_default()
+fn version(object: &impl Storable) -> String {
+    catch(|| view(object).version.map(str::to_owned)).ok().flatten().unwrap_or_default()
 }

@@ -2,15 +2,14 @@
 
 use std::marker::PhantomData;
 
-use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use crate::kube::ObjectKey;
+use crate::kube::{ObjectKey, Storable};
 use crate::util::hash::Key;
 
 pub(crate) trait Placement: Send + Sync + 'static {
     /// What the server's JSON is decoded to.
-    type Resource: Resource + DeserializeOwned + 'static;
+    type Resource: Storable + DeserializeOwned + 'static;
     /// Its leading text must be the namespace, as that of an [`ObjectKey`] is.
     type Key: Key;
     type Object: Send + Sync + 'static;
@@ -26,7 +25,7 @@ pub(crate) trait Placement: Send + Sync + 'static {
 /// For a store that holds one cluster's objects, as they are.
 pub(crate) struct OneCluster<T>(pub(crate) PhantomData<T>);
 
-impl<T: Resource + DeserializeOwned + Send + Sync + 'static> Placement for OneCluster<T> {
+impl<T: Storable + DeserializeOwned + Send + Sync + 'static> Placement for OneCluster<T> {
     type Resource = T;
     type Key = ObjectKey;
     type Object = T;

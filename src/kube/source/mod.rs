@@ -20,11 +20,11 @@ use kube::discovery::Scope;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use super::ObjectKey;
 use super::decode::json::ManagedFields;
-use super::decode::{Decoder, Fingerprints, OneCluster, Packer, Placement};
+use super::decode::{Decoder, Fingerprints, OneCluster, Placement, packed};
 use super::key::scope_of;
 use super::wire::collection::Collection;
+use super::{ObjectKey, Packed, Storable};
 use crate::informer::{AttachError, InformerOptions, Session};
 use crate::store::Store;
 use crate::util::sync::OsMutex;
@@ -33,7 +33,7 @@ use crate::util::sync::OsMutex;
 ///
 /// `T` can be a built-in type, a custom resource or `DynamicObject`. With `PartialObjectMeta<_>`,
 /// only metadata is fetched. With [`Slim`](super::Slim), only the fields that you declare are
-/// decoded. With [`Packed`](super::Packed), whole objects are kept compressed.
+/// decoded. Call [`packed`](Self::packed) to keep whole objects compressed.
 #[must_use = "call `attach` and spawn what it returns"]
 pub struct KubeSource<T> {
     pub(super) collection: Collection,
@@ -62,6 +62,13 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         Self::at(api.into_client(), path, namespace, &scope_of::<T::Scope>())
     }
 
+    /// Makes this a source of [`Packed`] objects.
+    pub fn packed<F>(self) -> KubeSource<Packed<T, F>> {
+        KubeSource { collection: self.collection, settings: self.settings, decodes_to: PhantomData }
+    }
+}
+
+impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// `path` is that of the collection, within `namespace` if there is one.
     pub(super) fn at(
         client: Client,
@@ -72,7 +79,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let collection = Collection {
             client,
             requests: Request::new(path),
-            metadata_only: T::metadata_api(),
+            metadata_only: T::Resource::metadata_api(),
             is_namespaced: *scope == Scope::Namespaced,
             namespace,
             selectors: ListParams::default(),
@@ -158,9 +165,9 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         store.set_live_reader(Arc::new(request_read));
         let fingerprints = OsMutex::new(Fingerprints::new());
         let is_secret = self.collection.requests.url_path.ends_with("/secrets");
-        let packer = OsMutex::new(Some(Packer::new(is_secret, managed_fields)));
+        let packing = OsMutex::new(Some(packed::Source::new(is_secret, managed_fields)));
         let decoder =
-            Decoder { store, placement, managed_fields, skip_unchanged, fingerprints, packer };
+            Decoder { store, placement, managed_fields, skip_unchanged, fingerprints, packing };
         let both = async move {
             let reads = live_reads::serve(&self.collection, decoder.store.clock(), reads);
             select(pin!(driver::drive(session, &self.collection, &decoder)), pin!(reads)).await;

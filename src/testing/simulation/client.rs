@@ -113,7 +113,12 @@ impl<S: Send + 'static> Client<S> {
             let Some(InFlight(_, id)) = &sent else {
                 server.messages += 1;
                 let (id, waker) = (server.messages, task.waker().clone());
-                server.in_flight.push(Message { id, is_delayed, arrival: Arrival::Wake(waker) });
+                server.in_flight.push(Message {
+                    id,
+                    is_delayed,
+                    is_write: false,
+                    arrival: Arrival::Wake(waker),
+                });
                 sent = Some(InFlight(&self.server, id));
                 return Poll::Pending;
             };

@@ -56,6 +56,10 @@ pub(super) trait AnyFeed<S>: Any {
     /// report.
     fn deliver(&mut self, server: &SharedServer<S>) -> Option<Box<dyn FnOnce() -> String>>;
     fn fail(&mut self, is_expired: bool);
+    /// Returns `true` if it is an operator's, and has no watch open.
+    fn is_reconnecting(&self) -> bool {
+        false
+    }
     /// Returns `false` for a watch of the election, which steps leave alone.
     fn is_store(&self) -> bool {
         true

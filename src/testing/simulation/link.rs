@@ -98,9 +98,8 @@ impl Link {
             }
         };
         // The election has perturbations of its own, and would otherwise take nearly every fault.
-        let fault = (request.is_write() && !request.resource.is_lease())
-            .then(|| server.take_fault())
-            .flatten();
+        let is_write = request.is_write() && !request.resource.is_lease();
+        let fault = is_write.then(|| server.take_fault()).flatten();
         let mut reply = Some(reply);
         if let Some(reply) = reply.take_if(|_| fault == Some(WriteFault::LandsLate)) {
             server.world.journal.note(|| {
@@ -109,8 +108,11 @@ impl Link {
             self.answer(server, reply, Err(no_answer()), false);
         }
         let is_delayed = matches!(fault, Some(WriteFault::RequestDelayed | WriteFault::LandsLate));
-        server
-            .post(is_delayed, Box::new(move |server| link.arrive(server, &request, fault, reply)));
+        server.post(
+            is_delayed,
+            is_write,
+            Box::new(move |server| link.arrive(server, &request, fault, reply)),
+        );
         answer
     }
 
@@ -222,6 +224,7 @@ impl Link {
         let state = Arc::clone(&self.state);
         server.post(
             is_delayed,
+            false,
             Box::new(move |_| state.lock().is_woken |= reply.send(response).is_ok()),
         );
     }
@@ -282,6 +285,11 @@ impl<S> AnyFeed<S> for Feed {
 
     fn is_store(&self) -> bool {
         !self.is_lease
+    }
+
+    fn is_reconnecting(&self) -> bool {
+        let is_cut_off = self.link.state.lock().is_cut_off;
+        !is_cut_off && self.with(|stream, _| stream.watches.is_empty())
     }
 
     fn tick(&mut self) {}

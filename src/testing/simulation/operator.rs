@@ -96,7 +96,7 @@ impl<S: Clone + Send + 'static> Simulation<S> {
             let run =
                 run.map(|result| result.map_or_else(describe, |()| "it has stopped".to_owned()));
             process.program =
-                Operator::new(run.boxed_local(), link, process.clock.now(), process.number);
+                Operator::start(run.boxed_local(), link, process.clock.now(), process.number);
         };
         let simulation =
             Self::with_outside(outside, start).max_requests(1000, Duration::from_secs(60));
@@ -152,7 +152,7 @@ struct Operator {
 }
 
 impl Operator {
-    fn new<S: 'static>(
+    fn start<S: 'static>(
         main: LocalBoxFuture<'static, String>,
         link: Link,
         now: Time,

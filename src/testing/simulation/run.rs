@@ -26,6 +26,9 @@ const LONGEST_SETTLING: Duration = Duration::from_secs(86_400);
 /// Timers that handlers have set are followed for this long, even if all seems to be in order.
 const TIMERS_FOLLOWED: Duration = Duration::from_secs(300);
 
+/// Longer than a store waits before it reconnects.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(35);
+
 /// A replica, and the position of one of its feeds.
 pub(super) type FeedId = (usize, usize);
 
@@ -66,6 +69,8 @@ pub(super) struct Run<'a, S> {
     pub(super) shuffle: Option<Choices>,
     /// Whether the faults have stopped.
     is_settling: bool,
+    /// Until this time, an operator's writes wait while one of its stores is reconnecting.
+    slow_until: Time,
 }
 
 impl<'a, S: Clone + Send + 'static> Run<'a, S> {
@@ -82,6 +87,7 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             lagging: Vec::new(),
             shuffle: None,
             is_settling: false,
+            slow_until: Time::START,
         };
         run.journal(|journal| journal.interlude("At the start:"));
         run.server.lock().change(Actor::Workload, |world| {
@@ -249,7 +255,7 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             self.server.lock().world.set_time(reached);
             if next > end && reached == end {
                 return;
-            } else if self.simulation.is_operator && reached > now {
+            } else if self.simulation.is_operator && reached > now && !self.holds_writes(now) {
                 // An election makes moves for ever. The budget of requests catches a slow loop.
                 moves_left = self.simulation.max_moves;
             }
@@ -268,11 +274,14 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             *moves_left = left;
             // A stale store can keep a correct controller busy, for example when it replaces a
             // child that is garbage-collected at once. Moves take no simulated time, so the lag has
-            // to be ended here, as a real lag would end. An operator also has a budget to keep.
+            // to be ended here, as a real lag would end, and a store that is reconnecting needs time
+            // to pass. An operator gets this help sooner, since it has a budget to keep.
             let parts = if self.simulation.is_operator { 16 } else { 4 };
-            if left == self.simulation.max_moves / parts * (parts - 1) && !self.lagging.is_empty() {
-                self.journal(|journal| journal.note(|| "the stores catch up".to_owned()));
-                self.lagging.clear();
+            if left == self.simulation.max_moves / parts * (parts - 1) {
+                if !std::mem::take(&mut self.lagging).is_empty() {
+                    self.journal(|journal| journal.note(|| "the stores catch up".to_owned()));
+                }
+                self.slow_until = self.clock.now() + LONGEST_BACKOFF;
             }
             self.make(next);
         }
@@ -290,8 +299,12 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         });
         let feeds =
             feeds.filter(|(id, feed)| !self.lagging.contains(id) && feed.has_news(&server.world));
-        let messages =
-            server.in_flight.iter().enumerate().filter(|(_, message)| !message.is_delayed);
+        let holds_writes = self.holds_writes(now);
+        let messages = server
+            .in_flight
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| !(it.is_delayed || (it.is_write && holds_writes)));
         let mut moves = (feeds.map(|(id, _)| Move::Deliver(id)))
             .chain(processes().filter(|(_, it)| it.is_woken(now)).map(|(at, _)| Move::Poll(at)))
             .chain(messages.map(|(at, _)| Move::Arrive(at)));
@@ -299,6 +312,11 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             Some(choices) => choices.pick(moves),
             None => moves.next(),
         }
+    }
+
+    fn holds_writes(&self, now: Time) -> bool {
+        let mut feeds = self.processes.iter().flatten().flat_map(|process| &process.feeds);
+        now < self.slow_until && feeds.any(|feed| feed.is_store() && feed.is_reconnecting())
     }
 
     fn make(&mut self, next: Move) {

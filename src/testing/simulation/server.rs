@@ -49,6 +49,8 @@ pub(super) enum WriteFault {
 pub(super) struct Message<S> {
     pub(super) id: u64,
     pub(super) is_delayed: bool,
+    /// Whether it is an operator's write, other than to a Lease.
+    pub(super) is_write: bool,
     pub(super) arrival: Arrival<S>,
 }
 
@@ -127,11 +129,12 @@ impl<S: 'static> Server<S> {
         }
     }
 
-    pub(super) fn post(&mut self, is_delayed: bool, effect: Effect<S>) {
+    pub(super) fn post(&mut self, is_delayed: bool, is_write: bool, effect: Effect<S>) {
         self.messages += 1;
         self.in_flight.push(Message {
             id: self.messages,
             is_delayed,
+            is_write,
             arrival: Arrival::Effect(effect),
         });
     }

@@ -7,6 +7,7 @@ mod collector;
 mod connect;
 mod harness;
 
+mod agreement;
 mod bad_objects;
 mod busy_objects;
 mod controllers;

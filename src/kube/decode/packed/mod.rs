@@ -1,40 +1,47 @@
 //! Whole objects that are kept compressed, and decoded when they are needed.
 
 mod compressed;
+mod metadata;
 mod packer;
+mod source;
 #[cfg(test)]
 mod tests;
+mod weak_map;
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 use compressed::Compressed;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::Resource;
-use kube::core::ObjectMeta;
-pub(crate) use packer::Packer;
-use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IgnoredAny, Visitor};
+use metadata::AtHand;
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, Visitor};
 use serde_json::value::RawValue;
+pub(crate) use source::Source;
 
 use super::json::{Cursor, ManagedFields, RAW_TEXT, SAFE_TO_SHOW};
-use super::slim::{Slim, SlimFields};
+use super::slim::SlimFields;
 use crate::kube::ObjectKey;
+use crate::kube::storable::{Sealed, Storable, View};
+
+static NO_ENTRIES: BTreeMap<String, String> = BTreeMap::new();
 
 /// The largest object that can be packed. An API server accepts requests of up to 3 MiB.
 const MAX_BYTES: usize = 16 << 20;
 
-/// A whole Kubernetes object, kept as compressed JSON. A packed Pod takes about 2 KiB, where a
+/// A whole Kubernetes object, kept as compressed JSON. A packed Pod takes under 2 KiB, where a
 /// decoded one takes over 50.
 ///
-/// It is a kube [`Resource`], so the [`Cache`](crate::kube::Cache), owners, filters, indexes and own
-/// writes work as they do for `T`. Its metadata is at hand, and [`unpack`](Self::unpack) gives the
-/// rest.
+/// The [`Cache`](crate::kube::Cache), owners, filters, indexes and own writes work as they do for `T`.
+/// Its basic metadata is at hand, and [`unpack`](Self::unpack) gives the rest. It is not a kube
+/// `Resource`, because the `ObjectMeta` that this needs would double its size. So write through an
+/// `Api<T>`.
 ///
 /// ```
 /// use deltafifo::kube::{Cache, Packed};
 /// use k8s_openapi::api::core::v1::Pod;
-/// use kube::ResourceExt;
 ///
 /// fn print_web_pods(cache: &Cache) -> anyhow::Result<()> {
 ///     for packed in cache.reader::<Packed<Pod>>().list() {
@@ -47,16 +54,16 @@ const MAX_BYTES: usize = 16 << 20;
 /// }
 /// ```
 ///
-/// It dereferences to a [`Slim<F>`], which holds what is at hand. By default that is the basic
-/// metadata and the labels, **but not the annotations**. Name your own [`SlimFields`] as `F` to have
-/// annotations or other fields at hand, or to save the memory that the labels take. A transform
-/// changes only what is at hand.
+/// By default the labels are at hand, **but not the annotations**. Name your own [`SlimFields`] as `F`
+/// to choose those, and to have other fields at hand. It dereferences to `F`, and a transform can
+/// change only that.
 ///
 /// Each source learns its dictionaries from the objects that it has already decoded. Secrets are
 /// compressed without one, so the bytes of a Secret are freed with it. An object of more than 16 MiB
 /// is refused.
 pub struct Packed<T, F = MetadataFields<T>> {
-    at_hand: Slim<F>,
+    metadata: AtHand,
+    fields: F,
     json: Compressed,
     unpacks_to: PhantomData<fn() -> T>,
 }
@@ -72,7 +79,7 @@ pub struct UnpackError {
     cause: String,
 }
 
-impl<T: DeserializeOwned, F: SlimFields<Resource = T>> Packed<T, F> {
+impl<T: Resource + DeserializeOwned, F> Packed<T, F> {
     /// Decodes the whole object, which takes about as long as decoding it from the server does. The
     /// result is not kept.
     ///
@@ -84,7 +91,7 @@ impl<T: DeserializeOwned, F: SlimFields<Resource = T>> Packed<T, F> {
         let json = String::from_utf8(self.json.expand()).unwrap_or_default();
         let decoded = Cursor::new(&json).object(ManagedFields::Keep);
         decoded.unwrap_or_else(|malformed| Err(malformed.to_string())).map_err(|cause| {
-            let key = ObjectKey::of(&self.at_hand);
+            let key = ObjectKey::of(self);
             UnpackError {
                 object: key.map_or_else(|| "an object".into(), |key| format!("{key:?}")),
                 cause,
@@ -98,69 +105,123 @@ impl<T, F: SlimFields<Resource = T>> Packed<T, F> {
         if json.len() > MAX_BYTES {
             return Err(format!("its JSON has {} bytes, and the limit is {MAX_BYTES}", json.len()));
         }
-        let at_hand: Slim<F> =
+        let metadata = AtHand::read::<F>(json)?;
+        let fields =
             Cursor::new(json).object(ManagedFields::Keep).map_err(|error| error.to_string())??;
-        let owner = at_hand.metadata.owner_references.iter().flatten().next();
-        let json = Packer::pack_with_current(json, owner.map(|owner| owner.uid.as_str()));
-        Ok(Self { at_hand, json, unpacks_to: PhantomData })
+        let json =
+            Source::compress(json, metadata.view().owners.first().map(|owner| owner.uid.as_str()));
+        Ok(Self { metadata, fields, json, unpacks_to: PhantomData })
+    }
+}
+
+/// The metadata that is at hand.
+impl<T, F> Packed<T, F> {
+    /// Returns the name. It is empty only for an object that no store would accept.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        self.metadata.view().name.unwrap_or_default()
+    }
+
+    /// Returns the namespace, or `None` for a cluster-scoped object.
+    #[must_use]
+    pub fn namespace(&self) -> Option<&str> {
+        self.metadata.view().namespace
+    }
+
+    /// Returns the uid.
+    #[must_use]
+    pub fn uid(&self) -> Option<&str> {
+        self.metadata.view().uid
+    }
+
+    /// Returns the `resourceVersion`.
+    #[must_use]
+    pub fn resource_version(&self) -> Option<&str> {
+        self.metadata.view().version
+    }
+
+    /// Returns the generation, if the object's kind has one.
+    #[must_use]
+    pub fn generation(&self) -> Option<i64> {
+        self.metadata.view().generation
+    }
+
+    /// Returns when the object is to be deleted, once its deletion has begun.
+    #[must_use]
+    pub fn deletion_timestamp(&self) -> Option<&Time> {
+        self.metadata.common.deletion_timestamp.as_ref()
+    }
+
+    /// Returns the labels, or none if [`F::LABELS`](SlimFields::LABELS) is `false`.
+    #[must_use]
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        self.metadata.view().labels.unwrap_or(&NO_ENTRIES)
+    }
+
+    /// Returns the annotations, or none unless [`F::ANNOTATIONS`](SlimFields::ANNOTATIONS) is `true`.
+    #[must_use]
+    pub fn annotations(&self) -> &BTreeMap<String, String> {
+        self.metadata.view().annotations.unwrap_or(&NO_ENTRIES)
+    }
+
+    /// Returns the references to the object's owners.
+    #[must_use]
+    pub fn owner_references(&self) -> &[OwnerReference] {
+        self.metadata.view().owners
+    }
+
+    /// Returns the finalizers.
+    #[must_use]
+    pub fn finalizers(&self) -> &[String] {
+        self.metadata.view().finalizers
     }
 }
 
 impl<T, F> Deref for Packed<T, F> {
-    type Target = Slim<F>;
+    type Target = F;
 
-    fn deref(&self) -> &Slim<F> {
-        &self.at_hand
+    fn deref(&self) -> &F {
+        &self.fields
+    }
+}
+
+impl<T, F> DerefMut for Packed<T, F> {
+    fn deref_mut(&mut self) -> &mut F {
+        &mut self.fields
     }
 }
 
 impl<T, F: Clone> Clone for Packed<T, F> {
     fn clone(&self) -> Self {
-        Self { at_hand: self.at_hand.clone(), json: self.json.clone(), unpacks_to: PhantomData }
+        let (metadata, fields, json) =
+            (self.metadata.clone(), self.fields.clone(), self.json.clone());
+        Self { metadata, fields, json, unpacks_to: PhantomData }
     }
 }
 
 impl<T, F: fmt::Debug> fmt::Debug for Packed<T, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Packed").field("at_hand", &self.at_hand).finish_non_exhaustive()
+        let mut packed = f.debug_struct("Packed");
+        packed.field("namespace", &self.namespace()).field("name", &self.name());
+        packed
+            .field("resource_version", &self.resource_version())
+            .field("fields", &self.fields)
+            .finish_non_exhaustive()
     }
 }
 
-impl<T: Resource, F> Resource for Packed<T, F> {
-    type DynamicType = T::DynamicType;
-    type Scope = T::Scope;
+impl<T: Resource, F> Storable for Packed<T, F> {
+    type Resource = T;
+}
 
-    fn kind(dyntype: &T::DynamicType) -> Cow<'_, str> {
-        T::kind(dyntype)
+impl<T, F> Sealed for Packed<T, F> {
+    #[inline]
+    fn view(this: &Self) -> View<'_> {
+        this.metadata.view()
     }
 
-    fn group(dyntype: &T::DynamicType) -> Cow<'_, str> {
-        T::group(dyntype)
-    }
-
-    fn version(dyntype: &T::DynamicType) -> Cow<'_, str> {
-        T::version(dyntype)
-    }
-
-    fn api_version(dyntype: &T::DynamicType) -> Cow<'_, str> {
-        T::api_version(dyntype)
-    }
-
-    fn plural(dyntype: &T::DynamicType) -> Cow<'_, str> {
-        T::plural(dyntype)
-    }
-
-    fn metadata_api() -> bool {
-        T::metadata_api()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.at_hand.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.at_hand.metadata
-    }
+    /// Its source has left them out of the JSON.
+    fn strip_managed_fields(_: &mut Self) {}
 }
 
 /// It can be decoded only from JSON. To make one in a test, use `serde_json::from_value`.
@@ -196,7 +257,7 @@ impl<T: Resource> SlimFields for MetadataFields<T> {
 
 impl<'de, T> Deserialize<'de> for MetadataFields<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        IgnoredAny::deserialize(deserializer).map(|IgnoredAny| Self(PhantomData))
+        de::IgnoredAny::deserialize(deserializer).map(|_| Self(PhantomData))
     }
 }
 

@@ -6,15 +6,14 @@
 //! Each object holds on to its dictionary, and nothing else but the packer does.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::hash::BuildHasher;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
 use super::super::json::{Cursor, Malformed, ManagedFields};
 use super::compressed::{Compressed, Expanded};
+use super::weak_map::WeakMap;
 
 /// The size of the common dictionary. LZ4 reads all of it for each object that uses it.
 const SAMPLE_BYTES: usize = 24 * 1024;
@@ -25,11 +24,6 @@ const MAX_SHARED_BYTES: usize = 60 * 1024;
 /// A new common dictionary is tried after the last has served for this many times its own size, so
 /// that the dictionaries stay a small part of the whole.
 const USES_PER_DICTIONARY: usize = 4;
-
-thread_local! {
-    /// `Deserialize` takes no arguments, so a source lends its packer to the thread while it decodes.
-    static CURRENT: RefCell<Option<Box<Packer>>> = const { RefCell::new(None) };
-}
 
 #[derive(Default)]
 pub(crate) struct Packer {
@@ -44,33 +38,17 @@ pub(crate) struct Packer {
     /// What the next common dictionary would be.
     sample: Vec<u8>,
     /// The dictionary of each owner, by the hash of its uid. Any dictionary gives a correct result.
-    owners: HashMap<u64, Weak<Compressed>, FixedState>,
+    owners: WeakMap<u64, Compressed>,
     /// The owner's dictionary that was used last. A list is sorted, so it is often the next one too.
     latest: Option<Expanded>,
 }
 
 impl Packer {
-    pub(crate) fn new(is_secret: bool, managed_fields: ManagedFields) -> Box<Self> {
-        Box::new(Self { is_secret, managed_fields, ..Self::default() })
+    pub(super) fn new(is_secret: bool, managed_fields: ManagedFields) -> Self {
+        Self { is_secret, managed_fields, ..Self::default() }
     }
 
-    /// Runs `decode`, which must not panic, with the packer in `slot` as the thread's current one.
-    pub(crate) fn lend<R>(slot: &mut Option<Box<Self>>, decode: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.replace(slot.take());
-        let result = decode();
-        *slot = CURRENT.replace(outer);
-        result
-    }
-
-    /// Compresses an object, with no dictionary if no source is decoding it.
-    pub(super) fn pack_with_current(json: &str, owner: Option<&str>) -> Compressed {
-        CURRENT.with_borrow_mut(|packer| match packer {
-            Some(packer) => packer.pack(json, owner),
-            None => Compressed::new(json.as_bytes(), None),
-        })
-    }
-
-    fn pack(&mut self, json: &str, owner: Option<&str>) -> Compressed {
+    pub(super) fn pack(&mut self, json: &str, owner: Option<&str>) -> Compressed {
         let json = self.edit(json);
         let json = json.as_bytes();
         if self.is_secret || json.len() > MAX_SHARED_BYTES {
@@ -78,7 +56,7 @@ impl Packer {
         }
         let Some(owner) = owner else { return self.with_common(json) };
         let owner = FixedState::default().hash_one(owner);
-        if let Some(first) = self.owners.get(&owner).and_then(Weak::upgrade) {
+        if let Some(first) = self.owners.get(&owner) {
             let latest = self.latest.take().filter(|it| Arc::ptr_eq(&it.compressed, &first));
             let first = self.latest.insert(latest.unwrap_or_else(|| Expanded::of(first)));
             let compressed = Compressed::new(json, Some(first));
@@ -90,11 +68,7 @@ impl Packer {
             }
         }
         let first = Arc::new(self.with_common(json));
-        if self.owners.len() == self.owners.capacity() {
-            self.owners.retain(|_, first| first.strong_count() > 0);
-            self.owners.reserve(self.owners.len());
-        }
-        self.owners.insert(owner, Arc::downgrade(&first));
+        self.owners.insert(owner, &first);
         Compressed::same_as(first)
     }
 

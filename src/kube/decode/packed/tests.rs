@@ -11,16 +11,16 @@ use super::*;
 
 type Any = Packed<DynamicObject>;
 
-struct Source(Option<Box<Packer>>);
+struct Source(Option<Box<super::Source>>);
 
 impl Source {
     fn new(is_secret: bool) -> Self {
-        Self(Some(Packer::new(is_secret, ManagedFields::Keep)))
+        Self(Some(super::Source::new(is_secret, ManagedFields::Keep)))
     }
 
     fn pack(&mut self, object: &Value) -> Any {
         let decode = || Cursor::new(&object.to_string()).object(ManagedFields::Keep);
-        Packer::lend(&mut self.0, decode).unwrap().unwrap()
+        super::Source::lend(&mut self.0, decode).unwrap().unwrap()
     }
 }
 
@@ -78,6 +78,7 @@ fn siblings_cost_only_what_sets_them_apart() {
     let mut source = Source::new(false);
     let objects = Vec::from_iter((0..1000).map(|n| source.pack(&object(0, Some(n % 10), n))));
     assert!(size(&objects) < 1000 * 100, "{}", size(&objects));
+    assert_eq!(Arc::strong_count(&objects[0].metadata.common), 100);
 }
 
 #[test]

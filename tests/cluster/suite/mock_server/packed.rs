@@ -110,12 +110,10 @@ async fn a_bad_field_fails_whoever_needs_it_and_is_named_without_its_value() {
 #[tokio::test]
 async fn each_form_of_a_type_has_its_own_name() {
     let cache = cache(&[]);
-    let names = [
-        cache.reader::<Pod>().name().to_owned(),
-        cache.reader::<Packed<Pod>>().name().to_owned(),
-        cache.clone().skip_managed_fields().reader::<Pod>().name().to_owned(),
-        cache.reader::<deltafifo::kube::Slim<Colour>>().name().to_owned(),
-    ];
+    let _ = (cache.reader::<Pod>(), cache.reader::<Packed<Pod>>());
+    let _ = cache.clone().skip_managed_fields().reader::<Pod>();
+    let _ = cache.reader::<deltafifo::kube::Slim<Colour>>();
+    let names = Vec::from_iter(cache.health().sources.into_iter().map(|source| source.store));
     assert_eq!(
         names,
         ["Pod", "Pod [as Packed<Pod>]", "Pod [no managed fields]", "ConfigMap [as Slim<Colour>]"]

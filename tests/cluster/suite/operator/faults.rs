@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::link::{LAG, Link};
 use super::port::{self, Port};
 use super::site::{Harm, RECONFIGURED, SCALED_IN_OUTAGE, SCALED_LATER, Site};
-use super::{install_crd, reconcile, server, spawn_operator};
+use super::{install_crd, reconcile, spawn_operator};
 use crate::harness::*;
 
 /// Long enough for the last requests of a killed process to end. No cache can know of those.
@@ -179,12 +179,10 @@ impl Process {
             }
             Build::Single => {
                 let cache = Cache::new(client.clone()).namespaces([client.default_namespace()]);
-                let server = server::Server::new(&client, &cache);
-                let controller = reconcile::controller(&server.stores).workers(8);
+                let apps = reconcile::Apps::new(&client, &cache);
+                let controller = apps.controller().workers(8);
                 let handle = Some(controller.handle());
-                let run = controller.run_async(async move |_, cx| {
-                    reconcile::reconcile(&cx, &server.stores, &server).await
-                });
+                let run = controller.run_async(move |_, cx| apps.clone().reconcile(cx));
                 Self { task: tokio::spawn(async { run.await.unwrap() }), handle }
             }
             Build::KubeRuntime(port) => {

@@ -8,8 +8,6 @@ mod backup;
 mod controllers;
 #[path = "../../../../examples/operator/reconcile.rs"]
 mod reconcile;
-#[path = "../../../../examples/operator/server.rs"]
-mod server;
 
 mod bad_day;
 mod faults;

@@ -15,8 +15,8 @@ report. It fails if a client ends a phase with other Pods than the server. It ne
   --rollouts N     Replaces every Pod this many times, instead of the updates
   --cluster NAME   mixed, or random for Pods that have nothing in common. Default: mixed
   --clients LIST   Any of deltafifo, kube-runtime, client-go-json and client-go-protobuf
-  --forms LIST     Any of whole, trimmed (without managedFields), slim, packed, packed-bare (without
-                   labels at hand) and unpacking (packed, with a handler that unpacks each Pod)
+  --forms LIST     Any of whole, trimmed (without managedFields), slim, packed and unpacking
+                   (packed, with a handler that unpacks each Pod)
   --lists LIST     Any of paged and streamed. Each of these three lists is all by default
   --until PHASE    The last phase to run: sync, updates or relist. Default: relist
   --page-size N    For the two Rust clients. Default: 500

@@ -58,8 +58,6 @@ pub enum Form {
     Slim,
     /// All of it, compressed, with its metadata, its labels and what the handler reads at hand.
     Packed,
-    /// Like `Packed`, but without the labels at hand.
-    PackedBare,
     /// Like `Packed`, but the handler unpacks each Pod to read it.
     Unpacking,
 }
@@ -70,7 +68,6 @@ impl Named for Form {
         (Self::Trimmed, "trimmed"),
         (Self::Slim, "slim"),
         (Self::Packed, "packed"),
-        (Self::PackedBare, "packed-bare"),
         (Self::Unpacking, "unpacking"),
     ];
 }
@@ -80,7 +77,7 @@ impl Form {
         match self {
             Self::Whole | Self::Trimmed | Self::Slim => true,
             Self::Packed => matches!(client, Client::Ours | Client::GoProtobuf),
-            Self::PackedBare | Self::Unpacking => client == Client::Ours,
+            Self::Unpacking => client == Client::Ours,
         }
     }
 }

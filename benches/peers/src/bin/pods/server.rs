@@ -85,7 +85,7 @@ impl Server {
         match form {
             Form::Trimmed => trimmed,
             Form::Slim => slim,
-            Form::Whole | Form::Packed | Form::PackedBare | Form::Unpacking => whole,
+            Form::Whole | Form::Packed | Form::Unpacking => whole,
         }
     }
 }

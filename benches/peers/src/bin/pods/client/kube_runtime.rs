@@ -23,13 +23,20 @@ pub(super) fn start(start: Start) -> Digest {
         Form::Whole => reflect::<Pod>(start, |_| {}),
         Form::Trimmed => reflect::<Pod>(start, |pod| pod.metadata.managed_fields = None),
         Form::Slim => reflect::<SlimPod>(start, |_| {}),
-        Form::Packed | Form::PackedBare | Form::Unpacking => unreachable!("it has no such form"),
+        Form::Packed | Form::Unpacking => unreachable!("it has no such form"),
     }
 }
 
 fn reflect<T>(start: Start, modify: fn(&mut T)) -> Digest
 where
-    T: Viewed<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    T: Viewed
+        + Resource<DynamicType = ()>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static,
 {
     let Start { client, lists, page_size, mut handler, .. } = start;
     let config = match lists {
@@ -101,6 +108,10 @@ impl From<WirePod> for SlimPod {
 }
 
 impl Viewed for SlimPod {
+    fn names(&self) -> [Option<&str>; 4] {
+        super::view::names(self.meta())
+    }
+
     fn view(&self) -> [Option<&str>; 4] {
         [&self.spec.node_name, &self.status.phase, &self.status.pod_ip, &self.owner]
             .map(Option::as_deref)

@@ -6,7 +6,7 @@ use deltafifo::{Mode, Reader};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
 
-use super::view::{Spec, Status, Viewed, digest, first_owner};
+use super::view::{Spec, Status, Viewed, digest, first_owner, names};
 use super::{Digest, Handler, Start};
 use crate::plan::{Form, Lists};
 
@@ -21,7 +21,6 @@ pub(super) fn start(Start { client, form, lists, page_size, handler }: Start) ->
         Form::Trimmed => consume(cache.skip_managed_fields().reader::<Pod>(), handler),
         Form::Slim => consume(cache.reader::<Slim<PodFields<false>>>(), handler),
         Form::Packed => consume(cache.reader::<Packed<Pod, PodFields<true>>>(), handler),
-        Form::PackedBare => consume(cache.reader::<Packed<Pod, PodFields<false>>>(), handler),
         Form::Unpacking => {
             let unpack = |pod: &Packed<Pod>| pod.unpack().expect("each Pod decodes");
             let pods = cache.reader();
@@ -64,9 +63,19 @@ impl<const LABELS: bool> SlimFields for PodFields<LABELS> {
     const ANNOTATIONS: bool = false;
 }
 
-impl<const LABELS: bool> Viewed for Packed<Pod, PodFields<LABELS>> {
+impl Viewed for Packed<Pod, PodFields<true>> {
+    fn names(&self) -> [Option<&str>; 4] {
+        [self.namespace(), Some(self.name()), self.uid(), self.resource_version()]
+    }
+
     fn view(&self) -> [Option<&str>; 4] {
-        Slim::view(self)
+        let owner = self.owner_references().first().map(|owner| owner.name.as_str());
+        [
+            self.spec.node_name.as_deref(),
+            self.status.phase.as_deref(),
+            self.status.pod_ip.as_deref(),
+            owner,
+        ]
     }
 
     fn rest(&self) -> Vec<String> {
@@ -74,7 +83,11 @@ impl<const LABELS: bool> Viewed for Packed<Pod, PodFields<LABELS>> {
     }
 }
 
-impl<const LABELS: bool> Viewed for Slim<PodFields<LABELS>> {
+impl Viewed for Slim<PodFields<false>> {
+    fn names(&self) -> [Option<&str>; 4] {
+        names(&self.metadata)
+    }
+
     fn view(&self) -> [Option<&str>; 4] {
         [
             self.spec.node_name.as_deref(),

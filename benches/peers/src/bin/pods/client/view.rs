@@ -3,7 +3,6 @@
 use std::ops::Deref;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
@@ -24,7 +23,10 @@ pub struct Status {
 }
 
 /// A Pod in any form.
-pub trait Viewed: Resource {
+pub trait Viewed {
+    /// The namespace, the name, the uid and the version.
+    fn names(&self) -> [Option<&str>; 4];
+
     /// The node, the phase, the IP address and the name of the first owner.
     fn view(&self) -> [Option<&str>; 4];
 
@@ -35,6 +37,10 @@ pub trait Viewed: Resource {
 }
 
 impl Viewed for Pod {
+    fn names(&self) -> [Option<&str>; 4] {
+        names(&self.metadata)
+    }
+
     fn view(&self) -> [Option<&str>; 4] {
         let status = self.status.as_ref();
         [
@@ -53,6 +59,12 @@ impl Viewed for Pod {
     }
 }
 
+pub fn names(
+    ObjectMeta { namespace, name, uid, resource_version, .. }: &ObjectMeta,
+) -> [Option<&str>; 4] {
+    [namespace, name, uid, resource_version].map(Option::as_deref)
+}
+
 pub fn first_owner(metadata: &ObjectMeta) -> Option<&str> {
     Some(&metadata.owner_references.as_ref()?.first()?.name)
 }
@@ -67,9 +79,7 @@ pub fn digest(pods: impl IntoIterator<Item: Deref<Target: Viewed>>) -> u64 {
 }
 
 fn text(pod: &(impl Viewed + ?Sized)) -> String {
-    let ObjectMeta { namespace, name, uid, resource_version, .. } = pod.meta();
-    let (names, rest) =
-        ([namespace, name, uid, resource_version].map(Option::as_deref), pod.rest());
+    let (names, rest) = (pod.names(), pod.rest());
     let fields = names.into_iter().chain(pod.view()).map(Option::unwrap_or_default);
     fields.chain(rest.iter().map(String::as_str)).collect::<Vec<_>>().join(" ")
 }

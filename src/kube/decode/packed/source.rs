@@ -1,0 +1,63 @@
+//! What the packed objects of one source share.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::compressed::Compressed;
+use super::metadata::Common;
+use super::packer::Packer;
+use super::weak_map::WeakMap;
+use crate::kube::decode::json::ManagedFields;
+use crate::token::{Token, TokenBits};
+
+thread_local! {
+    /// `Deserialize` takes no arguments, so a source lends itself to the thread while it decodes.
+    static CURRENT: RefCell<Option<Box<Source>>> = const { RefCell::new(None) };
+}
+
+pub(crate) struct Source {
+    pub(crate) packer: Packer,
+    /// By the digest of its JSON.
+    metadata: WeakMap<TokenBits, Common>,
+}
+
+impl Source {
+    pub(crate) fn new(is_secret: bool, managed_fields: ManagedFields) -> Box<Self> {
+        Box::new(Self {
+            packer: Packer::new(is_secret, managed_fields),
+            metadata: WeakMap::default(),
+        })
+    }
+
+    /// Runs `decode`, which must not panic, with the source in `slot` as the thread's current one.
+    pub(crate) fn lend<R>(slot: &mut Option<Box<Self>>, decode: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.replace(slot.take());
+        let result = decode();
+        *slot = CURRENT.replace(outer);
+        result
+    }
+
+    /// Compresses an object, with no dictionary if no source is decoding it.
+    pub(super) fn compress(json: &str, owner: Option<&str>) -> Compressed {
+        CURRENT.with_borrow_mut(|source| match source {
+            Some(source) => source.packer.pack(json, owner),
+            None => Compressed::new(json.as_bytes(), None),
+        })
+    }
+
+    /// Returns the metadata that has this JSON, and decodes it only if no other object has it.
+    pub(super) fn common_metadata<E>(
+        json: &str,
+        decode: impl FnOnce() -> Result<Common, E>,
+    ) -> Result<Arc<Common>, E> {
+        let digest = Token::from(json).bits();
+        if let Some(known) = CURRENT.with_borrow(|source| source.as_ref()?.metadata.get(&digest)) {
+            return Ok(known);
+        }
+        let new = Arc::new(decode()?);
+        CURRENT.with_borrow_mut(|source| {
+            source.as_mut().map(|source| source.metadata.insert(digest, &new))
+        });
+        Ok(new)
+    }
+}

@@ -1,0 +1,88 @@
+//! The types that can stand for a Kubernetes object in a store.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
+
+use crate::store::Metadata;
+
+/// A form in which a store can hold a Kubernetes object: any kube [`Resource`], or a
+/// [`Packed`](super::Packed) one. You cannot implement it yourself.
+pub trait Storable: sealed::Sealed {
+    /// The type that gives the group, version, kind and scope.
+    type Resource: Resource;
+}
+
+#[expect(unnameable_types, reason = "it seals the trait")]
+mod sealed {
+    use super::{BTreeMap, OwnerReference};
+
+    /// These take no `self`, so that they hide no method of the type.
+    pub trait Sealed {
+        fn view(this: &Self) -> View<'_>;
+        fn strip_managed_fields(this: &mut Self);
+    }
+
+    /// The metadata that this crate reads.
+    #[derive(Debug)]
+    pub struct View<'a> {
+        pub namespace: Option<&'a str>,
+        pub name: Option<&'a str>,
+        pub uid: Option<&'a str>,
+        pub version: Option<&'a str>,
+        pub generation: Option<i64>,
+        /// In seconds since 1970.
+        pub deletion: Option<i64>,
+        pub labels: Option<&'a BTreeMap<String, String>>,
+        pub annotations: Option<&'a BTreeMap<String, String>>,
+        pub owners: &'a [OwnerReference],
+        pub finalizers: &'a [String],
+    }
+}
+
+pub(super) use sealed::{Sealed, View};
+
+#[inline]
+pub(super) fn view<T: Storable>(object: &T) -> View<'_> {
+    T::view(object)
+}
+
+impl<'a> View<'a> {
+    pub(super) fn controller(&self) -> Option<&'a OwnerReference> {
+        self.owners.iter().find(|owner| owner.controller == Some(true))
+    }
+}
+
+pub(super) fn metadata(object: &impl Storable) -> Metadata<'_> {
+    let view = view(object);
+    let owner = view.controller().map(|owner| owner.uid.as_str());
+    Metadata { owner, deletion: view.deletion, finalizers: view.finalizers }
+}
+
+impl<T: Resource> Storable for T {
+    type Resource = T;
+}
+
+impl<T: Resource> Sealed for T {
+    #[inline]
+    fn view(this: &T) -> View<'_> {
+        let meta = this.meta();
+        View {
+            namespace: meta.namespace.as_deref(),
+            name: meta.name.as_deref(),
+            uid: meta.uid.as_deref(),
+            version: meta.resource_version.as_deref(),
+            generation: meta.generation,
+            deletion: meta.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
+            labels: meta.labels.as_ref(),
+            annotations: meta.annotations.as_ref(),
+            owners: meta.owner_references.as_deref().unwrap_or_default(),
+            finalizers: meta.finalizers.as_deref().unwrap_or_default(),
+        }
+    }
+
+    fn strip_managed_fields(this: &mut T) {
+        super::strip_managed_fields(this);
+    }
+}
