@@ -140,9 +140,11 @@
 //! | feature | adds |
 //! |---|---|
 //! | `kube` | the `kube` module: a shared cache, a source and controller helpers for kube 5 |
+//! | `manager` | `kube::manager`: an election, shards, probes and signals. It turns on `kube`, `tracing` and `metrics`. |
 //! | `tracing` | events for refusals, failures and parked keys, and a span for each run of a controller |
 //! | `metrics` | client-go's workqueue metrics for each [named](QueueOptions::name) queue, and controller-runtime's reconcile metrics |
 //! | `testing` | the `testing` module: a manual clock, a faulty source and the simulation |
+//! | `kube-testing` | `kube` and `testing`, with an API server in memory for tests and simulations |
 //! | `arbitrary` | `testing`, with operations for fuzz targets |
 #![warn(missing_docs, missing_debug_implementations, unnameable_types, unreachable_pub)]
 #![warn(clippy::missing_errors_doc)]

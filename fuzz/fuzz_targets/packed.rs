@@ -28,14 +28,16 @@ mod packed {
     }
 
     pub fn check(skips_managed_fields: bool, objects: Vec<Object>) {
-        let managed_fields = if skips_managed_fields { ManagedFields::Skip } else { ManagedFields::Keep };
+        let managed_fields =
+            if skips_managed_fields { ManagedFields::Skip } else { ManagedFields::Keep };
         let (mut packer, mut kept) = (Packer::new(false, managed_fields), Vec::new());
         for Object { owner, shared, own, drops } in objects.into_iter().take(40) {
             let piece = |&(seed, length): &(u8, u16)| {
                 Vec::from_iter((0..u32::from(length) / 16).map(|n| n * n * u32::from(seed) % 9973))
             };
             let shared = Vec::from_iter(shared.iter().take(4).map(piece));
-            let mut object = json!({"metadata": {"managedFields": [own], "name": own}, "shared": shared});
+            let mut object =
+                json!({"metadata": {"managedFields": [own], "name": own}, "shared": shared});
             let (text, owner) = (object.to_string(), owner.map(|owner| (owner % 4).to_string()));
             let packed = packer.pack(&text, owner.as_deref());
             if skips_managed_fields {
@@ -48,7 +50,9 @@ mod packed {
         }
         drop(packer);
         for (packed, object) in kept {
-            let text = String::from_utf8(packed.expand()).unwrap();
+            let mut buffer = Vec::new();
+            let start = packed.expand_onto(&mut buffer);
+            let text = String::from_utf8(buffer.split_off(start)).unwrap();
             assert_eq!(Cursor::new(&text).object(ManagedFields::Keep), Ok(Ok::<Value, _>(object)));
         }
     }

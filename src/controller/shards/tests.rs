@@ -138,7 +138,7 @@ mod steps {
         rig.source.update(1, 1);
         assert_eq!(rig.after(SECOND), "");
         rig.gates.extend(1, Time::NEVER);
-        assert_eq!(rig.runs(), "9@1 1@1");
+        assert_eq!(rig.runs(), "1@1 9@1");
     }
 
     #[test]

@@ -241,7 +241,7 @@ impl Managers {
         }
         let left = fields(&new, shape);
         self.0.retain(|_, owned| {
-            owned.retain(|path| left.contains_key(path));
+            owned.retain(|path| left.contains_key(path) || !before.contains_key(path));
             !owned.is_empty()
         });
         Ok(new)

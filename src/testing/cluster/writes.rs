@@ -63,7 +63,8 @@ impl ApiServer {
                 format_args!("{} {name:?} already exists", resource.plural),
             ));
         }
-        SET_BY_SERVER.iter().for_each(|path| put(&mut new, path, Value::Null));
+        let is_cleared = |path: &&&[&str]| **path != VERSION || !request.is_dry_run();
+        SET_BY_SERVER.iter().filter(is_cleared).for_each(|path| put(&mut new, path, Value::Null));
         put(&mut new, UID, format!("00000000-0000-4000-8000-{:012}", self.serial));
         put(&mut new, CREATION, self.timestamp());
         put(&mut new, GENERATION, resource.has_generation.then_some(1));
@@ -135,7 +136,7 @@ impl ApiServer {
         }
         tidy(request, &mut wanted)?;
         let old = self.stored(request);
-        let wanted = within_subresource(request, &json!({}), wanted);
+        let wanted = claimed(request, &json!({}), wanted);
         let (json, mut managers) = old.as_ref().map_or_else(
             |_| (json!({}), Managers::default()),
             |old| (old.json.clone(), old.managers.clone()),
@@ -176,7 +177,12 @@ impl ApiServer {
             }
             _ => {}
         }
-        let mut new = within_subresource(request, &old.json, new);
+        let mut new = claimed(request, &old.json, new);
+        let managers =
+            managers.unwrap_or_else(|| updated(old.managers.clone(), request, &old.json, &new));
+        if request.is_status {
+            copy(&old.json, &mut new, &["metadata"]);
+        }
         let is_deleting = !at(&old.json, DELETION).is_null();
         let is_known = |finalizer: &Value| elements(&old.json, FINALIZERS).contains(finalizer);
         if ![old.uid(), ""].contains(&text(&new, UID)) {
@@ -193,8 +199,6 @@ impl ApiServer {
             }
             raise_generation(&mut new);
         }
-        let managers =
-            managers.unwrap_or_else(|| updated(old.managers.clone(), request, &old.json, &new));
         let new = Stored::new(resource, new, managers);
         Ok((
             200,
@@ -229,11 +233,12 @@ fn updated(mut managers: Managers, request: &Request, old: &Value, new: &Value) 
     managers
 }
 
-/// Returns `new`, but with what the request's subresource cannot change as it is in `old`.
-fn within_subresource(request: &Request, old: &Value, mut new: Value) -> Value {
+/// Returns `new`, but with what the request's subresource cannot own as it is in `old`. As on a real
+/// server, a write to the status comes to own the metadata that it names, without changing it.
+fn claimed(request: &Request, old: &Value, mut new: Value) -> Value {
     if request.is_status {
         let mut only_status = old.clone();
-        [STATUS, VERSION, NAME].iter().for_each(|path| copy(&new, &mut only_status, path));
+        [STATUS, &["metadata"]].iter().for_each(|path| copy(&new, &mut only_status, path));
         return only_status;
     } else if request.resource.has_status {
         copy(old, &mut new, STATUS);

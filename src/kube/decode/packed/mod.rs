@@ -88,8 +88,10 @@ impl<T: Resource + DeserializeOwned, F> Packed<T, F> {
     /// Returns an error if the server's JSON does not decode as `T`. A store checks only the fields
     /// that are at hand, so it accepts such an object.
     pub fn unpack(&self) -> Result<T, UnpackError> {
-        let json = String::from_utf8(self.json.expand()).unwrap_or_default();
-        let decoded = Cursor::new(&json).object(ManagedFields::Keep);
+        let mut buffer = Vec::new();
+        let start = self.json.expand_onto(&mut buffer);
+        let json = buffer.get(start..).and_then(|json| str::from_utf8(json).ok());
+        let decoded = Cursor::new(json.unwrap_or_default()).object(ManagedFields::Keep);
         decoded.unwrap_or_else(|malformed| Err(malformed.to_string())).map_err(|cause| {
             let key = ObjectKey::of(self);
             UnpackError {

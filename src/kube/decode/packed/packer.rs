@@ -12,7 +12,7 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 
 use super::super::json::{Cursor, Malformed, ManagedFields};
-use super::compressed::{Compressed, Expanded};
+use super::compressed::{Compressed, Dictionary};
 use super::weak_map::WeakMap;
 
 /// The size of the common dictionary. LZ4 reads all of it for each object that uses it.
@@ -32,15 +32,16 @@ pub(crate) struct Packer {
     managed_fields: ManagedFields,
     /// The API version and the kind of the page that is being read, if its items may lack their own.
     pub(crate) item_type: Option<[String; 2]>,
-    common: Option<Expanded>,
+    common: Dictionary,
     /// How many bytes were compressed to with the common dictionary since a new one was last tried.
     common_output: usize,
     /// What the next common dictionary would be.
     sample: Vec<u8>,
     /// The dictionary of each owner, by the hash of its uid. Any dictionary gives a correct result.
     owners: WeakMap<u64, Compressed>,
-    /// The owner's dictionary that was used last. A list is sorted, so it is often the next one too.
-    latest: Option<Expanded>,
+    /// The other dictionary that was used last. A list is sorted, so it is often the next one too.
+    latest: Dictionary,
+    scratch: Vec<u8>,
 }
 
 impl Packer {
@@ -52,18 +53,15 @@ impl Packer {
         let json = self.edit(json);
         let json = json.as_bytes();
         if self.is_secret || json.len() > MAX_SHARED_BYTES {
-            return Compressed::new(json, None);
+            return Compressed::alone(json);
         }
         let Some(owner) = owner else { return self.with_common(json) };
         let owner = FixedState::default().hash_one(owner);
         if let Some(first) = self.owners.get(&owner) {
-            let latest = self.latest.take().filter(|it| Arc::ptr_eq(&it.compressed, &first));
-            let first = self.latest.insert(latest.unwrap_or_else(|| Expanded::of(first)));
-            let compressed = Compressed::new(json, Some(first));
+            self.latest.load(first);
+            let compressed = self.latest.compress(json, &mut self.scratch);
             // Otherwise the first is unlike the others, as a Pod is before it has a status.
-            if compressed.size() <= json.len() / 8
-                || compressed.size() <= first.compressed.size() / 2
-            {
+            if compressed.size() <= json.len() / 8 || compressed.size() <= self.latest.size() / 2 {
                 return compressed;
             }
         }
@@ -73,17 +71,19 @@ impl Packer {
     }
 
     fn with_common(&mut self, json: &[u8]) -> Compressed {
-        let mut compressed = Compressed::new(json, self.common.as_ref());
+        let mut compressed = self.common.compress(json, &mut self.scratch);
         self.common_output += compressed.size();
-        let cost = self.common.as_ref().map_or(0, |common| common.compressed.size());
-        if !self.sample.is_empty() && self.common_output >= USES_PER_DICTIONARY * cost {
+        if !self.sample.is_empty() && self.common_output >= USES_PER_DICTIONARY * self.common.size()
+        {
             self.common_output = 0;
-            let shared = Arc::new(Compressed::new(&self.sample, None));
-            let candidate = Expanded { compressed: shared, bytes: self.sample.clone() };
-            let trial = Compressed::new(json, Some(&candidate));
+            let candidate = Dictionary::default().compress(&self.sample, &mut self.scratch);
+            self.latest.load(Arc::new(candidate));
+            let trial = self.latest.compress(json, &mut self.scratch);
             if trial.size() < compressed.size() / 5 * 4 {
-                (self.common, compressed) = (Some(candidate), trial);
+                std::mem::swap(&mut self.common, &mut self.latest);
+                compressed = trial;
             }
+            self.latest.unload();
         }
         self.sample.extend(json.iter().take(SAMPLE_BYTES));
         self.sample.drain(..self.sample.len().saturating_sub(SAMPLE_BYTES));

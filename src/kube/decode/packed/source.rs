@@ -41,7 +41,7 @@ impl Source {
     pub(super) fn compress(json: &str, owner: Option<&str>) -> Compressed {
         CURRENT.with_borrow_mut(|source| match source {
             Some(source) => source.packer.pack(json, owner),
-            None => Compressed::new(json.as_bytes(), None),
+            None => Compressed::alone(json.as_bytes()),
         })
     }
 
