@@ -104,6 +104,8 @@ impl World {
     /// Lets the informer get as far as it can, then moves the clock past whatever it waits for.
     fn let_it_run(&self) {
         until("the informer is at rest", || {
+            // No phase shows the pause that follows several brief watches, so let that pass.
+            self.clock.advance(TICK / 1000);
             let activity = self.source.activity();
             activity.up_to_date
                 || activity.hanging > 0
