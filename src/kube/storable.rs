@@ -18,10 +18,9 @@ pub trait Storable: sealed::Sealed {
 mod sealed {
     use super::{BTreeMap, OwnerReference};
 
-    /// These take no `self`, so that they hide no method of the type.
     pub trait Sealed {
+        /// It takes no `self`, so that it hides no method of the type.
         fn view(this: &Self) -> View<'_>;
-        fn strip_managed_fields(this: &mut Self);
     }
 
     /// The metadata that this crate reads.
@@ -80,9 +79,5 @@ impl<T: Resource> Sealed for T {
             owners: meta.owner_references.as_deref().unwrap_or_default(),
             finalizers: meta.finalizers.as_deref().unwrap_or_default(),
         }
-    }
-
-    fn strip_managed_fields(this: &mut T) {
-        super::strip_managed_fields(this);
     }
 }

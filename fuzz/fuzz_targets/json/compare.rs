@@ -5,14 +5,14 @@ use std::fmt::Debug;
 use futures_util::{FutureExt, io::BufReader};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::json::{Cursor, Malformed, ManagedFields, PageReader, read_event};
+use crate::json::{Cursor, Malformed, PageReader, edit, read_event};
 
 pub(crate) struct Comparison {
     /// The size of the chunks in which a page arrives.
     pub(crate) chunk: usize,
-    pub(crate) skips_managed_fields: bool,
 }
 
 #[derive(Deserialize)]
@@ -48,6 +48,7 @@ impl Comparison {
         let page = [br#"{"items":["#, &*objects.join(&b','), br#"],"metadata":{}}"#].concat();
         self.check(self.page::<T>(&page), &objects);
         for object in objects {
+            check_edits(object);
             for line in [
                 [br#"{"type":"ADDED","object":"#, object, b"}"].concat(),
                 [br#"{"object":"#, object, br#","type":"ADDED"}"#].concat(),
@@ -67,9 +68,7 @@ impl Comparison {
         for (read, json) in read.into_iter().zip(objects) {
             let text = String::from_utf8_lossy(json);
             // Inside a tuple or an enum, the reader allows deeper nesting than serde_json does.
-            let may_differ = text.matches(['[', '{']).count() > 127
-                || self.skips_managed_fields && text.contains("managedFields");
-            if !may_differ {
+            if text.matches(['[', '{']).count() <= 127 {
                 assert_eq!(read, serde_json::from_slice(json).ok(), "{text}");
             }
         }
@@ -90,8 +89,23 @@ impl Comparison {
     }
 
     fn object<T: DeserializeOwned>(&self, cursor: &mut Cursor<'_>) -> Result<Option<T>, Malformed> {
-        let managed_fields =
-            if self.skips_managed_fields { ManagedFields::Skip } else { ManagedFields::Keep };
-        cursor.object(managed_fields).map(Result::ok)
+        cursor.object().map(Result::ok)
     }
+}
+
+/// An edit of an object's text must equal the same edit of its value.
+fn check_edits(json: &[u8]) {
+    let Ok(mut object @ Value::Object(_)) = serde_json::from_slice(json) else { return };
+    let parse = |text: Option<String>, unedited: &Value| {
+        text.map_or(unedited.clone(), |text| serde_json::from_str(&text).expect("it stays JSON"))
+    };
+    // This has no member twice, of which the reader would see the first and serde_json the last.
+    let text = format!("{object:#}");
+    let trimmed = parse(edit::without_managed_fields(&text), &object);
+    let typed = parse(edit::with_member(&text, "kind", "A"), &object);
+    assert_eq!(typed["kind"], *object.get("kind").unwrap_or(&"A".into()));
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
+    }
+    assert_eq!(trimmed, object);
 }

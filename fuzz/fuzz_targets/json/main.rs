@@ -36,8 +36,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         5 => Comparison::run::<Flattened>,
         _ => Comparison::run::<Untagged>,
     };
-    let comparison =
-        Comparison { chunk: usize::from(*chunk) + 1, skips_managed_fields: form & 2 == 2 };
+    let comparison = Comparison { chunk: usize::from(*chunk) + 1 };
     if form & 1 == 0 {
         compare(&comparison, bytes);
     } else {

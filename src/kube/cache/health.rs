@@ -39,7 +39,9 @@ impl CacheHealth {
 
     pub(crate) fn behind(self) -> Vec<Behind> {
         let unsynced = self.sources.into_iter().filter(|source| !source.synced);
-        unsynced.map(|it| Behind { name: it.name(), last_error: it.health.last_error }).collect()
+        unsynced
+            .map(|source| Behind { name: source.name(), last_error: source.health.last_error })
+            .collect()
     }
 }
 

@@ -25,7 +25,6 @@ pub use selection::Selection;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
-use super::decode::json::ManagedFields;
 use super::key::scope_of;
 use super::source::Settings;
 use super::{KnownScope, ObjectKey, Storable};
@@ -130,7 +129,7 @@ impl Cache {
     /// This applies to readers that you request from the returned cache and its clones. They do not
     /// share a store with a reader that keeps those fields.
     pub fn skip_managed_fields(mut self) -> Self {
-        self.settings.managed_fields = ManagedFields::Skip;
+        self.settings.skip_managed_fields = true;
         self
     }
 

@@ -10,7 +10,6 @@ use super::CacheHealth;
 use super::namespaces::NamespaceSet;
 use super::watched::{AnyWatched, Watched};
 use crate::error::Closed;
-use crate::kube::decode::json::ManagedFields;
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
 
@@ -24,9 +23,9 @@ pub(super) struct Query {
     pub(super) selectors: ListParams,
 }
 
-/// What a store does to its objects: whether it keeps their managed fields, and the type of each
+/// What a store does to its objects: whether it skips their managed fields, and the type of each
 /// transform. It is `None` if a transform captures data, because its type then does not identify it.
-pub(super) type Form = Option<(ManagedFields, Vec<TypeId>)>;
+pub(super) type Form = Option<(bool, Vec<TypeId>)>;
 
 /// The stores that all clones of one cache share.
 #[derive(Default)]

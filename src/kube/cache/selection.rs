@@ -12,7 +12,6 @@ use serde::de::DeserializeOwned;
 use super::registry::Query;
 use super::watched::{Layout, Watched};
 use super::{Cache, spawner};
-use crate::kube::decode::json::ManagedFields;
 use crate::kube::{KubeSource, ObjectKey, Storable};
 use crate::store::{Reader, Store, StoreBuilder};
 use crate::type_name::short_type_name;
@@ -113,7 +112,7 @@ where
             selectors: selectors.clone(),
         };
         let transforms = transforms.iter().map(|transform| transform.id).collect();
-        let form = Some(settings.managed_fields).zip(transforms);
+        let form = Some(settings.skip_managed_fields).zip(transforms);
         let layout = match query.namespaces.clone() {
             Some(set) => {
                 let store = builder.name(name).build_by_namespace();
@@ -146,7 +145,7 @@ impl<T: Storable> Selection<'_, T> {
             name if name == T::Resource::kind(&self.dyntype) => None,
             name => Some(format!("as {}", without_default_fields(&name))),
         };
-        let is_trimmed = self.cache.settings.managed_fields == ManagedFields::Skip;
+        let is_trimmed = self.cache.settings.skip_managed_fields;
         let details: Vec<String> = (form.into_iter())
             .chain(is_trimmed.then(|| "no managed fields".to_owned()))
             .chain(self.selectors.label_selector.iter().map(|labels| format!("labels {labels}")))

@@ -7,22 +7,23 @@ pub(super) mod packed;
 mod placement;
 pub(super) mod slim;
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
+use std::borrow::Cow;
 use std::io;
 
 pub(super) use fingerprints::Fingerprints;
 use fingerprints::content;
 use futures_util::AsyncBufRead;
-use json::{Cursor, Malformed, ManagedFields, PageReader};
+use json::{Cursor, Malformed, PageReader, edit};
 use kube::Resource;
-use kube::core::{DynamicObject, DynamicResourceScope, TypeMeta};
+use kube::core::DynamicResourceScope;
 pub(super) use placement::{OneCluster, Placement};
 
-use super::storable::{Sealed, Storable, view};
+use super::storable::{Storable, view};
 use crate::informer::{Event, Input, Items, Page};
 use crate::store::{IntoPrepared, Prepared, Store, Undecodable};
 use crate::util::sync::OsMutex;
-use crate::util::unwind::{catch, contain};
+use crate::util::unwind::catch;
 
 /// Objects are prepared for the store as soon as they are decoded.
 pub(crate) type Ready<P> = Prepared<<P as Placement>::Key, <P as Placement>::Object>;
@@ -34,7 +35,7 @@ pub(crate) type Decoded<P> = Input<<P as Placement>::Key, <P as Placement>::Obje
 pub(crate) struct Decoder<P: Placement> {
     pub(crate) store: Store<P::Key, P::Object>,
     pub(crate) placement: P,
-    pub(crate) managed_fields: ManagedFields,
+    pub(crate) skip_managed_fields: bool,
     /// Without this, the fingerprints stay empty.
     pub(crate) skip_unchanged: bool,
     pub(crate) fingerprints: OsMutex<Fingerprints<P::Object>>,
@@ -48,20 +49,18 @@ impl<P: Placement> Decoder<P> {
         mut page: PageReader<impl AsyncBufRead + Unpin>,
     ) -> io::Result<Decoded<P>> {
         // A dynamic object holds its own type, which a page of a built-in type gives once for all.
-        let mut item_type = None;
+        let mut item_type = Vec::new();
         if TypeId::of::<<<P::Resource as Storable>::Resource as Resource>::Scope>()
             == TypeId::of::<DynamicResourceScope>()
             && let Some(list_kind) = page.peek("kind").await?
             && let Some(kind) = list_kind.strip_suffix("List").filter(|kind| !kind.is_empty())
             && let Some(api_version) = page.peek("apiVersion").await?
         {
-            item_type = Some(TypeMeta { api_version, kind: kind.to_owned() });
+            item_type = vec![("kind", kind.to_owned()), ("apiVersion", api_version)];
         }
         let mut items = Items([].into());
         let list = page
-            .read(|cursor| {
-                self.item(cursor, item_type.as_ref()).map(|item| items.0.push_back(item))
-            })
+            .read(|cursor| self.item(cursor, &item_type).map(|item| items.0.push_back(item)))
             .await?;
         let (version, next) = (list.resource_version.unwrap_or_default(), list.continue_token);
         if next.as_ref().is_none_or(String::is_empty) {
@@ -70,24 +69,19 @@ impl<P: Placement> Decoder<P> {
         Ok(Input::Page(Page { items: std::mem::take(&mut items.0).into(), version, next }))
     }
 
-    /// Reads an item of a list. It gets `item_type` if it is dynamic and names no type itself.
+    /// Reads an item of a list. It gets each of the members in `item_type` that it lacks.
     #[inline]
     pub(crate) fn item(
         &self,
         cursor: &mut Cursor<'_>,
-        item_type: Option<&TypeMeta>,
+        item_type: &[(&str, String)],
     ) -> Result<Result<Ready<P>, Undecodable<P::Key>>, Malformed> {
         if let Some(unchanged) = self.unchanged(cursor) {
             return Ok(Ok(unchanged));
         }
         let start = cursor.clone();
         Ok(match self.object(cursor, item_type)? {
-            Ok(mut object) => {
-                if let Some(DynamicObject { types, .. }) = <dyn Any>::downcast_mut(&mut object) {
-                    *types = types.take().or_else(|| item_type.cloned());
-                }
-                Ok(self.prepare(object, start, cursor))
-            }
+            Ok(object) => Ok(self.prepare(object, start, cursor)),
             Err(fault) => Err(self.undecodable(&start, &fault)),
         })
     }
@@ -96,7 +90,7 @@ impl<P: Placement> Decoder<P> {
     #[inline]
     pub(crate) fn update(&self, cursor: &mut Cursor<'_>) -> Result<Decoded<P>, Malformed> {
         let start = cursor.clone();
-        let (version, event) = match self.object(cursor, None)? {
+        let (version, event) = match self.object(cursor, &[])? {
             Ok(object) => (version(&object), Event::Update(self.prepare(object, start, cursor))),
             Err(fault) => {
                 (metadata::version(&start), Event::Refuse(self.undecodable(&start, &fault)))
@@ -111,7 +105,7 @@ impl<P: Placement> Decoder<P> {
         if let Some(key) = &key {
             self.fingerprints.lock().remove(self.store.hasher().hash(key).hash);
         }
-        let event = match (self.object(cursor, None)?, key) {
+        let event = match (self.object(cursor, &[])?, key) {
             (Ok(object), _) => Event::Delete(self.placement.object(object)),
             (Err(_), Some(key)) => Event::DeleteKey(key),
             (Err(fault), None) => Event::Refuse(self.undecodable(&start, &fault)),
@@ -123,14 +117,21 @@ impl<P: Placement> Decoder<P> {
     fn object(
         &self,
         cursor: &mut Cursor<'_>,
-        item_type: Option<&TypeMeta>,
+        item_type: &[(&str, String)],
     ) -> Result<Result<P::Resource, String>, Malformed> {
-        let mut packing = self.packing.lock();
-        if let Some(packing) = &mut *packing {
-            packing.packer.item_type =
-                item_type.map(|it| [it.api_version.clone(), it.kind.clone()]);
-        }
-        packed::Source::lend(&mut packing, || cursor.object(self.managed_fields))
+        packed::Source::lend(&mut self.packing.lock(), || {
+            if !self.skip_managed_fields && item_type.is_empty() {
+                return cursor.object();
+            }
+            let mut text = Cow::Borrowed(cursor.skip_value()?);
+            if self.skip_managed_fields {
+                text = edit::without_managed_fields(&text).map_or(text, Cow::Owned);
+            }
+            for (name, value) in item_type {
+                text = edit::with_member(&text, name, value).map_or(text, Cow::Owned);
+            }
+            Ok(json::decode(&text))
+        })
     }
 
     fn key(&self, object: &Cursor<'_>) -> Option<P::Key> {
@@ -146,11 +147,7 @@ impl<P: Placement> Decoder<P> {
 
     /// Prepares an object that was decoded from the text between two cursors.
     #[inline]
-    fn prepare(&self, mut object: P::Resource, start: Cursor<'_>, end: &Cursor<'_>) -> Ready<P> {
-        if self.managed_fields == ManagedFields::Skip {
-            // They are still there if serde_json has read the metadata.
-            contain(|| Sealed::strip_managed_fields(&mut object));
-        }
+    fn prepare(&self, object: P::Resource, start: Cursor<'_>, end: &Cursor<'_>) -> Ready<P> {
         let prepared = self.placement.object(object).into_prepared(&self.store);
         if self.skip_unchanged
             && let Some((key, object)) = prepared.accepted()

@@ -49,7 +49,7 @@ impl<'a, P: Placement> Events<'a, P> {
         let decode = |event_type: &str, cursor: &mut Cursor<'_>| match event_type {
             // No watch resumes from an item of a streamed list, so its version is not needed.
             "ADDED" if *is_listing => {
-                let event = decoder.item(cursor, None)?.map_or_else(Event::Refuse, Event::Update);
+                let event = decoder.item(cursor, &[])?.map_or_else(Event::Refuse, Event::Update);
                 Ok(Input::Event(event, String::new()))
             }
             "ADDED" | "MODIFIED" => decoder.update(cursor),

@@ -20,7 +20,6 @@ use kube::discovery::Scope;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use super::decode::json::ManagedFields;
 use super::decode::{Decoder, Fingerprints, OneCluster, Placement, packed};
 use super::key::scope_of;
 use super::wire::collection::Collection;
@@ -46,7 +45,7 @@ pub struct KubeSource<T> {
 pub(super) struct Settings {
     pub(super) options: InformerOptions,
     pub(super) streaming_lists: bool,
-    pub(super) managed_fields: ManagedFields,
+    pub(super) skip_managed_fields: bool,
     pub(super) skip_unchanged: bool,
 }
 
@@ -115,7 +114,7 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// Skips each object's `metadata.managedFields` instead of decoding it. Few controllers read
     /// that field, and it can take more time and memory than the rest of the object.
     pub fn skip_managed_fields(mut self) -> Self {
-        self.settings.managed_fields = ManagedFields::Skip;
+        self.settings.skip_managed_fields = true;
         self
     }
 
@@ -151,7 +150,8 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         store: Store<P::Key, P::Object>,
         placement: P,
     ) -> Result<Driver, AttachError> {
-        let Settings { options, streaming_lists, managed_fields, skip_unchanged } = self.settings;
+        let Settings { options, streaming_lists, skip_managed_fields, skip_unchanged } =
+            self.settings;
         let mut options = options.ordered_versions();
         options.streaming_lists = streaming_lists;
         (options.may_lack_versions, options.reports_version) = (true, true);
@@ -165,9 +165,15 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         store.set_live_reader(Arc::new(request_read));
         let fingerprints = OsMutex::new(Fingerprints::new());
         let is_secret = self.collection.requests.url_path.ends_with("/secrets");
-        let packing = OsMutex::new(Some(packed::Source::new(is_secret, managed_fields)));
-        let decoder =
-            Decoder { store, placement, managed_fields, skip_unchanged, fingerprints, packing };
+        let packing = OsMutex::new(Some(packed::Source::new(is_secret)));
+        let decoder = Decoder {
+            store,
+            placement,
+            skip_managed_fields,
+            skip_unchanged,
+            fingerprints,
+            packing,
+        };
         let both = async move {
             let reads = live_reads::serve(&self.collection, decoder.store.clock(), reads);
             select(pin!(driver::drive(session, &self.collection, &decoder)), pin!(reads)).await;

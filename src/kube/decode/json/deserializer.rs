@@ -20,37 +20,12 @@ const MAX_DEPTH: u32 = 127;
 /// The name of a newtype struct that asks to be given its JSON as a string, unchecked.
 pub(crate) const RAW_TEXT: &str = "deltafifo::RawText";
 
-/// What becomes of an object's `metadata.managedFields`.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum ManagedFields {
-    #[default]
-    Keep,
-    Skip,
-}
-
-/// Where a value lies on the path to the `managedFields` that are to be skipped.
-#[derive(Clone, Copy)]
-enum Level {
-    Object,
-    Metadata,
-    Elsewhere,
-}
-
 /// Reads the value at a cursor.
 pub(super) struct Deserializer<'c, 'de> {
-    cursor: &'c mut Cursor<'de>,
-    level: Level,
+    pub(super) cursor: &'c mut Cursor<'de>,
 }
 
-impl<'c, 'de> Deserializer<'c, 'de> {
-    pub(super) fn new(cursor: &'c mut Cursor<'de>, managed_fields: ManagedFields) -> Self {
-        let level = match managed_fields {
-            ManagedFields::Keep => Level::Elsewhere,
-            ManagedFields::Skip => Level::Object,
-        };
-        Self { cursor, level }
-    }
-
+impl<'de> Deserializer<'_, 'de> {
     /// Reads an object or an array, which `visit` must read to its end.
     #[inline]
     fn container<R>(
@@ -64,8 +39,7 @@ impl<'c, 'de> Deserializer<'c, 'de> {
                 return Err(Malformed.into());
             }
             cursor.enter(open)?;
-            let (level, next) = (self.level, Level::Elsewhere);
-            let mut contents = Contents { cursor, depth, level, next, has_ended: false };
+            let mut contents = Contents { cursor, depth, has_ended: false };
             let value = visit(&mut contents);
             if value.is_ok() && contents.has_next(close)? { Err(Malformed.into()) } else { value }
         })
@@ -200,9 +174,6 @@ struct Contents<'c, 'de> {
     cursor: &'c mut Cursor<'de>,
     /// The number of unfinished reads between two of the contents, as long as none has failed.
     depth: u32,
-    level: Level,
-    /// The level of the value that comes next.
-    next: Level,
     has_ended: bool,
 }
 
@@ -218,20 +189,7 @@ impl Contents<'_, '_> {
 
     /// This is not generic, so that each of a type's many structs does not get a copy of it.
     fn has_next_member(&mut self) -> Result<bool> {
-        while self.has_next("}")? {
-            self.next = match self.level {
-                Level::Object if self.cursor.clone().skip(r#""metadata""#) => Level::Metadata,
-                Level::Metadata if self.cursor.skip(r#""managedFields""#) => {
-                    self.cursor.counted(|cursor| {
-                        Ok(cursor.expect(":").and_then(|()| cursor.skip_value())?)
-                    })?;
-                    continue;
-                }
-                _ => Level::Elsewhere,
-            };
-            return Ok(true);
-        }
-        Ok(false)
+        self.has_next("}")
     }
 }
 
@@ -243,13 +201,13 @@ impl<'de> MapAccess<'de> for Contents<'_, 'de> {
         if !self.has_next_member()? {
             return Ok(None);
         }
-        seed.deserialize(Deserializer { cursor: self.cursor, level: Level::Elsewhere }).map(Some)
+        seed.deserialize(Deserializer { cursor: self.cursor }).map(Some)
     }
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         self.cursor.counted(|cursor| Ok(cursor.expect(":")?))?;
-        seed.deserialize(Deserializer { cursor: self.cursor, level: self.next })
+        seed.deserialize(Deserializer { cursor: self.cursor })
     }
 }
 
@@ -261,7 +219,7 @@ impl<'de> SeqAccess<'de> for Contents<'_, 'de> {
         if !self.has_next("]")? {
             return Ok(None);
         }
-        seed.deserialize(Deserializer { cursor: self.cursor, level: Level::Elsewhere }).map(Some)
+        seed.deserialize(Deserializer { cursor: self.cursor }).map(Some)
     }
 
     /// Counts the elements that are left. Without that, a `Vec` starts with room for four, and the

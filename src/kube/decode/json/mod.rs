@@ -4,6 +4,7 @@
 //! between objects. kube's `DeserializeGuard` decodes each twice, and its errors quote values.
 
 mod deserializer;
+pub(crate) mod edit;
 mod event;
 mod object;
 mod page;
@@ -14,9 +15,9 @@ mod utf8;
 
 use std::borrow::Cow;
 
-pub(crate) use deserializer::{ManagedFields, RAW_TEXT};
+pub(crate) use deserializer::RAW_TEXT;
 pub(crate) use event::read_event;
-pub(crate) use object::SAFE_TO_SHOW;
+pub(crate) use object::{SAFE_TO_SHOW, decode};
 pub(crate) use page::PageReader;
 use serde::Deserialize;
 

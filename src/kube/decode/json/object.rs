@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use super::deserializer::{Deserializer, ManagedFields};
+use super::deserializer::Deserializer;
 use super::{Cursor, Malformed, utf8};
 use crate::util::unwind::{catch, discard};
 
@@ -13,13 +13,10 @@ impl Cursor<'_> {
     /// Decodes the next value, or says why it does not decode. Either way the cursor ends up just
     /// after it, whatever `T` does.
     #[inline]
-    pub(crate) fn object<T: DeserializeOwned>(
-        &mut self,
-        managed_fields: ManagedFields,
-    ) -> Result<Result<T, String>, Malformed> {
+    pub(crate) fn object<T: DeserializeOwned>(&mut self) -> Result<Result<T, String>, Malformed> {
         self.peek();
         let mut end = self.clone();
-        match catch(|| T::deserialize(Deserializer::new(&mut end, managed_fields))) {
+        match catch(|| T::deserialize(Deserializer { cursor: &mut end })) {
             // The type has begun to read, and each read has gone to the end of its value.
             Ok(Ok(object)) if end.unfinished == 0 && end.rest.len() < self.rest.len() => {
                 *self = end;
@@ -32,6 +29,11 @@ impl Cursor<'_> {
         }
         Ok(decode_or_explain(&utf8::to_bytes(self.skip_value()?)))
     }
+}
+
+/// Decodes a whole text, or says why it does not decode.
+pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    Cursor::new(json).object().unwrap_or_else(|malformed| Err(malformed.to_string()))
 }
 
 /// Decodes with serde_json, which has the last word, and keeps track of the path meanwhile. An

@@ -40,10 +40,9 @@ fn documents() -> impl Iterator<Item = (Value, String)> {
 }
 
 /// Decodes without falling back on serde_json.
-fn decode<T: DeserializeOwned>(json: &str, managed_fields: ManagedFields) -> Result<T, Malformed> {
+fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Malformed> {
     let mut cursor = Cursor::new(json);
-    let value =
-        T::deserialize(Deserializer::new(&mut cursor, managed_fields)).or(Err(Malformed))?;
+    let value = T::deserialize(Deserializer { cursor: &mut cursor }).or(Err(Malformed))?;
     assert_eq!(cursor.unfinished, 0);
     cursor.end().map(|()| value)
 }
@@ -58,7 +57,7 @@ fn a_value_is_skipped_to_its_very_end() {
 
 #[test]
 fn an_escape_holds_across_the_edge_of_a_block() {
-    for (padding, backslashes) in (55..70).flat_map(|it| (0..5).map(move |n| (it, n))) {
+    for (padding, backslashes) in (55..70).flat_map(|padding| (0..5).map(move |n| (padding, n))) {
         let text = json!([" ".repeat(padding) + &"\\".repeat(backslashes), "\"]"]).to_string();
         assert_eq!(Cursor::new(&format!("{text}]")).skip_value(), Ok(&*text));
     }
@@ -69,7 +68,7 @@ fn a_document_that_is_cut_short_is_neither_skipped_nor_decoded() {
     for (_, text) in documents().take(12) {
         for cut in text.char_indices().map(|(end, _)| &text[..end]) {
             assert_eq!(Cursor::new(cut).skip_value(), Err(Malformed), "{cut}");
-            assert_eq!(decode::<Value>(cut, ManagedFields::Keep), Err(Malformed), "{cut}");
+            assert_eq!(decode::<Value>(cut), Err(Malformed), "{cut}");
         }
     }
 }
@@ -77,8 +76,8 @@ fn a_document_that_is_cut_short_is_neither_skipped_nor_decoded() {
 #[test]
 fn a_document_decodes_as_it_does_with_serde_json() {
     for (document, text) in documents() {
-        assert_eq!(decode(&text, ManagedFields::Skip), Ok(document));
-        assert!(decode::<Vec<IgnoredAny>>(&text, ManagedFields::Keep).is_ok());
+        assert_eq!(decode(&text), Ok(document));
+        assert!(decode::<Vec<IgnoredAny>>(&text).is_ok());
     }
 }
 
@@ -90,7 +89,7 @@ fn a_damaged_document_decodes_only_to_what_serde_json_reads() {
         let position = rng.usize(..characters.len());
         characters[position] = rng.choice(['"', '\\', '{', '}', '[', ']', ',', ':', '1']).unwrap();
         let text = String::from_iter(characters);
-        let ours = decode::<Value>(&text, ManagedFields::Keep).ok();
+        let ours = decode::<Value>(&text).ok();
         assert_eq!(ours, serde_json::from_str(&text).ok(), "{text}");
     }
 }
@@ -123,7 +122,7 @@ fn typed_values_decode_as_they_do_with_serde_json() {
     ] {
         let expected = serde_json::from_str::<Typed>(text).ok();
         assert_eq!(expected.is_some(), is_valid, "{text}");
-        assert_eq!(decode(text, ManagedFields::Keep).ok(), expected, "{text}");
+        assert_eq!(decode(text).ok(), expected, "{text}");
     }
 }
 
@@ -133,14 +132,33 @@ fn only_the_managed_fields_of_the_objects_own_metadata_are_skipped() {
     let object = json!({"managedFields": 3, "metadata": inner, "spec": inner});
     let mut skipped = object.clone();
     skipped["metadata"].as_object_mut().unwrap().remove("managedFields");
-    assert_eq!(decode(&object.to_string(), ManagedFields::Skip), Ok(skipped));
-    assert_eq!(decode(&object.to_string(), ManagedFields::Keep), Ok(object));
+    let parse = |text: String| serde_json::from_str::<Value>(&text).unwrap();
+    for text in [format!("{object}"), format!("{object:#}")] {
+        assert_eq!(edit::without_managed_fields(&text).map(parse).as_ref(), Some(&skipped));
+    }
+    for (members, left) in [
+        (r#""managedFields":[]"#, Some("")),
+        (r#""a":1,"managedFields":[]"#, Some(r#""a":1"#)),
+        (r#""a":1 , "managedFields":null,"b":2"#, Some(r#""a":1 ,"b":2"#)),
+        (r#""a":{"managedFields":[]}"#, None),
+    ] {
+        let object = |members| format!(r#"{{"metadata":{{{members}}}}}"#);
+        assert_eq!(edit::without_managed_fields(&object(members)), left.map(object));
+    }
+}
+
+#[test]
+fn a_member_is_added_only_if_it_is_missing() {
+    let with_kind = |json| edit::with_member(json, "kind", "A\"");
+    assert_eq!(with_kind(r#"{"a":{"kind":1}}"#).unwrap(), r#"{"kind":"A\"","a":{"kind":1}}"#);
+    assert_eq!(with_kind("{ }").unwrap(), r#"{"kind":"A\"" }"#);
+    assert_eq!([r#"{"a":1,"kind":"B"}"#, "7"].map(with_kind), [None, None]);
 }
 
 #[test]
 fn an_array_is_decoded_with_no_spare_room() {
     let text = r#"[["a,]"], [], [ "b", "c", "d", "e", "f" ]]"#;
-    let arrays: Vec<Vec<String>> = decode(text, ManagedFields::Keep).unwrap();
+    let arrays: Vec<Vec<String>> = decode(text).unwrap();
     assert_eq!(arrays.capacity(), 3);
     assert_eq!(Vec::from_iter(arrays.iter().map(Vec::capacity)), [1, 0, 5]);
 }
@@ -148,7 +166,7 @@ fn an_array_is_decoded_with_no_spare_room() {
 #[test]
 fn deep_nesting_is_an_error_to_decode_and_no_trouble_to_skip() {
     let text = "[".repeat(100_000) + &"]".repeat(100_000);
-    assert_eq!(decode::<Value>(&text, ManagedFields::Keep), Err(Malformed));
+    assert_eq!(decode::<Value>(&text), Err(Malformed));
     assert_eq!(Cursor::new(&text).skip_value(), Ok(&*text));
 }
 
@@ -157,7 +175,7 @@ fn first_of<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     let text = format!("[{json},7]");
     let mut cursor = Cursor::new(&text);
     cursor.enter("[").and_then(|()| cursor.has_next("]")).unwrap();
-    let object = cursor.object(ManagedFields::Keep).unwrap();
+    let object = cursor.object().unwrap();
     assert_eq!(cursor.rest(), ",7]");
     object
 }
@@ -198,7 +216,7 @@ fn a_type_that_goes_on_after_errors_ends_even_where_the_text_is_cut_short() {
     }
 
     assert_eq!(first_of(r#"["a",1,"b"]"#), Ok(Strings(vec!["a".into(), "b".into()])));
-    assert_eq!(Cursor::new(r#"["a",1,"b"#).object::<Strings>(ManagedFields::Keep), Err(Malformed));
+    assert_eq!(Cursor::new(r#"["a",1,"b"#).object::<Strings>(), Err(Malformed));
 }
 
 #[test]

@@ -1,7 +1,4 @@
-//! Bytes that are compressed with other compressed bytes as their dictionary.
-//!
-//! The callers keep their buffers. Large short-lived ones, between blocks that live on, would fragment
-//! the heap.
+//! Bytes that are compressed with other such bytes as their dictionary.
 
 use std::sync::Arc;
 
@@ -11,55 +8,41 @@ use lz4_flex::block::{
 
 #[derive(Clone)]
 pub(super) struct Compressed {
-    /// An LZ4 block. It is empty if the bytes are those of the dictionary.
+    /// An LZ4 block, unless `expanded_size` is zero. Then it is the bytes themselves, or is empty if
+    /// they are those of the dictionary.
     block: Box<[u8]>,
     expanded_size: usize,
     dictionary: Option<Arc<Self>>,
 }
 
-/// A dictionary that is ready to compress with. By default it is empty.
+/// Keeps its buffers. Large short-lived ones, between blocks that live on, would fragment the heap.
 #[derive(Default)]
-pub(super) struct Dictionary {
-    compressed: Option<Arc<Compressed>>,
-    buffer: Vec<u8>,
-    /// Where its bytes start in the buffer.
-    start: usize,
+pub(super) struct Compressor {
+    dictionary: Vec<u8>,
+    output: Vec<u8>,
 }
 
-impl Dictionary {
-    pub(super) fn load(&mut self, compressed: Arc<Compressed>) {
-        if self.compressed.as_ref().is_none_or(|loaded| !Arc::ptr_eq(loaded, &compressed)) {
-            self.buffer.clear();
-            self.start = compressed.expand_onto(&mut self.buffer);
-            self.compressed = Some(compressed);
-        }
-    }
-
-    /// Lets go of the dictionary, and keeps the buffer.
-    pub(super) fn unload(&mut self) {
-        self.compressed = None;
-        self.start = self.buffer.len();
-    }
-
-    /// Returns the size of its block.
-    pub(super) fn size(&self) -> usize {
-        self.compressed.as_deref().map_or(0, Compressed::size)
-    }
-
-    pub(super) fn compress(&self, bytes: &[u8], scratch: &mut Vec<u8>) -> Compressed {
-        scratch.resize(scratch.len().max(get_maximum_output_size(bytes.len())), 0);
-        let dictionary = self.buffer.get(self.start..).unwrap_or_default();
+impl Compressor {
+    pub(super) fn compress(&mut self, bytes: &[u8], with: Option<&Arc<Compressed>>) -> Compressed {
+        let output = &mut self.output;
+        output.resize(output.len().max(get_maximum_output_size(bytes.len())), 0);
+        let dictionary = with.map(|with| with.expand(&mut self.dictionary)).unwrap_or_default();
         // The only error is a buffer that is too small.
-        let size = compress_into_with_dict(bytes, scratch, dictionary).unwrap_or_default();
-        let block = scratch.get(..size).unwrap_or_default().into();
-        Compressed { block, expanded_size: bytes.len(), dictionary: self.compressed.clone() }
+        let size = compress_into_with_dict(bytes, output, dictionary).unwrap_or_default();
+        let block = output.get(..size).unwrap_or_default().into();
+        Compressed { block, expanded_size: bytes.len(), dictionary: with.cloned() }
     }
 }
 
 impl Compressed {
     /// Compresses without a dictionary, and leaves no copy in a buffer that lives on.
     pub(super) fn alone(bytes: &[u8]) -> Self {
-        Dictionary::default().compress(bytes, &mut Vec::new())
+        Compressor::default().compress(bytes, None)
+    }
+
+    /// Keeps the bytes as they are, for a dictionary that is used too often to expand it each time.
+    pub(super) fn plain(bytes: &[u8]) -> Self {
+        Self { block: bytes.into(), expanded_size: 0, dictionary: None }
     }
 
     /// Returns the same bytes as `shared`, without a copy of them.
@@ -72,23 +55,24 @@ impl Compressed {
         self.block.len()
     }
 
-    /// Appends its dictionaries and then its bytes to `buffer`, and returns where its bytes start.
-    pub(super) fn expand_onto(&self, buffer: &mut Vec<u8>) -> usize {
-        let dictionary = self.dictionary.as_ref().map_or(buffer.len(), |it| it.expand_onto(buffer));
-        if self.block.is_empty() {
-            return dictionary;
-        }
-        let start = buffer.len();
-        buffer.resize(start + self.expanded_size, 0);
-        let (before, output) = buffer.split_at_mut(start);
-        let dictionary = before.get(dictionary..).unwrap_or_default();
-        // This cannot fail on a block that `compress` made. If it did, the object would not decode.
-        _ = decompress_into_with_dict(&self.block, output, dictionary);
-        start
+    pub(super) fn expand<'a>(&'a self, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        let room: usize = self.dictionaries().map(|dictionary| dictionary.expanded_size).sum();
+        buffer.resize(buffer.len().max(room + self.expanded_size), 0);
+        self.expand_into(buffer)
     }
 
-    #[cfg(test)]
+    fn expand_into<'a>(&'a self, room: &'a mut [u8]) -> &'a [u8] {
+        let (output, rest) = room.split_at_mut(self.expanded_size);
+        let dictionary = self.dictionary.as_ref().map(|dictionary| dictionary.expand_into(rest));
+        if output.is_empty() {
+            return dictionary.unwrap_or(&self.block);
+        }
+        // This cannot fail on a block that `compress` made. If it did, the object would not decode.
+        _ = decompress_into_with_dict(&self.block, output, dictionary.unwrap_or_default());
+        output
+    }
+
     pub(super) fn dictionaries(&self) -> impl Iterator<Item = &Arc<Self>> {
-        std::iter::successors(self.dictionary.as_ref(), |it| it.dictionary.as_ref())
+        std::iter::successors(self.dictionary.as_ref(), |dictionary| dictionary.dictionary.as_ref())
     }
 }

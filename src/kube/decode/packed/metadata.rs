@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::source::Source;
-use crate::kube::decode::json::{Cursor, Malformed, ManagedFields};
+use crate::kube::decode::json::{self, Cursor, Malformed};
 use crate::kube::decode::slim::SlimFields;
 use crate::kube::storable::View;
 
@@ -105,8 +105,5 @@ fn split<F: SlimFields>(json: &str) -> Result<[String; 2], Malformed> {
 }
 
 fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {
-    let decoded = Cursor::new(json)
-        .object(ManagedFields::Keep)
-        .unwrap_or_else(|error| Err(error.to_string()));
-    decoded.map_err(|cause| format!("in its metadata, {cause}"))
+    json::decode(json).map_err(|cause| format!("in its metadata, {cause}"))
 }

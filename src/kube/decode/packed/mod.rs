@@ -21,7 +21,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, Visitor};
 use serde_json::value::RawValue;
 pub(crate) use source::Source;
 
-use super::json::{Cursor, ManagedFields, RAW_TEXT, SAFE_TO_SHOW};
+use super::json::{RAW_TEXT, SAFE_TO_SHOW, decode};
 use super::slim::SlimFields;
 use crate::kube::ObjectKey;
 use crate::kube::storable::{Sealed, Storable, View};
@@ -89,10 +89,7 @@ impl<T: Resource + DeserializeOwned, F> Packed<T, F> {
     /// that are at hand, so it accepts such an object.
     pub fn unpack(&self) -> Result<T, UnpackError> {
         let mut buffer = Vec::new();
-        let start = self.json.expand_onto(&mut buffer);
-        let json = buffer.get(start..).and_then(|json| str::from_utf8(json).ok());
-        let decoded = Cursor::new(json.unwrap_or_default()).object(ManagedFields::Keep);
-        decoded.unwrap_or_else(|malformed| Err(malformed.to_string())).map_err(|cause| {
+        decode(str::from_utf8(self.json.expand(&mut buffer)).unwrap_or_default()).map_err(|cause| {
             let key = ObjectKey::of(self);
             UnpackError {
                 object: key.map_or_else(|| "an object".into(), |key| format!("{key:?}")),
@@ -108,8 +105,7 @@ impl<T, F: SlimFields<Resource = T>> Packed<T, F> {
             return Err(format!("its JSON has {} bytes, and the limit is {MAX_BYTES}", json.len()));
         }
         let metadata = AtHand::read::<F>(json)?;
-        let fields =
-            Cursor::new(json).object(ManagedFields::Keep).map_err(|error| error.to_string())??;
+        let fields = decode(json)?;
         let json =
             Source::compress(json, metadata.view().owners.first().map(|owner| owner.uid.as_str()));
         Ok(Self { metadata, fields, json, unpacks_to: PhantomData })
@@ -221,9 +217,6 @@ impl<T, F> Sealed for Packed<T, F> {
     fn view(this: &Self) -> View<'_> {
         this.metadata.view()
     }
-
-    /// Its source has left them out of the JSON.
-    fn strip_managed_fields(_: &mut Self) {}
 }
 
 /// It can be decoded only from JSON. To make one in a test, use `serde_json::from_value`.

@@ -7,7 +7,6 @@ use super::compressed::Compressed;
 use super::metadata::Common;
 use super::packer::Packer;
 use super::weak_map::WeakMap;
-use crate::kube::decode::json::ManagedFields;
 use crate::token::{Token, TokenBits};
 
 thread_local! {
@@ -16,17 +15,14 @@ thread_local! {
 }
 
 pub(crate) struct Source {
-    pub(crate) packer: Packer,
+    packer: Packer,
     /// By the digest of its JSON.
     metadata: WeakMap<TokenBits, Common>,
 }
 
 impl Source {
-    pub(crate) fn new(is_secret: bool, managed_fields: ManagedFields) -> Box<Self> {
-        Box::new(Self {
-            packer: Packer::new(is_secret, managed_fields),
-            metadata: WeakMap::default(),
-        })
+    pub(crate) fn new(is_secret: bool) -> Box<Self> {
+        Box::new(Self { packer: Packer::new(is_secret), metadata: WeakMap::default() })
     }
 
     /// Runs `decode`, which must not panic, with the source in `slot` as the thread's current one.
@@ -40,7 +36,7 @@ impl Source {
     /// Compresses an object, with no dictionary if no source is decoding it.
     pub(super) fn compress(json: &str, owner: Option<&str>) -> Compressed {
         CURRENT.with_borrow_mut(|source| match source {
-            Some(source) => source.packer.pack(json, owner),
+            Some(source) => source.packer.pack(json.as_bytes(), owner),
             None => Compressed::alone(json.as_bytes()),
         })
     }

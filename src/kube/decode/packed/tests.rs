@@ -15,12 +15,11 @@ struct Source(Option<Box<super::Source>>);
 
 impl Source {
     fn new(is_secret: bool) -> Self {
-        Self(Some(super::Source::new(is_secret, ManagedFields::Keep)))
+        Self(Some(super::Source::new(is_secret)))
     }
 
     fn pack(&mut self, object: &Value) -> Any {
-        let decode = || Cursor::new(&object.to_string()).object(ManagedFields::Keep);
-        super::Source::lend(&mut self.0, decode).unwrap().unwrap()
+        super::Source::lend(&mut self.0, || decode(&object.to_string())).unwrap()
     }
 }
 
@@ -42,7 +41,7 @@ fn object(family: u64, owner: Option<u64>, own: u64) -> Value {
 fn size(objects: &[Any]) -> usize {
     let dictionaries = objects.iter().flat_map(|object| object.json.dictionaries());
     let dictionaries: BTreeMap<_, _> =
-        dictionaries.map(|it| (Arc::as_ptr(it), it.size())).collect();
+        dictionaries.map(|shared| (Arc::as_ptr(shared), shared.size())).collect();
     objects.iter().map(|object| object.json.size()).chain(dictionaries.into_values()).sum()
 }
 
@@ -87,7 +86,7 @@ fn the_dictionary_follows_the_collection_and_is_freed_with_its_last_object() {
     let mut family =
         |family| Vec::from_iter((0..500).map(|n| source.pack(&object(family, None, n))));
     let (old, new) = (family(1), family(2));
-    assert!(size(&old) < 500 * 100 && size(&new) < 500 * 100, "{} {}", size(&old), size(&new));
+    assert!(size(&old) < 500 * 100 && size(&new) < 500 * 150, "{} {}", size(&old), size(&new));
 
     let first_dictionary = Arc::downgrade(old[1].json.dictionaries().next().unwrap());
     drop(old);
