@@ -142,7 +142,8 @@ impl<K: Key> Shared<K> {
     }
 
     pub(super) fn runs(&self) -> Vec<Arc<Run<K>>> {
-        self.state.read(|state| state.running.values().map(|it| Arc::clone(&it.run)).collect())
+        self.state
+            .read(|state| state.running.values().map(|running| Arc::clone(&running.run)).collect())
     }
 
     /// Returns where the key is in the work queue, and how many of its leases have failed in a row.

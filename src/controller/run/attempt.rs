@@ -12,6 +12,7 @@ use crate::controller::report::Reason;
 use crate::controller::shards::gates::Permit;
 use crate::controller::shared::{Running, State};
 use crate::controller::tracking::edges::Urgency;
+use crate::controller::tracking::keys::CatchUps;
 use crate::controller::tracking::primary::{Next, Subject};
 use crate::controller::tracking::reads::Reads;
 use crate::controller::waits::shown::all_writes;
@@ -94,23 +95,25 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
     fn register(self: &Arc<Self>, mut lease: Lease<K>) -> Option<Attempt<K, T>> {
         let clock = &self.shared.clock;
         let (began, queued_attempt) = (clock.now(), lease.attempt());
-        let gate = self.shared.sharding().map(|it| (&it.gates, (it.shard_of)(&lease)));
+        let gate =
+            self.shared.sharding().map(|sharding| (&sharding.gates, (sharding.shard_of)(&lease)));
         let mut permit = None;
         let registered = self.shared.state.write(|state| {
             if state.lifecycle.flow() != Flow::Running {
                 return Err(Outcome::GivenBack);
             }
-            let key = state.keys.insert(&lease, &Reason::Retry);
-            let mut catch_ups = state.keys.catch_ups(key);
+            let mut catch_ups = CatchUps::new();
             if let Some((gates, shard)) = gate {
                 permit = gates.enter(shard);
-                let Some(takeover) = permit.as_ref().and_then(|it| state.takeover(&it.0)) else {
+                let Some(takeover) = permit.as_ref().and_then(|permit| state.takeover(&permit.0))
+                else {
                     state.give_up(&lease);
                     return Err(Outcome::Done);
                 };
-                takeover.require_catch_ups(&mut catch_ups);
+                catch_ups.clone_from(&takeover.catch_ups);
             }
-            let record = state.keys.get_mut(key).ok_or(Outcome::GivenBack)?;
+            let (key, record) =
+                state.keys.insert(&lease, &Reason::Retry).ok_or(Outcome::GivenBack)?;
             // The reason stays, so that a key which has to wait for a store keeps it for its next
             // run.
             (record.triggered, record.waiting) = (false, false);
@@ -118,6 +121,7 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
             lease.set_attempt(queued_attempt.max(saved_attempt));
             state.run_count += 1;
             let (reason, deadline) = (record.reason.clone(), began + self.timeout);
+            state.keys.add_catch_ups(key, &mut catch_ups);
             let mut run = Run::new(clock.clone(), state.run_count, lease.clone(), reason, deadline);
             (run.attempt, run.catch_ups) = (lease.attempt(), catch_ups);
             run.right = permit.as_ref().map(|permit| permit.0.clone());
@@ -292,8 +296,7 @@ impl<K: Key, T> Attempt<K, T> {
             if matches!(verdict, Verdict::Interrupted(CancelCause::Stopped)) {
                 lifecycle.cut_short.push(run.key.clone());
             }
-            keys.retain_edges(key, reads);
-            let record = keys.get_mut(key)?;
+            let record = keys.retain_edges(key, reads)?;
             if self.called {
                 record.count_run(self.began);
             }

@@ -1,7 +1,6 @@
 //! What is known about one run: its deadline, its unanswered reads, and its writes.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::task::Waker;
 
 use futures_util::future::BoxFuture;
@@ -9,6 +8,7 @@ use futures_util::future::BoxFuture;
 use crate::controller::outcome::Unknown;
 use crate::controller::report::Reason;
 use crate::controller::shards::gates::Right;
+use crate::controller::tracking::keys::CatchUps;
 use crate::store::{DoubtCause, StoreId};
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -87,8 +87,7 @@ pub(crate) struct Run<K> {
     pub(crate) attempt: u32,
     pub(crate) clock: Clock,
     pub(crate) writes: Monitor<Writes>,
-    /// The request to catch up that each store must have answered before this key reads it.
-    pub(super) catch_ups: BTreeMap<StoreId, u64>,
+    pub(super) catch_ups: CatchUps,
     /// The right to the key's shard, if the controller has shards.
     pub(crate) right: Option<Right>,
     deadline: Monitor<Deadline>,
@@ -105,7 +104,7 @@ impl<K> Run<K> {
             attempt: 1,
             clock,
             writes: Monitor::new(Writes::default()),
-            catch_ups: BTreeMap::new(),
+            catch_ups: CatchUps::new(),
             right: None,
             deadline: Monitor::new(Deadline(deadline, CancelCause::TimedOut)),
             unknown: Mutex::new(Vec::new()),

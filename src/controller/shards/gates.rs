@@ -31,6 +31,8 @@ struct State {
     gates: Vec<Gate>,
     /// It rises with each change that someone may be waiting for.
     revision: u64,
+    /// The latest time at which the right of an owner ended because it had not renewed it.
+    latest_lapse: Time,
 }
 
 /// A waiter names the revision that it has seen.
@@ -62,12 +64,25 @@ pub(crate) struct Grant {
     /// It tells this grant from all others of these gates.
     pub(crate) id: u64,
     pub(crate) term: u64,
-    /// What the previous owner had seen, if it has said so.
-    pub(crate) versions: Arc<Versions>,
+    pub(crate) previous: Arc<Previous>,
     /// The end of the right, unless it is extended.
     until: Time,
     /// When the drain began, and when it cancels the work that is left.
     pub(crate) drain: Option<(Time, Time)>,
+}
+
+/// What is known of a shard's previous owner.
+pub(crate) struct Previous {
+    /// The time from which it has sent nothing new.
+    pub(crate) ended: Time,
+    /// What it had seen, if it has said so.
+    pub(crate) versions: Versions,
+}
+
+impl Default for Previous {
+    fn default() -> Self {
+        Self { ended: Time::NEVER, versions: Versions::new() }
+    }
 }
 
 impl Grant {
@@ -80,13 +95,13 @@ impl Grant {
 impl Gates {
     pub(crate) fn new(clock: Clock, shards: u16) -> Arc<Self> {
         let gates = (0..shards).map(|_| Gate::default()).collect();
-        let state = Monitor::new(State { gates, revision: 0 });
+        let state = Monitor::new(State { gates, revision: 0, latest_lapse: Time::START });
         Arc::new(Self { clock, state, version_readers: Mutex::new(Vec::new()) })
     }
 
-    pub(crate) fn open(&self, shard: u16, term: u64, until: Time, versions: Versions) {
+    pub(crate) fn open(&self, shard: u16, term: u64, until: Time, previous: Previous) {
         self.change(shard, |gate, id| {
-            gate.grant = Some(Grant { id, term, versions: Arc::new(versions), until, drain: None });
+            gate.grant = Some(Grant { id, term, previous: Arc::new(previous), until, drain: None });
             gate.has_abandoned_writes = false;
             true
         });
@@ -144,6 +159,13 @@ impl Gates {
         });
     }
 
+    pub(crate) fn note_lapse(&self, time: Time) {
+        self.state.write(|state| {
+            state.revision += u64::from(time > state.latest_lapse);
+            state.latest_lapse = time.max(state.latest_lapse);
+        });
+    }
+
     /// Returns a shard whose work is still going on `span` after it was cancelled.
     pub(crate) fn overdue(&self, span: Duration) -> Option<u16> {
         let is_overdue = |gate: &Gate| {
@@ -198,6 +220,10 @@ impl Gates {
         self.read(shard, |gate| Some(gate.is_owned_elsewhere)) == Some(true)
     }
 
+    pub(crate) fn latest_lapse(&self) -> Time {
+        self.state.read(|state| state.latest_lapse)
+    }
+
     pub(crate) fn add_version_reader(&self, reader: VersionReader) {
         self.version_readers.lock().push(Arc::new(reader));
     }
@@ -228,7 +254,7 @@ impl Gates {
 
     /// `change` is given an unused id. It returns whether to wake the waiters, and so does this.
     fn change(&self, shard: u16, change: impl FnOnce(&mut Gate, u64) -> bool) -> bool {
-        self.state.write(|State { gates, revision }| {
+        self.state.write(|State { gates, revision, .. }| {
             let wakes =
                 gates.get_mut(usize::from(shard)).is_some_and(|gate| change(gate, *revision));
             *revision += u64::from(wakes);

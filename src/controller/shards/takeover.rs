@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::gates::{Gates, Grant, Right};
+use super::gates::{Gates, Grant, Right, Versions};
 use crate::controller::report::Reason;
 use crate::controller::run::state::CancelCause;
 use crate::controller::shared::{Shared, State};
+use crate::controller::tracking::keys::CatchUps;
 use crate::controller::tracking::primary::Primary;
 use crate::controller::waits::task::Task;
 use crate::store::{Request, StoreId};
@@ -30,26 +31,18 @@ pub(crate) struct Sharding<K> {
 /// A shard that the controller has been granted.
 pub(crate) struct Takeover {
     grant: u64,
-    /// The request to catch up that each store must have answered before the shard's keys read it.
-    catch_ups: BTreeMap<StoreId, u64>,
+    pub(crate) catch_ups: CatchUps,
     /// Whether the declared stores have caught up, so that the keys may run.
     is_complete: bool,
-}
-
-impl Takeover {
-    pub(crate) fn require_catch_ups(&self, required: &mut BTreeMap<StoreId, u64>) {
-        for (&store, &request) in &self.catch_ups {
-            let required = required.entry(store).or_default();
-            *required = request.max(*required);
-        }
-    }
 }
 
 impl<K: Key> State<K> {
     /// Returns the takeover under which a run with `right` may start. The caller must register the
     /// run before it unlocks, so that a drain finds it.
     pub(crate) fn takeover(&self, right: &Right) -> Option<&Takeover> {
-        self.shards.get(&right.shard).filter(|it| it.is_complete && it.grant == right.grant)
+        self.shards
+            .get(&right.shard)
+            .filter(|takeover| takeover.is_complete && takeover.grant == right.grant)
     }
 
     pub(crate) fn works_on(&self, shard: u16) -> bool {
@@ -99,9 +92,11 @@ impl<K: Key> Shared<K> {
 
     /// Queues the keys of each shard for which the declared stores have now caught up.
     pub(crate) fn complete_takeovers(&self) {
-        let mut pending: Vec<(u16, u64, BTreeMap<StoreId, u64>)> = self.state.read(|state| {
+        let mut pending: Vec<(u16, u64, CatchUps)> = self.state.read(|state| {
             let pending = state.shards.iter().filter(|(_, takeover)| !takeover.is_complete);
-            pending.map(|(&shard, it)| (shard, it.grant, it.catch_ups.clone())).collect()
+            pending
+                .map(|(&shard, takeover)| (shard, takeover.grant, takeover.catch_ups.clone()))
+                .collect()
         });
         pending.retain(|(.., catch_ups)| {
             let since = |id: StoreId| catch_ups.get(&id).copied().unwrap_or_default();
@@ -109,8 +104,9 @@ impl<K: Key> Shared<K> {
         });
         pending.retain(|(shard, grant, _)| {
             self.state.write(|state| {
-                let takeover = state.shards.get_mut(shard).filter(|it| it.grant == *grant);
-                takeover.is_some_and(|it| !std::mem::replace(&mut it.is_complete, true))
+                let takeover =
+                    state.shards.get_mut(shard).filter(|takeover| takeover.grant == *grant);
+                takeover.is_some_and(|takeover| !std::mem::replace(&mut takeover.is_complete, true))
             })
         });
         for key in self.keys_in(&Vec::from_iter(pending.iter().map(|(shard, ..)| *shard))) {
@@ -122,12 +118,21 @@ impl<K: Key> Shared<K> {
         let Some(Sharding { gates, .. }) = self.sharding() else { return };
         let period = primary.deletion_ttl.max(Duration::from_secs(1));
         let mut next_expiry = self.clock.after(period);
+        // When the stores were last asked to catch up ahead of a takeover, and the requests.
+        let (mut asked_at, mut asked) = (Time::START, CatchUps::new());
         loop {
             let (seen, grants) = (gates.revision(), gates.grants());
             self.give_up_shards(&grants);
+            // Catching up takes seconds on a quiet watch, so it begins while a Lease runs out.
+            if gates.latest_lapse() > asked_at {
+                (asked_at, asked) = (self.clock.now(), CatchUps::new());
+                self.request_catch_ups(&Versions::new(), &mut asked);
+            }
             for (&shard, grant) in grants.iter().filter(|(_, grant)| grant.drain.is_none()) {
                 if !self.state.read(|state| state.shards.contains_key(&shard)) {
-                    self.begin_takeover(shard, grant);
+                    let is_covered = asked_at >= grant.previous.ended;
+                    let catch_ups = if is_covered { asked.clone() } else { CatchUps::new() };
+                    self.begin_takeover(shard, grant, catch_ups);
                 }
             }
             self.complete_takeovers();
@@ -143,7 +148,8 @@ impl<K: Key> Shared<K> {
     fn give_up_shards(&self, grants: &BTreeMap<u16, Grant>) {
         let grant = |shard: u16, id: u64| grants.get(&shard).filter(|grant| grant.id == id);
         let lost: Vec<u16> = self.state.write(|state| {
-            let is_lost = |&shard: &u16, it: &mut Takeover| grant(shard, it.grant).is_none();
+            let is_lost =
+                |&shard: &u16, takeover: &mut Takeover| grant(shard, takeover.grant).is_none();
             state.shards.extract_if(.., is_lost).map(|(shard, _)| shard).collect()
         });
         for run in self.runs() {
@@ -159,20 +165,22 @@ impl<K: Key> Shared<K> {
         }
     }
 
-    fn begin_takeover(&self, shard: u16, grant: &Grant) {
+    fn begin_takeover(&self, shard: u16, grant: &Grant, mut catch_ups: CatchUps) {
         // A store that is first read from now on catches up when it is added.
         self.state.write(|state| state.lifecycle.resumes += 1);
-        let mut stores = self.stores();
-        stores.retain(|store| !store.sources.has_reached(&grant.versions));
-        for store in &stores {
-            log!(DEBUG, self.name(), "shard {shard} waits until {} has caught up", store.name());
-        }
-        let catch_ups = stores
-            .iter()
-            .map(|store| (store.id, store.sources.request(Request::CatchUp)))
-            .collect();
+        self.request_catch_ups(&grant.previous.versions, &mut catch_ups);
         let takeover = Takeover { grant: grant.id, catch_ups, is_complete: false };
         self.state.write(|state| state.shards.insert(shard, takeover));
+    }
+
+    /// Asks each store to catch up that is not in `catch_ups`, and has not reached `versions`.
+    fn request_catch_ups(&self, versions: &Versions, catch_ups: &mut CatchUps) {
+        for store in self.stores().iter().filter(|store| !store.sources.has_reached(versions)) {
+            catch_ups.entry(store.id).or_insert_with(|| {
+                log!(DEBUG, self.name(), "{} has to catch up for a takeover", store.name());
+                store.sources.request(Request::CatchUp)
+            });
+        }
     }
 
     /// Forgets what other replicas have had time to handle: deletions, and keys that have no object

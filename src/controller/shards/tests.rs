@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::gates::{Gates, Versions};
+use super::gates::{Gates, Previous};
 use super::takeover::Sharding;
 use crate::controller::{Action, Controller};
 use crate::store::Store;
@@ -30,6 +30,7 @@ mod steps {
     use futures_util::future::LocalBoxFuture;
 
     use super::*;
+    use crate::controller::shards::gates::Versions;
     use crate::controller::{Context, Error, Handle, KeyState};
     use crate::informer::InformerOptions;
     use crate::testing::{FakeSource, ManualClock, ManualInformer};
@@ -93,7 +94,7 @@ mod steps {
         }
 
         fn open(&self, shard: u16, term: u64) {
-            self.gates.open(shard, term, Time::NEVER, Versions::new());
+            self.gates.open(shard, term, Time::NEVER, Previous::default());
         }
     }
 
@@ -133,7 +134,7 @@ mod steps {
     #[test]
     fn a_right_ends_by_the_clock_and_a_late_extension_loses_no_key() {
         let mut rig = Rig::new(&[SLOW]);
-        rig.gates.open(1, 1, rig.gates.clock.after(SECOND), Versions::new());
+        rig.gates.open(1, 1, rig.gates.clock.after(SECOND), Previous::default());
         assert_eq!(rig.runs(), "9@1");
         rig.source.update(1, 1);
         assert_eq!(rig.after(SECOND), "");
@@ -168,8 +169,27 @@ mod steps {
         assert_eq!(versions(&[WRITER]), Versions::new(), "a write has not been shown");
         for (keys, at_once) in [(&[1, 2][..], "1@2"), (&[1], "")] {
             let mut new = Rig::new(keys);
-            new.gates.open(1, 2, Time::NEVER, versions(&[1, 2]));
+            new.gates.open(
+                1,
+                2,
+                Time::NEVER,
+                Previous { versions: versions(&[1, 2]), ..Previous::default() },
+            );
             assert_eq!(new.poll(), at_once);
+        }
+    }
+
+    #[test]
+    fn a_catch_up_from_a_lapse_counts_only_if_the_previous_owner_had_ended_by_then() {
+        for (ended, at_once) in [(10, "1@2"), (11, "")] {
+            let mut rig = Rig::new(&[1]);
+            rig.after(10 * SECOND);
+            rig.gates.note_lapse(rig.gates.clock.now());
+            assert_eq!([rig.poll(), rig.runs(), rig.after(5 * SECOND)], ["", "", ""]);
+            let previous = Previous { ended: Time::START + ended * SECOND, ..Previous::default() };
+            rig.gates.open(1, 2, Time::NEVER, previous);
+            assert_eq!(rig.poll(), at_once);
+            assert_eq!(rig.runs() + at_once, "1@2");
         }
     }
 
@@ -212,7 +232,7 @@ mod races {
             assert!(store.replace([1]).is_ok());
             let (controller, gates) = sharded(&store);
             let (handle, is_released) = (controller.handle(), Arc::new(AtomicBool::new(false)));
-            gates.open(1, 1, Time::NEVER, Versions::new());
+            gates.open(1, 1, Time::NEVER, Previous::default());
             let release = Arc::clone(&is_released);
             let election = spawn(move || {
                 gates.drain(1, Time::NEVER);
@@ -220,7 +240,7 @@ mod races {
                 assert!(is_drained(&gates, 1));
                 release.store(true, SeqCst);
                 gates.close(1);
-                gates.open(1, 2, Time::NEVER, Versions::new());
+                gates.open(1, 2, Time::NEVER, Previous::default());
             });
             let ran_too_late = AtomicBool::new(false);
             let result = controller.workers(1).run(|_, cx| {

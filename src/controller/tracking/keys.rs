@@ -10,6 +10,9 @@ use crate::time::Time;
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::map::OrderedMap;
 
+/// The request to catch up that each store must have answered before it is read.
+pub(crate) type CatchUps = BTreeMap<StoreId, u64>;
+
 pub(crate) struct Edge {
     pub(crate) read: ReadId,
     /// The key or the index value, in its `Debug` form.
@@ -67,7 +70,7 @@ pub(crate) struct Keys<K> {
     dependents: Dependents,
     /// The requests to catch up that a key's reads must wait for, because the key lost a write
     /// while a source was failing.
-    catch_ups: BTreeMap<KeyId, BTreeMap<StoreId, u64>>,
+    catch_ups: BTreeMap<KeyId, CatchUps>,
     issued: u32,
 }
 
@@ -97,35 +100,31 @@ impl<K: Key> Keys<K> {
         entry(&mut self.records, id).map(|(_, record)| record)
     }
 
-    /// Returns the key's id. A new key gets a record with `reason`.
-    pub(crate) fn insert(&mut self, key: &K, reason: &Reason) -> KeyId {
-        if let Some((id, _)) = self.find(key) {
-            return id;
-        }
-        self.issued = self.issued.wrapping_add(1);
-        let key = self.hash(key).cloned();
-        let id = KeyId { serial: self.issued, hash: key.hash as u32 };
-        let record = Record {
-            serial: id.serial,
-            heat: 0.0,
-            last_run: Time::START,
-            reason: reason.clone(),
-            triggered: true,
-            waiting: false,
-            is_touched: true,
-            not_ready: 0,
-            saved_failures: 0,
-            last_error: None,
-            edges: Vec::new(),
-        };
-        self.records.push(key, record);
-        id
+    /// Returns the key's id and its record. A new key gets a record with `reason`.
+    pub(crate) fn insert(&mut self, key: &K, reason: &Reason) -> Option<(KeyId, &mut Record)> {
+        let key = self.hash(key);
+        let record = self.records.get_or_push(key, || {
+            self.issued = self.issued.wrapping_add(1);
+            Record {
+                serial: self.issued,
+                heat: 0.0,
+                last_run: Time::START,
+                reason: reason.clone(),
+                triggered: true,
+                waiting: false,
+                is_touched: true,
+                not_ready: 0,
+                saved_failures: 0,
+                last_error: None,
+                edges: Vec::new(),
+            }
+        })?;
+        Some((KeyId { serial: record.serial, hash: key.hash as u32 }, record))
     }
 
     pub(crate) fn trigger(&mut self, key: &K, reason: &Reason) {
-        match self.records.get_mut(self.hash(key)) {
-            Some(record) => record.trigger(reason),
-            None => _ = self.insert(key, reason),
+        if let Some((_, record)) = self.insert(key, reason) {
+            record.trigger(reason);
         }
     }
 
@@ -167,32 +166,38 @@ impl<K: Key> Keys<K> {
         }
     }
 
-    /// Keeps only the edges that a run has just read.
-    pub(crate) fn retain_edges(&mut self, id: KeyId, mut reads: Vec<ReadId>) {
-        let Some((_, record)) = entry(&mut self.records, id) else { return };
+    /// Keeps only the edges that a run has just read, and returns the key's record.
+    pub(crate) fn retain_edges(
+        &mut self,
+        id: KeyId,
+        mut reads: Vec<ReadId>,
+    ) -> Option<&mut Record> {
+        let (_, record) = entry(&mut self.records, id)?;
         reads.sort_unstable();
         for edge in record.edges.extract_if(.., |edge| reads.binary_search(&edge.read).is_err()) {
             self.dependents.remove(edge.read, id);
         }
         record.edges.shrink_to_fit();
+        Some(record)
     }
 
-    pub(crate) fn catch_ups(&self, id: KeyId) -> BTreeMap<StoreId, u64> {
-        self.catch_ups.get(&id).cloned().unwrap_or_default()
+    /// Adds the requests that the key's reads must wait for to `all`.
+    pub(crate) fn add_catch_ups(&self, id: KeyId, all: &mut CatchUps) {
+        for (&store, &request) in self.catch_ups.get(&id).into_iter().flatten() {
+            require(all, store, request);
+        }
     }
 
     pub(crate) fn require_catch_up(&mut self, key: &K, store: StoreId, request: u64) {
         if let Some((id, _)) = self.find(key) {
-            let required = self.catch_ups.entry(id).or_default().entry(store).or_default();
-            *required = request.max(*required);
+            require(self.catch_ups.entry(id).or_default(), store, request);
         }
     }
 
     /// Drops the key's reads, waits and failures.
     pub(crate) fn reset(&mut self, id: KeyId) {
-        self.retain_edges(id, Vec::new());
         self.catch_ups.remove(&id);
-        if let Some(record) = self.get_mut(id) {
+        if let Some(record) = self.retain_edges(id, Vec::new()) {
             (record.waiting, record.last_error) = (false, None);
             (record.not_ready, record.saved_failures) = (0, 0);
         }
@@ -216,6 +221,11 @@ impl<K: Key> Keys<K> {
     fn hash<'a>(&self, key: &'a K) -> Hashed<&'a K> {
         Hashed { hash: self.hasher.hash(key).hash >> 32, key }
     }
+}
+
+fn require(catch_ups: &mut CatchUps, store: StoreId, request: u64) {
+    let required = catch_ups.entry(store).or_default();
+    *required = request.max(*required);
 }
 
 fn entry<K>(records: &mut OrderedMap<K, Record>, id: KeyId) -> Option<(&Hashed<K>, &mut Record)> {

@@ -9,7 +9,7 @@ use super::edges::{ReadId, ReadKind};
 use crate::controller::outcome::Error;
 use crate::fifo::Behind;
 use crate::status::{Health, Phase};
-use crate::store::{Doubt, DoubtCause, Reader, Request, SourceStatus, StoreId};
+use crate::store::{AnyStore, Doubt, DoubtCause, Reader, Request, StoreId};
 use crate::time::clock::Alarm;
 use crate::util::hash::{Hasher, Key};
 use crate::util::sync::OsMutex;
@@ -31,7 +31,7 @@ pub(crate) struct WatchedStore {
     pub(crate) id: StoreId,
     /// The position of the store among all that the controller has watched.
     pub(crate) number: u64,
-    pub(crate) sources: Box<dyn SourceStatus>,
+    pub(crate) sources: Box<dyn AnyStore>,
     role: Role,
     hasher: Hasher,
     /// The request to catch up that the last resume made. Reads wait until it is answered.

@@ -16,9 +16,9 @@ use crate::wait::sleep;
 const LONG: Duration = Duration::from_secs(30);
 
 /// A lease that ends with its outcome even if its wait is cancelled.
-struct Held<K>(Lease<K>, Outcome);
+struct HeldLease<K>(Lease<K>, Outcome);
 
-impl<K> Drop for Held<K> {
+impl<K> Drop for HeldLease<K> {
     fn drop(&mut self) {
         self.0.end(std::mem::replace(&mut self.1, Outcome::GivenBack));
     }
@@ -33,7 +33,8 @@ impl<K: Key> Shared<K> {
         wait: impl Future<Output = Option<Outcome>> + Send + 'static,
     ) {
         lease.release_worker();
-        let (shared, key, mut held) = (Arc::clone(self), K::clone(&lease), Held(lease, outcome));
+        let (shared, key, mut held) =
+            (Arc::clone(self), K::clone(&lease), HeldLease(lease, outcome));
         let (task, start) = Task::new(async move {
             if let Some(outcome) = wait.await {
                 held.1 = outcome;

@@ -97,7 +97,8 @@ impl Reports {
 
     fn health(&self) -> Response {
         let mut faults = self.failed_checks(Probe::Health);
-        let stuck = self.replica().and_then(|it| it.candidate.as_ref()?.gates.overdue(STUCK));
+        let stuck =
+            self.replica().and_then(|replica| replica.candidate.as_ref()?.gates.overdue(STUCK));
         faults.extend(stuck.map(|shard| {
             format!("work in shard {shard} still runs {STUCK:?} after it was cancelled")
         }));
@@ -130,7 +131,8 @@ impl Reports {
 
     /// Answers with the lines of each controller, each after the controller's name.
     fn of_each(&self, lines: impl Fn(&dyn AnyController) -> Vec<String>) -> Vec<String> {
-        let controllers = self.replica().map(|it| it.controllers.clone()).unwrap_or_default();
+        let controllers =
+            self.replica().map(|replica| replica.controllers.clone()).unwrap_or_default();
         let named = controllers.iter().flat_map(|(_, controller)| {
             lines(&**controller).into_iter().map(|line| format!("{}: {line}", controller.name()))
         });
@@ -163,7 +165,7 @@ pub(super) fn debug(reports: &Arc<Reports>) -> Router {
     }
 
     let explain = async |State(reports): State<Arc<Reports>>, Query(Question { key })| match reports
-        .of_each(|it| it.explain(&key).map(describe).unwrap_or_default())
+        .of_each(|controller| controller.explain(&key).map(describe).unwrap_or_default())
     {
         found if found.is_empty() => {
             lines(StatusCode::NOT_FOUND, [format!("no controller knows {key:?}")])

@@ -23,23 +23,24 @@ use crate::util::hash::Key;
 use crate::util::unwind::{Panic, describe};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Placement {
-    Elected,
-    Everywhere,
+pub(super) enum RunsOn {
+    /// The replica that owns the shard.
+    Owner,
+    EveryReplica,
 }
 
 pub(super) type Running = BoxFuture<'static, Result<(), Error>>;
 
 /// A controller or a task. It works only while the gates that it is given are open.
 pub(super) struct Job {
-    pub(super) placement: Placement,
+    pub(super) runs_on: RunsOn,
     pub(super) controller: Option<Arc<dyn AnyController>>,
     pub(super) start: Box<dyn FnOnce(Arc<Gates>, Shards) -> Running + Send>,
 }
 
 impl Job {
     pub(super) fn controller<K, T, R, E>(
-        placement: Placement,
+        runs_on: RunsOn,
         controller: Controller<K, T>,
         handler: impl Fn(K, Context<K, T>) -> R + Send + Sync + 'static,
     ) -> Self
@@ -53,19 +54,19 @@ impl Job {
         let erased = Arc::new(handle.clone());
         let start = move |gates: Arc<Gates>, shards: Shards| {
             let shard_of = Box::new(move |key: &K| shards.of_any(key));
-            let controller = match placement {
-                Placement::Elected => controller.sharded(Sharding { gates, shard_of }),
-                Placement::Everywhere => controller,
+            let controller = match runs_on {
+                RunsOn::Owner => controller.sharded(Sharding { gates, shard_of }),
+                RunsOn::EveryReplica => controller,
             };
             let handler = move |key: K, cx: Context<K, T>| handler(key, cx).map_err(E::into);
             let run = controller.run_spawned(handler, |worker| tokio::spawn(worker.run()));
             run.map_err(move |error| Error::Controller(handle.name().to_owned(), error)).boxed()
         };
-        Self { placement, controller: Some(erased), start: Box::new(start) }
+        Self { runs_on, controller: Some(erased), start: Box::new(start) }
     }
 
     pub(super) fn task<R, E>(
-        placement: Placement,
+        runs_on: RunsOn,
         name: &str,
         mut task: impl FnMut(Term) -> R + Send + 'static,
     ) -> Self
@@ -92,7 +93,7 @@ impl Job {
                 held.ending().await;
             }
         };
-        Self { placement, controller: None, start: Box::new(|gates, _| each_term(gates).boxed()) }
+        Self { runs_on, controller: None, start: Box::new(|gates, _| each_term(gates).boxed()) }
     }
 
     /// Makes `sharded` watch the namespaces of this replica's shards.
@@ -119,7 +120,7 @@ impl Job {
                 }
             }) as Running
         };
-        Self { placement: Placement::Elected, controller: None, start: Box::new(follow) }
+        Self { runs_on: RunsOn::Owner, controller: None, start: Box::new(follow) }
     }
 }
 
@@ -158,19 +159,26 @@ impl<K: Key> AnyController for Handle<K> {
     fn parked(&self) -> Vec<String> {
         let parked = self.parked().into_iter().take(100);
         parked
-            .map(|it| format!("{} after attempt {}: {}", text(&it.work), it.attempts, it.error))
+            .map(|parked| {
+                format!(
+                    "{} after attempt {}: {}",
+                    text(&parked.work),
+                    parked.attempts,
+                    parked.error
+                )
+            })
             .collect()
     }
 
     fn hottest(&self) -> Vec<String> {
         let hottest = self.hottest(20).into_iter();
         hottest
-            .map(|it| {
+            .map(|hot| {
                 format!(
                     "{} runs {:.1} times a minute: {}",
-                    text(&it.key),
-                    it.runs_per_minute,
-                    it.reason
+                    text(&hot.key),
+                    hot.runs_per_minute,
+                    hot.reason
                 )
             })
             .collect()

@@ -42,7 +42,7 @@ use std::time::Duration;
 use axum::Router;
 pub use election::{Candidate, Election};
 use endpoints::{Probe, Reports};
-use jobs::{Job, Placement};
+use jobs::{Job, RunsOn};
 use kube::{Client, Config};
 pub use shards::Shards;
 pub use term::Term;
@@ -227,7 +227,7 @@ impl Manager {
         R: Future<Output = Result<Action, E>> + Send + 'static,
         E: Into<Failure> + 'static,
     {
-        self.jobs.push(Job::controller(Placement::Elected, controller, handler));
+        self.jobs.push(Job::controller(RunsOn::Owner, controller, handler));
     }
 
     /// Like [`add`](Self::add), but the controller runs all of its keys on every replica. A manager
@@ -242,7 +242,7 @@ impl Manager {
         R: Future<Output = Result<Action, E>> + Send + 'static,
         E: Into<Failure> + 'static,
     {
-        self.jobs.push(Job::controller(Placement::Everywhere, controller, handler));
+        self.jobs.push(Job::controller(RunsOn::EveryReplica, controller, handler));
     }
 
     /// Adds a background task, which starts each time that this replica gets the first shard.
@@ -255,7 +255,7 @@ impl Manager {
         R: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
-        self.jobs.push(Job::task(Placement::Elected, name, task));
+        self.jobs.push(Job::task(RunsOn::Owner, name, task));
     }
 
     /// Like [`add_task`](Self::add_task), but the task starts once on every replica. Its term ends at
@@ -269,7 +269,7 @@ impl Manager {
         E: Display,
     {
         let mut task = Some(task);
-        self.jobs.push(Job::task(Placement::Everywhere, name, move |term| {
+        self.jobs.push(Job::task(RunsOn::EveryReplica, name, move |term| {
             let started = task.take().map(|task| task(term));
             async move { futures_util::future::OptionFuture::from(started).await.unwrap_or(Ok(())) }
         }));

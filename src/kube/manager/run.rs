@@ -9,9 +9,9 @@ use futures_util::future::{OptionFuture, join_all};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use tokio::task::JoinSet;
 
-use super::jobs::{AnyController, Job, Placement};
+use super::jobs::{AnyController, Job, RunsOn};
 use super::{Candidate, Error, Manager, http};
-use crate::controller::shards::gates::{Gates, Versions};
+use crate::controller::shards::gates::{Gates, Previous};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::log::log;
@@ -71,15 +71,13 @@ impl Manager {
         if let Some(upkeep) = reports.metrics_upkeep() {
             running.spawn(upkeep.map(Ok));
         }
-        let needs_election = jobs.iter().any(|job| job.placement == Placement::Elected);
+        let needs_election = jobs.iter().any(|job| job.runs_on == RunsOn::Owner);
         let candidate =
             needs_election.then(|| election.observe(&shards, drain_timeout)).transpose()?;
         let mut replica = Replica::new(candidate);
         for job in jobs {
-            replica
-                .controllers
-                .extend(job.controller.map(|controller| (job.placement, controller)));
-            running.spawn((job.start)(Arc::clone(replica.gates(job.placement)), shards.clone()));
+            replica.controllers.extend(job.controller.map(|controller| (job.runs_on, controller)));
+            running.spawn((job.start)(Arc::clone(replica.gates(job.runs_on)), shards.clone()));
         }
         let replica = Arc::new(replica);
         reports.set_replica(&replica);
@@ -98,7 +96,8 @@ impl Manager {
             () = replica.drain(drain_timeout) => {}
             _ = signals.next() => replica.drain(Duration::ZERO).await,
         }
-        join_all(replica.controllers.iter().map(|(_, it)| it.stop(Duration::ZERO))).await;
+        join_all(replica.controllers.iter().map(|(_, controller)| controller.stop(Duration::ZERO)))
+            .await;
         cache.stop();
         result
     }
@@ -107,7 +106,7 @@ impl Manager {
 /// What a running manager consists of.
 pub(super) struct Replica {
     pub(super) candidate: Option<Candidate>,
-    pub(super) controllers: Vec<(Placement, Arc<dyn AnyController>)>,
+    pub(super) controllers: Vec<(RunsOn, Arc<dyn AnyController>)>,
     /// One gate that is open until the shutdown, for the tasks that run everywhere.
     local: Arc<Gates>,
 }
@@ -115,24 +114,25 @@ pub(super) struct Replica {
 impl Replica {
     fn new(candidate: Option<Candidate>) -> Self {
         let local = Gates::new(Clock::current(), 1);
-        local.open(0, 0, Time::NEVER, Versions::new());
+        local.open(0, 0, Time::NEVER, Previous::default());
         Self { candidate, controllers: Vec::new(), local }
     }
 
-    fn gates(&self, placement: Placement) -> &Arc<Gates> {
-        let candidate = self.candidate.as_ref().filter(|_| placement == Placement::Elected);
+    fn gates(&self, runs_on: RunsOn) -> &Arc<Gates> {
+        let candidate = self.candidate.as_ref().filter(|_| runs_on == RunsOn::Owner);
         candidate.map_or(&self.local, |candidate| &candidate.gates)
     }
 
-    fn controllers(&self, placement: Placement) -> impl Iterator<Item = &dyn AnyController> {
-        self.controllers.iter().filter(move |(it, _)| *it == placement).map(|(_, it)| &**it)
+    fn controllers(&self, runs_on: RunsOn) -> impl Iterator<Item = &dyn AnyController> {
+        let placed = self.controllers.iter().filter(move |(own, _)| *own == runs_on);
+        placed.map(|(_, controller)| &**controller)
     }
 
     /// Joins the election once the controllers can work, so that no shard waits for a first list.
     async fn take_part(&self) -> Error {
         let Some(candidate) = &self.candidate else { return future::pending().await };
         let join = async {
-            join_all(self.controllers(Placement::Elected).map(AnyController::synced)).await;
+            join_all(self.controllers(RunsOn::Owner).map(AnyController::synced)).await;
             candidate.join();
             future::pending().await
         };
@@ -152,8 +152,9 @@ impl Replica {
             Progress::Until(_) if !self.local.clock.has_reached(limit) => Progress::Until(limit),
             _ => Progress::Done(()),
         });
-        let controllers =
-            join_all(self.controllers(Placement::Everywhere).map(|it| it.stop(timeout)));
+        let controllers = join_all(
+            self.controllers(RunsOn::EveryReplica).map(|controller| controller.stop(timeout)),
+        );
         let leases = OptionFuture::from(self.candidate.as_ref().map(|candidate| {
             candidate.leave(timeout);
             candidate.ended()
@@ -177,7 +178,8 @@ async fn first_error(running: &mut JoinSet<Result<(), Error>>) -> Error {
 fn signals() -> io::Result<impl Stream<Item = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let listen = |kind| signal(kind).map(|mut it| stream::poll_fn(move |cx| it.poll_recv(cx)));
+    let listen =
+        |kind| signal(kind).map(|mut signal| stream::poll_fn(move |cx| signal.poll_recv(cx)));
     Ok(stream::select(listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?))
 }
 

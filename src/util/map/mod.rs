@@ -91,7 +91,9 @@ impl<S: Slots> Map<S> {
             return None;
         }
         self.search(key.hash, |at| {
-            self.slots.key(at).is_some_and(|it| it.hash == key.hash && it.key.borrow() == key.key)
+            self.slots
+                .key(at)
+                .is_some_and(|held| held.hash == key.hash && held.key.borrow() == key.key)
         })
     }
 
@@ -118,7 +120,7 @@ impl<S: Slots> Map<S> {
         S::Key: Eq,
     {
         let guessed = self.slots.key(self.guess);
-        let is_match = guessed.is_some_and(|it| it.hash == key.hash && it.key == *key.key);
+        let is_match = guessed.is_some_and(|held| held.hash == key.hash && held.key == *key.key);
         let position = if is_match { Position(self.guess) } else { self.position(key)? };
         self.guess = position.0.wrapping_add(1);
         Some(position)

@@ -95,6 +95,19 @@ impl<K, V> OrderedMap<K, V> {
         self.slots.get_mut(self.position(key)?.0).map(|(_, value)| value)
     }
 
+    /// Returns the key's value, after appending the key with a new one if the map lacks it.
+    #[inline]
+    pub(crate) fn get_or_push(&mut self, key: Hashed<&K>, new: impl FnOnce() -> V) -> Option<&mut V>
+    where
+        K: Eq + Clone,
+    {
+        let position = self.position(key).or_else(|| {
+            self.push(key.cloned(), new());
+            self.position(key)
+        });
+        self.slots.get_mut(position?.0).map(|(_, value)| value)
+    }
+
     /// Finds an entry by its key's hash and its value, for callers that keep no copy of the key.
     pub(crate) fn find_mut(
         &mut self,
@@ -106,7 +119,7 @@ impl<K, V> OrderedMap<K, V> {
 
     fn find(&self, hash: u64, is_match: impl Fn(&V) -> bool) -> Option<Position> {
         self.search(hash, |position| {
-            self.slots.get(position).is_some_and(|(key, it)| key.hash == hash && is_match(it))
+            self.slots.get(position).is_some_and(|(key, value)| key.hash == hash && is_match(value))
         })
     }
 

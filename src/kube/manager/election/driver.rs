@@ -9,10 +9,10 @@ use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
-use super::elector::{Answer, Command, Elector, Membership, Timing, Write};
-use super::lease::{LeaseId, Record};
+use super::elector::{Answer, Command, Elector, Membership, Write};
+use super::lease::{LeaseId, Predecessor, Record, Timing};
 use super::wire::Leases;
-use crate::controller::shards::gates::{Gates, Versions};
+use crate::controller::shards::gates::{Gates, Previous};
 use crate::kube::manager::Error;
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -119,6 +119,7 @@ impl Driver {
                     command => self.move_gate(command, cancel_at),
                 }
             }
+            gates.note_lapse(self.elector.latest_lapse(now).unwrap_or(Time::START));
             gates.set_owned_elsewhere(|shard| self.elector.is_owned_elsewhere(shard, now));
             self.report_trouble(last_error.clone().or_else(|| self.elector.obstacle(now)));
             if self.elector.has_left() || now >= cancel_at + LAST_RELEASES {
@@ -195,11 +196,12 @@ impl Driver {
 
     fn move_gate(&self, command: Command, cancel_at: Time) {
         match command {
-            Command::Open { shard, term, until, note } => {
+            Command::Open { shard, term, until, predecessor: Predecessor { ended, note } } => {
                 log!(INFO, self.name, "this replica {}, in term {term}", self.role(shard));
                 self.report_ownership(shard, true);
-                let versions = note.and_then(|note| serde_json::from_str::<Versions>(&note).ok());
-                self.gates.open(shard, term, until, versions.unwrap_or_default());
+                let versions = note.and_then(|note| serde_json::from_str(&note).ok());
+                let previous = Previous { ended, versions: versions.unwrap_or_default() };
+                self.gates.open(shard, term, until, previous);
             }
             Command::Extend { shard, until } => self.gates.extend(shard, until),
             Command::Drain(shard) => {

@@ -9,10 +9,11 @@
 //! their writes, so of two replicas that race, at least one sees the other.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::balance::{Owner, share};
-use super::lease::{Lease, LeaseId, Phase, Purpose, Record, Tenure, layout_of};
+use super::lease::{
+    Lease, LeaseId, Phase, Predecessor, Purpose, Record, Tenure, Timing, layout_of,
+};
 use crate::time::Time;
 
 /// How many writes may wait for their answers at once. Each can take a connection.
@@ -20,13 +21,6 @@ const MAX_IN_FLIGHT: usize = 16;
 
 /// The holder of a Lease that has just been created.
 const NOBODY: &str = "nobody-yet";
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Timing {
-    pub(super) lease: Duration,
-    pub(super) renew_deadline: Duration,
-    pub(super) retry: Duration,
-}
 
 #[derive(Debug)]
 pub(super) enum Command {
@@ -38,7 +32,7 @@ pub(super) enum Command {
         shard: u16,
         term: u64,
         until: Time,
-        note: Option<String>,
+        predecessor: Predecessor,
     },
     Extend {
         shard: u16,
@@ -147,19 +141,20 @@ impl Elector {
                 return None;
             }
         };
-        let (term, note) = (record.term, lease.inherited_note.take());
+        let (term, predecessor) = (record.term, std::mem::take(&mut lease.predecessor));
         lease.wrote(record, now);
         match (purpose, id) {
             (Purpose::Reserve, _) => {}
             (Purpose::Release, _) => lease.tenure = None,
             (Purpose::Acquire, _) => {
                 let is_shard = matches!(id, LeaseId::Shard(_));
-                let phase = if is_shard { Phase::Unconfirmed(note) } else { Phase::Working };
+                let phase = if is_shard { Phase::Unconfirmed(predecessor) } else { Phase::Working };
                 lease.tenure = Some(Tenure { term, began: sent, renewed: sent, phase });
             }
             (Purpose::Renew, _) => {
                 let deadline = self.timing.renew_deadline;
-                lease.tenure.as_mut().filter(|it| now < it.renewed + deadline)?.renewed = sent;
+                lease.tenure.as_mut().filter(|tenure| now < tenure.renewed + deadline)?.renewed =
+                    sent;
                 let LeaseId::Shard(shard) = id else { return None };
                 return Some(Command::Extend { shard, until: sent + deadline });
             }
@@ -169,7 +164,8 @@ impl Elector {
 
     /// Reports that no work is left in a shard that was to be drained.
     pub(super) fn drained(&mut self, shard: u16, note: Option<String>) {
-        let tenure = self.leases.get_mut(&LeaseId::Shard(shard)).and_then(|it| it.tenure.as_mut());
+        let tenure =
+            self.leases.get_mut(&LeaseId::Shard(shard)).and_then(|lease| lease.tenure.as_mut());
         if let Some(tenure) = tenure.filter(|tenure| tenure.phase == Phase::Draining) {
             tenure.phase = Phase::Releasing(note);
         }
@@ -187,7 +183,7 @@ impl Elector {
 
         let is_overdue = |since: Time| now >= since + self.timing.retry;
         if self.is_watching
-            && self.leases.values().any(|it| it.awaited_since.is_some_and(is_overdue))
+            && self.leases.values().any(|lease| lease.awaited_since.is_some_and(is_overdue))
         {
             self.is_watching = false;
             commands.push(Command::List);
@@ -197,24 +193,37 @@ impl Elector {
 
     /// Returns when to step again, if there is no input before then.
     pub(super) fn deadline(&self, now: Time) -> Time {
-        let Timing { lease: duration, renew_deadline, retry } = self.timing;
+        let Timing { renew_deadline, retry, .. } = self.timing;
         let times = self.leases.values().flat_map(|lease| {
             let renewed = lease.tenure.as_ref().map_or(Time::NEVER, |tenure| tenure.renewed);
             let awaited = lease.awaited_since.unwrap_or(Time::NEVER);
-            let expiry = lease.expiry(duration);
-            [renewed + retry, renewed + renew_deadline, awaited + retry, lease.not_before, expiry]
+            let own =
+                [renewed + retry, renewed + renew_deadline, awaited + retry, lease.not_before];
+            own.into_iter().chain(lease.lapse(self.timing)).chain([lease.expiry(self.timing)])
         });
         times.chain([self.recovery_ends]).filter(|&time| time > now).min().unwrap_or(Time::NEVER)
     }
 
     pub(super) fn has_left(&self) -> bool {
         self.membership == Membership::Leaving
-            && self.leases.values().all(|it| it.tenure.is_none() && it.in_flight.is_none())
+            && self.leases.values().all(|lease| lease.tenure.is_none() && lease.in_flight.is_none())
     }
 
     pub(super) fn is_owned_elsewhere(&self, shard: u16, now: Time) -> bool {
-        let record = self.leases.get(&LeaseId::Shard(shard)).and_then(|it| self.live(it, now));
-        record.is_some_and(|it| it.holder != self.identity && !it.holder.starts_with(NOBODY))
+        let record =
+            self.leases.get(&LeaseId::Shard(shard)).and_then(|lease| self.live(lease, now));
+        record.is_some_and(|record| {
+            record.holder != self.identity && !record.holder.starts_with(NOBODY)
+        })
+    }
+
+    /// Returns the latest time at which the right to a shard ended without a renewal, if this replica
+    /// may have to take that shard over.
+    pub(super) fn latest_lapse(&self, now: Time) -> Option<Time> {
+        let shards = self.leases.range(LeaseId::Shard(0)..LeaseId::Shard(self.shards));
+        let lapses = shards.filter_map(|(_, lease)| lease.lapse(self.timing));
+        let may_take = self.is_watching && self.membership == Membership::Joined;
+        lapses.filter(|&lapse| may_take && lapse <= now).max()
     }
 
     /// Returns why this replica takes no shard, if the reason is not an ordinary holder.
@@ -236,7 +245,8 @@ impl Elector {
     fn end_lost_tenures(&mut self, now: Time, commands: &mut Vec<Command>) {
         for (&id, lease) in &mut self.leases {
             let Some(tenure) = &lease.tenure else { continue };
-            let is_ours = |it: &Record| it.holder == self.identity && it.term == tenure.term;
+            let is_ours =
+                |record: &Record| record.holder == self.identity && record.term == tenure.term;
             if now >= tenure.renewed + self.timing.renew_deadline
                 || !lease.record().is_some_and(is_ours)
             {
@@ -255,7 +265,7 @@ impl Elector {
             else {
                 continue;
             };
-            let Phase::Unconfirmed(note) = &tenure.phase else { continue };
+            let Phase::Unconfirmed(predecessor) = &tenure.phase else { continue };
             if seen.holder != self.identity || seen.term != tenure.term {
                 continue;
             }
@@ -269,11 +279,11 @@ impl Elector {
                         shard,
                         term: tenure.term,
                         until,
-                        note: note.clone(),
+                        predecessor: predecessor.clone(),
                     });
                     Phase::Working
                 };
-            if let Some(tenure) = self.leases.get_mut(&id).and_then(|it| it.tenure.as_mut()) {
+            if let Some(tenure) = self.leases.get_mut(&id).and_then(|lease| lease.tenure.as_mut()) {
                 tenure.phase = phase;
             }
         }
@@ -315,7 +325,7 @@ impl Elector {
             let slots = self.leases.range(..LeaseId::Shard(0));
             if slots.clone().all(|(_, slot)| slot.tenure.is_none()) {
                 let is_free = |id: &LeaseId| {
-                    self.leases.get(id).is_none_or(|it| self.live(it, now).is_none())
+                    self.leases.get(id).is_none_or(|lease| self.live(lease, now).is_none())
                 };
                 let free =
                     || (0..=u16::MAX).map(LeaseId::Replica).find(is_free).filter(|_| may_take);
@@ -390,14 +400,14 @@ impl Elector {
                 }
                 _ => (self.identity.clone(), term, None),
             };
-            lease.sent(purpose, now);
+            lease.sent(purpose, self.timing, now);
             commands.push(Command::Write(Write { lease: id, purpose, base, holder, term, note }));
         }
     }
 
     /// Returns the record if someone holds the Lease at `time`.
     fn live<'a>(&self, lease: &'a Lease, time: Time) -> Option<&'a Record> {
-        lease.record().filter(|_| time < lease.expiry(self.timing.lease))
+        lease.record().filter(|_| time < lease.expiry(self.timing))
     }
 
     /// Returns a shard that is held at `time` by a replica which divides the keys differently.

@@ -6,6 +6,13 @@ use std::time::Duration;
 use crate::store::compare_versions;
 use crate::time::Time;
 
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timing {
+    pub(super) lease: Duration,
+    pub(super) renew_deadline: Duration,
+    pub(super) retry: Duration,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum LeaseId {
     /// Its holder shows that it is alive and wants shards. A free one is used again, so there are
@@ -70,10 +77,18 @@ pub(super) struct Tenure {
     pub(super) phase: Phase,
 }
 
+/// What the record that a write replaces says about its holder.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Predecessor {
+    /// When its right ended.
+    pub(super) ended: Time,
+    pub(super) note: Option<String>,
+}
+
 #[derive(PartialEq, Eq)]
 pub(super) enum Phase {
-    /// The watch has not shown the acquisition yet. This holds the previous owner's note.
-    Unconfirmed(Option<String>),
+    /// The watch has not shown the acquisition yet.
+    Unconfirmed(Predecessor),
     Working,
     Draining,
     /// No work is left. This holds the note for the next owner.
@@ -94,8 +109,7 @@ pub(super) struct Lease {
     pub(super) awaited_since: Option<Time>,
     /// The write that has no answer yet, and when it was sent.
     pub(super) in_flight: Option<(Purpose, Time)>,
-    /// The note in the record that this write replaces.
-    pub(super) inherited_note: Option<String>,
+    pub(super) predecessor: Predecessor,
     /// Whether a new version has been seen since that write was sent.
     has_changed: bool,
     /// The earliest time for another write, after one that failed.
@@ -108,19 +122,27 @@ impl Lease {
         self.written.as_ref().or(self.seen.as_ref())
     }
 
-    /// Returns when others may take the Lease. `default` stands in for a missing duration.
-    pub(super) fn expiry(&self, default: Duration) -> Time {
-        match self.record().filter(|record| !record.holder.is_empty()) {
-            Some(record) if record.duration.is_zero() => self.renewed_at + default,
-            Some(record) => self.renewed_at + record.duration,
-            None => Time::START,
-        }
+    /// Returns when others may take the Lease.
+    pub(super) fn expiry(&self, timing: Timing) -> Time {
+        self.duration(timing).map_or(Time::START, |duration| self.renewed_at + duration)
+    }
+
+    /// Returns when the right of its holder ends, or `None` if it is free. A record has no renew
+    /// deadline, so that is taken to be the same part of the duration as this replica's is.
+    pub(super) fn lapse(&self, timing: Timing) -> Option<Time> {
+        let part = timing.renew_deadline.div_duration_f64(timing.lease);
+        self.duration(timing).map(|duration| self.renewed_at + duration.mul_f64(part))
+    }
+
+    fn duration(&self, timing: Timing) -> Option<Duration> {
+        let duration = self.record().filter(|record| !record.holder.is_empty())?.duration;
+        Some(if duration.is_zero() { timing.lease } else { duration })
     }
 
     pub(super) fn observe(&mut self, record: Option<Record>, now: Time) {
         self.awaited_since = None;
         self.written
-            .take_if(|written| !record.as_ref().is_some_and(|it| it.is_older_than(written)));
+            .take_if(|written| !record.as_ref().is_some_and(|new| new.is_older_than(written)));
         if record != self.seen {
             (self.has_changed, self.not_before) = (true, Time::START);
         }
@@ -133,9 +155,10 @@ impl Lease {
         self.seen = record;
     }
 
-    pub(super) fn sent(&mut self, purpose: Purpose, now: Time) {
+    pub(super) fn sent(&mut self, purpose: Purpose, timing: Timing, now: Time) {
         (self.in_flight, self.has_changed) = (Some((purpose, now)), false);
-        self.inherited_note = self.record().and_then(|record| record.note.clone());
+        let note = self.record().and_then(|record| record.note.clone());
+        self.predecessor = Predecessor { ended: self.lapse(timing).unwrap_or(now), note };
     }
 
     pub(super) fn wrote(&mut self, record: Record, now: Time) {

@@ -13,8 +13,9 @@ use std::time::Duration;
 use std::{fmt, future, thread};
 
 use driver::{Driver, Intent, Permissions, Status};
-use elector::{Elector, Membership, Timing};
+use elector::{Elector, Membership};
 use kube::{Client, Config};
+use lease::Timing;
 use tokio::runtime;
 use tokio::sync::watch;
 

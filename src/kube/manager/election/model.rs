@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::elector::{Answer, Command, Elector, Membership, Timing, Write};
-use super::lease::{LeaseId, Purpose, Record};
+use super::elector::{Answer, Command, Elector, Membership, Write};
+use super::lease::{LeaseId, Purpose, Record, Timing};
 use crate::time::Time;
 
 const SECOND: u64 = 1000;
@@ -27,7 +27,7 @@ struct Server {
 impl Server {
     fn set(&mut self, id: LeaseId, record: Option<Record>) -> Option<Record> {
         let version = (self.history.len() + 1).to_string();
-        let record = record.map(|it| Record { renewed: version.clone(), version, ..it });
+        let record = record.map(|record| Record { renewed: version.clone(), version, ..record });
         self.leases.remove(&id);
         self.leases.extend(record.clone().map(|record| (id, record)));
         self.history.push((id, record.clone()));
@@ -35,7 +35,7 @@ impl Server {
     }
 
     fn write(&mut self, write: &Write) -> Answer {
-        let version = |record: Option<&Record>| record.map(|it| it.version.clone());
+        let version = |record: Option<&Record>| record.map(|record| record.version.clone());
         if self.is_down {
             return Answer::Failed;
         } else if version(self.leases.get(&write.lease)) != version(write.base.as_ref()) {
@@ -52,6 +52,7 @@ impl Server {
 struct Gate {
     until: Time,
     drained_at: Option<u64>,
+    predecessor_ended: Time,
 }
 
 struct Replica {
@@ -190,9 +191,12 @@ impl World {
             match command {
                 Command::Write(write) => self.send(id, write, answers),
                 Command::List => *watched = None,
-                Command::Open { shard, until, .. } => {
+                Command::Open { shard, until, predecessor, .. } => {
                     replica.opened += 1;
-                    gates.insert(shard, Gate { until, drained_at: None });
+                    gates.insert(
+                        shard,
+                        Gate { until, drained_at: None, predecessor_ended: predecessor.ended },
+                    );
                 }
                 Command::Extend { shard, until } => {
                     let until = if self.claims_whole_lease { time + TIMING.lease } else { until };
@@ -246,7 +250,8 @@ impl World {
 
     /// Returns how many shards each replica owns, the fewest first.
     fn shares(&self) -> Vec<usize> {
-        let mut shares: Vec<_> = self.replicas.values().map(|it| self.owned(it).len()).collect();
+        let mut shares: Vec<_> =
+            self.replicas.values().map(|replica| self.owned(replica).len()).collect();
         shares.sort_unstable();
         shares
     }
@@ -291,9 +296,12 @@ fn run_with_faults(seed: u64, claims_whole_lease: bool) -> Result<(), String> {
     // Late requests take up to 40 s, a Lease that one creates 15 s, and its first holder's 15 s more.
     world.run(80)?;
 
-    let working =
-        world.replicas.values().find(|it| !world.owned(it).is_empty()).ok_or("none works")?;
-    let peers = world.replicas.values().filter(|it| it.shards == working.shards);
+    let working = world
+        .replicas
+        .values()
+        .find(|replica| !world.owned(replica).is_empty())
+        .ok_or("none works")?;
+    let peers = world.replicas.values().filter(|replica| replica.shards == working.shards);
     let shares: Vec<usize> = peers.map(|replica| world.owned(replica).len()).collect();
     let is_even = shares.iter().max().unwrap() - shares.iter().min().unwrap() <= 1;
     let is_whole = shares.iter().sum::<usize>() == usize::from(working.shards);
@@ -321,7 +329,8 @@ fn a_shard_never_has_two_owners_and_has_one_soon_after_the_faults_end() {
 
 #[test]
 fn the_model_finds_a_holder_that_claims_too_long_a_right() {
-    let has_two_owners = |seed| run_with_faults(seed, true).is_err_and(|it| it.starts_with("two"));
+    let has_two_owners =
+        |seed| run_with_faults(seed, true).is_err_and(|error| error.starts_with("two"));
     assert!((0..40).any(has_two_owners));
 }
 
@@ -344,7 +353,8 @@ fn only_the_shards_that_must_move_do() {
 #[test]
 fn each_replica_keeps_its_shards_through_an_outage() {
     let mut world = settled(3, 12);
-    let owned = |world: &World| Vec::from_iter(world.replicas.values().map(|it| world.owned(it)));
+    let owned =
+        |world: &World| Vec::from_iter(world.replicas.values().map(|replica| world.owned(replica)));
     let before = owned(&world);
     world.server.is_down = true;
     world.run(60).unwrap();
@@ -366,6 +376,24 @@ fn a_lease_without_a_duration_lasts_as_long_as_ours() {
     assert_eq!(world.shares(), [0]);
     world.run(5).unwrap();
     assert_eq!(world.shares(), [1]);
+}
+
+#[test]
+fn a_standby_learns_of_a_lapse_once_a_dead_holder_has_lost_its_right() {
+    let mut world = settled(2, 1);
+    world.replicas.retain(|_, replica| replica.gates.is_empty());
+    let lapse = |world: &World| {
+        let standby = world.replicas.values().next().unwrap();
+        standby.elector.latest_lapse(standby.clock(world.now))
+    };
+    world.run(6).unwrap();
+    assert_eq!(lapse(&world), None);
+    world.run(5).unwrap();
+    let ended = lapse(&world).unwrap();
+    assert_eq!(world.shares(), [0]);
+    world.run(7).unwrap();
+    let standby = world.replicas.values().next().unwrap();
+    assert_eq!((standby.gates[&0].predecessor_ended, lapse(&world)), (ended, None));
 }
 
 #[test]

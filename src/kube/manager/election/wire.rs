@@ -62,7 +62,7 @@ impl From<Stored> for Record {
         let number = |field: Option<i64>| u64::try_from(field.unwrap_or(0)).unwrap_or(0);
         let term = number(spec.lease_transitions);
         let note =
-            metadata.annotations.get(NOTE).and_then(|it| it.strip_prefix(&format!("{term} ")));
+            metadata.annotations.get(NOTE).and_then(|text| text.strip_prefix(&format!("{term} ")));
         Self {
             holder: spec.holder_identity.unwrap_or_default(),
             duration: Duration::from_secs(number(spec.lease_duration_seconds)),
