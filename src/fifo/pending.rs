@@ -40,7 +40,14 @@ impl<T> PendingDelta<T> {
     fn new(before: Option<Stored<T>>, after: After, new: Stored<T>) -> Self {
         let Stored { object, identity, .. } = new;
         let was = before.as_ref().map_or(identity, |before| before.identity);
-        Self { before: before.map(|it| it.object), was, after, object, identity, lent: false }
+        Self {
+            before: before.map(|before| before.object),
+            was,
+            after,
+            object,
+            identity,
+            lent: false,
+        }
     }
 
     fn deletion(old: Stored<T>, gone: Deleted<T>) -> Self {
@@ -55,13 +62,17 @@ impl<T> PendingDelta<T> {
 
     /// Extends this delta to end in the state that `newer` ends in.
     fn extend(&mut self, newer: Self, drops: &mut DeferredDrops<T>) {
-        newer.before.into_iter().for_each(|between| drops.put(between));
+        if let Some(between) = newer.before {
+            drops.put(between);
+        }
         drops.put(std::mem::replace(&mut self.object, newer.object));
         (self.after, self.identity) = (newer.after, newer.identity);
     }
 
     fn defer_drop(self, drops: &mut DeferredDrops<T>) {
-        self.before.into_iter().for_each(|before| drops.put(before));
+        if let Some(before) = self.before {
+            drops.put(before);
+        }
         drops.put(self.object);
     }
 

@@ -142,7 +142,7 @@ impl<K: Key, T: Send + Sync> Subscriber<K, T> for Monitor<FifoState<K, T>> {
 
     fn retry_parked(&self, limit: usize, now: Time) {
         self.write(|queue| {
-            if let Some(scheduler) = queue.scheduler().filter(|it| !it.is_closed()) {
+            if let Some(scheduler) = queue.scheduler().filter(|scheduler| !scheduler.is_closed()) {
                 scheduler.advance(now);
                 let _ = (0..limit).all(|_| scheduler.retry_oldest_parked());
             }

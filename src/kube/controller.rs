@@ -56,7 +56,7 @@ impl<T: Storable + Send + Sync + 'static> Controller<ObjectKey, T> {
         self.watches(store, move |key, child| {
             let owner = view(child).controller()?;
             let is_owner = |key: &ObjectKey| {
-                owners.get(key).is_some_and(|it| view(&*it).uid == Some(&owner.uid))
+                owners.get(key).is_some_and(|stored| view(&*stored).uid == Some(&owner.uid))
             };
             // An owner that the store does not have yet runs anyway when it arrives.
             let namespaces = key.namespace().into_iter().chain([""]);
@@ -83,7 +83,8 @@ impl<T: Storable> Context<ObjectKey, T> {
         else {
             return Ok(Vec::new());
         };
-        let by_owner = |child: &U| view(child).controller().map(|it| ControlledBy(it.uid.clone()));
+        let by_owner =
+            |child: &U| view(child).controller().map(|owner| ControlledBy(owner.uid.clone()));
         let index = self.own_index(store, || store.add_index(by_owner));
         let namespace = self.key().namespace();
         let scope = Scope {

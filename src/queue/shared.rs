@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::classifier::Classifier;
 use super::lease::{Lease, LeaseInfo, LeaseOwner, Outcome};
 use super::metrics::Metrics;
-use super::scheduler::{Grant, Scheduler};
+use super::scheduler::{Leased, Scheduler};
 use super::storage::{QueueStorage, QueueTopic, Upstream};
 use crate::error::{Closed, TimedOut, TryError, WaitError};
 use crate::status::{Parked, Stats};
@@ -209,7 +209,7 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
 
     #[inline]
     pub(crate) fn try_lease(self: &Arc<Self>) -> Result<Lease<S::Work>, TryError> {
-        self.try_hand_out(|storage| self.lend(storage)).map(|grant| self.lease_of(grant))
+        self.try_hand_out(|storage| self.lend(storage)).map(|leased| self.lease_of(leased))
     }
 
     pub(crate) fn lease_timeout(
@@ -250,22 +250,23 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
 
     #[inline]
     fn leases(self: &Arc<Self>, kind: WaiterKind) -> impl Poller<Result<Lease<S::Work>, Closed>> {
-        let mut grants = self.hand_out(kind, |storage| self.lend(storage));
-        move |waker: Option<&Waker>| grants(waker).map(|grant| Ok(self.lease_of(grant?)))
+        let mut taken = self.hand_out(kind, |storage| self.lend(storage));
+        move |waker: Option<&Waker>| taken(waker).map(|leased| Ok(self.lease_of(leased?)))
     }
 
     #[inline(always)]
-    fn lend(&self, storage: &mut S) -> Option<Grant<S::Key, S::Payload>> {
+    fn lend(&self, storage: &mut S) -> Option<Leased<S::Key, S::Payload>> {
         let scheduler = storage.scheduler()?;
         self.keep_time(scheduler);
         scheduler.lend()
     }
 
     #[inline(always)]
-    fn lease_of(self: &Arc<Self>, grant: Grant<S::Key, S::Payload>) -> Lease<S::Work> {
-        self.metrics.waited(grant.waited);
-        let info = LeaseInfo { hash: grant.key.hash, attempt: grant.attempt, since: grant.since };
-        Lease::new(S::work(grant.key.key, grant.payload), info, Arc::clone(self) as _)
+    fn lease_of(self: &Arc<Self>, leased: Leased<S::Key, S::Payload>) -> Lease<S::Work> {
+        self.metrics.waited(leased.waited);
+        let info =
+            LeaseInfo { hash: leased.key.hash, attempt: leased.attempt, since: leased.since };
+        Lease::new(S::work(leased.key.key, leased.payload), info, Arc::clone(self) as _)
     }
 }
 

@@ -174,7 +174,8 @@ impl<K: Key, T> Reader<K, T> {
     }
 
     fn expect_answer(&self, partition: PartitionId, request: u64) -> Option<Expectation<K, T>> {
-        let id = self.shared().monitor.write(|it| it.state.expect_answer(partition, request))?;
+        let id =
+            self.shared().monitor.write(|locked| locked.state.expect_answer(partition, request))?;
         let mut expectation = Expectation::new(self, Some(id));
         // The source has been asked already.
         expectation.deadline = Some((Time::NEVER, None));
@@ -188,7 +189,10 @@ impl<K: Key, T> Reader<K, T> {
 
     fn expect_since(&self, key: &K, expected: Expected, began: Option<u64>) -> Expectation<K, T> {
         let (locator, key) = (self.locate(key), self.hasher().hash(key.clone()));
-        let id = self.shared().monitor.write(|it| it.state.expect(key, locator, expected, began));
+        let id = self
+            .shared()
+            .monitor
+            .write(|locked| locked.state.expect(key, locator, expected, began));
         Expectation::new(self, id)
     }
 }

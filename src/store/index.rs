@@ -94,7 +94,7 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     #[must_use]
     pub fn refusals(&self) -> Vec<Refusal<K>> {
         let failures =
-            |store: &Reader<K, T>| store.shared().read(|it| it.indexes().failures(self.id));
+            |store: &Reader<K, T>| store.shared().read(|state| state.indexes().failures(self.id));
         self.store.get().map(failures).unwrap_or_default()
     }
 
@@ -102,8 +102,12 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     fn read<R>(&self, read: impl FnOnce(IndexSnapshot<'_, K, T, V>) -> Vec<R>) -> Vec<R> {
         let Some(store) = self.store.get() else { return Vec::new() };
         let (objects, table) =
-            store.shared().read(|it| (it.share_objects(), it.indexes().share(self.id)));
-        table.as_ref().and_then(|it| IndexSnapshot::new(&objects, it)).map(read).unwrap_or_default()
+            store.shared().read(|state| (state.share_objects(), state.indexes().share(self.id)));
+        table
+            .as_ref()
+            .and_then(|table| IndexSnapshot::new(&objects, table))
+            .map(read)
+            .unwrap_or_default()
     }
 }
 

@@ -136,12 +136,15 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
             state.indexes_mut().add_late(id, table);
             state.share_objects()
         });
-        let mut objects = existing.iter().map(|(key, it)| (key, &it.object, index.run(&it.object)));
+        let mut objects =
+            existing.iter().map(|(key, stored)| (key, &stored.object, index.run(&stored.object)));
         loop {
             let batch: Vec<_> = objects.by_ref().take(STEP).collect();
             let is_last = batch.len() < STEP;
             shared.write(Unlock::Fair, |state, _| {
-                batch.into_iter().for_each(|(key, it, values)| state.fill_index(key, it, values));
+                batch
+                    .into_iter()
+                    .for_each(|(key, object, values)| state.fill_index(key, object, values));
                 if is_last {
                     state.indexes_mut().mark_filled(id);
                 }

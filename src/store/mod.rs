@@ -35,7 +35,7 @@ pub(crate) use state::{
     Change, Commit, Demand, Doubt, DoubtCause, Expected, Freshness, Notice, Outbox, Request, Scope,
     SourceState, SourceTraits, Stored, compare_versions,
 };
-pub(crate) use tracked::SourceStatus;
+pub(crate) use tracked::AnyStore;
 use write::Pipeline;
 pub(crate) use write::{IntoPrepared, Prepared, Resync, ResyncProgress, key_text};
 pub use write::{ListReport, Relist, Sweep, Undecodable};

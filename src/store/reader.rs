@@ -110,7 +110,8 @@ impl<K: Key, T> Reader<K, T> {
         K: Borrow<Q>,
     {
         let key = self.hasher().hash(key);
-        let locator = self.shared().partitioner.as_ref().map_or(Locator::Whole, |it| it.borrowed);
+        let locator =
+            self.shared().partitioner.as_ref().map_or(Locator::Whole, |split| split.borrowed);
         self.shared().read(|state| state.lookup(key, locator))
     }
 

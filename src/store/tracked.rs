@@ -14,7 +14,7 @@ use crate::status::{Health, PartitionStatus};
 use crate::util::hash::{Hashed, Key};
 
 /// The state of a store's sources, whatever the types of its keys and objects.
-pub(crate) trait SourceStatus: Send + Sync {
+pub(crate) trait AnyStore: Send + Sync {
     fn name(&self) -> &str;
     fn is_closed(&self) -> bool;
     fn health(&self) -> Health;
@@ -31,7 +31,7 @@ pub(crate) trait SourceStatus: Send + Sync {
     fn has_reached(&self, versions: &BTreeMap<String, String>) -> bool;
 }
 
-impl<K: Key, T: Send + Sync> SourceStatus for Reader<K, T> {
+impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
     fn name(&self) -> &str {
         self.name()
     }

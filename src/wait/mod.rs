@@ -61,7 +61,8 @@ pub(crate) fn block<R>(
     }
     // Under load the next item arrives very soon, and waking a sleeper costs its writer a system
     // call.
-    for _ in 0..if timeout.is_zero() { 0 } else { YIELDS } {
+    let yields = if timeout.is_zero() { 0 } else { YIELDS };
+    for _ in 0..yields {
         std::thread::yield_now();
         if let Progress::Done(result) = poller(None) {
             return Ok(result);

@@ -93,7 +93,8 @@ impl<K, P> Delayed<K, P> {
 
     /// Removes and returns the key with the earliest deadline, if that is no later than `by`.
     pub(super) fn pop_due(&mut self, by: Time) -> Option<Removed<K, P>> {
-        let (&(_, serial), &hash) = self.timers.first_key_value().filter(|(it, _)| it.0 <= by)?;
+        let (&(_, serial), &hash) =
+            self.timers.first_key_value().filter(|(timer, _)| timer.0 <= by)?;
         let found = self.entries.remove_where(hash, |entry| entry.serial == serial);
         debug_assert!(found.is_some(), "each timer has its entry");
         Some(self.forget(found?))

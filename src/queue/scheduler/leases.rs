@@ -61,7 +61,7 @@ pub(super) struct ParkedEntry<P> {
 }
 
 /// What a worker is given with a lease.
-pub(crate) struct Grant<K, P> {
+pub(crate) struct Leased<K, P> {
     pub(crate) key: Hashed<K>,
     pub(crate) payload: P,
     pub(crate) attempt: u32,
@@ -85,7 +85,7 @@ impl Retry {
 
 impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     #[inline]
-    pub(crate) fn lend(&mut self) -> Option<Grant<K, P>> {
+    pub(crate) fn lend(&mut self) -> Option<Leased<K, P>> {
         let mut tenant = None;
         let (key, mut item) = self.next(&mut tenant)?;
         if let Some((tenant, fair)) = tenant.zip(self.ready.fair()) {
@@ -94,10 +94,10 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         let since = self.now();
         let waited = since - std::mem::replace(&mut item.since, since);
         let attempt = item.failures.saturating_add(1);
-        let grant =
-            Grant { key: key.clone(), payload: item.payload.lend(), attempt, waited, since };
+        let leased =
+            Leased { key: key.clone(), payload: item.payload.lend(), attempt, waited, since };
         self.in_flight.push(key, InFlight { item, newer: None, cancelled: false, tenant });
-        Some(grant)
+        Some(leased)
     }
 
     /// Ends a lease as a success, and returns its payload. Calls `now` only if the key has newer

@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use counters::{Counters, Item, Payload};
 use delayed::Delayed;
-pub(crate) use leases::{Grant, Retry};
 use leases::{InFlight, ParkedEntry};
+pub(crate) use leases::{Leased, Retry};
 use ready::Ready;
 pub(crate) use rotation::TenantId;
 use schedule::Schedule;
@@ -304,7 +304,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             |(item, at): (&mut Item<P>, Schedule)| (Place::Delayed(at.at - now), item.failures);
         (self.ready.get_mut(key).map(|item| (Place::Ready, item.failures)))
             .or_else(|| self.delayed.get_mut(key).map(delayed))
-            .or_else(|| self.in_flight.get(key).map(|it| (Place::InFlight, it.failures())))
+            .or_else(|| self.in_flight.get(key).map(|lease| (Place::InFlight, lease.failures())))
             .or_else(|| self.parked.get(key).map(|parked| (Place::Parked, parked.item.failures)))
     }
 

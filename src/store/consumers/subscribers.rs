@@ -140,7 +140,11 @@ impl<K, T> Reader<K, T> {
     /// Runs every consumer until it has caught up, as a write does.
     pub(in crate::store) fn run_consumers(&self) {
         let consumers: Vec<_> = self.shared().monitor.read(|store| {
-            store.subscribers.iter().filter_map(|it| it.consumer.as_ref()?.upgrade()).collect()
+            store
+                .subscribers
+                .iter()
+                .filter_map(|entry| entry.consumer.as_ref()?.upgrade())
+                .collect()
         });
         run_consumers(consumers);
     }

@@ -91,7 +91,7 @@ impl<K> Expectations<K> {
 
     pub(super) fn insert(&mut self, id: EntryId, key: Option<Hashed<K>>, expected: Expected) {
         self.by_key.extend(key.as_ref().map(|key| (key.hash, id)));
-        self.by_version.extend(expected.version().map(|it| (it.len(), it.into(), id)));
+        self.by_version.extend(expected.version().map(|text| (text.len(), text.into(), id)));
         self.entries.insert(id, Entry { key, expected, waker: None });
     }
 
@@ -116,7 +116,8 @@ impl<K> Expectations<K> {
     }
 
     pub(super) fn wake_catch_ups(&mut self, woken: &mut Wakers) {
-        let catch_ups = self.entries.values_mut().filter(|it| it.expected == Expected::CatchUp);
+        let catch_ups =
+            self.entries.values_mut().filter(|entry| entry.expected == Expected::CatchUp);
         woken.extend(catch_ups.filter_map(|entry| entry.waker.take()));
     }
 
@@ -131,7 +132,8 @@ impl<K> Expectations<K> {
     {
         let mut met = Vec::new();
         for (_, id) in self.by_key.range((key.hash, FIRST)..=(key.hash, LAST)) {
-            let is_of_key = |entry: &&mut Entry<K>| entry.key.as_ref().is_some_and(|it| it.is(key));
+            let is_of_key =
+                |entry: &&mut Entry<K>| entry.key.as_ref().is_some_and(|own| own.is(key));
             let Some(entry) = self.entries.get_mut(id).filter(is_of_key) else { continue };
             if is_met(&entry.expected) {
                 met.push(*id);

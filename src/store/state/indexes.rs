@@ -239,7 +239,10 @@ impl<K: Key> Indexes<K> {
     }
 
     pub(crate) fn mark_filled(&mut self, id: IndexId) {
-        self.entries.iter_mut().filter(|entry| entry.id == id).for_each(|it| it.filled = true);
+        self.entries
+            .iter_mut()
+            .filter(|entry| entry.id == id)
+            .for_each(|entry| entry.filled = true);
     }
 
     /// Removes an index, and returns its entry for the caller to drop after unlocking.
@@ -262,8 +265,11 @@ impl<K: Key> Indexes<K> {
     }
 
     pub(crate) fn failures(&self, id: IndexId) -> Vec<Refusal<K>> {
-        let failures =
-            self.entries.iter().filter(|it| it.id == id).flat_map(|it| it.failures.iter());
+        let failures = self
+            .entries
+            .iter()
+            .filter(|entry| entry.id == id)
+            .flat_map(|entry| entry.failures.iter());
         failures
             .map(|(key, why)| Refusal { key: Some(key.key.clone()), reason: why.clone() })
             .collect()

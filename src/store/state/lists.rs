@@ -30,7 +30,9 @@ impl<K, T> StoreState<K, T> {
     }
 
     pub(crate) fn abandon_list(&mut self, id: PartitionId, list: ListId) {
-        if let Some(partition) = self.partitions.get_mut(id).filter(|it| it.is_open(list)) {
+        if let Some(partition) =
+            self.partitions.get_mut(id).filter(|partition| partition.is_open(list))
+        {
             partition.abandon_list();
             self.objects.end_scan(id.get());
         }
@@ -63,7 +65,8 @@ impl<K: Key, T> StoreState<K, T> {
     ) -> bool {
         for _ in 0..positions {
             let partition = self.partitions.get_mut(id);
-            let is_done = self.status.closed || partition.as_ref().is_some_and(|it| it.is_swept());
+            let is_done = self.status.closed
+                || partition.as_ref().is_some_and(|partition| partition.is_swept());
             let Some(position) = self.objects.scan(id.get()).filter(|_| !is_done) else {
                 self.objects.end_scan(id.get());
                 return true;

@@ -152,7 +152,7 @@ impl<K: Key, T> StoreState<K, T> {
             return Lookup::Found(Arc::clone(&stored.object));
         }
         match self.partitions.covering(key.key, locator) {
-            Some(it) if it.is_current() && it.refusals.of_key(key).is_none() => Lookup::Absent,
+            Some(own) if own.is_current() && own.refusals.of_key(key).is_none() => Lookup::Absent,
             _ => Lookup::Unknown,
         }
     }

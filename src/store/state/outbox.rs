@@ -44,7 +44,10 @@ impl<K, T> Outbox<K, T> {
         K: Clone,
     {
         if self.is_shared {
-            return self.commits.iter().for_each(|it| each(Cow::Borrowed(it), &mut self.drops));
+            return self
+                .commits
+                .iter()
+                .for_each(|commit| each(Cow::Borrowed(commit), &mut self.drops));
         }
         self.commits.drain(
             #[inline(always)]

@@ -111,7 +111,7 @@ impl<K> PartitionSet<K> {
             Locator::Nowhere => None,
         }?;
         let namespace = partition.source.traits().namespace.as_deref();
-        namespace.is_none_or(|it| leading_text(key).as_deref() == Some(it)).then_some(partition)
+        namespace.is_none_or(|own| leading_text(key).as_deref() == Some(own)).then_some(partition)
     }
 
     pub(super) fn have_all_synced(&self) -> bool {
@@ -249,7 +249,9 @@ impl<K, T> StoreState<K, T> {
         self.partitions.counts.synced > 0
             && (since == 0
                 || self.partitions.unsettled.len() < self.partitions.counts.all
-                || unsettled.any(|it| it.has_synced() && it.source.has_answered(since)))
+                || unsettled.any(|partition| {
+                    partition.has_synced() && partition.source.has_answered(since)
+                }))
     }
 
     pub(crate) fn items_listed(&self) -> usize {
@@ -337,8 +339,9 @@ impl<K, T> StoreState<K, T> {
             |health: &&Health| (health.last_error.is_some(), health.phase != Phase::Watching);
         let mut worst = healths.clone().max_by_key(rank).cloned().unwrap_or_default();
         if self.partitions.layout == Layout::Partitioned {
-            let name =
-                |it: PartitionStatus| Some(format!("{}: {}", it.name, it.health.last_error?));
+            let name = |status: PartitionStatus| {
+                Some(format!("{}: {}", status.name, status.health.last_error?))
+            };
             let errors: Vec<String> =
                 self.partition_statuses().into_iter().filter_map(name).collect();
             worst.last_error = (!errors.is_empty()).then(|| errors.join("; "));
@@ -346,7 +349,7 @@ impl<K, T> StoreState<K, T> {
         }
         let refusals = || self.partitions.unsettled().map(|partition| &partition.refusals);
         worst.refused = refusals().map(|refusals| refusals.len()).sum();
-        worst.refusal = refusals().find_map(|it| it.oldest()).map(ToString::to_string);
+        worst.refusal = refusals().find_map(|refusals| refusals.oldest()).map(ToString::to_string);
         worst
     }
 

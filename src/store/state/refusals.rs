@@ -193,7 +193,7 @@ impl<K: Eq + Clone> Refusals<K> {
         is_over: impl FnOnce(&Entry) -> bool,
         notices: &mut Vec<Notice<K>>,
     ) -> bool {
-        let Some(entry) = self.keyed.get(key.as_ref()).filter(|it| is_over(it)) else {
+        let Some(entry) = self.keyed.get(key.as_ref()).filter(|entry| is_over(entry)) else {
             return false;
         };
         self.by_owner.remove(&(entry.owner(), key.hash));

@@ -18,7 +18,7 @@ pub(crate) fn compare_versions(left: &str, right: &str) -> Option<Ordering> {
 fn is_decimal(version: &str) -> bool {
     !version.is_empty()
         && !version.starts_with('0')
-        && version.bytes().all(|it| it.is_ascii_digit())
+        && version.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// The properties that a source declares when it is attached.

@@ -78,11 +78,15 @@ impl<K, T> StoreState<K, T> {
     pub(crate) fn readiness(&self, topic: StoreTopic) -> Readiness {
         let (ready, open) = match topic {
             StoreTopic::Synced => (self.status.synced, !self.status.closed),
-            StoreTopic::PartitionSynced(id) => {
-                (self.partitions.get(id).is_some_and(|it| it.has_synced()), self.is_open(id))
-            }
+            StoreTopic::PartitionSynced(id) => (
+                self.partitions.get(id).is_some_and(|partition| partition.has_synced()),
+                self.is_open(id),
+            ),
             StoreTopic::Relisted { request } => {
-                let served = self.partitions.unsettled().all(|it| it.source.has_served(request));
+                let served = self
+                    .partitions
+                    .unsettled()
+                    .all(|partition| partition.source.has_served(request));
                 let open = !self.status.closed;
                 (open && served && self.partitions.have_all_synced(), open)
             }
@@ -167,8 +171,10 @@ impl<K, T> StoreState<K, T> {
 
     /// Starts a wait for the partition to answer `request`, unless it has.
     pub(crate) fn expect_answer(&mut self, id: PartitionId, request: u64) -> Option<ExpectationId> {
-        let partition =
-            self.partitions.get_mut(id).filter(|it| !it.source.has_answered(request))?;
+        let partition = self
+            .partitions
+            .get_mut(id)
+            .filter(|partition| !partition.source.has_answered(request))?;
         self.expectations += 1;
         let entry = (request, self.expectations);
         partition.expectations.insert(entry, None, Expected::CatchUp);

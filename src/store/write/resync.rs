@@ -13,10 +13,10 @@ use crate::wait::Unlock;
 pub(crate) struct Resync<K, T> {
     store: Reader<K, T>,
     partition: PartitionId,
-    stage: Stage<K, T>,
+    step: ResyncStep<K, T>,
 }
 
-enum Stage<K, T> {
+enum ResyncStep<K, T> {
     /// These subscribers have not finished `prepare_resync` yet.
     Preparing(Vec<Arc<dyn Subscriber<K, T>>>),
     Syncing(SharedObjects<K, T>, Position),
@@ -55,7 +55,7 @@ impl<K: Key, T> Store<K, T> {
         Resync {
             store: self.reader(),
             partition: self.partition,
-            stage: Stage::Preparing(self.subscribers()),
+            step: ResyncStep::Preparing(self.subscribers()),
         }
     }
 }
@@ -64,15 +64,15 @@ impl<K: Key, T> Resync<K, T> {
     /// Does a bounded amount of work.
     pub(crate) fn step(&mut self) -> Result<ResyncProgress, Closed> {
         let (shared, partition) = (self.store.shared(), self.partition);
-        match &mut self.stage {
-            Stage::Preparing(subscribers) => {
+        match &mut self.step {
+            ResyncStep::Preparing(subscribers) => {
                 subscribers.pop_if(|subscriber| subscriber.prepare_resync() < STEP);
                 if subscribers.is_empty() {
                     let objects = shared.read(|state| state.share_objects());
-                    self.stage = Stage::Syncing(objects, Position::default());
+                    self.step = ResyncStep::Syncing(objects, Position::default());
                 }
             }
-            Stage::Syncing(objects, next) => {
+            ResyncStep::Syncing(objects, next) => {
                 let keys = std::iter::from_fn(|| objects.next_from(next)).map(|(key, _)| key);
                 let count =
                     shared.write(Unlock::Fair, |state, out| match state.status().closed {
@@ -84,13 +84,15 @@ impl<K: Key, T> Resync<K, T> {
                     })?;
                 if count < STEP {
                     let now = shared.clock.now();
-                    let parked =
-                        |it: Arc<dyn Subscriber<K, T>>| (Arc::clone(&it), it.stats(now).parked);
+                    let parked = |queue: Arc<dyn Subscriber<K, T>>| {
+                        (Arc::clone(&queue), queue.stats(now).parked)
+                    };
                     let all = self.store.subscribers().into_iter().map(parked);
-                    self.stage = Stage::Retrying(all.filter(|&(_, parked)| parked > 0).collect());
+                    self.step =
+                        ResyncStep::Retrying(all.filter(|&(_, parked)| parked > 0).collect());
                 }
             }
-            Stage::Retrying(subscribers) => {
+            ResyncStep::Retrying(subscribers) => {
                 let Some((subscriber, left)) = subscribers.last_mut() else {
                     return Ok(ResyncProgress::Finished);
                 };

@@ -22,8 +22,9 @@ impl ApiServer {
         request: &Request,
         old: &Arc<Stored>,
     ) -> Result<String, Refusal> {
-        if let Some(kind) =
-            ["Namespace", "CustomResourceDefinition"].iter().find(|it| old.resource.is_built_in(it))
+        if let Some(kind) = ["Namespace", "CustomResourceDefinition"]
+            .iter()
+            .find(|kind| old.resource.is_built_in(kind))
         {
             return Err(Refusal::not_modelled(format_args!("the deletion of a {kind}")));
         }
@@ -61,8 +62,9 @@ impl ApiServer {
     fn begin_deletion(&self, old: &Stored, policy: Option<&str>) -> Option<Stored> {
         let (mut new, mut finalizers) =
             (old.json.clone(), elements(&old.json, FINALIZERS).to_vec());
-        if let Some(policy) = policy.filter(|policy| !finalizers.iter().any(|it| it == policy)) {
-            finalizers.retain(|it| it != FOREGROUND && it != ORPHAN);
+        if let Some(policy) = policy.filter(|policy| !finalizers.iter().any(|name| name == policy))
+        {
+            finalizers.retain(|name| name != FOREGROUND && name != ORPHAN);
             finalizers.push(policy.into());
         }
         if finalizers.is_empty() {
@@ -82,8 +84,10 @@ impl ApiServer {
         let mut version = 0;
         while version != self.objects.version() {
             version = self.objects.version();
-            let is_involved = |it: &&Arc<Stored>| {
-                !owners(it).is_empty() || waits_for(it, FOREGROUND) || waits_for(it, ORPHAN)
+            let is_involved = |object: &&Arc<Stored>| {
+                !owners(object).is_empty()
+                    || waits_for(object, FOREGROUND)
+                    || waits_for(object, ORPHAN)
             };
             let involved: Vec<Arc<Stored>> =
                 self.objects.current.values().filter(is_involved).cloned().collect();
@@ -97,7 +101,9 @@ impl ApiServer {
     /// Makes at most one change to `object`.
     fn collect(&mut self, object: &Arc<Stored>, involved: &[Arc<Stored>]) {
         let is_waiting = |owner: &Value, finalizer: &str| {
-            involved.iter().any(|it| it.uid() == text(owner, &["uid"]) && waits_for(it, finalizer))
+            involved
+                .iter()
+                .any(|other| other.uid() == text(owner, &["uid"]) && waits_for(other, finalizer))
         };
         let is_gone = |owner: &Value| {
             self.objects.deleted_uids.contains(text(owner, &["uid"]))
@@ -105,20 +111,20 @@ impl ApiServer {
         };
         let kept: Vec<Value> = owners(object)
             .iter()
-            .filter(|it| !is_gone(it) && !is_waiting(it, ORPHAN))
+            .filter(|owner| !is_gone(owner) && !is_waiting(owner, ORPHAN))
             .cloned()
             .collect();
         let dependents = || {
             involved
                 .iter()
-                .flat_map(|it| owners(it))
-                .filter(|it| text(it, &["uid"]) == object.uid())
+                .flat_map(|other| owners(other))
+                .filter(|owner| text(owner, &["uid"]) == object.uid())
         };
         let has_waited = |finalizer: &Value| match finalizer.as_str() {
             Some(ORPHAN) => waits_for(object, ORPHAN) && dependents().next().is_none(),
             Some(FOREGROUND) => {
                 waits_for(object, FOREGROUND)
-                    && dependents().all(|it| at(it, &["blockOwnerDeletion"]) != true)
+                    && dependents().all(|owner| at(owner, &["blockOwnerDeletion"]) != true)
             }
             _ => false,
         };
@@ -138,7 +144,7 @@ impl ApiServer {
             )
         } else if !is_garbage && kept.len() < owners(object).len() {
             Some(with(OWNERS, kept))
-        } else if finalizers.extract_if(.., |it| has_waited(it)).count() > 0 {
+        } else if finalizers.extract_if(.., |name| has_waited(name)).count() > 0 {
             (!finalizers.is_empty()).then(|| with(FINALIZERS, finalizers))
         } else {
             return;
@@ -156,5 +162,5 @@ fn owners(object: &Stored) -> &[Value] {
 
 fn waits_for(object: &Stored, finalizer: &str) -> bool {
     !at(&object.json, DELETION).is_null()
-        && elements(&object.json, FINALIZERS).iter().any(|it| it == finalizer)
+        && elements(&object.json, FINALIZERS).iter().any(|name| name == finalizer)
 }

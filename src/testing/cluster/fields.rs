@@ -86,7 +86,7 @@ impl<'a> Shape<'a> {
             // These ports are those of a NetworkPolicy, an Endpoints or an EndpointSlice.
             ("ingress" | "egress" | "subsets" | "", "ports", None) => None,
             (_, name, None) => {
-                by(&mut MERGE_KEYS.iter().find(|it| it.0 == name)?.1.iter().copied())
+                by(&mut MERGE_KEYS.iter().find(|list| list.0 == name)?.1.iter().copied())
             }
         }
     }

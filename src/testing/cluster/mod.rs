@@ -259,7 +259,7 @@ impl Cluster {
             server
                 .resources
                 .by_plural(&T::api_version(&()), &T::plural(&()))
-                .inspect_err(|it| server.note(it))
+                .inspect_err(|refusal| server.note(refusal))
         })
     }
 
@@ -284,7 +284,7 @@ impl Cluster {
         }
         let resource = self.with(|server| server.resources.by_kind(api_version, kind))?;
         let namespace =
-            Some(text(&object, NAMESPACE)).filter(|it| !it.is_empty()).unwrap_or("default");
+            Some(text(&object, NAMESPACE)).filter(|name| !name.is_empty()).unwrap_or("default");
         let request = Request::new(method, resource, namespace, text(&object, NAME));
         Ok(Request { body: object, ..request })
     }
@@ -293,7 +293,9 @@ impl Cluster {
         &self,
         object: &Stored,
     ) -> Option<Arc<T>> {
-        if let Some(decoded) = object.decoded.get().and_then(|it| Arc::clone(it).downcast().ok()) {
+        if let Some(decoded) =
+            object.decoded.get().and_then(|decoded| Arc::clone(decoded).downcast().ok())
+        {
             return Some(decoded);
         }
         let decoded = T::deserialize(&object.json).map(Arc::new).inspect_err(|error| {

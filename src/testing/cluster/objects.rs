@@ -130,7 +130,7 @@ impl Objects {
         let mut found: BTreeMap<_, _> =
             from.take_while(|(key, _)| key.starts_with(prefix)).collect();
         for change in
-            self.changes_after(version).iter().rev().filter(|it| it.key.starts_with(prefix))
+            self.changes_after(version).iter().rev().filter(|change| change.key.starts_with(prefix))
         {
             found.remove(&change.key);
             found.extend(change.old.as_ref().map(|old| (&change.key, old)));

@@ -89,7 +89,7 @@ impl Request {
             ));
         }
         let header = |name: HeaderName| {
-            http.headers().get(name).and_then(|it| it.to_str().ok()).unwrap_or_default()
+            http.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
         };
         let query = form_urlencoded::parse(http.uri().query().unwrap_or_default().as_bytes());
         Ok(Self {
@@ -121,7 +121,7 @@ impl Request {
     pub(crate) fn selection(&self) -> String {
         let details = [&self.namespace, self.param("labelSelector"), self.param("fieldSelector")];
         let details =
-            Vec::from_iter(details.into_iter().filter(|it| !["", "default"].contains(it)));
+            Vec::from_iter(details.into_iter().filter(|detail| !["", "default"].contains(detail)));
         let kind = &self.resource.kind;
         if details.is_empty() { kind.clone() } else { format!("{kind} [{}]", details.join("; ")) }
     }

@@ -102,24 +102,32 @@ impl Resources {
         has_name: impl Fn(&Resource) -> bool,
     ) -> Result<Arc<Resource>, Refusal> {
         static ALL_BUILT_IN: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(built_in);
-        let named = || self.custom.iter().chain(&*ALL_BUILT_IN).filter(|it| has_name(it));
-        if let Some(resource) = named().find(|it| it.api_version == api_version) {
+        let named = || self.custom.iter().chain(&*ALL_BUILT_IN).filter(|known| has_name(known));
+        if let Some(resource) = named().find(|known| known.api_version == api_version) {
             return Ok(Arc::clone(resource));
         }
         let group = group_of(api_version);
-        Err(if named().any(|it| it.has_other_versions && group_of(&it.api_version) == group) {
-            Refusal::not_modelled(format_args!("the conversion of {name} to {api_version}"))
-        } else if !group.contains('.')
-            || ALL_BUILT_IN.iter().any(|it| group_of(&it.api_version) == group)
-        {
-            Refusal::not_modelled(format_args!("{name} in {api_version}"))
-        } else if group.ends_with(".k8s.io") {
-            Refusal::not_modelled(format_args!(
-                "{name} in {api_version}, unless you load a CRD for it"
-            ))
-        } else {
-            Refusal::new(404, "NotFound", format_args!("no CRD defines {name} in {api_version}"))
-        })
+        Err(
+            if named()
+                .any(|known| known.has_other_versions && group_of(&known.api_version) == group)
+            {
+                Refusal::not_modelled(format_args!("the conversion of {name} to {api_version}"))
+            } else if !group.contains('.')
+                || ALL_BUILT_IN.iter().any(|known| group_of(&known.api_version) == group)
+            {
+                Refusal::not_modelled(format_args!("{name} in {api_version}"))
+            } else if group.ends_with(".k8s.io") {
+                Refusal::not_modelled(format_args!(
+                    "{name} in {api_version}, unless you load a CRD for it"
+                ))
+            } else {
+                Refusal::new(
+                    404,
+                    "NotFound",
+                    format_args!("no CRD defines {name} in {api_version}"),
+                )
+            },
+        )
     }
 }
 

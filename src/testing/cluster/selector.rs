@@ -42,8 +42,9 @@ impl Selector {
     pub(super) fn matches(&self, object: &Value) -> bool {
         self.0.iter().all(|Term { path, values, is_negated, is_field }| {
             let value = path.iter().fold(object, |value, name| at(value, &[name])).as_str();
-            let is_accepted =
-                |value: &str| values.as_ref().is_none_or(|all| all.iter().any(|it| it == value));
+            let is_accepted = |value: &str| {
+                values.as_ref().is_none_or(|all| all.iter().any(|listed| listed == value))
+            };
             value.or(is_field.then_some("")).is_some_and(is_accepted) != *is_negated
         })
     }
@@ -71,8 +72,9 @@ fn label(term: &str) -> Result<Term, Refusal> {
         }
         _ => (term.strip_prefix('!').unwrap_or(term).trim(), term.starts_with('!'), None),
     };
-    let is_word =
-        |word: &&str| word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./".contains(it));
+    let is_word = |word: &&str| {
+        word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./".contains(letter))
+    };
     if key.is_empty() || !values.iter().flatten().chain([&key]).all(is_word) {
         return Err(Refusal::bad_request(format_args!("unable to parse requirement: {term:?}")));
     }

@@ -52,7 +52,7 @@ impl Watch {
         let initial = initial
             .into_iter()
             .flatten()
-            .filter(|it| selector.matches(&it.json))
+            .filter(|object| selector.matches(&object.json))
             .cloned()
             .collect();
         let seconds = Some(request.number("timeoutSeconds")?).filter(|&seconds| seconds > 0);

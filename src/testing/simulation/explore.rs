@@ -102,8 +102,8 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     fn workload(&self) -> Plan {
         let picks =
             |edit: usize, choice: u16| Choices::new(choice).pick(0..self.edits.len()) == Some(edit);
-        let choices =
-            (0..self.edits.len()).filter_map(|edit| (0..=u16::MAX).find(|&it| picks(edit, it)));
+        let choices = (0..self.edits.len())
+            .filter_map(|edit| (0..=u16::MAX).find(|&choice| picks(edit, choice)));
         let edits = choices.map(|choice| Step { operation: Operation::Edit, choice });
         Plan([Step::MOMENT].into_iter().chain(edits).collect())
     }
@@ -117,7 +117,8 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         for (position, pair) in censuses.windows(2).enumerate().skip(*open_from) {
             let [census, after] = pair else { continue };
             let earlier = || plan.0.iter().take(position).map(|step| step.operation);
-            let count = |wanted: Operation| earlier().filter(|&it| it == wanted).count();
+            let count =
+                |wanted: Operation| earlier().filter(|&operation| operation == wanted).count();
             let delays =
                 [WriteFault::RequestDelayed, WriteFault::AnswerDelayed, WriteFault::LandsLate];
             let writes =
@@ -133,7 +134,9 @@ impl<S: Clone + Send + 'static> Simulation<S> {
                     Operation::DeliverOne | Operation::CatchUp => 0..count(Operation::Lag),
                     Operation::Recreate => 0..census.recreatable,
                     Operation::ReleaseMessages => {
-                        0..usize::from(delays.iter().any(|&it| count(Operation::Fault(it)) > 0))
+                        0..usize::from(
+                            delays.iter().any(|&fault| count(Operation::Fault(fault)) > 0),
+                        )
                     }
                     Operation::Resume => {
                         0..usize::from(

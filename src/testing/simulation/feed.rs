@@ -72,7 +72,8 @@ impl<T: Object> Feed<T> {
         clock: &ManualClock,
         selector: Option<Selector<T>>,
     ) -> Self {
-        let name = selector.as_ref().map_or_else(short_type_name::<T>, |it| it.name.clone());
+        let name =
+            selector.as_ref().map_or_else(short_type_name::<T>, |selector| selector.name.clone());
         let store = T::store().name(name).clock(clock).build();
         store.set_live_reader(live_read::<T, S>(Arc::clone(server)));
         // Only a watch that catches up is ever renewed, since other renewals would test nothing.
@@ -157,7 +158,8 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
             ActiveCall::None => return None,
             ActiveCall::List => {
                 server.count(RequestKind::List);
-                let objects = server.world.list::<T>().into_iter().filter(|it| self.selects(it));
+                let objects =
+                    server.world.list::<T>().into_iter().filter(|object| self.selects(object));
                 let objects = objects.map(Arc::unwrap_or_clone);
                 let page = Page::new(objects, server.world.version().to_string());
                 (Input::Page(page), Box::new(|| "gets a list".to_owned()))

@@ -38,7 +38,7 @@ impl Collector {
 
     pub(super) fn take(&self) -> Vec<Event> {
         CURRENT
-            .with_borrow_mut(|hooks| hooks.as_mut().map(|it| std::mem::take(&mut it.events)))
+            .with_borrow_mut(|hooks| hooks.as_mut().map(|hooks| std::mem::take(&mut hooks.events)))
             .unwrap_or_default()
     }
 }
@@ -66,7 +66,7 @@ pub(crate) fn controller_started<K: Key>(handle: Handle<K>) {
 
 pub(crate) fn run_began(key: &impl Debug, reason: &Reason) {
     report(
-        |it| it.is_operator && it.is_recording,
+        |hooks| hooks.is_operator && hooks.is_recording,
         || Event::Handler(format!("{key:?} runs ({reason})")),
     );
 }

@@ -278,13 +278,14 @@ impl<S: Clone + Send + 'static> Simulation<S> {
 
     /// Shrinks a plan that has failed, and tells its story.
     fn report(&self, plan: Plan, violation: Violation, seed: Option<u64>) -> Story {
-        let fails_alike =
-            |other: &Option<Violation>| other.as_ref().is_some_and(|it| it.is_like(&violation));
+        let fails_alike = |other: &Option<Violation>| {
+            other.as_ref().is_some_and(|other| other.is_like(&violation))
+        };
         let plan = plan
             .shrink(|plan| fails_alike(&Run::execute(self, plan, Journal::default()).violation));
         let runs = [(); 3].map(|()| Run::execute(self, &plan, Journal::recording()));
         let is_repeatable = runs.iter().all(|run| {
-            fails_alike(&run.violation) && runs.iter().all(|it| it.journal == run.journal)
+            fails_alike(&run.violation) && runs.iter().all(|other| other.journal == run.journal)
         });
         let failed = runs.into_iter().find(|run| fails_alike(&run.violation));
         let (told, journal) = failed.map(|run| (run.violation, run.journal)).unwrap_or_default();

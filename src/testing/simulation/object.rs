@@ -43,7 +43,7 @@ pub trait Object: Clone + PartialEq + Debug + Send + Sync + 'static {
     /// transform that your real store has.
     fn store() -> StoreBuilder<Self::Key, Self> {
         let builder = Store::keyed_by(Self::key);
-        builder.identity(|it| it.stamp().identity).version(|it| it.stamp().version)
+        builder.identity(|object| object.stamp().identity).version(|object| object.stamp().version)
     }
 }
 

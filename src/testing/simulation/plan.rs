@@ -104,7 +104,7 @@ const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 27] = {
 /// Returns the operations that are switched on, with their weights.
 fn enabled(without: &[Perturbation]) -> impl Iterator<Item = (Operation, u8)> {
     let enabled =
-        OPERATIONS.iter().filter(|(.., kind)| kind.is_none_or(|it| !without.contains(&it)));
+        OPERATIONS.iter().filter(|(.., kind)| kind.is_none_or(|kind| !without.contains(&kind)));
     enabled.map(|&(operation, _, weight, _)| (operation, weight))
 }
 
@@ -157,7 +157,7 @@ impl Plan {
     /// Parses the output of `Display`. The error is the first word that is not a valid step.
     pub(super) fn parse(line: &str) -> Result<Self, &str> {
         let step = |word: &str| {
-            let &(operation, letter, ..) = OPERATIONS.iter().find(|it| word.starts_with(it.1))?;
+            let &(operation, letter, ..) = OPERATIONS.iter().find(|row| word.starts_with(row.1))?;
             Some(Step { operation, choice: word.strip_prefix(letter)?.parse().ok()? })
         };
         line.split_whitespace()
@@ -188,7 +188,7 @@ impl Plan {
                     .iter()
                     .enumerate()
                     .filter(|(at, _)| !is_dropped(*at))
-                    .map(|(_, it)| *it)
+                    .map(|(_, step)| *step)
                     .collect(),
             )
         };
@@ -212,7 +212,8 @@ impl Plan {
         // Removing a step changes the effect of a random order, so try other orders too.
         for shorter in (0..len).map(|dropped| without(&|at| at == dropped)) {
             let operation = Operation::Shuffle;
-            let shuffles = shorter.0.iter().enumerate().filter(|(_, it)| it.operation == operation);
+            let shuffles =
+                shorter.0.iter().enumerate().filter(|(_, step)| step.operation == operation);
             for (at, _) in shuffles {
                 plans.extend(
                     (0..SMALL).map(|choice| with(&shorter, at, Step { operation, choice })),
@@ -228,7 +229,7 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let word = |step: &Step| {
-            let (_, letter, ..) = OPERATIONS.iter().find(|it| it.0 == step.operation)?;
+            let (_, letter, ..) = OPERATIONS.iter().find(|row| row.0 == step.operation)?;
             Some(format!("{letter}{}", step.choice))
         };
         f.write_str(&self.0.iter().filter_map(word).collect::<Vec<_>>().join(" "))

@@ -209,7 +209,7 @@ impl<S: Send + 'static> Process<S> {
 
     pub(super) fn is_woken(&self, now: Time) -> bool {
         self.woken.0.load(Ordering::Relaxed)
-            || self.program.as_ref().is_some_and(|it| it.is_woken(now))
+            || self.program.as_ref().is_some_and(|program| program.is_woken(now))
     }
 
     pub(super) fn deadline(&self, now: Time) -> Time {

@@ -157,8 +157,9 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
     fn is_at_rest(&self, counts_timers: bool) -> bool {
         let rests =
             |state: KeyState| is_settled(state) && !(counts_timers && state == KeyState::Delayed);
-        let is_up =
-            |process: &Option<Process<S>>| process.as_ref().is_some_and(|it| !it.is_terminating);
+        let is_up = |process: &Option<Process<S>>| {
+            process.as_ref().is_some_and(|process| !process.is_terminating)
+        };
         self.handles().next().is_some()
             && self.processes.iter().all(is_up)
             && self.has_owners()
@@ -176,7 +177,9 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         };
         let mut left = busy(self);
         for _ in 0..PERIODIC_RUN_SECONDS {
-            if left.is_empty() || left.iter().any(|(_, it)| it.reason != Some(Reason::Requeued)) {
+            if left.is_empty()
+                || left.iter().any(|(_, report)| report.reason != Some(Reason::Requeued))
+            {
                 break;
             }
             self.run_for(SECOND);
@@ -242,11 +245,17 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
                 return;
             }
             let (now, timer) = (self.clock.now(), self.clock.next_deadline());
-            let next =
-                self.processes.iter().flatten().map(|it| it.deadline(now)).fold(timer, Time::min);
+            let next = self
+                .processes
+                .iter()
+                .flatten()
+                .map(|process| process.deadline(now))
+                .fold(timer, Time::min);
             let mut reached = next.min(end);
             for replica in 0..self.processes.len() {
-                if let Some(program) = self.process(replica).and_then(|it| it.program.as_mut()) {
+                if let Some(program) =
+                    self.process(replica).and_then(|process| process.program.as_mut())
+                {
                     reached = program.run_until(now, reached);
                     self.take_hooked_events(replica);
                 }
@@ -292,10 +301,14 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         if server.violation.is_some() || self.processes.iter().all(Option::is_none) {
             return None;
         }
-        let processes =
-            || self.processes.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
-        let feeds = processes().flat_map(|(replica, it)| {
-            it.feeds.iter().enumerate().map(move |(at, feed)| ((replica, at), feed))
+        let processes = || {
+            self.processes
+                .iter()
+                .enumerate()
+                .filter_map(|(at, process)| Some((at, process.as_ref()?)))
+        };
+        let feeds = processes().flat_map(|(replica, process)| {
+            process.feeds.iter().enumerate().map(move |(at, feed)| ((replica, at), feed))
         });
         let feeds =
             feeds.filter(|(id, feed)| !self.lagging.contains(id) && feed.has_news(&server.world));
@@ -304,9 +317,13 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             .in_flight
             .iter()
             .enumerate()
-            .filter(|(_, it)| !(it.is_delayed || (it.is_write && holds_writes)));
+            .filter(|(_, message)| !(message.is_delayed || (message.is_write && holds_writes)));
         let mut moves = (feeds.map(|(id, _)| Move::Deliver(id)))
-            .chain(processes().filter(|(_, it)| it.is_woken(now)).map(|(at, _)| Move::Poll(at)))
+            .chain(
+                processes()
+                    .filter(|(_, process)| process.is_woken(now))
+                    .map(|(at, _)| Move::Poll(at)),
+            )
             .chain(messages.map(|(at, _)| Move::Arrive(at)));
         match &mut self.shuffle {
             Some(choices) => choices.pick(moves),
@@ -332,7 +349,8 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             }
             Move::Arrive(position) => {
                 if self.server.lock().arrive(position) {
-                    let programs = self.processes.iter().flatten().flat_map(|it| &it.program);
+                    let programs =
+                        self.processes.iter().flatten().flat_map(|process| &process.program);
                     programs.for_each(|program| program.wake());
                 }
             }
@@ -442,7 +460,8 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
     }
 
     pub(super) fn store_name(&self, (replica, position): FeedId) -> String {
-        let feed = self.processes.get(replica).and_then(|it| it.as_ref()?.feeds.get(position));
+        let feed =
+            self.processes.get(replica).and_then(|process| process.as_ref()?.feeds.get(position));
         let of = if self.processes.len() > 1 {
             format!(" of {}", self.name(replica))
         } else {

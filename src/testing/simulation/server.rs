@@ -26,7 +26,8 @@ pub(super) fn first_broken<S>(
     conditions: &[Arc<Condition<S>>],
     world: &World<S>,
 ) -> Option<String> {
-    let broken = conditions.iter().find(|it| !catch(|| (it.holds)(world)).unwrap_or(false));
+    let broken =
+        conditions.iter().find(|condition| !catch(|| (condition.holds)(world)).unwrap_or(false));
     broken.map(|condition| condition.name.clone())
 }
 

@@ -197,8 +197,8 @@ impl<S: 'static> World<S> {
             Event { object: Arc::clone(&object), is_deletion: false },
             |all| {
                 all.iter_mut()
-                    .filter(|it| it.key == *key)
-                    .for_each(|it| it.object = Arc::clone(&object));
+                    .filter(|original| original.key == *key)
+                    .for_each(|original| original.object = Arc::clone(&object));
             },
         ))
     }
@@ -212,7 +212,10 @@ impl<S: 'static> World<S> {
     /// the key.
     pub fn delete<T: Object>(&mut self, object: &T) -> Result<Arc<T>, WorldError> {
         let key = object.key();
-        if self.get::<T>(&key).is_some_and(|it| it.stamp().identity != object.stamp().identity) {
+        if self
+            .get::<T>(&key)
+            .is_some_and(|stored| stored.stamp().identity != object.stamp().identity)
+        {
             return Err(WorldError::Conflict);
         }
         self.delete_key(&key)
