@@ -52,7 +52,7 @@ async fn reconcile(cx: Context<ObjectKey, App>, state: State) -> anyhow::Result<
         let (api, params) = (Api::<App>::default_namespaced(client), PatchParams::default());
         let unless_changed = json!({"resourceVersion": app.resource_version()});
         let patch = Patch::Merge(json!({"metadata": unless_changed, "status": status}));
-        cx.write(&apps, api.patch_status(cx.key().name(), &params, &patch)).await?;
+        cx.write_to(&apps, cx.key(), api.patch_status(cx.key().name(), &params, &patch)).await?;
     }
     Ok(Action::Done)
 }

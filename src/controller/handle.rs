@@ -114,6 +114,7 @@ impl<K: Key> Handle<K> {
     #[must_use]
     pub fn explain(&self, key: &K) -> KeyReport {
         let (placed, is_elsewhere) = (self.shared.place_of(key), self.shared.is_elsewhere(key));
+        let takeover = self.shared.wait_for_takeover(key);
         let (place, attempts) =
             placed.map_or((None, 0), |(place, failures)| (Some(place), failures));
         self.shared.state.read(|state| {
@@ -123,6 +124,7 @@ impl<K: Key> Handle<K> {
             let record = found.map(|(_, record)| record);
             let (key_state, next_run) = match place {
                 _ if is_running => (KeyState::Running, None),
+                _ if takeover.is_some() => (KeyState::WaitingForStore, None),
                 _ if is_elsewhere => (KeyState::Elsewhere, None),
                 Some(Place::Ready) => (KeyState::Queued, Some(Duration::ZERO)),
                 Some(Place::Delayed(left)) if attempts > 0 => (KeyState::BackingOff, Some(left)),
@@ -139,6 +141,7 @@ impl<K: Key> Handle<K> {
             let mut dependencies: Vec<_> = edges.map(|edge| dependency(state, edge)).collect();
             dependencies.dedup();
             let waiting = match key_state {
+                _ if takeover.is_some() => takeover,
                 KeyState::Queued => self.shared.wait_for_stores(state),
                 _ => state.waits.get(key).and_then(|waits| waits.report(self.shared.clock.now())),
             };

@@ -110,13 +110,12 @@ pub enum KeyState {
     Running,
     /// The key cannot run until the stores show what its last run wrote.
     WaitingForWrite,
-    /// The key is waiting until a store can answer a read. [`KeyReport::waiting`] says why it
-    /// cannot.
+    /// The key is waiting until a store can answer a read, or has caught up for a takeover.
+    /// [`KeyReport::waiting`] says why.
     WaitingForStore,
     /// The key failed permanently or used up its attempts. It runs again at its next trigger.
     Parked,
-    /// The key's shard belongs to another replica or to none, or this replica is still catching up
-    /// to take it over.
+    /// The key's shard belongs to another replica, or to none.
     Elsewhere,
 }
 

@@ -11,7 +11,7 @@ use kube::Resource;
 use kube::core::Status;
 
 use super::ObjectKey;
-use super::storable::{Storable, metadata, view};
+use super::storable::{Storable, metadata, require_annotations, require_labels, view};
 use crate::controller::waits::shown::Deletion;
 use crate::controller::{Context, Controller, PendingWrite, Unknown};
 use crate::status::Phase;
@@ -30,12 +30,14 @@ pub fn generation<T: Storable>(object: &T) -> Token {
 
 /// A [filter](Controller::filter) that runs a key when the object's labels change.
 pub fn labels<T: Storable>(object: &T) -> BTreeMap<String, String> {
+    const { require_labels::<T>() };
     view(object).labels.cloned().unwrap_or_default()
 }
 
 /// A [filter](Controller::filter) that runs a key when the object's annotations change. A slim or
 /// packed object has them only if its [`SlimFields`](super::SlimFields) say so.
 pub fn annotations<T: Storable>(object: &T) -> BTreeMap<String, String> {
+    const { require_annotations::<T>() };
     view(object).annotations.cloned().unwrap_or_default()
 }
 

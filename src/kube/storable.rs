@@ -19,6 +19,9 @@ mod sealed {
     use super::{BTreeMap, OwnerReference};
 
     pub trait Sealed {
+        const HAS_LABELS: bool = true;
+        const HAS_ANNOTATIONS: bool = true;
+
         /// It takes no `self`, so that it hides no method of the type.
         fn view(this: &Self) -> View<'_>;
     }
@@ -45,6 +48,17 @@ pub(super) use sealed::{Sealed, View};
 #[inline]
 pub(super) fn view<T: Storable>(object: &T) -> View<'_> {
     T::view(object)
+}
+
+pub(super) const fn require_labels<T: Sealed>() {
+    assert!(T::HAS_LABELS, "to read a packed object's labels, set `LABELS` in its `SlimFields`");
+}
+
+pub(super) const fn require_annotations<T: Sealed>() {
+    assert!(
+        T::HAS_ANNOTATIONS,
+        "a packed object has annotations only with `SlimFields::ANNOTATIONS`"
+    );
 }
 
 impl<'a> View<'a> {

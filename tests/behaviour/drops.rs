@@ -134,3 +134,17 @@ fn in_a_list_of_errors() {
         drop(errors);
     });
 }
+
+#[test]
+fn panics_in_the_drops_of_a_commit_that_no_queue_takes_are_caught() {
+    struct Explosive;
+    impl Drop for Explosive {
+        fn drop(&mut self) {
+            quiet_panic("boom");
+        }
+    }
+
+    let store = deltafifo::Store::keyed_by(|_: &Explosive| 0).build();
+    assert!(store.update(Explosive).is_ok() && store.update(Explosive).is_ok());
+    assert_eq!(store.delete_key(&0), Ok(true));
+}

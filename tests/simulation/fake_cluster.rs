@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use deltafifo::controller::Action;
+use deltafifo::controller::{Action, Context, Controller};
+use deltafifo::kube::manager::{Manager, Shards};
 use deltafifo::kube::{Cache, ObjectKey, Packed};
 use deltafifo::testing::{Cluster, run_once};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -26,7 +27,7 @@ fn add(cluster: &Cluster, name: &str, owners: &[&str], finalizer: Option<&str>) 
         reference.block_owner_deletion = Some(true);
         map.owner_references_mut().push(reference);
     }
-    cluster.create(&map).unwrap();
+    assert!(cluster.create(&map).unwrap().uid().is_some());
 }
 
 #[tokio::test]
@@ -162,4 +163,23 @@ async fn a_cache_follows_it_through_an_expiry_and_a_handler_can_be_called_once()
     let is_tombstone = |delta: &deltafifo::Delta<_>| matches!(delta, deltafifo::Delta::Deleted(gone) if gone.is_tombstone());
     while !changes.pop_async().await.unwrap().iter().any(is_tombstone) {}
     assert_eq!(maps.keys().len(), 1);
+}
+
+#[tokio::test]
+async fn a_manager_without_an_election_runs_every_shard_and_takes_no_lease() {
+    let (cluster, (ran, mut runs)) = (Cluster::new(), tokio::sync::mpsc::unbounded_channel());
+    ["a", "b", "c"].iter().for_each(|name| add(&cluster, name, &[], None));
+    let mut manager =
+        Manager::new(cluster.client(), "test").shards(Shards::by_name(9)).without_election();
+    let maps = manager.cache().reader::<ConfigMap>();
+    manager.add(Controller::new(&maps), move |_, cx: Context<_, _>| {
+        std::future::ready(ran.send(cx.term()).map(|()| Action::Done))
+    });
+    let three_runs = async {
+        for _ in 0..3 {
+            assert_eq!(runs.recv().await, Some(None));
+        }
+    };
+    manager.run_until(three_runs).await.unwrap();
+    assert!(cluster.list::<k8s_openapi::api::coordination::v1::Lease>().is_empty());
 }

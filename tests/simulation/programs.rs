@@ -205,6 +205,14 @@ fn what_is_not_modelled_and_a_panic_are_named() {
 }
 
 #[test]
+fn a_condition_that_looks_beside_the_cluster_fails_instead_of_checking_nothing() {
+    let simulation = script(async |maps| create(&maps, "a").await)
+        .invariant("there is no map", |world| world.list::<ConfigMap>().is_empty());
+    let story = simulation.check(0..1).unwrap_err();
+    assert!(matches!(story.violation(), Violation::NotModelled(why) if why.contains("cluster()")));
+}
+
+#[test]
 fn exploring_says_exactly_what_it_covered_and_any_bytes_are_a_run() {
     let simulation = || script(async |maps| create(&maps, "a").await.or(Ok(())));
     let coverage = simulation().explore(1, Duration::MAX).unwrap();

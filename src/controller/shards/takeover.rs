@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::gates::{Gates, Grant, Right, Versions};
-use crate::controller::report::Reason;
+use crate::controller::report::{Reason, Wait};
 use crate::controller::run::state::CancelCause;
 use crate::controller::shared::{Shared, State};
 use crate::controller::tracking::keys::CatchUps;
 use crate::controller::tracking::primary::Primary;
+use crate::controller::tracking::stores::WatchedStore;
 use crate::controller::waits::task::Task;
 use crate::store::{Request, StoreId};
 use crate::time::Time;
@@ -31,6 +32,7 @@ pub(crate) struct Sharding<K> {
 /// A shard that the controller has been granted.
 pub(crate) struct Takeover {
     grant: u64,
+    began: Time,
     pub(crate) catch_ups: CatchUps,
     /// Whether the declared stores have caught up, so that the keys may run.
     is_complete: bool,
@@ -71,6 +73,23 @@ impl<K: Key> Shared<K> {
         })
     }
 
+    /// Returns what the key waits for, if its shard is being taken over.
+    pub(crate) fn wait_for_takeover(&self, key: &K) -> Option<Wait> {
+        let shard = (self.sharding()?.shard_of)(key);
+        let (began, catch_ups) = self.state.read(|state| {
+            let takeover = state.shards.get(&shard).filter(|takeover| !takeover.is_complete)?;
+            Some((takeover.began, takeover.catch_ups.clone()))
+        })?;
+        let store = self.first_behind(&catch_ups)?;
+        let what = format!("{} has not caught up since its shard came here", store.name());
+        Some(Wait { waited: self.clock.now() - began, what })
+    }
+
+    fn first_behind(&self, catch_ups: &CatchUps) -> Option<Arc<WatchedStore>> {
+        let since = |id: StoreId| catch_ups.get(&id).copied().unwrap_or_default();
+        self.declared().find(|store| !store.is_ready(since(store.id)))
+    }
+
     /// Follows the gates until the controller stops, if it has any.
     pub(crate) fn follow_gates<T: Send + Sync + 'static>(
         self: &Arc<Self>,
@@ -98,10 +117,7 @@ impl<K: Key> Shared<K> {
                 .map(|(&shard, takeover)| (shard, takeover.grant, takeover.catch_ups.clone()))
                 .collect()
         });
-        pending.retain(|(.., catch_ups)| {
-            let since = |id: StoreId| catch_ups.get(&id).copied().unwrap_or_default();
-            self.declared().all(|store| store.is_ready(since(store.id)))
-        });
+        pending.retain(|(.., catch_ups)| self.first_behind(catch_ups).is_none());
         pending.retain(|(shard, grant, _)| {
             self.state.write(|state| {
                 let takeover =
@@ -169,7 +185,8 @@ impl<K: Key> Shared<K> {
         // A store that is first read from now on catches up when it is added.
         self.state.write(|state| state.lifecycle.resumes += 1);
         self.request_catch_ups(&grant.previous.versions, &mut catch_ups);
-        let takeover = Takeover { grant: grant.id, catch_ups, is_complete: false };
+        let takeover =
+            Takeover { grant: grant.id, began: self.clock.now(), catch_ups, is_complete: false };
         self.state.write(|state| state.shards.insert(shard, takeover));
     }
 
@@ -177,7 +194,7 @@ impl<K: Key> Shared<K> {
     fn request_catch_ups(&self, versions: &Versions, catch_ups: &mut CatchUps) {
         for store in self.stores().iter().filter(|store| !store.sources.has_reached(versions)) {
             catch_ups.entry(store.id).or_insert_with(|| {
-                log!(DEBUG, self.name(), "{} has to catch up for a takeover", store.name());
+                log!(INFO, self.name(), "{} is catching up, to take a shard over", store.name());
                 store.sources.request(Request::CatchUp)
             });
         }

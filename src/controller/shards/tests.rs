@@ -33,6 +33,7 @@ mod steps {
     use crate::controller::shards::gates::Versions;
     use crate::controller::{Context, Error, Handle, KeyState};
     use crate::informer::InformerOptions;
+    use crate::store::source::Attachment;
     use crate::testing::{FakeSource, ManualClock, ManualInformer};
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -40,6 +41,8 @@ mod steps {
     const SLOW: u8 = 9;
     /// The handler of this key reports that it wrote version 100.
     const WRITER: u8 = 7;
+    /// The handler of this key reads a store whose source answers nothing after its first list.
+    const READER: u8 = 5;
 
     struct Rig {
         clock: ManualClock,
@@ -60,13 +63,16 @@ mod steps {
             let options = InformerOptions::new().ordered_versions();
             let informer = ManualInformer::new(store.clone(), source.clone(), options).unwrap();
             let ((controller, gates), runs) = (sharded(&store), Rc::clone(&log));
-            let handle = controller.handle();
+            let (handle, other) = (controller.handle(), Store::keyed_by(|key: &u8| *key).build());
+            let silent = Attachment::new(other.clone(), Default::default()).unwrap();
+            assert!(other.replace([]).is_ok());
             let handler = async move |key: u8, cx: Context<u8, u8>| {
                 let fate = if cx.object().is_some() { "" } else { "-" };
                 runs.borrow_mut().push(format!("{fate}{key}@{}", cx.term().unwrap()));
                 match key {
                     SLOW => _ = cx.wait_cancelled_async(5 * SECOND).await,
                     WRITER => cx.begin_write(&store).committed(&key, "100"),
+                    READER => _ = cx.get(silent.reader(), &0)?,
                     _ => {}
                 }
                 Ok(Action::Done)
@@ -102,7 +108,10 @@ mod steps {
     fn a_shard_runs_once_the_stores_have_caught_up_and_the_other_goes_on_meanwhile() {
         let mut rig = Rig::new(&[1, 2, 3]);
         rig.open(0, 5);
-        assert_eq!((rig.poll(), rig.runs()), (String::new(), "2@5".into()));
+        assert_eq!(rig.poll(), "");
+        let wait = rig.handle.explain(&2).waiting.unwrap().to_string();
+        assert_eq!(wait, "has waited 0s: keys has not caught up since its shard came here");
+        assert_eq!((rig.runs(), rig.handle.shards()), ("2@5".into(), vec![true, false]));
         assert_eq!(rig.handle.explain(&1).state, KeyState::Elsewhere);
         rig.source.delete_key(&3);
         assert_eq!(rig.runs(), "");
@@ -191,6 +200,88 @@ mod steps {
             assert_eq!(rig.poll(), at_once);
             assert_eq!(rig.runs() + at_once, "1@2");
         }
+    }
+
+    #[test]
+    fn a_drained_shard_waits_briefly_for_its_writes_and_names_versions_only_if_they_were_shown() {
+        for is_shown in [Some(true), Some(false), None] {
+            let mut rig = Rig::new(&[1]);
+            rig.open(1, 1);
+            rig.runs();
+            let writes = rig.gates.enter(1).unwrap().unshown_writes();
+            rig.gates.drain(1, Time::NEVER);
+            let revision = rig.gates.revision();
+            assert!(!is_drained(&rig.gates, 1));
+            match is_shown {
+                Some(true) => writes.shown(),
+                Some(false) => drop(writes),
+                None => rig.clock.advance(SECOND),
+            }
+            assert_eq!(rig.gates.revision() > revision, is_shown.is_some());
+            let Progress::Done(versions) = rig.gates.drained(1) else {
+                panic!("it is not drained")
+            };
+            assert_eq!(!versions.is_empty(), is_shown == Some(true));
+        }
+    }
+
+    #[test]
+    fn a_right_ends_at_its_time_or_with_a_new_grant_and_only_news_wakes_anyone() {
+        let rig = Rig::new(&[]);
+        let open = || rig.gates.open(1, 1, rig.gates.clock.after(SECOND), Previous::default());
+        let right = || rig.gates.enter(1).unwrap().0.clone();
+        open();
+        let (revision, first) = (rig.gates.revision(), right());
+        rig.gates.note_lapse(Time::START);
+        assert_eq!(rig.gates.revision(), revision);
+        open();
+        let second = right();
+        assert!(first.current().is_none() && second.current().is_some());
+        rig.clock.advance(SECOND);
+        assert!(second.current().is_none());
+    }
+
+    #[test]
+    fn a_key_that_was_queued_in_an_earlier_term_waits_for_the_new_catch_up() {
+        let mut rig = Rig::new(&[1]);
+        rig.open(1, 1);
+        assert_eq!(rig.runs(), "1@1");
+        rig.gates.close(1);
+        rig.open(1, 2);
+        rig.handle.trigger(1);
+        assert_eq!([rig.poll(), rig.runs()], ["", "1@2"]);
+    }
+
+    #[test]
+    fn a_shard_that_is_given_up_drops_its_reads_and_a_store_read_later_catches_up() {
+        let mut rig = Rig::new(&[READER]);
+        rig.open(1, 1);
+        assert_eq!(rig.runs(), "5@1");
+        assert_eq!(rig.handle.explain(&READER).state, KeyState::WaitingForStore);
+        rig.gates.close(1);
+        let report = rig.handle.explain(&READER);
+        assert_eq!((report.dependencies, report.waiting), (vec![], None));
+    }
+
+    #[test]
+    fn a_key_without_an_object_is_kept_for_one_period_after_its_trigger() {
+        let mut rig = Rig::new(&[]);
+        rig.gates.set_owned_elsewhere(|_| true);
+        rig.handle.trigger(1);
+        let kept = [(); 2].map(|()| (rig.after(600 * SECOND), rig.handle.keys().len()).1);
+        assert_eq!(kept, [1, 0]);
+    }
+
+    #[test]
+    fn a_controller_has_synced_once_it_has_started_and_its_stores_have() {
+        let store = Store::keyed_by(|key: &u8| *key).build();
+        let (controller, _gates) = sharded(&store);
+        let handle = controller.handle();
+        let has_synced = || handle.synced().now_or_never().is_some();
+        assert!(!has_synced());
+        let mut running = controller.run_async(async |_, _| Ok(Action::Done)).boxed_local();
+        assert!((&mut running).now_or_never().is_none() && !has_synced());
+        assert!(store.replace([]).is_ok() && has_synced());
     }
 
     #[test]

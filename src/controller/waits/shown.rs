@@ -12,6 +12,8 @@ use crate::controller::run::state::{Run, Write};
 use crate::controller::shared::Shared;
 use crate::controller::tracking::edges::Urgency;
 use crate::error::Closed;
+use crate::queue::options::Priority;
+use crate::queue::scheduler::Trigger;
 use crate::store::expectation::Expectation;
 use crate::store::live_read::ReadError;
 use crate::store::{Doubt, DoubtCause, Expected, Metadata, Reader, key_text};
@@ -23,6 +25,11 @@ use crate::wait::{Progress, WaiterKind, suspend};
 
 /// How long a store without a source has to show a write. There is no source to ask for a proof.
 const LIMIT_WITHOUT_SOURCE: Duration = Duration::from_secs(300);
+
+/// A key that runs this often in a minute, and whose new objects never appear, has probably named the
+/// wrong store. Its next run is delayed, because it would write as fast as the source answers.
+const LOOPING: f32 = 5.0;
+const LOOP_DELAY: Duration = Duration::from_secs(10);
 
 /// A deletion that the store has to show.
 #[derive(Clone, Copy)]
@@ -204,7 +211,18 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Writer<K, J, U> {
             }
         }
         let reason = Reason::Related(Dependency::on_object(self.store.name(), object));
-        self.shared.trigger(self.key.clone(), &reason);
+        let (shared, key, now) = (&self.shared, &self.key, self.shared.clock.now());
+        let heat = shared.state.read(|state| Some(state.keys.find(key)?.1.heat(now)));
+        if heat.is_none_or(|runs| runs < LOOPING) {
+            return shared.trigger(key.clone(), &reason);
+        }
+        log!(
+            WARN,
+            shared.name(),
+            "{key:?} wrote {name}, which never appeared; is it the right store?"
+        );
+        shared.state.write(|state| state.keys.trigger(key, &reason));
+        shared.add(key.clone(), Trigger::After(LOOP_DELAY), Priority::Low);
     }
 
     fn block(&self, refusal: &Doubt) {

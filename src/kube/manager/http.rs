@@ -20,7 +20,8 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn listen(address: &str) -> Result<TcpListener, Error> {
     let listener = TcpListener::bind(address).await;
-    let listener = listener.map_err(|error| Error::Listen(format!("on {address}: {error}")))?;
+    let listener =
+        listener.map_err(|error| Error::Listen { message: format!("on {address}: {error}") })?;
     if let Ok(address) = listener.local_addr() {
         log!(INFO, "manager", "listening on {address}");
     }

@@ -35,7 +35,8 @@ pub(super) type Running = BoxFuture<'static, Result<(), Error>>;
 pub(super) struct Job {
     pub(super) runs_on: RunsOn,
     pub(super) controller: Option<Arc<dyn AnyController>>,
-    pub(super) start: Box<dyn FnOnce(Arc<Gates>, Shards) -> Running + Send>,
+    /// It is given the shards only if it takes part in an election.
+    pub(super) start: Box<dyn FnOnce(Arc<Gates>, Option<Shards>) -> Running + Send>,
 }
 
 impl Job {
@@ -52,15 +53,18 @@ impl Job {
     {
         let handle = controller.handle();
         let erased = Arc::new(handle.clone());
-        let start = move |gates: Arc<Gates>, shards: Shards| {
-            let shard_of = Box::new(move |key: &K| shards.of_any(key));
-            let controller = match runs_on {
-                RunsOn::Owner => controller.sharded(Sharding { gates, shard_of }),
-                RunsOn::EveryReplica => controller,
+        let start = move |gates: Arc<Gates>, shards: Option<Shards>| {
+            let controller = match shards {
+                Some(shards) => {
+                    let shard_of = Box::new(move |key: &K| shards.of_any(key));
+                    controller.sharded(Sharding { gates, shard_of })
+                }
+                None => controller,
             };
             let handler = move |key: K, cx: Context<K, T>| handler(key, cx).map_err(E::into);
             let run = controller.run_spawned(handler, |worker| tokio::spawn(worker.run()));
-            run.map_err(move |error| Error::Controller(handle.name().to_owned(), error)).boxed()
+            run.map_err(move |error| Error::Controller { name: handle.name().to_owned(), error })
+                .boxed()
         };
         Self { runs_on, controller: Some(erased), start: Box::new(start) }
     }
@@ -87,7 +91,7 @@ impl Job {
                     () = held.ended() => {}
                     result = run => {
                         let result = result.unwrap_or_else(|panic| Err(Panic::from(panic).to_string()));
-                        result.map_err(|message| Error::Task(name.clone(), message))?;
+                        result.map_err(|message| Error::Task { name: name.clone(), message })?;
                     }
                 }
                 held.ending().await;
@@ -99,14 +103,16 @@ impl Job {
     /// Makes `sharded` watch the namespaces of this replica's shards.
     pub(super) fn namespace_follower(cache: &Cache, sharded: Cache) -> Self {
         let namespaces = cache.reader::<PartialObjectMeta<Namespace>>();
-        let follow = |gates: Arc<Gates>, shards: Shards| {
+        let follow = |gates: Arc<Gates>, shards: Option<Shards>| {
             Box::pin(async move {
                 let (changes, mut watched) = (namespaces.subscribe(Mode::Coalesce), Vec::new());
                 loop {
                     while changes.try_pop().is_ok() {}
                     let (seen, grants) = (gates.revision(), gates.grants());
                     let mut owned = namespaces.keys();
-                    owned.retain(|key| grants.contains_key(&shards.of(key)));
+                    if let Some(shards) = &shards {
+                        owned.retain(|key| grants.contains_key(&shards.of(key)));
+                    }
                     owned.sort();
                     if owned != watched {
                         let _ = sharded.set_namespaces(owned.iter().map(ObjectKey::name));

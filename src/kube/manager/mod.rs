@@ -63,7 +63,7 @@ pub struct Manager {
     client: Client,
     cache: Cache,
     sharded_cache: Option<Cache>,
-    election: Election,
+    election: Option<Election>,
     shards: Shards,
     drain_timeout: Duration,
     servers: Vec<(String, Router)>,
@@ -76,23 +76,51 @@ pub struct Manager {
 #[non_exhaustive]
 pub enum Error {
     /// A setting is not valid, or not safe.
-    #[error("{0}")]
-    Settings(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Settings {
+        /// It names the setting.
+        message: String,
+    },
     /// No client can be made from the configuration.
-    #[error("cannot make a client: {0}")]
-    Connect(String),
+    #[error("cannot make a client: {message}")]
+    #[non_exhaustive]
+    Connect {
+        /// kube's error, with its causes.
+        message: String,
+    },
     /// The process cannot listen on an address, or for signals.
-    #[error("cannot listen {0}")]
-    Listen(String),
-    /// The server refuses a request of the election. The message names the verb and the resource.
-    #[error("the election failed: {0}")]
-    Election(String),
-    /// The controller with this name has stopped with an error.
-    #[error("the controller {0} failed: {1}")]
-    Controller(String, controller::Error),
-    /// The task with this name has returned an error or panicked.
-    #[error("the task {0} failed: {1}")]
-    Task(String, String),
+    #[error("cannot listen {message}")]
+    #[non_exhaustive]
+    Listen {
+        /// It names the address.
+        message: String,
+    },
+    /// The server refuses a request of the election.
+    #[error("the election failed: {message}")]
+    #[non_exhaustive]
+    Election {
+        /// It names the verb and the resource.
+        message: String,
+    },
+    /// A controller has stopped with an error.
+    #[error("the controller {name} failed: {error}")]
+    #[non_exhaustive]
+    Controller {
+        /// The controller's name.
+        name: String,
+        /// Why it stopped.
+        error: controller::Error,
+    },
+    /// A task has returned an error or panicked.
+    #[error("the task {name} failed: {message}")]
+    #[non_exhaustive]
+    Task {
+        /// The task's name.
+        name: String,
+        /// Its error or its panic.
+        message: String,
+    },
 }
 
 impl Manager {
@@ -109,8 +137,8 @@ impl Manager {
     pub async fn connect(mut config: Config, name: &str) -> Result<Self, Error> {
         config.default_retry = false;
         let client = election::connect(config.clone()).await;
-        let client = client.map_err(|error| Error::Connect(describe_chain(&error)))?;
-        Ok(Self { election: Election::connect(config, name), ..Self::new(client, name) })
+        let client = client.map_err(|error| Error::Connect { message: describe_chain(&error) })?;
+        Ok(Self { election: Some(Election::connect(config, name)), ..Self::new(client, name) })
     }
 
     /// Creates a manager that uses `client` for everything, including the election. Use it with a
@@ -118,7 +146,7 @@ impl Manager {
     pub fn new(client: Client, name: &str) -> Self {
         let cache = Cache::new(client.clone());
         Self {
-            election: Election::new(client.clone(), name),
+            election: Some(Election::new(client.clone(), name)),
             reports: Reports::new(cache.clone()),
             client,
             cache,
@@ -140,7 +168,13 @@ impl Manager {
 
     /// Changes the [namespace](Election::namespace) or the [times](Election::timing) of the election.
     pub fn election(self, configure: impl FnOnce(Election) -> Election) -> Self {
-        Self { election: configure(self.election), ..self }
+        Self { election: self.election.map(configure), ..self }
+    }
+
+    /// Runs everything at once on this replica, and takes no Lease. Use it in a test or on your own
+    /// machine. Two such replicas would run the same keys at the same time.
+    pub fn without_election(self) -> Self {
+        Self { election: None, ..self }
     }
 
     /// Sets how long running handlers and tasks get to finish before they are cancelled, at a
@@ -195,8 +229,8 @@ impl Manager {
         self.client.clone()
     }
 
-    /// Returns the shared cache, which stops when the manager does. It watches all namespaces unless
-    /// you [limit](Cache::namespaces) it.
+    /// Returns the shared cache, which stops when the manager does. It watches all namespaces, so
+    /// with only a Role, take your readers from `manager.cache().namespaces(..)`.
     pub fn cache(&self) -> Cache {
         self.cache.clone()
     }
@@ -215,8 +249,9 @@ impl Manager {
     /// Adds a controller, which runs each key on the replica that owns the key's shard. Each of its
     /// workers is a tokio task.
     ///
-    /// The handler can return any error that has a `Display` text. To give it more arguments, pass a
-    /// closure that clones them, as in `move |_, cx| reconcile(cx, state.clone())`.
+    /// The handler can return any error that has a `Display` text. Its future must own what it uses,
+    /// which that of an async closure does not. So pass a plain closure that clones the arguments of an
+    /// `async fn`, as in `move |_, cx| reconcile(cx, state.clone())`.
     pub fn add<K, T, R, E>(
         &mut self,
         controller: Controller<K, T>,

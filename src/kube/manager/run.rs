@@ -39,7 +39,8 @@ impl Manager {
         {
             return self.run_with(signals).await;
         }
-        let signals = signals().map_err(|error| Error::Listen(format!("for signals: {error}")))?;
+        let signals = signals()
+            .map_err(|error| Error::Listen { message: format!("for signals: {error}") })?;
         self.run_with(signals).await
     }
 
@@ -56,9 +57,9 @@ impl Manager {
         let Self { cache, election, shards, drain_timeout, mut jobs, reports, .. } = self;
         if let Some(sharded) = self.sharded_cache {
             if !shards.keeps_namespaces_whole() {
-                return Err(Error::Settings(format!(
-                    "a sharded cache needs shards by namespace, and not {shards:?}"
-                )));
+                let message =
+                    format!("a sharded cache needs shards by namespace, and not {shards:?}");
+                return Err(Error::Settings { message });
             }
             jobs.push(Job::namespace_follower(&cache, sharded));
         }
@@ -72,12 +73,18 @@ impl Manager {
             running.spawn(upkeep.map(Ok));
         }
         let needs_election = jobs.iter().any(|job| job.runs_on == RunsOn::Owner);
-        let candidate =
-            needs_election.then(|| election.observe(&shards, drain_timeout)).transpose()?;
-        let mut replica = Replica::new(candidate);
+        let election = election.filter(|_| needs_election);
+        let candidate = election.map(|election| election.observe(&shards, drain_timeout));
+        let mut replica = Replica::new(candidate.transpose()?);
         for job in jobs {
-            replica.controllers.extend(job.controller.map(|controller| (job.runs_on, controller)));
-            running.spawn((job.start)(Arc::clone(replica.gates(job.runs_on)), shards.clone()));
+            let (runs_on, gates, shards) = match (&replica.candidate, job.runs_on) {
+                (Some(candidate), RunsOn::Owner) => {
+                    (job.runs_on, &candidate.gates, Some(shards.clone()))
+                }
+                _ => (RunsOn::EveryReplica, &replica.local, None),
+            };
+            running.spawn((job.start)(Arc::clone(gates), shards));
+            replica.controllers.extend(job.controller.map(|controller| (runs_on, controller)));
         }
         let replica = Arc::new(replica);
         reports.set_replica(&replica);
@@ -116,11 +123,6 @@ impl Replica {
         let local = Gates::new(Clock::current(), 1);
         local.open(0, 0, Time::NEVER, Previous::default());
         Self { candidate, controllers: Vec::new(), local }
-    }
-
-    fn gates(&self, runs_on: RunsOn) -> &Arc<Gates> {
-        let candidate = self.candidate.as_ref().filter(|_| runs_on == RunsOn::Owner);
-        candidate.map_or(&self.local, |candidate| &candidate.gates)
     }
 
     fn controllers(&self, runs_on: RunsOn) -> impl Iterator<Item = &dyn AnyController> {
@@ -168,7 +170,12 @@ async fn first_error(running: &mut JoinSet<Result<(), Error>>) -> Error {
         match running.join_next().await {
             Some(Ok(Ok(()))) => {}
             Some(Ok(Err(error))) => return error,
-            Some(Err(error)) => return Error::Task("of the manager".to_owned(), error.to_string()),
+            Some(Err(error)) => {
+                return Error::Task {
+                    name: "of the manager".to_owned(),
+                    message: error.to_string(),
+                };
+            }
             None => return future::pending().await,
         }
     }

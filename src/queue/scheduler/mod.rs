@@ -358,3 +358,19 @@ impl<K, P: Payload> Waitable for Scheduler<K, P> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A delay can end between a worker's classifying the keys and its looking for one.
+    #[test]
+    fn a_key_whose_tenant_is_not_known_yet_keeps_a_worker_from_sleeping() {
+        let policy = Policy { workers_per_tenant: Some(1), ..crate::QueueOptions::new().policy };
+        let mut scheduler = Scheduler::new(0, policy, fastrand::Rng::new());
+        let key = Cow::Owned(Hashed { hash: 0, key: 0 });
+        scheduler.add(key, (), Trigger::Change, Priority::Normal, &mut ());
+        assert!(scheduler.lend().is_none());
+        assert!(scheduler.wake_policy(QueueTopic::Work) == WakePolicy::One);
+    }
+}

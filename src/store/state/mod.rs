@@ -16,6 +16,8 @@ mod recent_versions;
 mod refusals;
 mod removed_names;
 mod sources;
+#[cfg(all(test, not(deltafifo_loom)))]
+mod tests;
 mod waits;
 mod writes;
 

@@ -80,8 +80,8 @@ impl Cluster {
         Self::default()
     }
 
-    /// Returns a client whose default namespace is `default`. Its watches keep tokio's time, so you
-    /// can pause that.
+    /// Returns a client whose default namespace is `default`. Its watches keep tokio's time. A
+    /// cache, a controller and a manager keep real time, except in a simulation.
     ///
     /// # Panics
     ///
@@ -167,19 +167,25 @@ impl Cluster {
         all.iter().filter_map(|object| self.decode(object)).collect()
     }
 
-    /// Creates an object.
+    /// Creates an object, and returns it as it is stored.
     ///
     /// # Errors
     ///
     /// Returns the server's refusal, for example if the name is taken.
-    pub fn create<T: Resource<DynamicType = ()> + Serialize>(
-        &self,
-        object: &T,
-    ) -> kube::Result<()> {
+    pub fn create<T>(&self, object: &T) -> kube::Result<T>
+    where
+        T: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
+    {
         let mut object = serde_json::to_value(object).map_err(kube::Error::SerdeError)?;
         put(&mut object, &["apiVersion"], T::api_version(&()));
         put(&mut object, &["kind"], T::kind(&()));
-        self.send(&Request { name: String::new(), ..self.request_for(Method::POST, object)? })
+        let request = Request { name: String::new(), ..self.request_for(Method::POST, object)? };
+        let (_, created) = self.change(|server| {
+            let created = server.create(&request, request.body.clone(), None);
+            server.collect_garbage();
+            created.inspect_err(|refusal| server.note(refusal))
+        })?;
+        T::deserialize(&created.json).map_err(kube::Error::SerdeError)
     }
 
     /// Changes an object with a JSON merge patch. A `status` in the patch goes to the status

@@ -10,6 +10,7 @@ use crate::time::Time;
 /// What the world has learned from the cluster's history.
 #[derive(Default)]
 pub(super) struct Followed {
+    pub(super) is_operator: bool,
     version: u64,
     /// The objects that the workload created and that still exist, as they first were.
     originals: Vec<Arc<Stored>>,
@@ -23,6 +24,15 @@ impl<S: 'static> World<S> {
     #[must_use]
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    /// An operator cannot change the world's own objects, so a condition on them would check nothing.
+    pub(super) fn refuse_for_operator(&self) {
+        const HINT: &str =
+            "an operator's objects are in `world.cluster()`, and not in the world itself";
+        if self.followed.is_operator {
+            self.cluster.with(|cluster| _ = cluster.not_modelled.get_or_insert(HINT.to_owned()));
+        }
     }
 
     pub(super) fn set_time(&self, now: Time) {

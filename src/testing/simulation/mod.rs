@@ -221,10 +221,9 @@ impl<S: Clone + Send + 'static> Simulation<S> {
 
     /// Gives the process a budget of `requests` in any `period` of simulated time. A run that
     /// exceeds it fails with [`Violation::Flood`]. By default only an operator has a budget.
-    /// Replicas share it.
+    /// Replicas share it, and it starts again whenever one of them crashes.
     ///
     /// Each list, watch, direct [read](Client::read) and write counts, whether or not it succeeds.
-    /// A process that starts after a crash has a new budget.
     pub fn max_requests(mut self, requests: u32, period: Duration) -> Self {
         self.budget = Some(Budget::new(requests, period));
         self

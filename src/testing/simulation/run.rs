@@ -89,6 +89,10 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             is_settling: false,
             slow_until: Time::START,
         };
+        #[cfg(feature = "kube-testing")]
+        {
+            run.server.lock().world.followed.is_operator = simulation.is_operator;
+        }
         run.journal(|journal| journal.interlude("At the start:"));
         run.server.lock().change(Actor::Workload, |world| {
             simulation.setups.iter().for_each(|setup| setup(world))

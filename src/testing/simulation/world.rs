@@ -87,7 +87,7 @@ pub(super) enum Actor {
 /// It holds objects of any [kinds](Object), gives them identities and versions, and checks for
 /// conflicts. Those objects have no generations or garbage collection, unless you add them as a
 /// [rule](super::Simulation::rule). The objects of a Kubernetes operator are in the world's `cluster`
-/// instead.
+/// instead, and its simulation fails if it uses those of the world itself.
 pub struct World<S = ()> {
     /// State that no store watches, such as a table in a database.
     pub outside: S,
@@ -285,6 +285,8 @@ impl<S: 'static> World<S> {
     }
 
     fn kind<T: Object>(&self) -> Option<&Kind<T>> {
+        #[cfg(feature = "kube-testing")]
+        self.refuse_for_operator();
         self.kinds.iter().find_map(|kind| (&**kind as &dyn Any).downcast_ref())
     }
 }

@@ -154,3 +154,48 @@ fn a_lost_write_to_a_named_object_catches_up_only_its_partition() {
     assert_eq!(servers.each_ref().map(|server| server.source.activity().lists), [1, 2]);
     assert_eq!(rig.explain("a").state, KeyState::Idle);
 }
+
+#[test]
+fn a_key_whose_new_objects_never_appear_slows_down() {
+    let (apps, clock) = listed("a1");
+    let pods = named("pods", "", &clock);
+    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+        cx.begin_write(&pods).committed(&"p".to_owned(), "7");
+        DONE
+    });
+    let runs = (0..100).flat_map(|_| (list(&pods, ""), rig.runs()).1).count();
+    assert_eq!((runs, rig.explain("a").state), (5, KeyState::Delayed));
+    assert_eq!(rig.runs_at(&clock, 10 * SECOND), ["a1"]);
+}
+
+#[test]
+fn a_lost_write_stops_waiting_for_another_partition_that_fails_but_reads_of_it_do_not() {
+    let clock = ManualClock::new();
+    let apps = split("apps", &clock);
+    list(&apps.add("a"), "ax1");
+    let pods = Store::keyed_by(String::clone).clock(&clock).build_partitioned(|key| &key[..1]);
+    let (mut home, mut other) = (Stepped::new(pods.add("a")), Stepped::new(pods.add("b")));
+    other.source.update("bx".to_owned(), "bx".to_owned());
+    other.catch_up();
+    let can_read = RefCell::new(Vec::new());
+    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+        if can_read.borrow().is_empty() {
+            drop(cx.begin_write(&pods));
+        }
+        can_read.borrow_mut().push(cx.get(&pods, "bx").is_ok());
+        DONE
+    })
+    .after(["ax1"]);
+    rig.handle.trigger("ax".to_owned());
+    home.catch_up();
+    assert_eq!(rig.runs(), NOTHING);
+
+    other.source.disconnect();
+    other.catch_up();
+    assert_eq!(rig.runs(), ["ax1"]);
+    other.source.heal();
+    clock.advance(60 * SECOND);
+    other.catch_up();
+    assert_eq!(rig.runs(), ["ax1"]);
+    assert_eq!(*can_read.borrow(), [true, false, true]);
+}

@@ -138,3 +138,27 @@ fn a_metric_names_the_refused_object_and_the_reason() {
                   reason=the transform failed: transform said no";
     assert_eq!(board.series(series), 1.0);
 }
+
+#[test]
+fn a_key_that_waits_for_a_refused_object_runs_when_that_partition_is_removed() {
+    let (apps, clock) = listed("a1");
+    let pods = split("pods", &clock);
+    list(&pods.add("p"), "p1!transform");
+    list(&pods.add("q"), "");
+    let mut rig =
+        Rig::new(Controller::new(&apps), async |cx| cx.list(&pods).map(|_| DONE)?).after(["a1"]);
+    assert_eq!(rig.explain("a").state, KeyState::WaitingForStore);
+    pods.remove("p");
+    assert_eq!((rig.runs(), rig.explain("a").state), (vec!["a1".to_owned()], KeyState::Idle));
+}
+
+#[test]
+fn health_names_the_oldest_refusal_of_each_partition() {
+    let pods = split("pods", &deltafifo::testing::ManualClock::new());
+    list(&pods.add("p"), "pa1!transform pb1!transform");
+    list(&pods.add("q"), "");
+    let healths = pods.partitions().into_iter().map(|part| part.health).chain([pods.health()]);
+    let found =
+        healths.map(|health| (health.refused, health.refusal.map(|why| why.contains("pa"))));
+    assert_eq!(Vec::from_iter(found), [(2, Some(true)), (0, None), (2, Some(true))]);
+}

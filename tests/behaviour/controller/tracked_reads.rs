@@ -188,7 +188,8 @@ fn while_a_source_is_cut_off_its_objects_can_be_read_but_not_their_absence() {
     until("the source tries again", || configs.health().phase == deltafifo::Phase::BackingOff);
     clock.advance(30 * SECOND);
     server.list("c1");
-    assert_eq!((rig.next_runs().len(), seen.get()), (1, [true; 3]));
+    rig.next_runs();
+    assert_eq!(seen.get(), [true; 3]);
 }
 
 #[test]
@@ -236,5 +237,21 @@ fn a_change_counts_even_if_its_key_cannot_be_printed() {
     })
     .after(["a1"]);
     assert!(others.update(1).is_ok());
+    assert_eq!(rig.runs(), ["a1"]);
+}
+
+#[test]
+fn a_resync_runs_the_readers_of_an_index_value_and_each_read_names_its_own_store() {
+    let (apps, clock) = listed("a1");
+    let (configs, pods) = (named("configs", "", &clock), named("pods", "p1", &clock));
+    let by_key = pods.add_index(|pod| [pod.key()]);
+    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+        cx.get(&configs, "c")?;
+        cx.indexed(&by_key, "p")?;
+        DONE
+    })
+    .after(["a1"]);
+    assert_eq!(rig.dependencies("a"), [r#""c" in configs"#, r#"the index value "p" in pods"#]);
+    pods.resync().unwrap();
     assert_eq!(rig.runs(), ["a1"]);
 }

@@ -24,7 +24,7 @@ pub(crate) use source::Source;
 use super::json::{RAW_TEXT, SAFE_TO_SHOW, decode};
 use super::slim::SlimFields;
 use crate::kube::ObjectKey;
-use crate::kube::storable::{Sealed, Storable, View};
+use crate::kube::storable::{Sealed, Storable, View, require_annotations, require_labels};
 
 static NO_ENTRIES: BTreeMap<String, String> = BTreeMap::new();
 
@@ -79,7 +79,7 @@ pub struct UnpackError {
     cause: String,
 }
 
-impl<T: Resource + DeserializeOwned, F> Packed<T, F> {
+impl<T: Resource + DeserializeOwned, F: SlimFields> Packed<T, F> {
     /// Decodes the whole object, which takes about as long as decoding it from the server does. The
     /// result is not kept.
     ///
@@ -113,7 +113,7 @@ impl<T, F: SlimFields<Resource = T>> Packed<T, F> {
 }
 
 /// The metadata that is at hand.
-impl<T, F> Packed<T, F> {
+impl<T, F: SlimFields> Packed<T, F> {
     /// Returns the name. It is empty only for an object that no store would accept.
     #[must_use]
     pub fn name(&self) -> &str {
@@ -150,15 +150,24 @@ impl<T, F> Packed<T, F> {
         self.metadata.common.deletion_timestamp.as_ref()
     }
 
-    /// Returns the labels, or none if [`F::LABELS`](SlimFields::LABELS) is `false`.
+    /// Returns the labels. This does not build unless [`F::LABELS`](SlimFields::LABELS) is `true`.
     #[must_use]
     pub fn labels(&self) -> &BTreeMap<String, String> {
+        const { require_labels::<Self>() };
         self.metadata.view().labels.unwrap_or(&NO_ENTRIES)
     }
 
-    /// Returns the annotations, or none unless [`F::ANNOTATIONS`](SlimFields::ANNOTATIONS) is `true`.
+    /// Returns the annotations. This does not build unless [`F::ANNOTATIONS`](SlimFields::ANNOTATIONS)
+    /// is `true`, and nor does the filter [`annotations`](crate::kube::annotations).
+    ///
+    /// ```compile_fail,E0080
+    /// # use {deltafifo::kube::Packed, k8s_openapi::api::core::v1::Pod};
+    /// let pod: Packed<Pod> = serde_json::from_str(r#"{"metadata": {}}"#).unwrap();
+    /// let _ = pod.annotations();
+    /// ```
     #[must_use]
     pub fn annotations(&self) -> &BTreeMap<String, String> {
+        const { require_annotations::<Self>() };
         self.metadata.view().annotations.unwrap_or(&NO_ENTRIES)
     }
 
@@ -197,7 +206,7 @@ impl<T, F: Clone> Clone for Packed<T, F> {
     }
 }
 
-impl<T, F: fmt::Debug> fmt::Debug for Packed<T, F> {
+impl<T, F: SlimFields + fmt::Debug> fmt::Debug for Packed<T, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut packed = f.debug_struct("Packed");
         packed.field("namespace", &self.namespace()).field("name", &self.name());
@@ -208,11 +217,14 @@ impl<T, F: fmt::Debug> fmt::Debug for Packed<T, F> {
     }
 }
 
-impl<T: Resource, F> Storable for Packed<T, F> {
+impl<T: Resource, F: SlimFields> Storable for Packed<T, F> {
     type Resource = T;
 }
 
-impl<T, F> Sealed for Packed<T, F> {
+impl<T, F: SlimFields> Sealed for Packed<T, F> {
+    const HAS_LABELS: bool = F::LABELS;
+    const HAS_ANNOTATIONS: bool = F::ANNOTATIONS;
+
     #[inline]
     fn view(this: &Self) -> View<'_> {
         this.metadata.view()

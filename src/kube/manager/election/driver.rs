@@ -81,7 +81,7 @@ impl Driver {
                 let leases = Leases::new(client, &self.namespace, &self.name, self.timing.lease);
                 self.elect(&leases, intent).await
             }
-            Err(error) => Err(Error::Connect(describe_chain(&error))),
+            Err(error) => Err(Error::Connect { message: describe_chain(&error) }),
         };
         self.status.send_modify(|status| status.result = Some(result));
     }
@@ -241,7 +241,7 @@ impl Driver {
             && let Some(since) = *self.permissions.entry(verb).or_insert(Some(now))
             && now - since >= self.timing.renew_deadline
         {
-            return Err(Error::Election(message));
+            return Err(Error::Election { message });
         }
         Ok(message)
     }

@@ -6,6 +6,8 @@ mod elector;
 mod lease;
 #[cfg(test)]
 mod model;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::sync::Arc;
@@ -118,7 +120,7 @@ impl Election {
         shards: &Shards,
         drain_timeout: Duration,
     ) -> Result<Candidate, Error> {
-        self.check().and(shards.check()).map_err(Error::Settings)?;
+        self.check().and(shards.check()).map_err(|message| Error::Settings { message })?;
         let Self { connection, name, namespace, timing } = self;
         let (clock, count) = (Clock::current(), shards.count());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".to_owned());
@@ -142,8 +144,9 @@ impl Election {
             permissions: Permissions::new(),
         };
         let wishes = intent.subscribe();
-        let cannot_start =
-            |error: &dyn fmt::Display| Error::Election(format!("cannot start: {error}"));
+        let cannot_start = |error: &dyn fmt::Display| Error::Election {
+            message: format!("cannot start: {error}"),
+        };
         match connection {
             Connection::Shared(client) => {
                 let runtime =
@@ -266,5 +269,5 @@ impl fmt::Debug for Candidate {
 }
 
 fn stopped() -> Error {
-    Error::Election("its thread or its runtime has stopped".to_owned())
+    Error::Election { message: "its thread or its runtime has stopped".to_owned() }
 }

@@ -57,7 +57,10 @@ async fn a_task_that_fails_stops_the_rest_in_order_and_is_the_error() {
         });
         let error = within("it stops", tokio::spawn(manager.run_until(pending::<()>()))).await;
         let cause = if panics { "panicked: boom" } else { "boom" };
-        assert_eq!(error.unwrap(), Err(Error::Task("doomed".into(), cause.into())));
+        assert_eq!(
+            error.unwrap().unwrap_err().to_string(),
+            format!("the task doomed failed: {cause}")
+        );
         assert_eq!(log.lines(), ["the handler starts", "the task ends", "the handler ends"]);
     }
 }
@@ -69,7 +72,9 @@ async fn a_controller_that_fails_is_the_error() {
     store.close();
     let closed = controller::Error::StoreClosed("names".into());
     let result = within("it stops", manager.run_until(pending::<()>())).await;
-    assert_eq!(result, Err(Error::Controller("web".into(), closed)));
+    assert!(
+        matches!(result, Err(Error::Controller { name, error, .. }) if name == "web" && error == closed)
+    );
 }
 
 #[tokio::test]

@@ -48,7 +48,7 @@ async fn none_one_large_and_random_objects_unpack_to_what_decoding_gives() {
             for key in whole.keys() {
                 let (packed, whole) = (packed.get(&key).unwrap(), whole.get(&key).unwrap());
                 assert!(packed.unpack().unwrap() == *whole, "{key}");
-                assert_eq!((packed.labels(), packed.annotations().len()), (whole.labels(), 0));
+                assert_eq!(packed.labels(), whole.labels());
             }
         }
     }

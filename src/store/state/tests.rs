@@ -1,0 +1,130 @@
+//! What only the crate's own sources and controllers can see of a store's state.
+
+use std::sync::Arc;
+
+use super::partition::Partition;
+use super::refusals::Refusals;
+use super::*;
+use crate::store::source::{Attachment, Event};
+use crate::store::{AnyStore, Reader, Store, Undecodable};
+use crate::token::Token;
+use crate::{Delta, Mode};
+
+type Name = (&'static str, u8);
+
+fn names() -> crate::StoreBuilder<Name, Name> {
+    Store::keyed_by(|name: &Name| *name)
+}
+
+fn attach(store: &Store<Name, Name>, traits: SourceTraits) -> Attachment<Name, Name> {
+    let source = Attachment::new(store.clone(), traits).unwrap();
+    assert!(store.replace([]).is_ok());
+    source
+}
+
+fn doubt(store: &Reader<Name, Name>, key: Name, since: u64) -> Option<String> {
+    store.read_key(store.hasher().hash(&key), since).1.map(|doubt| doubt.to_string())
+}
+
+#[test]
+fn a_key_outside_the_namespace_of_a_source_is_named_as_unwatched() {
+    let split = names().build_partitioned(|key| ["east"][usize::from(key.1)]);
+    let in_shop = SourceTraits { namespace: Some("shop".into()), ..SourceTraits::default() };
+    let _source = attach(&split.add("east"), in_shop);
+    assert_eq!(doubt(&split, ("shop", 0), 0), None);
+    assert_eq!(doubt(&split, ("bank", 0), 0).unwrap(), r#""bank" is not watched"#);
+    assert_eq!(doubt(&split, ("shop", 1), 0).unwrap(), "no source covers it");
+}
+
+#[test]
+fn an_object_without_a_key_does_not_hide_that_the_source_is_behind() {
+    let store = names().build();
+    let _source = attach(&store, SourceTraits::default());
+    store.refuse(Undecodable::new(None, "no"));
+    let request = store.request(Request::CatchUp);
+    assert_eq!(doubt(&store, ("a", 0), request).unwrap(), "the source is catching up");
+}
+
+#[test]
+fn a_repeated_request_reaches_a_partition_that_was_added_since() {
+    let split = names().build_partitioned(|key| key.0);
+    let first = split.request(Request::CatchUp);
+    let source = Attachment::new(split.add("a"), SourceTraits::default()).unwrap();
+    assert_eq!(split.request(Request::CatchUp), first);
+    assert_eq!(source.update(|_| ()).unwrap().catch_up, first);
+}
+
+#[test]
+fn the_version_of_the_latest_change_ignores_bookmarks() {
+    let store = names().build();
+    let source = attach(&store, SourceTraits { ordered_versions: true, ..SourceTraits::default() });
+    let after = |event: Event<Name, Name>, version: &str| {
+        source.apply(event, version);
+        store.latest_changes().remove(0).1.unwrap()
+    };
+    let change = || Event::Update(("a", 0));
+    let events = [(change(), "1"), (Event::Bookmark, "2"), (Event::Bookmark, "3"), (change(), "4")];
+    assert_eq!(events.map(|(event, version)| after(event, version)), ["1", "1", "1", "4"]);
+}
+
+#[test]
+fn a_refusal_ends_a_wait_if_it_has_the_version_or_nothing_else_could_tell() {
+    let (expected, absent) = (Expected::VersionOrRefusal("7".into()), SourceState::default());
+    let mut attached = SourceState::default();
+    attached.attach(SourceTraits::default());
+    for (source, ends) in [(absent, [true, false, true]), (attached, [true, false, false])] {
+        let versions = ["7", "6", ""].map(Token::from);
+        assert_eq!(versions.map(|version| expected.is_refused_as(version, &source)), ends);
+    }
+}
+
+#[test]
+fn a_refusal_is_announced_again_only_if_it_is_a_different_one() {
+    let (mut refusals, partition) =
+        (Refusals::new(), Partition::<u8>::new(PartitionId::FIRST, "".into()));
+    let notices = ["x", "x", "y"].map(|reason| {
+        let (key, object) = (Some(Hashed { hash: 0, key: 0 }), Rejected::because(reason.into()));
+        let (rejection, mut notices) =
+            (Rejection { key, object, description: Arc::default() }, Vec::new());
+        refusals.insert(rejection, partition.epoch(Origin::Live), &mut notices);
+        notices.len()
+    });
+    assert_eq!(notices, [1, 0, 2]);
+}
+
+#[test]
+fn a_list_counts_its_items_and_needs_no_sweep_once_it_has_seen_them_all() {
+    let mut partition = Partition::<u8>::new(PartitionId::FIRST, "".into());
+    let mut marks = [(); 2].map(|()| partition.enter(Origin::Live));
+    partition.begin_list(Freshness::Newest, 0);
+    let progress = marks.each_mut().map(|mark| {
+        partition.renew(mark, Origin::List);
+        (partition.items_listed(), partition.is_swept())
+    });
+    assert_eq!(progress, [(1, false), (2, true)]);
+}
+
+#[test]
+fn versions_are_remembered_from_the_start_of_a_write_until_none_is_open() {
+    let mut recent = RecentVersions::default();
+    let first = recent.open();
+    recent.record(0, 1.into());
+    let second = recent.open();
+    recent.record(0, 2.into());
+    recent.close();
+    assert_eq!([first, second].map(|since| recent.of(0, since).count()), [2, 1]);
+    recent.close();
+    assert_eq!((recent.is_recording(), recent.of(0, first).count()), (false, 0));
+}
+
+#[test]
+fn an_object_that_is_no_longer_watched_stays_so_when_it_is_forwarded() {
+    let (split, copy) = (names().build_partitioned(|key| key.0), names().build());
+    let (from, to) = (split.subscribe(Mode::History), copy.subscribe(Mode::History));
+    split.add("a").update(("a", 0)).unwrap();
+    split.remove("a");
+    for delta in from.try_pop().unwrap() {
+        copy.forward(("a", 0), delta).unwrap();
+    }
+    assert!(matches!(&to.try_pop().unwrap()[..], [_, Delta::Deleted(gone)] if gone.is_unwatched()));
+}
