@@ -212,18 +212,11 @@ mod manual {
     #[doc = include_str!("../docs/choosing.md")]
     mod choosing {}
     #[cfg(feature = "kube-examples")]
-    #[doc = include_str!("../docs/comparison.md")]
-    mod comparison {}
-    #[doc = include_str!("../docs/controller.md")]
-    mod controller {}
-    #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../docs/how-to.md")]
     mod how_to {}
     #[cfg(feature = "kube-examples")]
     #[doc = include_str!("../docs/kubernetes.md")]
     mod kubernetes {}
-    #[doc = include_str!("../docs/observability.md")]
-    mod observability {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
 }
