@@ -253,6 +253,33 @@ mod steps {
     }
 
     #[test]
+    fn a_worker_may_start_a_run_only_under_a_complete_takeover_of_its_own_grant() {
+        let mut rig = Rig::new(&[1]);
+        let right = |rig: &Rig| rig.gates.enter(1).unwrap().0.clone();
+        let may_run =
+            |rig: &Rig, right| rig.handle.shared.state.read(|it| it.takeover(right).is_some());
+        rig.open(1, 1);
+        let first = right(&rig);
+        rig.gates.close(1);
+        rig.open(1, 2);
+        let second = right(&rig);
+        assert!(!may_run(&rig, &second));
+        rig.runs();
+        assert!(may_run(&rig, &second) && !may_run(&rig, &first));
+    }
+
+    #[test]
+    fn a_replica_that_caches_no_namespace_yet_has_synced() {
+        let partitions = Store::keyed_by(|key: &u8| *key).build_partitioned(|_| "all");
+        partitions.allow_none();
+        let controller = Controller::new(&partitions.reader());
+        let handle = controller.handle();
+        let mut running = controller.run_async(async |_, _| Ok(Action::Done)).boxed_local();
+        assert!((&mut running).now_or_never().is_none());
+        assert!(handle.synced().now_or_never().is_some());
+    }
+
+    #[test]
     fn a_shard_that_is_given_up_drops_its_reads_and_a_store_read_later_catches_up() {
         let mut rig = Rig::new(&[READER]);
         rig.open(1, 1);
