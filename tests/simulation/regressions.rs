@@ -1,9 +1,10 @@
 //! What the simulation has found in the library itself.
 
-use deltafifo::controller::{Action, Controller};
+use deltafifo::controller::{Action, Controller, Failure};
 use deltafifo::testing::simulation::Simulation;
 
-use crate::bugs::{Other, Parent, item};
+use crate::bugs::{Other, Parent, Twin, item, status_loop};
+use crate::mechanics::with_handler;
 use crate::replicas::{Writes, simulation};
 
 #[test]
@@ -24,4 +25,14 @@ fn a_write_that_only_the_selector_hides_brings_no_further_run() {
     });
     let simulation = simulation.setup(|world| drop(world.create::<Parent>(item("a", 0))));
     simulation.settled("it ran once", |world| world.outside == 1).replay("w3").unwrap();
+}
+
+#[test]
+fn a_backoff_that_faults_drove_past_the_time_for_settling_is_waited_for() {
+    let line = "q0 q0 q0 q0 q0 q0 q0 q0 q0 q0 f0 f0 f0 f0 q0 q0 q0 e2 w3 w3 w3 e0";
+    status_loop(Twin::Corrected).replay(line).unwrap();
+
+    let hopeless = with_handler(async |_, _| Err(Failure::from(std::fmt::Error)));
+    let story = hopeless.replay("w3 w3").unwrap_err();
+    assert!(story.violation().to_string().contains("keeps failing"), "{story}");
 }

@@ -205,6 +205,9 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     /// failing or running after that, the run fails with [`Violation::NeverSettles`]. The default
     /// is five minutes. With `Duration::MAX` the run ends once the controller is idle and the settled
     /// conditions hold, and at the latest after a day. An operator's run always ends then.
+    ///
+    /// If the faults leave a key backing off for longer, that key gets its next attempt, and this
+    /// time once more.
     pub fn settle_time(mut self, time: Duration) -> Self {
         self.settle_time = time;
         self

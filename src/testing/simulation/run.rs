@@ -9,7 +9,7 @@ use super::process::{AnyHandle, Exit, Process, Trouble};
 use super::server::{Server, SharedServer, first_broken};
 use super::story::{Journal, Violation};
 use super::world::{Actor, World};
-use crate::controller::{KeyState, Reason};
+use crate::controller::{KeyReport, KeyState, Reason};
 use crate::testing::ManualClock;
 use crate::time::Time;
 
@@ -131,6 +131,26 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         self.release_messages();
         self.handles().for_each(|handle| handle.resume());
 
+        let was_failing = self.reports().any(|(_, report)| report.attempts > 0);
+        if self.comes_to_rest() {
+            return;
+        }
+        // The faults may have driven a key's backoff past the time for settling.
+        let failing = self.reports().filter(|(_, report)| report.state == KeyState::BackingOff);
+        let retry = failing.filter_map(|(_, report)| report.next_run).max();
+        if let Some(retry) = retry.filter(|&retry| was_failing && retry <= LONGEST_SETTLING) {
+            self.run_for(retry);
+            if self.comes_to_rest() {
+                return;
+            }
+        }
+        let violation =
+            self.unsettled().map(Violation::NeverSettles).or_else(|| self.broken_condition());
+        violation.into_iter().for_each(|violation| self.server.lock().fail(violation));
+    }
+
+    /// Lets the time for settling pass. Returns `true` if all was found to be well before its end.
+    fn comes_to_rest(&mut self) -> bool {
         // An election never rests, so a run with one ends as soon as it can.
         let time = self.simulation.settle_time;
         let ends_early = self.simulation.is_operator || time == Duration::MAX;
@@ -141,16 +161,17 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             self.run_for(span);
             elapsed += span;
             if elapsed >= time || self.has_failed() {
-                break;
+                return false;
             } else if self.is_at_rest(elapsed < TIMERS_FOLLOWED)
                 && self.broken_condition().is_none()
             {
-                return;
+                return true;
             }
         }
-        let violation =
-            self.unsettled().map(Violation::NeverSettles).or_else(|| self.broken_condition());
-        violation.into_iter().for_each(|violation| self.server.lock().fail(violation));
+    }
+
+    fn reports(&self) -> impl Iterator<Item = (String, KeyReport)> {
+        self.handles().flat_map(|handle| handle.reports())
     }
 
     fn broken_condition(&self) -> Option<Violation> {
@@ -167,17 +188,13 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         self.handles().next().is_some()
             && self.processes.iter().all(is_up)
             && self.has_owners()
-            && self
-                .handles()
-                .flat_map(|handle| handle.reports())
-                .all(|(_, report)| rests(report.state))
+            && self.reports().all(|(_, report)| rests(report.state))
     }
 
     /// Describes work that does not end. A run that a handler had asked for gets time to finish.
     fn unsettled(&mut self) -> Option<String> {
         let busy = |run: &Self| {
-            let reports = run.handles().flat_map(|handle| handle.reports());
-            Vec::from_iter(reports.filter(|(_, report)| !is_settled(report.state)))
+            Vec::from_iter(run.reports().filter(|(_, report)| !is_settled(report.state)))
         };
         let mut left = busy(self);
         for _ in 0..PERIODIC_RUN_SECONDS {
