@@ -20,8 +20,6 @@ mod replicas;
 mod reported_bugs;
 mod settling;
 #[cfg(feature = "kube-examples")]
-mod storable;
-#[cfg(feature = "kube-examples")]
 mod tutorial;
 mod twins;
 
