@@ -30,6 +30,8 @@ pub(crate) struct Departure<T> {
     pub(crate) fate: Fate,
     /// The time from which a paused controller may forget this departure.
     pub(super) expires: Time,
+    /// Whether another replica may have cleaned up, and gone on to the successor.
+    pub(super) is_remembered: bool,
 }
 
 impl<T> Departure<T> {
@@ -66,6 +68,10 @@ impl<K: Key, T> Departures<K, T> {
         if let Some(first) = self.0.lock().get_mut(key).and_then(VecDeque::front_mut) {
             first.fate = fate;
         }
+    }
+
+    pub(super) fn remember(&self, key: Hashed<&K>) {
+        self.0.lock().get_mut(key).into_iter().flatten().for_each(|it| it.is_remembered = true);
     }
 
     pub(super) fn push(&self, key: Hashed<&K>, departure: Departure<T>) {

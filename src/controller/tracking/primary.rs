@@ -143,8 +143,8 @@ impl<K: Key, T> Primary<K, T> {
     /// clean-up.
     fn next_for(&self, key: Hashed<&K>, mut departure: Departure<T>) -> Option<Next<T>> {
         let (stored, _) = self.store.read_key(key, 0);
-        if stored.as_ref().is_some_and(|new| departure.last.is_none() || departure.is(new.identity))
-        {
+        let is_moot = departure.last.is_none() || departure.is_remembered;
+        if stored.as_ref().is_some_and(|new| is_moot || departure.is(new.identity)) {
             discard(departure);
             return None;
         }
@@ -188,7 +188,8 @@ impl<K: Key, T> Primary<K, T> {
 
     fn note(&self, key: Hashed<&K>, last: Option<Deleted<T>>, identity: Token, fate: Fate) {
         let expires = self.store.clock().after(self.deletion_ttl);
-        self.departures.push(key, Departure { last, identity, fate, expires });
+        self.departures
+            .push(key, Departure { last, identity, fate, expires, is_remembered: false });
     }
 }
 
@@ -224,6 +225,9 @@ impl<K: Key, T: Send + Sync + 'static> Observer<K, T> for Primary<K, T> {
             }
             Change::Deleted { .. } | Change::Replaced { .. } => {
                 self.departures.merge(key.as_ref());
+                if shared.is_elsewhere(&key.key) || shared.state.read(|it| it.lifecycle.is_paused) {
+                    self.departures.remember(key.as_ref());
+                }
                 Reason::Deleted
             }
             Change::Added(_) => Reason::Added,

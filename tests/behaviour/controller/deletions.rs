@@ -154,3 +154,14 @@ fn the_limit_on_deletions_spares_a_controller_that_is_not_paused_and_a_clean_up_
     rig.handle.resume();
     assert!(rig.runs().contains(&"deleted a2".to_owned()));
 }
+
+#[test]
+fn after_a_pause_no_clean_up_runs_under_a_successor_that_another_leader_may_have_handled() {
+    let (apps, _) = listed("a1 b1");
+    let mut rig = Rig::idle(Controller::new(&apps)).after(["a1", "b1"]);
+    rig.handle.pause();
+    put(&apps, "a'1");
+    delete(&apps, "b2");
+    rig.handle.resume();
+    assert_eq!(rig.runs(), ["a'1", "deleted b2"]);
+}
