@@ -4,14 +4,19 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
 use super::state::{
-    Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, SourceState, Stored,
-    value_hash,
+    Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, SourceState, StoreTopic,
+    Stored, value_hash,
 };
 use super::{Reader, Snapshot, key_text};
 use crate::status::{Health, PartitionStatus};
 use crate::util::hash::{Hashed, Key};
+use crate::wait::suspend;
 
 /// The state of a store's sources, whatever the types of its keys and objects.
 pub(crate) trait AnyStore: Send + Sync {
@@ -21,6 +26,9 @@ pub(crate) trait AnyStore: Send + Sync {
     fn partitions(&self) -> Vec<PartitionStatus>;
     fn request(&self, request: Request) -> u64;
     fn counts(&self) -> SourceCounts;
+    /// Waits until every source has synced and has answered the request `since`, or the store is
+    /// closed.
+    fn caught_up(&self, since: u64) -> BoxFuture<'_, ()>;
     /// Returns `true` if any partition has synced, and has answered the request `since`.
     fn has_any_caught_up(&self, since: u64) -> bool;
     /// Returns how many objects the lists that are open have brought so far. O(partitions).
@@ -54,6 +62,11 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
 
     fn counts(&self) -> SourceCounts {
         self.shared().read(|state| state.source_counts())
+    }
+
+    fn caught_up(&self, since: u64) -> BoxFuture<'_, ()> {
+        let caught_up = self.shared().monitor.signal(StoreTopic::CaughtUp(since));
+        suspend(self.clock(), Duration::MAX, caught_up).map(drop).boxed()
     }
 
     fn has_any_caught_up(&self, since: u64) -> bool {

@@ -233,6 +233,11 @@ impl Cache {
         Self { namespaces: Some(Arc::new(NamespaceSet::that_may_be_empty())), ..self.clone() }
     }
 
+    #[cfg(feature = "manager")]
+    pub(super) fn stores(&self) -> Vec<Box<dyn crate::store::AnyStore>> {
+        self.registry.stores().iter().map(|watched| watched.store()).collect()
+    }
+
     fn synced(&self) -> impl Poller<Result<(), Closed>> + Send {
         let mut synced = self.registry.synced().boxed().fuse();
         move |waker: Option<&Waker>| match synced

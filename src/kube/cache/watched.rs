@@ -12,7 +12,7 @@ use super::namespaces::NamespaceSet;
 use crate::error::Closed;
 use crate::kube::ObjectKey;
 use crate::status::{Health, Phase};
-use crate::store::{Partitions, Reader, Store};
+use crate::store::{AnyStore, Partitions, Reader, Store};
 
 /// A [`Watched`] of any type.
 pub(super) trait AnyWatched: Any + Send + Sync {
@@ -23,6 +23,8 @@ pub(super) trait AnyWatched: Any + Send + Sync {
     fn start(&self);
 
     fn close(&self);
+
+    fn store(&self) -> Box<dyn AnyStore>;
 
     fn sources(&self) -> Vec<SourceStatus>;
 
@@ -102,6 +104,10 @@ impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
             Layout::Whole(store) => store.close(),
             Layout::ByNamespace(store, _) => store.close(),
         }
+    }
+
+    fn store(&self) -> Box<dyn AnyStore> {
+        Box::new(self.reader().clone())
     }
 
     fn sources(&self) -> Vec<SourceStatus> {

@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
@@ -17,7 +17,7 @@ use crate::controller::shards::takeover::Sharding;
 use crate::controller::{self, Action, Context, Controller, Failure, Handle, KeyReport};
 use crate::kube::{Cache, ObjectKey};
 use crate::queue::options::Mode;
-use crate::store::key_text;
+use crate::store::{Request, key_text};
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::unwind::{Panic, describe};
@@ -72,6 +72,7 @@ impl Job {
     pub(super) fn task<R, E>(
         runs_on: RunsOn,
         name: &str,
+        cache: Cache,
         mut task: impl FnMut(Term) -> R + Send + 'static,
     ) -> Self
     where
@@ -83,6 +84,19 @@ impl Job {
             loop {
                 // This one outlives the task's future, whatever the task does with its own.
                 let held = Term::next(&gates).await;
+                let stores = cache.stores();
+                let caught_up = join_all(stores.iter().map(|store| {
+                    store.caught_up(if held.number() > 0 {
+                        store.request(Request::CatchUp)
+                    } else {
+                        0
+                    })
+                }));
+                tokio::select! {
+                    biased;
+                    () = held.ending() => continue,
+                    _ = caught_up => {}
+                }
                 let Some(term) = held.share() else { continue };
                 let run =
                     AssertUnwindSafe(async { task(term).await.map_err(describe) }).catch_unwind();

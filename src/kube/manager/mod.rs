@@ -290,7 +290,7 @@ impl Manager {
         R: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
-        self.jobs.push(Job::task(RunsOn::Owner, name, task));
+        self.jobs.push(Job::task(RunsOn::Owner, name, self.cache(), task));
     }
 
     /// Like [`add_task`](Self::add_task), but the task starts once on every replica. Its term ends at
@@ -304,7 +304,7 @@ impl Manager {
         E: Display,
     {
         let mut task = Some(task);
-        self.jobs.push(Job::task(RunsOn::EveryReplica, name, move |term| {
+        self.jobs.push(Job::task(RunsOn::EveryReplica, name, self.cache(), move |term| {
             let started = task.take().map(|task| task(term));
             async move { futures_util::future::OptionFuture::from(started).await.unwrap_or(Ok(())) }
         }));

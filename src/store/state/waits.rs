@@ -19,6 +19,8 @@ pub(crate) enum StoreTopic {
     Relisted {
         request: u64,
     },
+    /// Every source has synced, and has answered this request to catch up.
+    CaughtUp(u64),
 }
 
 /// Numbers the requests to catch up. A proof answers each request up to the latest one at the time
@@ -89,6 +91,12 @@ impl<K, T> StoreState<K, T> {
                     .all(|partition| partition.source.has_served(request));
                 let open = !self.status.closed;
                 (open && served && self.partitions.have_all_synced(), open)
+            }
+            StoreTopic::CaughtUp(request) => {
+                let mut unsettled = self.partitions.unsettled();
+                let has_all =
+                    unsettled.all(|it| it.has_synced() && it.source.has_answered(request));
+                (has_all, !self.status.closed)
             }
         };
         Readiness::when(ready).or_closed_when(!open)
