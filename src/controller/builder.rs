@@ -6,28 +6,31 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{FutureExt, TryFutureExt};
+
+use super::attempt::{FailureCallback, KnownKeys, Runner};
+use super::barrier::Barrier;
+use super::filters::Filters;
 use super::handle::Handle;
+use super::handover::{Follower, Following};
 use super::lifecycle::StopOnDrop;
+use super::machine::{NewKey, Settings, Stage};
 use super::metrics::Metrics;
 use super::outcome::Failure;
 use super::report::Reason;
-use super::run::runner::{FailureCallback, Runner};
-use super::shards::takeover::{DELETION_TTL, Sharding};
-use super::shared::{Shared, Started};
-use super::stage::SyncLimit;
-use super::tracking::filters::Filters;
-use super::tracking::primary::Primary;
-use super::tracking::stores::Role;
-use super::tracking::triggers::{Mapper, Triggers};
+use super::shared::{Sharding, Shared, Started};
+use super::stores::{Role, SyncLimit};
+use super::triggers::{Mapper, Primary, Triggers};
 use crate::queue::fairness::Fairness;
 use crate::queue::options::QueueOptions;
-use crate::queue::scheduler::Flow;
-use crate::queue::shared::QueueName;
 use crate::store::{Reader, StoreId};
+use crate::time::Time;
 use crate::type_name::short_type_name;
 use crate::util::hash::Key;
-use crate::util::sync::OsMutex;
-use crate::work_queue::WorkQueue;
+use crate::util::unwind::describe;
+
+/// How long a replica keeps a deletion in another replica's shard, unless the user says otherwise.
+const DELETION_TTL: Duration = Duration::from_secs(600);
 
 /// Calls a handler for a key whenever the key's object changes, or anything else that it depends
 /// on.
@@ -51,16 +54,24 @@ pub struct Controller<K: Key, T> {
     sync_limit: SyncLimit,
     report_left_selection: bool,
     deletion_ttl: Option<Duration>,
-    sharding: Option<Sharding<K>>,
+    known_keys: Option<KnownKeys<K>>,
     on_failure: Option<FailureCallback<K>>,
 }
 
 /// What the workers of a controller that has started need.
-pub(super) struct Launch<K: Key, T> {
+pub(crate) struct Launch<K: Key, T> {
     pub(super) runner: Arc<Runner<K, T>>,
-    pub(super) queue: WorkQueue<K>,
     pub(super) workers: usize,
     pub(super) stop: StopOnDrop<K>,
+}
+
+impl<K: Key, T> Launch<K, T> {
+    pub(crate) fn follower(&self) -> Box<dyn Follower> {
+        Box::new(Following {
+            shared: Arc::clone(&self.stop.0),
+            early: (Time::START, Barrier::NONE),
+        })
+    }
 }
 
 /// A store that was declared through the builder, with its triggers.
@@ -85,7 +96,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             .backoff_floor(Duration::from_secs(1))
             .priority_aging(Duration::from_secs(10));
         Self {
-            shared: StopOnDrop(Shared::new(store.clock().clone())),
+            shared: StopOnDrop(Shared::new(store)),
             primary: store.clone(),
             primary_filters: Filters::default(),
             stores: BTreeMap::new(),
@@ -98,7 +109,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             sync_limit: SyncLimit { timeout: Duration::from_secs(120), is_reset_by_progress: true },
             report_left_selection: false,
             deletion_ttl: None,
-            sharding: None,
+            known_keys: None,
             on_failure: None,
         }
     }
@@ -194,8 +205,33 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// that no longer match it, add [`report_left_selection`](Self::report_left_selection).
     pub fn known_keys(self, keys: impl IntoIterator<Item = K>) -> Self {
         for key in keys {
-            self.shared.0.trigger(key, &Reason::FirstList);
+            self.shared.0.trigger(&key, &Reason::FirstList, NewKey::Always);
         }
+        self
+    }
+
+    /// Like [`known_keys`](Self::known_keys), but asks `list` for the keys: at start-up, after each
+    /// [`resume`](Handle::resume), and each time that this replica takes a shard over. That also covers
+    /// what another replica created, and had no chance to clean up before it crashed.
+    ///
+    /// A worker awaits the future. If that fails, the error is logged and it is asked again after 10 s.
+    ///
+    /// ```
+    /// # let apps = deltafifo::Store::keyed_by(String::clone).build();
+    /// async fn names_in_table() -> std::io::Result<Vec<String>> {
+    ///     Ok(vec!["shop".to_owned()])
+    /// }
+    ///
+    /// let controller = deltafifo::controller::Controller::new(&apps).known_keys_with(names_in_table);
+    /// ```
+    pub fn known_keys_with<R, I, E>(mut self, list: impl Fn() -> R + Send + Sync + 'static) -> Self
+    where
+        R: Future<Output = Result<I, E>> + Send + 'static,
+        I: IntoIterator<Item = K> + 'static,
+        E: fmt::Display + 'static,
+    {
+        self.known_keys =
+            Some(Box::new(move || list().map_ok(Vec::from_iter).map_err(describe).boxed()));
         self
     }
 
@@ -215,12 +251,12 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     ///
     /// By default it keeps each deleted object's last state until the clean-up has run, so a
     /// standby replica that never becomes the leader uses more memory with each deletion. With this
-    /// option, each new deletion during a pause makes the controller forget those older than `ttl`,
-    /// and the handler never sees them. Choose a time within which the leader is sure to have
+    /// option, a paused controller forgets the deletions that are older than `ttl`, and the
+    /// handler never sees them. Choose a time within which the leader is sure to have
     /// cleaned up.
     ///
     /// Under a manager, this is how long a replica keeps the deletions in the shards of the others.
-    /// The default is then ten minutes.
+    /// The default is then ten minutes. A clean-up that an owner hands over runs however old it is.
     pub fn deletion_ttl_while_paused(mut self, ttl: Duration) -> Self {
         self.deletion_ttl = Some(ttl);
         self
@@ -311,70 +347,58 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         Handle { shared: Arc::clone(&self.shared.0) }
     }
 
-    /// Makes the controller run only the keys of the shards whose gates are open.
-    pub(crate) fn sharded(self, sharding: Sharding<K>) -> Self {
-        Self { sharding: Some(sharding), ..self }
-    }
-
     pub(crate) fn primary(&self) -> &Reader<K, T> {
         &self.primary
     }
 
-    /// Subscribes to the stores.
-    pub(super) fn start(mut self) -> Launch<K, T> {
-        let Declaration(_, mut triggers) = self.take_declaration(&self.primary.clone());
-        let Self { shared: stop, primary: store, workers, sync_limit, .. } = self;
-        let (shared, policy) = (Arc::clone(&stop.0), self.queue.policy);
-        let default_name = || short_type_name::<T>().to_lowercase();
-        let name: Arc<str> = self.name.unwrap_or_else(default_name).into();
-        let options = QueueOptions { clock: shared.clock.clone(), ..self.queue };
-        let queue =
-            WorkQueue::create(QueueName::Controller(Arc::clone(&name)), options, self.fairness);
-        queue.shared.schedule(|scheduler| scheduler.set_flow(Flow::Paused));
-        let default_ttl = if self.sharding.is_some() { DELETION_TTL } else { Duration::MAX };
-        let metrics = Metrics::new(&name, workers);
+    /// Subscribes to the stores. With `sharding`, it runs only the keys of the shards that its
+    /// [follower](Launch::follower) is told of.
+    pub(crate) fn start(mut self, sharding: Option<Sharding<K>>) -> Launch<K, T> {
+        let Declaration(store, mut triggers) = self.take_declaration(&self.primary.clone());
+        let Self { shared: stop, workers, timeout, fairness, known_keys, on_failure, .. } = self;
+        let (shared, shards) = (Arc::clone(&stop.0), sharding.as_ref().map(|it| it.count));
+        let name = self.name.unwrap_or_else(|| short_type_name::<T>().to_lowercase()).into();
+        let policy = Fairness::apply(fairness.as_ref(), self.queue.policy);
+        let deletion_ttl =
+            self.deletion_ttl.unwrap_or(shards.map_or(Duration::MAX, |_| DELETION_TTL));
+        let has_known_keys = known_keys.is_some() || shards.is_some();
+        let settings = Settings { policy, timeout, deletion_ttl, shards, has_known_keys };
+        let metrics = Metrics::new(&name, workers, &shared.clock, &shared.machine);
+        shared.stores.lock().sync_limit = self.sync_limit;
         shared.started.get_or_init(|| Started {
             name,
-            queue: queue.clone(),
-            policy,
             filters: self.filters,
             metrics,
-            sync_limit,
-            sharding: self.sharding,
+            fairness,
+            sharding,
         });
-
-        let early: Vec<(K, Reason)> = shared.state.read(|state| {
-            state.keys.iter().map(|(key, record)| (key.clone(), record.reason.clone())).collect()
-        });
-        for (key, reason) in early {
-            shared.enqueue(key, &reason);
+        let rng = shared.clock.rng();
+        for (key, reason) in shared.apply(|machine, now| machine.configure(settings, rng, now)) {
+            shared.trigger(&key, &reason, NewKey::Always);
         }
 
-        let (filters, ttl) = (self.primary_filters, self.deletion_ttl.unwrap_or(default_ttl));
-        let primary = Arc::new(Primary::new(&shared, store.clone(), filters, ttl));
-        triggers.primary = Some(Arc::clone(&primary) as _);
-        let primary_store = shared.watch(&store, Role::Primary, triggers);
-        primary.trigger_refused(&shared);
-        for declaration in self.stores.into_values() {
-            declaration.watch(&shared);
-        }
-        shared.start();
-        shared.follow_gates(&primary);
-        #[cfg(feature = "testing")]
-        crate::testing::simulation::hooks::controller_started(Handle {
-            shared: Arc::clone(&shared),
-        });
-
+        triggers.primary =
+            Some(Primary { filters: self.primary_filters, deletion_ttl, key: |key| key });
+        let watched = shared.watch(&store, Role::Primary, triggers);
+        let report_left_selection = self.report_left_selection;
         let runner = Runner {
-            rng: OsMutex::new(shared.clock.rng()),
-            shared,
-            primary,
-            primary_store,
-            timeout: self.timeout,
-            report_left_selection: self.report_left_selection,
-            on_failure: self.on_failure,
+            shared: Arc::clone(&shared),
+            store,
+            watched,
+            timeout,
+            report_left_selection,
+            on_failure,
+            known_keys,
         };
-        Launch { runner: Arc::new(runner), queue, workers, stop }
+        runner.trigger_absent(Vec::new());
+        self.stores.into_values().for_each(|declaration| declaration.watch(&shared));
+        shared.machine.write(|machine| {
+            (!machine.is_stopped()).then(|| machine.admission.stage = Stage::Started)
+        });
+        shared.await_stores();
+        #[cfg(feature = "testing")]
+        crate::testing::simulation::hooks::controller_started(Handle { shared });
+        Launch { runner: Arc::new(runner), workers, stop }
     }
 
     fn declare<J: Key, U: Send + Sync + 'static>(

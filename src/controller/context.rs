@@ -6,16 +6,15 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::attempt::{Runner, Subject};
+use super::edges::{ReadKind, Urgency};
+use super::machine::Fate;
 use super::outcome::Unknown;
+use super::reads::Reads;
 use super::report::{Dependency, Reason};
-use super::run::runner::Runner;
-use super::run::state::Run;
-use super::tracking::departures::{Departure, Fate};
-use super::tracking::edges::{ReadKind, Urgency};
-use super::tracking::primary::Subject;
-use super::tracking::reads::Reads;
-use super::tracking::stores::WatchedStore;
-use super::waits::writes::PendingWrite;
+use super::run::Run;
+use super::stores::WatchedStore;
+use super::writes::PendingWrite;
 use crate::delta::Deleted;
 use crate::store::{Index, Reader, Scope, Snapshot};
 use crate::time::Time;
@@ -63,14 +62,18 @@ impl<K: Key, T> Context<K, T> {
     /// object, or has already cleaned up after it.
     #[must_use]
     pub fn deleted(&self) -> Option<&Deleted<T>> {
-        self.departure(Fate::Deleted)?.last.as_ref()
+        if let Subject::Departed(Fate::Deleted, last) = &self.subject {
+            last.as_ref()
+        } else {
+            None
+        }
     }
 
     /// Returns `true` if the object still exists but no longer matches the source's selector. Such
     /// runs happen only with [`report_left_selection`](super::Controller::report_left_selection).
     #[must_use]
     pub fn has_left_selection(&self) -> bool {
-        self.departure(Fate::LeftSelection).is_some()
+        matches!(self.subject, Subject::Departed(Fate::LeftSelection, _))
     }
 
     /// Returns the object if there is one. Otherwise returns the last known state of the object
@@ -79,7 +82,7 @@ impl<K: Key, T> Context<K, T> {
     pub fn last_known(&self) -> Option<&Arc<T>> {
         match &self.subject {
             Subject::Object(object) => Some(object),
-            Subject::Departed(departure) => departure.last.as_ref().map(Deleted::last_known),
+            Subject::Departed(_, last) => last.as_ref().map(Deleted::last_known),
             Subject::Absent => None,
         }
     }
@@ -103,11 +106,11 @@ impl<K: Key, T> Context<K, T> {
     ///
     /// Each new owner of the shard has a higher term. Send it with requests to a system outside
     /// Kubernetes, which can then refuse a request whose term is lower than one that it has seen for
-    /// the same key. That is the only way to stop a request that is already on its way. Terms start
-    /// again if the Leases are deleted or the shards are changed.
+    /// the same key. That is the only way to stop a request that is already on its way. That holds when
+    /// the shards are changed too, but terms start again if the Leases are deleted.
     #[must_use]
     pub fn term(&self) -> Option<u64> {
-        self.run.right.as_ref().map(|right| right.term)
+        self.run.term.as_ref().map(|term| term.number)
     }
 
     /// Returns the object under `key` in `store`, or `None` if it does not exist. The key of this
@@ -192,7 +195,7 @@ impl<K: Key, T> Context<K, T> {
     /// ignored.
     #[must_use]
     pub fn is_cancelled(&self) -> bool {
-        self.run.cancellation().is_some()
+        self.run.cancel_cause(&self.runner.shared.clock).is_some()
     }
 
     /// Returns the time until the run is cancelled, or `None` if it has no deadline. Pass it to
@@ -200,20 +203,22 @@ impl<K: Key, T> Context<K, T> {
     #[must_use]
     pub fn time_left(&self) -> Option<Duration> {
         let deadline = self.run.deadline();
-        (deadline != Time::NEVER).then(|| deadline - self.run.clock.now())
+        (deadline != Time::NEVER).then(|| deadline - self.runner.shared.clock.now())
     }
 
     /// Blocks until the run is cancelled or `timeout` has passed, and returns `true` if it was
     /// cancelled. A handler on a thread can use this in place of a sleep.
     #[must_use]
     pub fn wait_cancelled(&self, timeout: Duration) -> bool {
-        block(&self.run.clock, timeout, self.run.cancelled(WaiterKind::Thread)).is_ok()
+        let clock = &self.runner.shared.clock;
+        block(clock, timeout, self.run.cancelled(clock, WaiterKind::Thread)).is_ok()
     }
 
     /// The async version of [`wait_cancelled`](Self::wait_cancelled). It is cancel-safe.
     pub async fn wait_cancelled_async(&self, timeout: Duration) -> bool {
         // Each waiter needs its own wake-up, since the worker waits for the same cancellation.
-        suspend(&self.run.clock, timeout, self.run.cancelled(WaiterKind::Stream)).await.is_ok()
+        let clock = &self.runner.shared.clock;
+        suspend(clock, timeout, self.run.cancelled(clock, WaiterKind::Stream)).await.is_ok()
     }
 
     /// Like [`indexed`](Self::indexed), but for the objects in `scope`. Trouble elsewhere in the
@@ -272,7 +277,7 @@ impl<K: Key, T> Context<K, T> {
     }
 
     pub(crate) fn has_lost_shard(&self) -> bool {
-        self.run.has_lost_shard()
+        self.run.has_lost_shard(&self.runner.shared.clock)
     }
 
     fn reads<'a>(&'a self, store: &'a WatchedStore, needs_all: bool) -> Reads<'a, K> {
@@ -281,15 +286,8 @@ impl<K: Key, T> Context<K, T> {
 
     /// Returns the name of the partition of `store` that this run's object belongs with.
     fn home<J: Key, U>(&self, store: &Reader<J, U>) -> Option<&str> {
-        let own = || self.runner.primary.store.partition_name(self.key());
+        let own = || self.runner.store.partition_name(self.key());
         store.partition_name_of_foreign(self.key()).or_else(own)
-    }
-
-    fn departure(&self, fate: Fate) -> Option<&Departure<T>> {
-        match &self.subject {
-            Subject::Departed(departure) if departure.fate == fate => Some(departure),
-            _ => None,
-        }
     }
 }
 

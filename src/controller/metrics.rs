@@ -5,8 +5,14 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::machine::Machine;
 use super::outcome::Action;
 use super::report::Reason;
+use crate::queue::metrics::{self as queue, Sample};
+use crate::queue::shared::QueueName;
+use crate::time::clock::Clock;
+use crate::util::hash::Key;
+use crate::wait::Monitor;
 
 /// The result of a run, in the categories that the metrics use.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,91 +38,137 @@ impl RunResult {
     }
 }
 
+pub(super) struct Metrics {
+    pub(super) queue: queue::Metrics,
+    /// It is `None` if the recorder has panicked.
+    #[cfg(feature = "metrics")]
+    series: Option<Series>,
+}
+
+/// The series are looked up once, and each starts at zero, so that a dashboard can show its first
+/// increase.
 #[cfg(feature = "metrics")]
-pub(super) struct Metrics(Arc<str>);
+struct Series {
+    /// The counters that each [`RunResult`] raises.
+    results: [Vec<metrics::Counter>; 7],
+    active: metrics::Gauge,
+    long_waits: [metrics::Gauge; 2],
+    /// The times for which a key was ready, was leased, and was with its handler.
+    times: [metrics::Histogram; 3],
+}
 
 #[cfg(feature = "metrics")]
-impl Metrics {
-    const TOTAL: &str = "controller_runtime_reconcile_total";
-    const ERRORS: &str = "controller_runtime_reconcile_errors_total";
-    const TERMINAL: &str = "controller_runtime_terminal_reconcile_errors_total";
-    const PANICS: &str = "controller_runtime_reconcile_panics_total";
-    const TIMEOUTS: &str = "controller_runtime_reconcile_timeouts_total";
-    const ACTIVE: &str = "controller_runtime_active_workers";
+impl Series {
+    fn new(name: &Arc<str>, workers: usize) -> Self {
+        use metrics::{Label, counter, gauge, histogram};
 
-    /// Each series starts at zero, so that a dashboard can show its first increase.
-    pub(super) fn new(name: &Arc<str>, workers: usize) -> Self {
-        let metrics = Self(Arc::clone(name));
-        crate::util::unwind::contain(|| {
-            for result in ["success", "error", "requeue", "requeue_after"] {
-                metrics.total(result).increment(0);
-            }
-            for counter in [Self::ERRORS, Self::TERMINAL, Self::PANICS, Self::TIMEOUTS] {
-                metrics.counter(counter).increment(0);
-            }
-            metrics.gauge("controller_runtime_max_concurrent_reconciles").set(workers as f64);
-            metrics.gauge(Self::ACTIVE).set(0.0);
-        });
-        metrics.long_waits(0, Duration::ZERO);
-        metrics
-    }
-
-    pub(super) fn run_began(&self) {
-        crate::util::unwind::contain(|| self.gauge(Self::ACTIVE).increment(1.0));
-    }
-
-    pub(super) fn run_ended(&self, result: RunResult, took: impl FnOnce() -> Duration) {
-        let (label, counters): (&str, &[&str]) = match result {
-            RunResult::Success => ("success", &[]),
-            RunResult::RequeueAfter => ("requeue_after", &[]),
-            RunResult::Requeue => ("requeue", &[]),
-            RunResult::Error => ("error", &[Self::ERRORS]),
-            RunResult::Terminal => ("error", &[Self::ERRORS, Self::TERMINAL]),
-            RunResult::Panic => ("error", &[Self::ERRORS, Self::PANICS]),
-            RunResult::Timeout => ("error", &[Self::ERRORS, Self::TIMEOUTS]),
+        let (own, queue) =
+            (Label::new("controller", Arc::clone(name)), Label::new("name", Arc::clone(name)));
+        let total = |result: &'static str| {
+            counter!(
+                "controller_runtime_reconcile_total",
+                vec![own.clone(), Label::new("result", result)]
+            )
         };
-        crate::util::unwind::contain(|| {
-            self.gauge(Self::ACTIVE).decrement(1.0);
-            self.total(label).increment(1);
-            counters.iter().for_each(|counter| self.counter(counter).increment(1));
-            let name = Arc::clone(&self.0);
-            metrics::histogram!("controller_runtime_reconcile_time_seconds", "controller" => name)
-                .record(took());
+        let count =
+            |what: &str| counter!(format!("controller_runtime_{what}_total"), vec![own.clone()]);
+        let error = |kind: Option<&str>| {
+            [total("error"), count("reconcile_errors")].into_iter().chain(kind.map(count)).collect()
+        };
+        let gauge = |metric: &'static str, value: f64| {
+            let gauge = gauge!(metric, vec![own.clone()]);
+            gauge.set(value);
+            gauge
+        };
+        _ = gauge("controller_runtime_max_concurrent_reconciles", workers as f64);
+        let results = [
+            vec![total("success")],
+            vec![total("requeue_after")],
+            vec![total("requeue")],
+            error(None),
+            error(Some("terminal_reconcile_errors")),
+            error(Some("reconcile_panics")),
+            error(Some("reconcile_timeouts")),
+        ];
+        results.iter().flatten().for_each(|counter| counter.increment(0));
+        let of_queue = |metric: &'static str| histogram!(metric, vec![queue.clone(), own.clone()]);
+        let handled = histogram!("controller_runtime_reconcile_time_seconds", vec![own.clone()]);
+        Self {
+            results,
+            active: gauge("controller_runtime_active_workers", 0.0),
+            long_waits: ["deltafifo_long_waiting_keys", "deltafifo_longest_wait_seconds"]
+                .map(|it| gauge(it, 0.0)),
+            times: [
+                of_queue("workqueue_queue_duration_seconds"),
+                of_queue("workqueue_work_duration_seconds"),
+                handled,
+            ],
+        }
+    }
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables, reason = "nothing is published"))]
+impl Metrics {
+    pub(super) fn new<K: Key>(
+        name: &Arc<str>,
+        workers: usize,
+        clock: &Clock,
+        machine: &Arc<Monitor<Machine<K>>>,
+    ) -> Self {
+        let queue = queue::Metrics::start(
+            &QueueName::Controller(Arc::clone(name)),
+            clock,
+            machine,
+            None,
+            |machine, now| {
+                machine.advance(now);
+                let is_last = machine.is_stopped() && machine.runs().next().is_none();
+                Sample { stats: machine.stats(), lease_ages: machine.lease_ages(), is_last }
+            },
+        );
+        Self {
+            queue,
+            #[cfg(feature = "metrics")]
+            series: crate::util::unwind::catch(|| Series::new(name, workers)).ok(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn run_began(&self, waited: Duration, is_called: bool) {
+        #[cfg(feature = "metrics")]
+        self.publish(|Series { active, times: [ready, ..], .. }| {
+            ready.record(waited);
+            is_called.then(|| active.increment(1.0));
+        });
+    }
+
+    /// `result` is `None` if the handler was not called.
+    #[inline]
+    pub(super) fn run_ended(&self, result: Option<RunResult>, took: Duration) {
+        #[cfg(feature = "metrics")]
+        self.publish(|Series { results, active, times: [_, leased, handled], .. }| {
+            leased.record(took);
+            if let Some(counters) = result.and_then(|result| results.get(result as usize)) {
+                active.decrement(1.0);
+                counters.iter().for_each(|counter| counter.increment(1));
+                handled.record(took);
+            }
         });
     }
 
     pub(super) fn long_waits(&self, keys: usize, longest: Duration) {
-        crate::util::unwind::contain(|| {
-            self.gauge("deltafifo_long_waiting_keys").set(keys as f64);
-            self.gauge("deltafifo_longest_wait_seconds").set(longest);
+        #[cfg(feature = "metrics")]
+        self.publish(|Series { long_waits: [count, time], .. }| {
+            count.set(keys as f64);
+            time.set(longest);
         });
     }
 
-    fn total(&self, result: &'static str) -> metrics::Counter {
-        metrics::counter!(Self::TOTAL, "controller" => Arc::clone(&self.0), "result" => result)
+    #[cfg(feature = "metrics")]
+    #[inline]
+    fn publish(&self, publish: impl FnOnce(&Series)) {
+        crate::util::unwind::contain(|| self.series.as_ref().map_or((), publish));
     }
-
-    fn counter(&self, metric: &'static str) -> metrics::Counter {
-        metrics::counter!(metric, "controller" => Arc::clone(&self.0))
-    }
-
-    fn gauge(&self, metric: &'static str) -> metrics::Gauge {
-        metrics::gauge!(metric, "controller" => Arc::clone(&self.0))
-    }
-}
-
-#[cfg(not(feature = "metrics"))]
-pub(super) struct Metrics;
-
-#[cfg(not(feature = "metrics"))]
-impl Metrics {
-    pub(super) fn new(_: &Arc<str>, _: usize) -> Self {
-        Self
-    }
-
-    pub(super) fn run_began(&self) {}
-    pub(super) fn long_waits(&self, _: usize, _: Duration) {}
-    pub(super) fn run_ended(&self, _: RunResult, _: impl FnOnce() -> Duration) {}
 }
 
 #[cfg(feature = "tracing")]

@@ -54,24 +54,39 @@
 //! The `kube` feature adds `Controller::owns`, and `owned`, `indexed_in`, `write`, `write_to` and
 //! `delete` to the context.
 
+mod attempt;
+mod barrier;
 mod builder;
 mod context;
+mod edges;
+mod filters;
+pub(crate) mod gate;
 mod handle;
+mod handover;
 mod lifecycle;
+mod machine;
+pub(crate) mod mail;
 mod metrics;
 mod outcome;
+mod proofs;
+mod reads;
 mod report;
 mod run;
-pub(crate) mod shards;
 mod shared;
-mod stage;
-mod tracking;
-pub(crate) mod waits;
+mod stores;
+#[cfg(test)]
+mod tests;
+mod triggers;
+mod workers;
+mod writes;
 
 pub use builder::Controller;
 pub use context::Context;
 pub use handle::Handle;
+pub(crate) use handover::Follower;
 pub use outcome::{Action, Error, Failure, Unknown};
+pub(crate) use proofs::Deletion;
 pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped, Wait};
-pub use run::workers::Worker;
-pub use waits::writes::PendingWrite;
+pub(crate) use shared::Sharding;
+pub use workers::Worker;
+pub use writes::PendingWrite;

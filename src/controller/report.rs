@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::tracking::edges::ReadKind;
+use super::edges::ReadKind;
 use crate::store::key_text;
 use crate::util::hash::Key;
 
@@ -125,8 +125,8 @@ pub enum KeyState {
 pub struct KeyReport {
     /// The key's state.
     pub state: KeyState,
-    /// The reason for the key's next run, or for its last run if none is pending. It is `None` if
-    /// nothing has triggered the key, or if the controller has forgotten it.
+    /// The reason for the run that is due, or else for the key's last run. It is `None` if nothing has
+    /// triggered the key, or if the controller has forgotten it.
     pub reason: Option<Reason>,
     /// How many of the key's runs have failed in a row.
     pub attempts: u32,
@@ -148,7 +148,13 @@ pub struct KeyReport {
 pub struct Wait {
     /// How long the key has been waiting.
     pub waited: Duration,
-    pub(super) what: String,
+    what: String,
+}
+
+impl Wait {
+    pub(super) fn new(waited: Duration, what: Option<&str>) -> Option<Self> {
+        Some(Self { waited, what: what?.to_owned() })
+    }
 }
 
 impl fmt::Display for Wait {
@@ -166,7 +172,7 @@ pub struct HotKey<K> {
     /// An estimate of the key's runs in the last minute. It is a moving average in which older runs
     /// count for less.
     pub runs_per_minute: f32,
-    /// The reason for the key's next run, or for its last run if none is pending.
+    /// The trigger that has not led to a run yet, or else the reason for the key's last run.
     pub reason: Reason,
 }
 

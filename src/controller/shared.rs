@@ -1,203 +1,182 @@
-//! What a controller's workers, observers and handles share.
+//! The machine behind its lock, and the carrying out of its effects.
 //!
-//! Locks are taken in this order: a store's, the controller's, the work queue's.
+//! A store's lock is never held when the machine's is taken, nor the other way round.
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use super::gate::Gate;
+use super::machine::{Effect, Home, Machine, NewKey, Placed};
 use super::metrics::Metrics;
 use super::report::Reason;
-use super::run::state::Run;
-use super::shards::takeover::{Sharding, Takeover};
-use super::stage::{Lifecycle, SyncLimit};
-use super::tracking::edges::{KeyId, ReadId};
-use super::tracking::keys::Keys;
-use super::tracking::stores::WatchedStore;
-use super::waits::list::Waits;
-use crate::queue::options::{Policy, Priority};
-use crate::queue::scheduler::{Place, Trigger};
-use crate::store::StoreId;
+use super::stores::{Stores, WatchedStore};
+use crate::queue::fairness::Fairness;
+use crate::queue::scheduler::TenantId;
+use crate::queue::shared::log_failure;
+use crate::store::{Reader, StoreId};
 use crate::time::Time;
-use crate::time::clock::Clock;
-use crate::util::hash::Key;
+use crate::time::clock::{Alarm, Clock};
+use crate::util::hash::{Hashed, Hasher, Key};
+use crate::util::log::log;
+use crate::util::sync::{Mutex, OsMutex};
+use crate::util::unwind::{contain, discard};
 use crate::wait::Monitor;
-use crate::wait::topic::{Readiness, Waitable};
-use crate::work_queue::WorkQueue;
 
-pub(crate) struct Shared<K: Key> {
+pub(crate) struct Shared<K> {
     pub(super) clock: Clock,
-    pub(super) state: Monitor<State<K>>,
+    pub(super) machine: Arc<Monitor<Machine<K>>>,
     /// It is set when the controller starts. Handles can exist before that.
     pub(super) started: OnceLock<Started<K>>,
+    pub(super) stores: Mutex<Stores>,
+    /// The primary store's, so that its commits need not be hashed again.
+    pub(super) hasher: Hasher,
+    /// How many departures the primary store has committed. The machine hears of each a little later.
+    pub(super) departures: Arc<AtomicU64>,
+    proofs: AtomicU64,
+    ticks: OsMutex<BTreeMap<Time, Option<Alarm>>>,
 }
 
 /// The parts that do not change after the controller has started.
 pub(super) struct Started<K> {
     pub(super) name: Arc<str>,
-    pub(super) queue: WorkQueue<K>,
-    pub(super) policy: Policy,
-    /// The [`Filters`](super::tracking::filters::Filters) from `filter_store`.
+    /// The [`Filters`](super::filters::Filters) from `filter_store`.
     pub(super) filters: BTreeMap<StoreId, Box<dyn Any + Send + Sync>>,
     pub(super) metrics: Metrics,
-    pub(super) sync_limit: SyncLimit,
+    pub(super) fairness: Option<Fairness<K>>,
     pub(super) sharding: Option<Sharding<K>>,
 }
 
-pub(super) struct State<K: Key> {
-    pub(super) keys: Keys<K>,
-    pub(super) waits: Waits<K>,
-    pub(super) lifecycle: Lifecycle<K>,
-    pub(super) stores: BTreeMap<StoreId, Subscribed>,
-    pub(super) shards: BTreeMap<u16, Takeover>,
-    /// How many stores were ever watched.
-    pub(super) store_count: u64,
-    /// The runs in progress, by their numbers.
-    pub(super) running: BTreeMap<u64, Running<K>>,
-    pub(super) run_count: u64,
-    /// How many calls of the handler have ended, and how many of those failed.
-    pub(super) calls: u64,
-    pub(super) failed_calls: u64,
-}
-
-pub(super) struct Subscribed {
-    pub(super) store: Arc<WatchedStore>,
-    /// Dropping it unsubscribes, which takes the store's lock.
-    pub(super) _subscription: Box<dyn Send + Sync>,
-}
-
-pub(super) struct Running<K> {
-    pub(super) run: Arc<Run<K>>,
-    pub(super) key: KeyId,
-    pub(super) reads: Vec<ReadId>,
-    /// Whether the handler has called `stop`.
-    pub(super) is_stopping: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Topic {
-    NoneRunning,
-    /// Every handler that is still running has called `stop`.
-    OnlyStopping,
-    NoWorkers,
-    /// The controller has started, and its declared stores have synced.
-    Synced,
-}
-
-impl<K: Key> Waitable for State<K> {
-    type Topic = Topic;
-
-    fn readiness(&self, topic: Topic) -> Readiness {
-        Readiness::when(match topic {
-            Topic::NoneRunning => self.running.is_empty(),
-            Topic::OnlyStopping => self.running.values().all(|running| running.is_stopping),
-            Topic::NoWorkers => self.lifecycle.spawned_workers == 0,
-            Topic::Synced => self.lifecycle.has_synced(),
-        })
-    }
+/// How a controller takes part in an election. These functions do not panic.
+pub(crate) struct Sharding<K> {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) count: u16,
+    pub(crate) shard_of: Box<dyn Fn(&K) -> u16 + Send + Sync>,
+    /// Turn a key into the text by which other replicas know it, and back, if its type allows that.
+    pub(crate) print: fn(&K) -> Option<String>,
+    pub(crate) parse: fn(&str) -> Option<K>,
 }
 
 impl<K: Key> Shared<K> {
-    pub(super) fn new(clock: Clock) -> Arc<Self> {
-        let state = Monitor::new(State {
-            keys: Keys::new(),
-            waits: Waits::new(),
-            lifecycle: Lifecycle::new(),
-            stores: BTreeMap::new(),
-            shards: BTreeMap::new(),
-            store_count: 0,
-            running: BTreeMap::new(),
-            run_count: 0,
-            calls: 0,
-            failed_calls: 0,
-        });
-        Arc::new(Self { clock, state, started: OnceLock::new() })
+    pub(super) fn new<T>(primary: &Reader<K, T>) -> Arc<Self> {
+        Arc::new(Self {
+            clock: primary.clock().clone(),
+            machine: Arc::new(Monitor::new(Machine::new(primary.id()))),
+            started: OnceLock::new(),
+            stores: Mutex::new(Stores::default()),
+            hasher: primary.hasher().clone(),
+            departures: Arc::default(),
+            proofs: AtomicU64::new(0),
+            ticks: OsMutex::default(),
+        })
     }
 
     pub(super) fn name(&self) -> &str {
         self.started.get().map_or("controller", |started| &started.name)
     }
 
-    pub(super) fn is_debounced(&self) -> bool {
-        self.started.get().is_some_and(|started| !started.policy.debounce.quiet.is_zero())
-    }
-
-    pub(super) fn store(&self, id: StoreId) -> Option<Arc<WatchedStore>> {
-        self.state.read(|state| state.stores.get(&id).map(|entry| Arc::clone(&entry.store)))
+    pub(super) fn sharding(&self) -> Option<&Sharding<K>> {
+        self.started.get()?.sharding.as_ref()
     }
 
     /// Returns the stores, in the order in which they were first watched.
     pub(super) fn stores(&self) -> Vec<Arc<WatchedStore>> {
-        let mut stores: Vec<Arc<WatchedStore>> = self
-            .state
-            .read(|state| state.stores.values().map(|entry| Arc::clone(&entry.store)).collect());
-        stores.sort_by_key(|store| store.number);
-        stores
+        self.stores.lock().all()
     }
 
-    /// Returns every key that has a record, the oldest first.
-    pub(super) fn keys(&self) -> Vec<K> {
-        self.state.read(|state| state.keys.iter().map(|(key, _)| key.clone()).collect())
+    pub(super) fn declared(&self) -> Vec<Arc<WatchedStore>> {
+        Vec::from_iter(self.stores().into_iter().filter(|store| store.is_declared()))
     }
 
-    pub(super) fn runs(&self) -> Vec<Arc<Run<K>>> {
-        self.state
-            .read(|state| state.running.values().map(|running| Arc::clone(&running.run)).collect())
+    pub(super) fn new_proof_id(&self) -> u64 {
+        self.proofs.fetch_add(1, Relaxed)
     }
 
-    /// Returns where the key is in the work queue, and how many of its leases have failed in a row.
-    pub(super) fn place_of(&self, key: &K) -> Option<(Place, u32)> {
-        let queue = &self.started.get()?.queue.shared;
-        let key = queue.hasher.hash(key);
-        queue.schedule(|scheduler| scheduler.place_of(key))?
+    pub(super) fn place<'a>(&self, key: &'a K) -> Placed<&'a K> {
+        self.place_hashed(self.hasher.hash(key))
     }
 
-    /// Records a trigger and queues the key, unless the controller has stopped. Before the start
-    /// there is no queue, so only the record keeps the trigger.
-    pub(super) fn trigger(&self, key: K, reason: &Reason) {
-        let is_recorded = self.state.write(|state| {
-            (!state.lifecycle.is_stopped()).then(|| state.keys.trigger(&key, reason)).is_some()
+    /// Runs the user's functions of the key.
+    #[inline]
+    pub(super) fn place_hashed<'a>(&self, key: Hashed<&'a K>) -> Placed<&'a K> {
+        let shard = self.sharding().map_or(0, |sharding| (sharding.shard_of)(key.key));
+        let fairness = self.started.get().and_then(|started| started.fairness.as_ref());
+        let tenant = fairness.map_or(TenantId::UNKNOWN, |it| it.tenant(key.key, self.name()));
+        Placed { key, home: Home { shard, tenant } }
+    }
+
+    pub(super) fn trigger(self: &Arc<Self>, key: &K, reason: &Reason, new: NewKey) {
+        let key = self.place(key);
+        self.apply(|machine, _| machine.trigger(key, reason, new));
+    }
+
+    /// Gives the machine an event, and then carries out its effects. Call it with no lock held.
+    #[inline]
+    pub(super) fn apply<R>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<K>, Time) -> R) -> R {
+        self.apply_at(self.clock.now(), event)
+    }
+
+    #[inline]
+    pub(super) fn apply_at<R>(
+        self: &Arc<Self>,
+        now: Time,
+        event: impl FnOnce(&mut Machine<K>, Time) -> R,
+    ) -> R {
+        let (result, effects) = self.machine.write(|machine| {
+            machine.advance(now);
+            (event(machine, now), std::mem::take(&mut machine.effects))
         });
-        if is_recorded {
-            self.enqueue(key, reason);
+        for effect in effects {
+            contain(|| self.perform(effect));
         }
+        result
     }
 
-    /// Queues a key for which `reason` has already been recorded.
-    pub(super) fn enqueue(&self, key: K, reason: &Reason) {
-        let trigger = match reason {
-            Reason::Resync => Trigger::Resync,
-            // A first list has a low priority, but unlike a resync it shortens a failing key's
-            // backoff.
-            _ if reason.is_routine() => Trigger::After(Duration::ZERO),
-            _ => Trigger::Change,
-        };
-        self.add(key, trigger, if reason.is_routine() { Priority::Low } else { Priority::Normal });
+    /// Cancels the ticks of a controller that has stopped.
+    pub(super) fn end_ticks(&self) {
+        let _ticks = std::mem::take(&mut *self.ticks.lock());
     }
 
-    pub(super) fn add(&self, key: K, trigger: Trigger, priority: Priority) {
-        if let Some(started) = self.started.get().filter(|_| !self.is_elsewhere(&key)) {
-            // A controller stops its queue, and never closes it.
-            let _ = started.queue.shared.add(key, trigger, priority);
-        }
-    }
-
-    /// Removes the record and the queued work of a key that the controller no longer handles.
-    pub(super) fn forget(&self, key: &K) {
-        self.state.write(|state| {
-            if let Some((id, _)) = state.keys.find(key) {
-                state.keys.forget(id);
+    fn perform(self: &Arc<Self>, effect: Effect<K>) {
+        let name = self.name();
+        match effect {
+            Effect::Prove(prover) => prover.begin(),
+            Effect::Release(release) => self.release(release),
+            Effect::Post(shard, named) => {
+                self.sharding().inspect(|it| it.gate.post(shard, self.mail(it, [named])));
             }
-            state.waits.update(key, Time::START, |waiting| waiting.blocked = None);
-        });
-        self.cancel(key);
+            Effect::TickAt(time) => self.tick_at(time),
+            Effect::Failed { key, attempt, error, is_parked } => {
+                log_failure(name, &key, attempt, &error, is_parked);
+            }
+            Effect::Looping(key, object) => {
+                log!(
+                    WARN,
+                    name,
+                    "{key:?} wrote {object}, which never appeared; is it the right store?"
+                );
+            }
+            Effect::LongWaits(count, longest) => {
+                let waited = longest.as_ref().map(|(_, wait)| wait.waited).unwrap_or_default();
+                self.started.get().inspect(|started| started.metrics.long_waits(count, waited));
+                if let Some((key, wait)) = longest {
+                    log!(WARN, name, "{key:?} {wait}; {} other keys have waited long", count - 1);
+                }
+            }
+            Effect::Drop(garbage) => discard(garbage),
+        }
     }
 
-    /// Removes the queued work of a key.
-    pub(super) fn cancel(&self, key: &K) {
-        if let Some(started) = self.started.get() {
-            started.queue.cancel(key);
+    fn tick_at(self: &Arc<Self>, time: Time) {
+        let shared = Arc::downgrade(self);
+        let alarm = self.clock.call_at(time, move || {
+            let Some(shared) = shared.upgrade() else { return };
+            let _fired = shared.ticks.lock().remove(&time);
+            shared.apply(|machine, now| (!machine.is_stopped()).then(|| machine.tick(now)));
+        });
+        if !self.clock.has_reached(time) {
+            let _same = self.ticks.lock().insert(time, alarm);
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use super::pacing::RECOVERY;
+use crate::store::Request;
 use crate::time::Time;
 
 /// The time-out of a watch that has to reach the current version. A Kubernetes API server sends a
@@ -21,14 +22,9 @@ const LONGEST_STALL: u32 = 3;
 /// How many times that patience a watch is given if it keeps advancing.
 const LONGEST_PROBE: u32 = 12;
 
-/// What the store has asked for and not yet received.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum ListDemand {
-    None,
-    PacedCatchUp,
-    CatchUp,
-    Wanted,
-}
+/// How long a source is listed instead of probed, after its watch has failed to arrive. The cause is
+/// usually the server's set-up, but may have been a passing lag.
+const UNPROBED: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
 enum Proof {
@@ -43,21 +39,25 @@ enum Proof {
 
 pub(super) struct CatchUp {
     patience: Duration,
-    demand: ListDemand,
+    /// What the store has asked for and not yet received.
+    demand: Option<Request>,
     /// The proof that is under way, and whether it counts towards the pace.
     proof: Option<(Proof, bool)>,
     /// The paced proofs since there was last none for [`RECOVERY`].
     rounds: u32,
     /// The earliest start of the next paced proof.
     not_before: Time,
+    /// The earliest start of the next probe.
+    probes_from: Time,
 }
 
 impl CatchUp {
     pub(super) fn new(patience: Duration) -> Self {
-        Self { patience, demand: ListDemand::None, proof: None, rounds: 0, not_before: Time::START }
+        let (not_before, probes_from) = (Time::START, Time::START);
+        Self { patience, demand: None, proof: None, rounds: 0, not_before, probes_from }
     }
 
-    pub(super) fn set_demand(&mut self, demand: ListDemand) {
+    pub(super) fn set_demand(&mut self, demand: Option<Request>) {
         self.demand = demand;
     }
 
@@ -65,14 +65,18 @@ impl CatchUp {
     pub(super) fn due(&self) -> Time {
         match (self.proof, self.demand) {
             (Some((Proof::Probe { deadline, .. }, _)), _) => deadline,
-            (None, ListDemand::CatchUp) => Time::START,
-            (None, ListDemand::PacedCatchUp) => self.not_before,
+            (None, Some(Request::CatchUp)) => Time::START,
+            (None, Some(Request::PacedCatchUp)) => self.not_before,
             _ => Time::NEVER,
         }
     }
 
     pub(super) fn is_probing(&self) -> bool {
         matches!(self.proof, Some((Proof::Probe { .. }, _)))
+    }
+
+    pub(super) fn may_probe(&self, now: Time) -> bool {
+        !self.is_probing() && now >= self.probes_from
     }
 
     pub(super) fn begin_probe(&mut self, now: Time) {
@@ -82,6 +86,9 @@ impl CatchUp {
     }
 
     pub(super) fn begin_list(&mut self, now: Time) {
+        if self.is_probing() {
+            self.probes_from = now + UNPROBED;
+        }
         self.begin(now, Proof::List);
     }
 
@@ -104,7 +111,8 @@ impl CatchUp {
         if self.proof.is_none() && now - self.not_before >= RECOVERY {
             self.rounds = 0;
         }
-        let is_paced = self.proof.map_or(self.demand == ListDemand::PacedCatchUp, |(_, was)| was);
+        let is_paced =
+            self.proof.map_or(self.demand == Some(Request::PacedCatchUp), |(_, was)| was);
         self.proof = Some((proof, is_paced));
     }
 }
@@ -113,7 +121,7 @@ impl CatchUp {
 mod tests {
     use super::*;
     use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session};
-    use crate::store::{Request, Store};
+    use crate::store::Store;
     use crate::testing::ManualClock;
 
     const SECOND: Duration = Duration::from_secs(1);

@@ -5,7 +5,6 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::InformerOptions;
-use super::catch_up::ListDemand;
 use super::input::{Command, Input, Items};
 use super::protocol::{Failure, Page, SourceError};
 use super::state::{Call, ListWatchState};
@@ -132,13 +131,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         if std::mem::replace(&mut self.answered, demand.answered) < demand.answered {
             self.state.caught_up(now);
         }
-        let list = match demand {
-            Demand { list, .. } if list > self.serving => ListDemand::Wanted,
-            Demand { catch_up, answered, .. } if catch_up > answered => ListDemand::CatchUp,
-            _ if demand.paced_catch_up > demand.answered => ListDemand::PacedCatchUp,
-            _ => ListDemand::None,
-        };
-        let Some(call) = self.state.next_call(now, list) else {
+        let Some(call) = self.state.next_call(now, demand.open(self.serving)) else {
             return ends_call.then_some(Command::Rest);
         };
         self.begin(&call, demand.list);

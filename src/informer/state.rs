@@ -4,10 +4,11 @@
 use std::time::Duration;
 
 use super::InformerOptions;
-use super::catch_up::{CatchUp, ListDemand, PROBING_WATCH};
+use super::catch_up::{CatchUp, PROBING_WATCH};
 use super::pacing::Pacing;
 use super::paging::Paging;
 use super::protocol::{Failure, ListRequest, SourceError, WatchRequest};
+use crate::store::Request;
 use crate::time::Time;
 
 /// A watch that ends sooner than this counts as failed, unless it reported a new version.
@@ -128,10 +129,10 @@ impl ListWatchState {
     /// A list that the store has requested waits until a watch has opened after the previous list.
     /// Otherwise, repeated requests could keep the source from ever connecting, or cut a backoff
     /// short.
-    pub(super) fn next_call(&mut self, now: Time, list: ListDemand) -> Option<Call> {
+    pub(super) fn next_call(&mut self, now: Time, list: Option<Request>) -> Option<Call> {
         self.catch_up.set_demand(list);
-        let (wanted, is_due) = (list == ListDemand::Wanted, self.catch_up.due() <= now);
-        let can_probe = self.options.reports_version && !self.catch_up.is_probing();
+        let (wanted, is_due) = (list == Some(Request::List), self.catch_up.due() <= now);
+        let can_probe = self.options.reports_version && self.catch_up.may_probe(now);
         match self.state {
             State::Between(due) if due <= now => {}
             State::Watching { .. } if wanted || self.relist_at <= now => self.needs_list = true,
@@ -157,7 +158,7 @@ impl ListWatchState {
                 asks_version,
             }));
         }
-        self.needs_newest |= list != ListDemand::None;
+        self.needs_newest |= list.is_some();
         if self.options.streaming_lists && !self.needs_pages {
             let (version, timeout) = (String::new(), self.watch_timeout());
             self.state = State::Streaming { since: now, deadline, limit: deadline + timeout };
@@ -395,13 +396,13 @@ mod tests {
     #[test]
     fn no_call_is_made_before_the_backoff_ends() {
         let mut state = ListWatchState::new(InformerOptions::new(), Time::START);
-        assert!(state.next_call(Time::START, ListDemand::None).is_some());
+        assert!(state.next_call(Time::START, None).is_some());
         state.failed(Time::START, &SourceError::throttled("429", STEADY));
         assert_eq!(
-            state.next_call(Time::START + (STEADY - Duration::from_nanos(1)), ListDemand::Wanted),
+            state.next_call(Time::START + (STEADY - Duration::from_nanos(1)), Some(Request::List)),
             None
         );
-        assert!(state.next_call(Time::START + STEADY, ListDemand::None).is_some());
+        assert!(state.next_call(Time::START + STEADY, None).is_some());
     }
 
     #[test]
@@ -410,7 +411,7 @@ mod tests {
             ListWatchState::new(InformerOptions::new().call_timeout(STEADY), Time::START);
         state.page_received(Time::START, 0, "1", None).unwrap();
         state.page_applied(Time::START);
-        assert!(matches!(state.next_call(Time::START, ListDemand::None), Some(Call::Watch(_))));
+        assert!(matches!(state.next_call(Time::START, None), Some(Call::Watch(_))));
         assert_eq!(state.overdue(Time::START + (STEADY - Duration::from_nanos(1))), None);
         assert!(state.overdue(Time::START + STEADY).is_some());
     }
@@ -421,15 +422,15 @@ mod tests {
         let mut state = ListWatchState::new(InformerOptions::new(), Time::START);
         for _ in 0..100 {
             let now = state.deadline();
-            let call = state.next_call(now, ListDemand::None);
+            let call = state.next_call(now, None);
             assert!(matches!(call, Some(Call::List(ListRequest { not_older_than: None, .. }))));
             assert!(!state.poll_instead(now, &refusal), "a list that is refused has failed");
             state.page_received(now, 0, "1", None).unwrap();
             state.page_applied(now);
-            assert!(matches!(state.next_call(now, ListDemand::None), Some(Call::Watch(_))));
+            assert!(matches!(state.next_call(now, None), Some(Call::Watch(_))));
             assert!(!state.poll_instead(now, &SourceError::failed("500")));
             assert!(state.poll_instead(now, &refusal));
-            assert_eq!(state.next_call(now + cap, ListDemand::Wanted), None);
+            assert_eq!(state.next_call(now + cap, Some(Request::List)), None);
             assert!(state.deadline() <= now + (cap + cap / 4));
         }
     }

@@ -12,8 +12,7 @@ use kube::core::Status;
 
 use super::ObjectKey;
 use super::storable::{Storable, metadata, require_annotations, require_labels, view};
-use crate::controller::waits::shown::Deletion;
-use crate::controller::{Context, Controller, PendingWrite, Unknown};
+use crate::controller::{Context, Controller, Deletion, PendingWrite, Unknown};
 use crate::status::Phase;
 use crate::store::{Index, Metadata, Reader, Scope};
 use crate::token::Token;

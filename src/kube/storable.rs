@@ -70,7 +70,7 @@ impl<'a> View<'a> {
 pub(super) fn metadata(object: &impl Storable) -> Metadata<'_> {
     let view = view(object);
     let owner = view.controller().map(|owner| owner.uid.as_str());
-    Metadata { owner, deletion: view.deletion, finalizers: view.finalizers }
+    Metadata { uid: view.uid, owner, deletion: view.deletion, finalizers: view.finalizers }
 }
 
 impl<T: Resource> Storable for T {

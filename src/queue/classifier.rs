@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use super::fairness::Fairness;
-use super::scheduler::TenantId;
 use super::storage::QueueStorage;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
-use crate::util::log::log;
 use crate::wait::Monitor;
 
 /// How many keys are copied, or classified, while the queue is locked once.
@@ -47,8 +45,10 @@ impl<S: QueueStorage<Key: Key>> Classifier<S> {
                 Some(lanes.unclassified(newest?, STEP))
             });
             let Some(keys) = keys else { return };
-            let tenants: Vec<_> =
-                keys.into_iter().map(|(ticket, key)| (ticket, self.tenant(&key))).collect();
+            let tenants: Vec<_> = keys
+                .into_iter()
+                .map(|(ticket, key)| (ticket, self.fairness.tenant(&key, &self.name)))
+                .collect();
             self.monitor.write(|storage| {
                 if let Some(lanes) = storage.scheduler().and_then(|queue| queue.fair_lanes()) {
                     tenants.iter().for_each(|&(ticket, tenant)| lanes.classify(ticket, tenant));
@@ -58,12 +58,5 @@ impl<S: QueueStorage<Key: Key>> Classifier<S> {
                 return;
             }
         }
-    }
-
-    fn tenant(&self, key: &S::Key) -> TenantId {
-        self.fairness.tenant(key).unwrap_or_else(|panic| {
-            log!(ERROR, self.name, "the tenant function of {key:?} {panic}");
-            TenantId::UNKNOWN
-        })
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::options::Policy;
 use super::scheduler::TenantId;
-use crate::util::unwind::{Panic, catch};
+use crate::util::log::log;
+use crate::util::unwind::catch;
 
 /// Makes tenants take turns, so that one with many changes cannot hold up the others.
 ///
@@ -73,9 +74,15 @@ impl<K> Fairness<K> {
         Policy { workers_per_tenant: fairness.map(|fairness| fairness.max_workers), ..policy }
     }
 
-    /// Runs the user's function.
-    pub(super) fn tenant(&self, key: &K) -> Result<TenantId, Panic> {
-        catch(|| TenantId::from_hash((self.tenant)(key)))
+    /// Runs the user's function. `queue` is the name under which its panic is logged.
+    pub(crate) fn tenant(&self, key: &K, queue: &str) -> TenantId
+    where
+        K: fmt::Debug,
+    {
+        catch(|| TenantId::from_hash((self.tenant)(key))).unwrap_or_else(|panic| {
+            log!(ERROR, queue, "the tenant function of {key:?} {panic}");
+            TenantId::UNKNOWN
+        })
     }
 }
 

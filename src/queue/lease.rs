@@ -17,18 +17,12 @@ pub(crate) struct LeaseInfo {
 
 pub(crate) enum Outcome {
     Done,
-    /// The work was not attempted, or was interrupted. It is requeued without counting a failure.
-    GivenBack,
-    Failed {
-        error: String,
-        retry: Retry,
-    },
+    Failed { error: String, retry: Retry },
 }
 
 /// The queue that is told when a lease ends.
 pub(crate) trait LeaseOwner<W>: Send + Sync {
     fn end(&self, work: &W, info: LeaseInfo, outcome: Outcome);
-    fn release_worker(&self, work: &W, info: LeaseInfo);
 }
 
 /// One worker's exclusive claim on a key's work. It dereferences to that work:
@@ -93,19 +87,7 @@ impl<W> Lease<W> {
         }
     }
 
-    /// Sets the attempt number. Call this together with the scheduler's `set_failures`.
-    pub(crate) fn set_attempt(&mut self, attempt: u32) {
-        self.info.attempt = attempt;
-    }
-
-    /// Stops counting the lease against its tenant's limit, because it outlasts its worker.
-    pub(crate) fn release_worker(&self) {
-        if let Some(owner) = &self.owner {
-            owner.release_worker(&self.work, self.info);
-        }
-    }
-
-    pub(crate) fn end(&mut self, outcome: Outcome) {
+    fn end(&mut self, outcome: Outcome) {
         if let Some(owner) = self.owner.take() {
             owner.end(&self.work, self.info, outcome);
         }

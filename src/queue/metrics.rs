@@ -1,9 +1,20 @@
 //! Publishes a named queue's metrics to the `metrics` crate. Does nothing without that feature.
 
+use std::time::Duration;
+
 #[cfg(not(feature = "metrics"))]
-pub(super) use off::Metrics;
+pub(crate) use off::Metrics;
 #[cfg(feature = "metrics")]
-pub(super) use on::Metrics;
+pub(crate) use on::Metrics;
+
+use crate::status::Stats;
+
+pub(crate) struct Sample {
+    pub(crate) stats: Stats,
+    pub(crate) lease_ages: Vec<Duration>,
+    /// Whether the queue is that of a controller that has stopped.
+    pub(crate) is_last: bool,
+}
 
 #[cfg(feature = "metrics")]
 mod on {
@@ -13,27 +24,22 @@ mod on {
 
     use metrics::{Label, counter, gauge, histogram};
 
+    use super::Sample;
     use crate::queue::shared::QueueName;
-    use crate::queue::storage::{Published, QueueStorage, Totals};
+    use crate::queue::storage::{Published, Totals};
     use crate::status::Stats;
     use crate::time::Time;
     use crate::time::clock::{Alarm, Clock};
     use crate::util::sync::OsMutex;
     use crate::util::unwind::contain;
     use crate::wait::Monitor;
+    use crate::wait::topic::Waitable;
 
     /// How often the gauges are sampled. Unlike setting them on each change, sampling adds no cost
     /// to a write, and keeps them current while a worker is stuck.
     const PERIOD: Duration = Duration::from_millis(500);
 
     pub(crate) struct Metrics(Option<Arc<Sampler>>);
-
-    struct Sample {
-        stats: Stats,
-        lease_ages: Vec<Duration>,
-        /// Whether the queue is that of a controller that has stopped.
-        is_last: bool,
-    }
 
     /// Samples a queue, or returns `None` if it is locked.
     type Probe = Box<dyn Fn(Time) -> Option<Sample> + Send + Sync>;
@@ -118,11 +124,12 @@ mod on {
     }
 
     impl Metrics {
-        pub(crate) fn start<S: QueueStorage + Send + 'static>(
+        pub(crate) fn start<S: Waitable + Send + 'static>(
             name: &QueueName,
             clock: &Clock,
             monitor: &Arc<Monitor<S>>,
             totals: Option<&Arc<Totals>>,
+            sample: fn(&mut S, Time) -> Sample,
         ) -> Self {
             let label = |key: &'static str, name: &Arc<str>| Label::new(key, Arc::clone(name));
             let labels = match name {
@@ -136,15 +143,10 @@ mod on {
                 totals.map_or_else(Arc::default, |totals| totals.published(name.text()));
             let (monitor, totals) = (Arc::clone(monitor), totals.cloned());
             let probe = Box::new(move |now: Time| {
-                monitor.try_write(|storage| {
-                    let stats = storage.stats(now);
-                    let stats = totals.as_ref().map_or(stats, |totals| totals.fill(stats));
-                    let (lease_ages, is_last) = match storage.scheduler() {
-                        Some(queue) => (queue.lease_ages().collect(), queue.has_stopped()),
-                        None => (Vec::new(), false),
-                    };
-                    Sample { stats, lease_ages, is_last }
-                })
+                let sample = monitor.try_write(|state| sample(state, now))?;
+                let stats =
+                    totals.as_ref().map_or(sample.stats, |totals| totals.fill(sample.stats));
+                Some(Sample { stats, ..sample })
             });
             let sampler = Arc::new(Sampler {
                 labels,
@@ -196,11 +198,19 @@ mod off {
     use crate::status::Stats;
     use crate::time::Time;
     use crate::time::clock::Clock;
+    use crate::wait::Monitor;
+    use crate::wait::topic::Waitable;
 
     pub(crate) struct Metrics;
 
     impl Metrics {
-        pub(crate) fn start<M>(_: &QueueName, _: &Clock, _: &M, _: Option<&Arc<Totals>>) -> Self {
+        pub(crate) fn start<S: Waitable>(
+            _: &QueueName,
+            _: &Clock,
+            _: &Arc<Monitor<S>>,
+            _: Option<&Arc<Totals>>,
+            _: fn(&mut S, Time) -> super::Sample,
+        ) -> Self {
             Self
         }
 

@@ -3,7 +3,7 @@
 pub(crate) mod classifier;
 pub(crate) mod fairness;
 pub(crate) mod lease;
-mod metrics;
+pub(crate) mod metrics;
 pub(crate) mod options;
 pub(crate) mod scheduler;
 pub(crate) mod shared;

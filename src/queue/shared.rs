@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::classifier::Classifier;
 use super::lease::{Lease, LeaseInfo, LeaseOwner, Outcome};
-use super::metrics::Metrics;
+use super::metrics::{Metrics, Sample};
 use super::scheduler::{Leased, Scheduler};
 use super::storage::{QueueStorage, QueueTopic, Upstream};
 use crate::error::{Closed, TimedOut, TryError, WaitError};
@@ -197,7 +197,11 @@ impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
         upstream: Option<Box<dyn Upstream>>,
     ) -> Arc<Self> {
         let totals = upstream.as_ref().map(|upstream| upstream.totals());
-        let metrics = Metrics::start(name, &clock, &monitor, totals);
+        let metrics = Metrics::start(name, &clock, &monitor, totals, |storage, now| Sample {
+            stats: storage.stats(now),
+            lease_ages: storage.scheduler().iter().flat_map(|queue| queue.lease_ages()).collect(),
+            is_last: false,
+        });
         Arc::new(Self { monitor, clock, hasher, name: name.text(), metrics, classifier, upstream })
     }
 
@@ -284,26 +288,20 @@ impl<S: QueueStorage<Key: Key> + Send> LeaseOwner<S::Work> for QueueShared<S> {
                 });
                 return;
             }
-            Outcome::GivenBack => {
-                let mut drops = Default::default();
-                self.schedule(|scheduler| scheduler.give_back(key, &mut drops));
-                return;
-            }
             Outcome::Failed { error, retry } => (error, retry),
         };
         let (name, attempt, mut drops) = (key.key, info.attempt, Default::default());
-        if self.schedule(|scheduler| scheduler.fail(key, &error, retry, &mut drops)) == Some(true) {
-            log!(ERROR, self.name, "parked {name:?} after attempt {attempt}: {error}");
-        } else {
-            log!(WARN, self.name, "attempt {attempt} at {name:?} failed: {error}");
-        }
+        let is_parked = self
+            .schedule(|scheduler| scheduler.fail(key, &error, retry, Duration::MAX, &mut drops));
+        log_failure(&self.name, name, attempt, &error, is_parked == Some(true));
     }
+}
 
-    fn release_worker(&self, work: &S::Work, info: LeaseInfo) {
-        if self.classifier.is_some() {
-            let key = Hashed { hash: info.hash, key: S::key(work) };
-            self.schedule(|scheduler| scheduler.release_worker(key));
-        }
+pub(crate) fn log_failure(queue: &str, key: &impl Key, attempt: u32, error: &str, is_parked: bool) {
+    if is_parked {
+        log!(ERROR, queue, "parked {key:?} after attempt {attempt}: {error}");
+    } else {
+        log!(WARN, queue, "attempt {attempt} at {key:?} failed: {error}");
     }
 }
 

@@ -14,54 +14,47 @@ use crate::util::hash::Key;
 use crate::util::unwind::{Panic, catch, contain};
 use crate::wait::yield_now;
 
+/// Runs `worker` on this many threads. The caller is one of them, so the work gets done even if no
+/// thread can be started.
+pub(crate) fn on_threads(workers: usize, worker: impl Fn() + Sync) {
+    thread::scope(|scope| {
+        for number in 1..workers {
+            let thread = thread::Builder::new().name(format!("deltafifo-worker-{number}"));
+            if thread.spawn_scoped(scope, &worker).is_err() {
+                break;
+            }
+        }
+        worker();
+    });
+}
+
+/// Passes what `next` returns to `work`, and runs up to `workers` of the returned futures at once.
+pub(crate) async fn concurrently<W, N: Future<Output = Option<W>>, F: Future<Output = ()>>(
+    workers: usize,
+    next: impl Fn() -> N,
+    work: impl FnMut(W) -> F,
+) {
+    // The stream is polled only while a worker is free, so nothing is taken that has to wait for one.
+    let taken = stream::unfold(next, |next| async move {
+        yield_now().await;
+        Some((next().await?, next))
+    });
+    taken.for_each_concurrent(workers.max(1), work).await;
+}
+
 impl<S: QueueStorage<Key: Key, Work: Clone> + Send + 'static> QueueShared<S> {
-    /// Passes each lease to `work`, on `workers` threads, until the queue is finished.
-    pub(crate) fn for_each_on_threads(
-        self: &Arc<Self>,
-        workers: usize,
-        work: impl Fn(Lease<S::Work>) + Sync,
-    ) {
-        let worker = || {
-            while let Ok(lease) = self.lease() {
-                // Ending a lease may drop an object, and a panic in its `Drop` must not end the
-                // worker.
-                contain(|| work(lease));
-            }
-        };
-        // The caller is a worker too, so the work gets done even if no thread can be started.
-        thread::scope(|scope| {
-            for number in 1..workers {
-                let thread = thread::Builder::new().name(format!("deltafifo-worker-{number}"));
-                if thread.spawn_scoped(scope, worker).is_err() {
-                    break;
-                }
-            }
-            worker();
-        });
-    }
-
-    /// Passes each lease to `work`, and runs up to `workers` of the returned futures at once.
-    pub(crate) async fn for_each_concurrently<F: Future<Output = ()>>(
-        self: &Arc<Self>,
-        workers: usize,
-        work: impl FnMut(Lease<S::Work>) -> F,
-    ) {
-        // The stream is polled only while a worker is free, so a lease never waits for a worker.
-        let leases = stream::unfold((), |()| async {
-            yield_now().await;
-            Some((self.lease_async().await.ok()?, ()))
-        });
-        leases.for_each_concurrent(workers.max(1), work).await;
-    }
-
     pub(crate) fn run<E: Display>(
         self: &Arc<Self>,
         workers: usize,
         handler: impl Fn(S::Work) -> Result<(), E> + Sync,
     ) {
-        self.for_each_on_threads(workers, |lease| {
-            let outcome = catch(|| handler(S::Work::clone(&lease)));
-            settle(lease, outcome);
+        on_threads(workers, || {
+            while let Ok(lease) = self.lease() {
+                let outcome = catch(|| handler(S::Work::clone(&lease)));
+                // Ending a lease may drop an object, and a panic in its `Drop` must not end the
+                // worker.
+                contain(|| settle(lease, outcome));
+            }
         });
     }
 
@@ -82,7 +75,7 @@ impl<S: QueueStorage<Key: Key, Work: Clone> + Send + 'static> QueueShared<S> {
                 contain(|| settle(lease, outcome));
             }
         };
-        self.for_each_concurrently(workers, work).await;
+        concurrently(workers, || self.lease_async().map(Result::ok), work).await;
     }
 }
 

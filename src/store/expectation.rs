@@ -10,6 +10,7 @@ use crate::time::Time;
 use crate::token::Token;
 use crate::util::hash::Key;
 use crate::util::log::log;
+use crate::util::sync::OsMutex;
 use crate::util::unwind::discard;
 use crate::wait::{Progress, Unlock, block, suspend};
 
@@ -41,18 +42,27 @@ impl<K: Key, T> Drop for OpenWrite<K, T> {
     }
 }
 
-/// One wait for one write. Dropping it ends the wait.
+/// A wait for a store to reach a version or to catch up. Dropping it ends the wait.
 pub(crate) struct Expectation<K: Key, T> {
     store: Reader<K, T>,
     /// `None` if no partition covers the key.
     id: Option<ExpectationId>,
+    patience: OsMutex<Patience>,
+}
+
+#[derive(Default)]
+struct Patience {
     /// When to ask the source to catch up, and its progress count when that time was set. If the
     /// count has changed by then, the deadline is extended.
     deadline: Option<(Time, Option<u64>)>,
     extensions: u32,
-    /// Whether the source was failing at the latest poll.
+}
+
+/// An expectation that is not met yet.
+pub(crate) struct Unmet {
+    /// When to check it again, if its waker has not been woken by then.
+    pub(crate) until: Time,
     pub(crate) is_cut_off: bool,
-    /// Whether the store had a source at the latest poll.
     pub(crate) has_source: bool,
 }
 
@@ -150,36 +160,40 @@ impl<K: Key, T> Reader<K, T> {
     pub(crate) fn expect_catch_up_of(&self, key: &K) -> Option<Expectation<K, T>> {
         let locator = self.locate(key);
         let partition = self.shared().read(|state| state.partition_of(key, locator))?;
-        self.expect_answer(partition, self.request_catch_up_of(partition))
+        let request = self.request_catch_up_of(partition);
+        let id =
+            self.shared().monitor.write(|locked| locked.state.expect_answer(partition, request));
+        Some(Expectation::of_answer(self, id?))
     }
 
-    /// Yields a wait for each partition that has not answered `request` by the time it is reached,
-    /// and whether that partition is a likely place for a write from a key whose own partition has
-    /// the name `home`. If the store has no partition of that name, each one that has synced is.
-    pub(crate) fn expect_answers(
+    /// Starts a wait for a partition that has not answered `request`, and says whether that is a likely
+    /// place for a write from a key whose own partition has the name `home`. If the store has no
+    /// partition of that name, each one that has synced is. An unlikely one that fails is passed over.
+    pub(crate) fn expect_next_answer(
         &self,
         request: u64,
         home: Option<&str>,
-    ) -> impl Iterator<Item = (Expectation<K, T>, bool)> {
+    ) -> Option<(Expectation<K, T>, bool)> {
         let home = if self.shared().partitioner.is_some() { home } else { Some("") };
-        let home = home.and_then(|name| self.shared().read(|state| state.partition_id(name)));
-        let mut last = None;
-        let behind = std::iter::from_fn(move || {
-            let (id, has_synced) = self.shared().read(|state| state.next_behind(request, last))?;
-            last = Some(id);
-            Some((id, home.map_or(has_synced, |home| home == id)))
-        });
-        behind
-            .filter_map(move |(id, is_likely)| Some((self.expect_answer(id, request)?, is_likely)))
+        let (id, is_likely) = self.shared().monitor.write(|locked| {
+            let home = home.and_then(|name| locked.state.partition_id(name));
+            let (partition, is_likely) =
+                locked.state.behind(request).find_map(|(id, has_synced, is_cut_off)| {
+                    let is_likely = home.map_or(has_synced, |home| home == id);
+                    (is_likely || !is_cut_off).then_some((id, is_likely))
+                })?;
+            Some((locked.state.expect_answer(partition, request)?, is_likely))
+        })?;
+        Some((Expectation::of_answer(self, id), is_likely))
     }
 
-    fn expect_answer(&self, partition: PartitionId, request: u64) -> Option<Expectation<K, T>> {
-        let id =
-            self.shared().monitor.write(|locked| locked.state.expect_answer(partition, request))?;
-        let mut expectation = Expectation::new(self, Some(id));
-        // The source has been asked already.
-        expectation.deadline = Some((Time::NEVER, None));
-        Some(expectation)
+    pub(crate) fn has_answered(&self, request: u64) -> bool {
+        self.shared().read(|state| state.behind(request).next().is_none())
+    }
+
+    pub(crate) fn has_refused(&self, key: &K, version: &str) -> bool {
+        let (locator, key) = (self.locate(key), self.hasher().hash(key));
+        self.shared().read(|state| state.has_refused(key, locator, version))
     }
 
     fn request_catch_up_of(&self, partition: PartitionId) -> u64 {
@@ -199,48 +213,62 @@ impl<K: Key, T> Reader<K, T> {
 
 impl<K: Key, T> Expectation<K, T> {
     fn new(store: &Reader<K, T>, id: Option<ExpectationId>) -> Self {
-        let store = store.clone();
-        Self { store, id, deadline: None, extensions: 0, is_cut_off: false, has_source: true }
+        Self { store: store.clone(), id, patience: OsMutex::default() }
     }
 
-    /// Checks once whether the wait is over, as a [`Poller`](crate::wait::Poller) does.
-    pub(crate) fn poll(&mut self, waker: Option<&Waker>) -> Progress<Result<(), Closed>> {
-        let Some(id) = self.id else { return Progress::Done(Err(Closed)) };
-        let (shared, mut waker) = (self.store.shared(), waker.cloned());
-        let state = shared.write(Unlock::Fast, |state, _| state.poll_expectation(id, &mut waker));
+    /// The source has been asked already, so there is no patience to run out.
+    fn of_answer(store: &Reader<K, T>, id: ExpectationId) -> Self {
+        let patience = Patience { deadline: Some((Time::NEVER, None)), extensions: 0 };
+        Self { store: store.clone(), id: Some(id), patience: OsMutex::new(patience) }
+    }
+
+    /// Returns `None` if the expectation is met. Otherwise `waker` is woken when that may have changed,
+    /// and for a caller that `is_lenient`, whenever the key is written or refused.
+    pub(crate) fn check(
+        &self,
+        waker: Option<&Waker>,
+        is_lenient: bool,
+    ) -> Result<Option<Unmet>, Closed> {
+        let (id, shared, mut waker) = (self.id.ok_or(Closed)?, self.store.shared(), waker.cloned());
+        let state = shared
+            .write(Unlock::Fast, |state, _| state.poll_expectation(id, &mut waker, is_lenient));
         discard(waker);
-        let (patience, progress, cut_off) = match state {
-            ExpectationState::Met => return Progress::Done(Ok(())),
-            ExpectationState::Closed => return Progress::Done(Err(Closed)),
-            ExpectationState::Pending { patience, progress, cut_off, has_source } => {
-                (self.is_cut_off, self.has_source) = (cut_off, has_source);
-                (patience, progress, cut_off)
-            }
+        let ExpectationState::Pending { patience, progress, cut_off, has_source } = state else {
+            return if matches!(state, ExpectationState::Met) { Ok(None) } else { Err(Closed) };
         };
-        let now = shared.clock.now();
-        let (deadline, seen) = self.deadline.get_or_insert((now + patience, progress));
-        if *deadline <= now {
-            // A watch that is merely slow gets more time, because catching up loads the server.
-            if cut_off || (progress != *seen && self.extensions < EXTENSIONS) {
-                self.extensions += u32::from(!cut_off);
-                (*deadline, *seen) = (now + patience, progress);
-            } else {
-                *deadline = Time::NEVER;
-                log!(INFO, shared.name, "the watch has not brought a write; catching up");
-                self.store.request_catch_up_of(id.partition);
-            }
+        let (now, mut locked) = (shared.clock.now(), self.patience.lock());
+        let Patience { deadline, extensions } = &mut *locked;
+        let (until, seen) = deadline.get_or_insert((now + patience, progress));
+        // A watch that is merely slow gets more time, because catching up loads the server.
+        if *until <= now && (cut_off || (progress != *seen && *extensions < EXTENSIONS)) {
+            *extensions += u32::from(!cut_off);
+            (*until, *seen) = (now + patience, progress);
+        } else if *until <= now {
+            *until = Time::NEVER;
+            drop(locked);
+            log!(INFO, shared.name, "the watch has not brought a write; catching up");
+            self.store.request_catch_up_of(id.partition);
+            return Ok(Some(Unmet { until: Time::NEVER, is_cut_off: cut_off, has_source }));
         }
-        Progress::Until(*deadline)
+        Ok(Some(Unmet { until: *until, is_cut_off: cut_off, has_source }))
     }
 
-    fn wait(mut self, timeout: Duration) -> Result<(), WaitError> {
-        let clock = self.store.clock().clone();
-        WaitError::flatten(block(&clock, timeout, |waker: Option<&Waker>| self.poll(waker)))
+    fn poll(&self, waker: Option<&Waker>) -> Progress<Result<(), Closed>> {
+        match self.check(waker, false) {
+            Ok(Some(unmet)) => Progress::Until(unmet.until),
+            ended => Progress::Done(ended.map(drop)),
+        }
     }
 
-    async fn wait_async(mut self, timeout: Duration) -> Result<(), WaitError> {
+    fn wait(self, timeout: Duration) -> Result<(), WaitError> {
+        let poll = |waker: Option<&Waker>| self.poll(waker);
+        WaitError::flatten(block(self.store.clock(), timeout, poll))
+    }
+
+    async fn wait_async(self, timeout: Duration) -> Result<(), WaitError> {
         let clock = self.store.clock().clone();
-        WaitError::flatten(suspend(&clock, timeout, |waker: Option<&Waker>| self.poll(waker)).await)
+        let poll = move |waker: Option<&Waker>| self.poll(waker);
+        WaitError::flatten(suspend(&clock, timeout, poll).await)
     }
 }
 

@@ -4,13 +4,11 @@
 //! learn what became of a write whose response was lost.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Reader;
 use crate::token::Token;
 use crate::util::hash::Key;
-use crate::wait::topic::{Readiness, Waitable};
-use crate::wait::{Monitor, WaiterKind, suspend};
+use crate::util::unwind::contain;
 
 /// The object that the source has under a key.
 pub(crate) struct LiveObject {
@@ -33,23 +31,14 @@ pub(crate) type LiveRead = Result<Option<LiveObject>, ReadError>;
 /// answer or drop the reply within a time limit.
 pub(crate) type LiveReader<K> = Arc<dyn Fn(K, Reply) + Send + Sync>;
 
-struct Answer(Option<LiveRead>);
-
-impl Waitable for Answer {
-    type Topic = ();
-
-    fn readiness(&self, (): ()) -> Readiness {
-        Readiness::when(self.0.is_some())
-    }
-}
-
 /// Receives the result of a read. Dropping it without a result reports a failure.
-pub(crate) struct Reply(Option<Arc<Monitor<Answer>>>);
+pub(crate) struct Reply(Option<Box<dyn FnOnce(LiveRead) + Send>>);
 
 impl Reply {
+    /// Call it with no lock held.
     pub(crate) fn send(&mut self, result: LiveRead) {
-        if let Some(answer) = self.0.take() {
-            answer.write(|answer| answer.0 = Some(result));
+        if let Some(receive) = self.0.take() {
+            contain(|| receive(result));
         }
     }
 }
@@ -93,15 +82,14 @@ impl<K: Key, T> Reader<K, T> {
         })
     }
 
-    pub(crate) async fn read_live(&self, key: &K) -> LiveRead {
+    /// Starts a read, whose result goes to `receive` on whichever thread has it.
+    pub(crate) fn read_live(&self, key: &K, receive: impl FnOnce(LiveRead) + Send + 'static) {
         let locator = self.locate(key);
-        let Some(reader) = self.shared().read(|state| state.live_reader(key, locator)) else {
-            return Err(ReadError::Impossible("its source is no longer watched".to_owned()));
-        };
-        let answer = Arc::new(Monitor::new(Answer(None)));
-        reader(key.clone(), Reply(Some(Arc::clone(&answer))));
-        let answered = answer.poller((), WaiterKind::Task, |answer| answer.0.take());
-        let result = suspend(self.clock(), Duration::MAX, answered).await;
-        result.unwrap_or_else(|timed_out| Err(ReadError::Failed(timed_out.to_string())))
+        match self.shared().read(|state| state.live_reader(key, locator)) {
+            Some(read) => read(key.clone(), Reply(Some(Box::new(receive)))),
+            None => {
+                receive(Err(ReadError::Impossible("its source is no longer watched".to_owned())))
+            }
+        }
     }
 }

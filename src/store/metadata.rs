@@ -5,6 +5,8 @@ use crate::util::hash::Key;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Metadata<'a> {
+    /// The object's identity, in a form that means the same to every process.
+    pub(crate) uid: Option<&'a str>,
     /// The identity of the object that controls this one.
     pub(crate) owner: Option<&'a str>,
     /// When the object is to be deleted, in seconds of the source's clock, once that has begun.

@@ -13,19 +13,24 @@ use super::state::{
     Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, SourceState, StoreTopic,
     Stored, value_hash,
 };
-use super::{Reader, Snapshot, key_text};
+use super::{Reader, Snapshot, StoreId, key_text};
 use crate::status::{Health, PartitionStatus};
 use crate::util::hash::{Hashed, Key};
 use crate::wait::suspend;
 
 /// The state of a store's sources, whatever the types of its keys and objects.
 pub(crate) trait AnyStore: Send + Sync {
+    fn id(&self) -> StoreId;
     fn name(&self) -> &str;
     fn is_closed(&self) -> bool;
     fn health(&self) -> Health;
     fn partitions(&self) -> Vec<PartitionStatus>;
     fn request(&self, request: Request) -> u64;
     fn counts(&self) -> SourceCounts;
+    /// Returns how many partitions have not synced, are failing, or owe an urgent catch-up.
+    fn count_troubled(&self) -> usize;
+    /// Returns once each observer has received all that the store shows.
+    fn flush(&self);
     /// Waits until every source has synced and has answered the request `since`, or the store is
     /// closed.
     fn caught_up(&self, since: u64) -> BoxFuture<'_, ()>;
@@ -40,6 +45,10 @@ pub(crate) trait AnyStore: Send + Sync {
 }
 
 impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
+    fn id(&self) -> StoreId {
+        self.id()
+    }
+
     fn name(&self) -> &str {
         self.name()
     }
@@ -62,6 +71,14 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
 
     fn counts(&self) -> SourceCounts {
         self.shared().read(|state| state.source_counts())
+    }
+
+    fn count_troubled(&self) -> usize {
+        self.shared().read(|state| state.count_troubled())
+    }
+
+    fn flush(&self) {
+        self.run_consumers();
     }
 
     fn caught_up(&self, since: u64) -> BoxFuture<'_, ()> {

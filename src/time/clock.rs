@@ -128,7 +128,6 @@ pub(crate) struct Alarm {
     id: AlarmId,
 }
 
-#[cfg(feature = "metrics")]
 impl Alarm {
     /// Stores `alarm` in `slot`, unless the slot holds a later alarm, which a callback that has
     /// already run may have set. Returns the alarm that was not kept, to be dropped after

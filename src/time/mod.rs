@@ -7,6 +7,7 @@ pub(crate) mod manual;
 pub(crate) mod rate_limiter;
 
 use std::ops::{Add, Sub};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 /// Nanoseconds since the clock started. Arithmetic saturates, so a huge delay means never.
@@ -17,8 +18,30 @@ impl Time {
     pub(crate) const START: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
     /// The latest time that a clock can show.
-    #[cfg(feature = "testing")]
     pub(crate) const LATEST: Self = Self(u64::MAX - 1);
+}
+
+/// A time that threads read and set without a lock.
+pub(crate) struct AtomicTime(AtomicU64);
+
+impl AtomicTime {
+    pub(crate) fn new(time: Time) -> Self {
+        Self(AtomicU64::new(time.0))
+    }
+
+    pub(crate) fn get(&self) -> Time {
+        Time(self.0.load(SeqCst))
+    }
+
+    /// Returns the previous time.
+    pub(crate) fn replace(&self, time: Time) -> Time {
+        Time(self.0.swap(time.0, SeqCst))
+    }
+
+    /// Moves it to `time` if that is earlier, and then returns `true`.
+    pub(crate) fn bring_forward(&self, time: Time) -> bool {
+        time.0 < self.0.fetch_min(time.0, SeqCst)
+    }
 }
 
 #[inline]

@@ -10,10 +10,11 @@ mod waiters;
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 pub(crate) use all::all;
+use futures_util::FutureExt;
 pub(crate) use monitor::{Held, Monitor, Unlock};
 pub(crate) use waiters::{WaiterKind, Wakers};
 
@@ -99,6 +100,16 @@ pub(crate) async fn suspend<R>(
         }
     })
     .await
+}
+
+/// Returns a poller that runs a future.
+pub(crate) fn polling<F: Future + Unpin>(mut future: F) -> impl Poller<F::Output> {
+    move |waker: Option<&Waker>| match future
+        .poll_unpin(&mut Context::from_waker(waker.unwrap_or(Waker::noop())))
+    {
+        Poll::Ready(output) => Progress::Done(output),
+        Poll::Pending => Progress::Until(Time::NEVER),
+    }
 }
 
 pub(crate) async fn sleep(clock: &Clock, span: Duration) {

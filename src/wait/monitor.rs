@@ -103,21 +103,6 @@ impl<S: Waitable> Monitor<S> {
         self.change(|guarded| write(&mut guarded.state))
     }
 
-    /// Like `write`, but leaves the waking to the caller, for example because it holds another
-    /// lock.
-    #[inline]
-    pub(crate) fn write_deferred<R>(
-        &self,
-        unlock: Unlock,
-        woken: &mut Wakers,
-        write: impl FnOnce(&mut S) -> R,
-    ) -> R {
-        let mut held = self.lock();
-        let result = write(&mut held);
-        held.unlock(unlock, woken);
-        result
-    }
-
     #[inline]
     pub(crate) fn lock(&self) -> Held<'_, S> {
         Held(lock_spinning(&self.0))

@@ -76,11 +76,7 @@ impl<K: Key> WorkQueue<K> {
         Self::create(QueueName::new(options.name.clone(), FALLBACK_NAME), options, Some(fairness))
     }
 
-    pub(crate) fn create(
-        name: QueueName,
-        options: QueueOptions,
-        fairness: Option<Fairness<K>>,
-    ) -> Self {
+    fn create(name: QueueName, options: QueueOptions, fairness: Option<Fairness<K>>) -> Self {
         let (clock, policy) = (options.clock, Fairness::apply(fairness.as_ref(), options.policy));
         let mut scheduler = Scheduler::new(0, policy, clock.rng());
         scheduler.end_initial_list();

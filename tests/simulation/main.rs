@@ -7,6 +7,8 @@ mod budget;
 mod bugs;
 #[cfg(feature = "kube-examples")]
 mod fake_cluster;
+#[cfg(feature = "kube-examples")]
+mod fleet;
 mod manual_informer;
 mod mechanics;
 #[cfg(feature = "kube-examples")]

@@ -9,7 +9,6 @@ mod watched;
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -32,9 +31,8 @@ use crate::error::{Closed, WaitError};
 use crate::fifo::SyncError;
 use crate::informer::InformerOptions;
 use crate::store::Reader;
-use crate::time::Time;
 use crate::time::clock::Clock;
-use crate::wait::{Poller, Progress, block, suspend};
+use crate::wait::{Poller, block, polling, suspend};
 
 /// A set of stores of Kubernetes objects that a whole program shares, like client-go's informer
 /// factory.
@@ -234,18 +232,12 @@ impl Cache {
     }
 
     #[cfg(feature = "manager")]
-    pub(super) fn stores(&self) -> Vec<Box<dyn crate::store::AnyStore>> {
+    pub(super) fn stores(&self) -> Vec<Arc<dyn crate::store::AnyStore>> {
         self.registry.stores().iter().map(|watched| watched.store()).collect()
     }
 
     fn synced(&self) -> impl Poller<Result<(), Closed>> + Send {
-        let mut synced = self.registry.synced().boxed().fuse();
-        move |waker: Option<&Waker>| match synced
-            .poll_unpin(&mut Context::from_waker(waker.unwrap_or(Waker::noop())))
-        {
-            Poll::Ready(result) => Progress::Done(result),
-            Poll::Pending => Progress::Until(Time::NEVER),
-        }
+        polling(self.registry.synced().boxed().fuse())
     }
 
     fn explain(&self, result: Result<(), WaitError>) -> Result<(), SyncError> {

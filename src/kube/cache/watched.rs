@@ -24,7 +24,7 @@ pub(super) trait AnyWatched: Any + Send + Sync {
 
     fn close(&self);
 
-    fn store(&self) -> Box<dyn AnyStore>;
+    fn store(&self) -> Arc<dyn AnyStore>;
 
     fn sources(&self) -> Vec<SourceStatus>;
 
@@ -106,8 +106,8 @@ impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
         }
     }
 
-    fn store(&self) -> Box<dyn AnyStore> {
-        Box::new(self.reader().clone())
+    fn store(&self) -> Arc<dyn AnyStore> {
+        Arc::new(self.reader().clone())
     }
 
     fn sources(&self) -> Vec<SourceStatus> {

@@ -13,7 +13,7 @@ use http::header::X_CONTENT_TYPE_OPTIONS;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde::Deserialize;
 
-use super::jobs::AnyController;
+use super::handles::AnyController;
 use super::run::Replica;
 use crate::controller::{self, KeyReport};
 use crate::kube::Cache;
@@ -97,10 +97,12 @@ impl Reports {
 
     fn health(&self) -> Response {
         let mut faults = self.failed_checks(Probe::Health);
-        let stuck =
-            self.replica().and_then(|replica| replica.candidate.as_ref()?.gates.overdue(STUCK));
-        faults.extend(stuck.map(|shard| {
-            format!("work in shard {shard} still runs {STUCK:?} after it was cancelled")
+        let stuck = self.replica().map(|replica| replica.overdue(STUCK)).unwrap_or_default();
+        faults.extend(stuck.iter().map(|(shard, task)| {
+            let work = task
+                .as_ref()
+                .map_or(format!("work in shard {shard}"), |it| format!("the task {it}"));
+            format!("{work} still runs {STUCK:?} after it was cancelled")
         }));
         verdict(faults, None)
     }

@@ -3,24 +3,27 @@
 use std::any::Any;
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::core::PartialObjectMeta;
 
+use super::handles::AnyController;
 use super::{Error, Shards, Term};
-use crate::controller::shards::gates::Gates;
-use crate::controller::shards::takeover::Sharding;
-use crate::controller::{self, Action, Context, Controller, Failure, Handle, KeyReport};
-use crate::kube::{Cache, ObjectKey};
-use crate::queue::options::Mode;
-use crate::store::{Request, key_text};
-use crate::time::Time;
+use crate::controller::gate::Gate;
+use crate::controller::{Action, Context, Controller, Failure, Follower, Sharding};
+use crate::kube::{Cache, ClusterKey, ObjectKey};
+use crate::store::Request;
+use crate::time::clock::Clock;
 use crate::util::hash::Key;
+use crate::util::log::log;
 use crate::util::unwind::{Panic, describe};
+use crate::wait::sleep;
+
+/// How often a task that is waiting for the stores logs that.
+const REMINDER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RunsOn {
@@ -29,14 +32,14 @@ pub(super) enum RunsOn {
     EveryReplica,
 }
 
-pub(super) type Running = BoxFuture<'static, Result<(), Error>>;
+type Started = (BoxFuture<'static, Result<(), Error>>, Option<Box<dyn Follower>>);
 
-/// A controller or a task. It works only while the gates that it is given are open.
+/// A controller or a task. It works only while the gate that it is given is open.
 pub(super) struct Job {
     pub(super) runs_on: RunsOn,
     pub(super) controller: Option<Arc<dyn AnyController>>,
     /// It is given the shards only if it takes part in an election.
-    pub(super) start: Box<dyn FnOnce(Arc<Gates>, Option<Shards>) -> Running + Send>,
+    pub(super) start: Box<dyn FnOnce(Arc<Gate>, Option<Shards>) -> Started + Send>,
 }
 
 impl Job {
@@ -53,18 +56,20 @@ impl Job {
     {
         let handle = controller.handle();
         let erased = Arc::new(handle.clone());
-        let start = move |gates: Arc<Gates>, shards: Option<Shards>| {
-            let controller = match shards {
-                Some(shards) => {
-                    let shard_of = Box::new(move |key: &K| shards.of_any(key));
-                    controller.sharded(Sharding { gates, shard_of })
-                }
-                None => controller,
-            };
+        let start = move |gate: Arc<Gate>, shards: Option<Shards>| {
+            let is_elected = shards.is_some();
+            let launch = controller.start(shards.map(|shards| Sharding {
+                gate,
+                count: shards.count(),
+                shard_of: Box::new(move |key: &K| shards.of_any(key)),
+                print,
+                parse,
+            }));
+            let follower = is_elected.then(|| launch.follower());
             let handler = move |key: K, cx: Context<K, T>| handler(key, cx).map_err(E::into);
-            let run = controller.run_spawned(handler, |worker| tokio::spawn(worker.run()));
-            run.map_err(move |error| Error::Controller { name: handle.name().to_owned(), error })
-                .boxed()
+            let run = launch.run_spawned(handler, |worker| tokio::spawn(worker.run()));
+            let name = move |error| Error::Controller { name: handle.name().to_owned(), error };
+            (run.map_err(name).boxed(), follower)
         };
         Self { runs_on, controller: Some(erased), start: Box::new(start) }
     }
@@ -80,30 +85,20 @@ impl Job {
         E: Display,
     {
         let name = name.to_owned();
-        let each_term = |gates: Arc<Gates>| async move {
+        let each_term = |gate: Arc<Gate>, is_elected: bool| async move {
             loop {
                 // This one outlives the task's future, whatever the task does with its own.
-                let held = Term::next(&gates).await;
-                let stores = cache.stores();
-                let caught_up = join_all(stores.iter().map(|store| {
-                    store.caught_up(if held.number() > 0 {
-                        store.request(Request::CatchUp)
-                    } else {
-                        0
-                    })
-                }));
+                let held = Term::next(&gate, &name).await;
                 tokio::select! {
                     biased;
                     () = held.ending() => continue,
-                    _ = caught_up => {}
+                    () = await_stores(&cache, is_elected, &gate.clock, &name) => {}
                 }
-                let Some(term) = held.share() else { continue };
-                let run =
-                    AssertUnwindSafe(async { task(term).await.map_err(describe) }).catch_unwind();
+                let run = async { task(held.share(&name)).await.map_err(describe) };
                 tokio::select! {
                     biased;
-                    () = held.ended() => {}
-                    result = run => {
+                    () = held.ended() => continue,
+                    result = AssertUnwindSafe(run).catch_unwind() => {
                         let result = result.unwrap_or_else(|panic| Err(Panic::from(panic).to_string()));
                         result.map_err(|message| Error::Task { name: name.clone(), message })?;
                     }
@@ -111,100 +106,55 @@ impl Job {
                 held.ending().await;
             }
         };
-        Self { runs_on, controller: None, start: Box::new(|gates, _| each_term(gates).boxed()) }
-    }
-
-    /// Makes `sharded` watch the namespaces of this replica's shards.
-    pub(super) fn namespace_follower(cache: &Cache, sharded: Cache) -> Self {
-        let namespaces = cache.reader::<PartialObjectMeta<Namespace>>();
-        let follow = |gates: Arc<Gates>, shards: Option<Shards>| {
-            Box::pin(async move {
-                let (changes, mut watched) = (namespaces.subscribe(Mode::Coalesce), Vec::new());
-                loop {
-                    while changes.try_pop().is_ok() {}
-                    let (seen, grants) = (gates.revision(), gates.grants());
-                    let mut owned = namespaces.keys();
-                    if let Some(shards) = &shards {
-                        owned.retain(|key| grants.contains_key(&shards.of(key)));
-                    }
-                    owned.sort();
-                    if owned != watched {
-                        let _ = sharded.set_namespaces(owned.iter().map(ObjectKey::name));
-                        watched = owned;
-                    }
-                    tokio::select! {
-                        biased;
-                        () = gates.changed(seen, Time::NEVER) => {}
-                        change = changes.pop_async() => if change.is_err() { return Ok(()) },
-                    }
-                }
-            }) as Running
-        };
-        Self { runs_on: RunsOn::Owner, controller: None, start: Box::new(follow) }
+        let start =
+            |gate, shards: Option<Shards>| (each_term(gate, shards.is_some()).boxed(), None);
+        Self { runs_on, controller: None, start: Box::new(start) }
     }
 }
 
-/// A [`Handle`] with any type of key. It gives keys as text.
-pub(super) trait AnyController: Send + Sync {
-    fn name(&self) -> &str;
-    fn ready(&self) -> Result<(), controller::Error>;
-    fn synced(&self) -> BoxFuture<'_, ()>;
-    fn stop(&self, timeout: Duration) -> BoxFuture<'_, ()>;
-    fn explain(&self, key: &str) -> Option<KeyReport>;
-    fn parked(&self) -> Vec<String>;
-    fn hottest(&self) -> Vec<String>;
-}
-
-impl<K: Key> AnyController for Handle<K> {
-    fn name(&self) -> &str {
-        self.name()
-    }
-
-    fn ready(&self) -> Result<(), controller::Error> {
-        self.ready()
-    }
-
-    fn synced(&self) -> BoxFuture<'_, ()> {
-        self.synced().boxed()
-    }
-
-    fn stop(&self, timeout: Duration) -> BoxFuture<'_, ()> {
-        self.stop_async(timeout).map(drop).boxed()
-    }
-
-    fn explain(&self, key: &str) -> Option<KeyReport> {
-        self.keys().iter().find(|known| text(*known) == key).map(|key| self.explain(key))
-    }
-
-    fn parked(&self) -> Vec<String> {
-        let parked = self.parked().into_iter().take(100);
-        parked
-            .map(|parked| {
-                format!(
-                    "{} after attempt {}: {}",
-                    text(&parked.work),
-                    parked.attempts,
-                    parked.error
-                )
-            })
-            .collect()
-    }
-
-    fn hottest(&self) -> Vec<String> {
-        let hottest = self.hottest(20).into_iter();
-        hottest
-            .map(|hot| {
-                format!(
-                    "{} runs {:.1} times a minute: {}",
-                    text(&hot.key),
-                    hot.runs_per_minute,
-                    hot.reason
-                )
-            })
-            .collect()
+/// Waits until each store has synced. The writes of an earlier leader's task are not known, so the
+/// stores of an elected task always catch up too.
+async fn await_stores(cache: &Cache, is_elected: bool, clock: &Clock, name: &str) {
+    let stores = cache.stores();
+    let catch_ups = Vec::from_iter(
+        stores.iter().map(|it| if is_elected { it.request(Request::CatchUp) } else { 0 }),
+    );
+    let mut caught_up =
+        pin!(join_all(stores.iter().zip(catch_ups).map(|(store, id)| store.caught_up(id))));
+    loop {
+        tokio::select! {
+            biased;
+            _ = &mut caught_up => return,
+            () = sleep(clock, REMINDER) => {}
+        }
+        for store in stores.iter().filter(|store| store.count_troubled() > 0) {
+            log!(WARN, name, "the task waits for {}, which is {}", store.name(), store.health());
+        }
     }
 }
 
-fn text<K: Key>(key: &K) -> String {
-    (key as &dyn Any).downcast_ref().map_or_else(|| key_text(key), ObjectKey::to_string)
+fn print<K: Key>(key: &K) -> Option<String> {
+    let key: &dyn Any = key;
+    let in_cluster =
+        || key.downcast_ref().map(|it: &ClusterKey| format!("{} {}", it.key(), it.cluster()));
+    key.downcast_ref()
+        .map(ObjectKey::to_string)
+        .or_else(in_cluster)
+        .or_else(|| key.downcast_ref().cloned())
+}
+
+fn parse<K: Key>(text: &str) -> Option<K> {
+    fn cast<K: Key>(key: impl Any) -> Option<K> {
+        (&key as &dyn Any).downcast_ref().cloned()
+    }
+
+    let in_cluster = || {
+        text.split_once(' ')
+            .and_then(|(key, cluster)| cast(ClusterKey::new(cluster, key.parse().ok()?)))
+    };
+    text.parse::<ObjectKey>()
+        .ok()
+        .and_then(cast)
+        .or_else(in_cluster)
+        .or_else(|| cast(text.to_owned()))
 }

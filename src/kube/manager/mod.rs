@@ -28,6 +28,8 @@
 
 mod election;
 mod endpoints;
+mod follow;
+mod handles;
 mod http;
 mod jobs;
 mod run;
@@ -120,6 +122,24 @@ pub enum Error {
         name: String,
         /// Its error or its panic.
         message: String,
+    },
+    /// Work still ran after the shutdown had cancelled it, because it blocks its thread or holds a
+    /// [`Term`]. Its Lease is renewed until it ends, so let the process exit.
+    #[error("still running after the shutdown: {}", work.join(", "))]
+    #[non_exhaustive]
+    Unfinished {
+        /// Each key with its controller, and each task.
+        work: Vec<String>,
+    },
+    /// The next owners of the shards could not be told of these clean-ups. A Lease had no room for them,
+    /// the server did not answer in time, or their keys have no form as text.
+    #[error(
+        "{count} clean-ups could not be handed over; only a finalizer or known keys cover them"
+    )]
+    #[non_exhaustive]
+    CleanUpsLost {
+        /// How many keys that concerns.
+        count: usize,
     },
 }
 
@@ -282,6 +302,9 @@ impl Manager {
 
     /// Adds a background task, which starts each time that this replica gets the first shard.
     ///
+    /// It first waits until each store that the cache has by then has synced, and shows all that was
+    /// written before. So ask the cache for the task's readers before you run the manager.
+    ///
     /// It should return soon after [`Term::ending`]. It is dropped at once if the Lease is lost, and
     /// otherwise after the [`drain_timeout`](Self::drain_timeout). If it returns an error or panics,
     /// the manager stops.
@@ -293,8 +316,9 @@ impl Manager {
         self.jobs.push(Job::task(RunsOn::Owner, name, self.cache(), task));
     }
 
-    /// Like [`add_task`](Self::add_task), but the task starts once on every replica. Its term ends at
-    /// the shutdown.
+    /// Like [`add_task`](Self::add_task), but the task starts once on every replica, when the stores
+    /// have synced. Its term ends at the shutdown. Spawn whatever the stores need in order to sync, such
+    /// as a conversion webhook, on the runtime yourself.
     pub fn add_task_everywhere<R, E>(
         &mut self,
         name: &str,

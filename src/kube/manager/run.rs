@@ -5,13 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{future, io};
 
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::{BoxFuture, join, join_all};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use tokio::task::JoinSet;
 
-use super::jobs::{AnyController, Job, RunsOn};
+use super::election::LAST_RELEASES;
+use super::follow::{Followers, Namespaces};
+use super::handles::AnyController;
+use super::jobs::RunsOn;
 use super::{Candidate, Error, Manager, http};
-use crate::controller::shards::gates::{Gates, Previous};
+use crate::controller::gate::{Gate, Previous};
+use crate::controller::mail::Mail;
+use crate::kube::Cache;
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::log::log;
@@ -29,7 +34,8 @@ impl Manager {
     /// Returns an error if a setting is not valid or a port is taken. If a controller, a task or the
     /// election fails, the manager stops in the same order and returns that error. An outage of the
     /// API server is no error, unless the stores do not sync [in
-    /// time](crate::controller::Controller::sync_timeout) at the start.
+    /// time](crate::controller::Controller::sync_timeout) at the start. A shutdown fails if work goes on
+    /// after it was cancelled, or if clean-ups are left that no other replica can be told of.
     pub async fn run(self) -> Result<(), Error> {
         #[cfg(feature = "kube-testing")]
         if let (sender, signals) = futures_channel::mpsc::unbounded()
@@ -54,14 +60,11 @@ impl Manager {
     }
 
     async fn run_with(self, signals: impl Stream<Item = ()>) -> Result<(), Error> {
-        let Self { cache, election, shards, drain_timeout, mut jobs, reports, .. } = self;
-        if let Some(sharded) = self.sharded_cache {
-            if !shards.keeps_namespaces_whole() {
-                let message =
-                    format!("a sharded cache needs shards by namespace, and not {shards:?}");
-                return Err(Error::Settings { message });
-            }
-            jobs.push(Job::namespace_follower(&cache, sharded));
+        let Self { cache, election, shards, drain_timeout, jobs, reports, .. } = self;
+        let _stop = StopOnDrop(cache.clone());
+        if self.sharded_cache.is_some() && !shards.keeps_namespaces_whole() {
+            let message = format!("a sharded cache needs shards by namespace, and not {shards:?}");
+            return Err(Error::Settings { message });
         }
         let mut running = JoinSet::new();
         for (address, router) in
@@ -72,41 +75,74 @@ impl Manager {
         if let Some(upkeep) = reports.metrics_upkeep() {
             running.spawn(upkeep.map(Ok));
         }
-        let needs_election = jobs.iter().any(|job| job.runs_on == RunsOn::Owner);
+        let namespaces = self.sharded_cache.map(|it| Namespaces::new(&cache, it, shards.clone()));
+        let needs_election =
+            namespaces.is_some() || jobs.iter().any(|job| job.runs_on == RunsOn::Owner);
         let election = election.filter(|_| needs_election);
-        let candidate = election.map(|election| election.observe(&shards, drain_timeout));
+        let candidate = election.map(|election| election.observe(&shards, Some(drain_timeout)));
         let mut replica = Replica::new(candidate.transpose()?);
+        let (mut elected, mut cache_of_tasks) = (Vec::new(), None);
         for job in jobs {
-            let (runs_on, gates, shards) = match (&replica.candidate, job.runs_on) {
+            let (runs_on, gate, shards) = match (&replica.candidate, job.runs_on) {
                 (Some(candidate), RunsOn::Owner) => {
-                    (job.runs_on, &candidate.gates, Some(shards.clone()))
+                    (job.runs_on, &candidate.gate, Some(shards.clone()))
                 }
                 _ => (RunsOn::EveryReplica, &replica.local, None),
             };
-            running.spawn((job.start)(Arc::clone(gates), shards));
-            replica.controllers.extend(job.controller.map(|controller| (runs_on, controller)));
+            let (run, follower) = (job.start)(Arc::clone(gate), shards);
+            running.spawn(run);
+            elected.extend(follower);
+            match job.controller {
+                Some(controller) => replica.controllers.push((runs_on, controller)),
+                None => {
+                    cache_of_tasks =
+                        cache_of_tasks.or((runs_on == RunsOn::Owner).then(|| cache.clone()))
+                }
+            }
         }
+        let names = || replica.controllers(RunsOn::Owner).map(AnyController::name);
+        let are_unique = names().map(|name| names().filter(|&other| other == name).count() == 1);
+        let controllers = elected.into_iter().zip(are_unique).collect();
+        let mut followers = Followers { controllers, cache_of_tasks, namespaces };
         let replica = Arc::new(replica);
         reports.set_replica(&replica);
 
-        let mut signals = pin!(signals);
-        let result = tokio::select! {
+        let (mut signals, candidate) = (pin!(signals), replica.candidate.as_ref());
+        let mut result = tokio::select! {
             biased;
+            never = followers.follow(candidate) => match never {},
             _ = signals.next() => Ok(()),
             error = first_error(&mut running) => Err(error),
             error = replica.take_part() => Err(error),
         };
         reports.set_stopping();
         log!(INFO, "manager", "stopping once the work in progress has ended");
+        let lost_before = candidate.map_or(0, |candidate| candidate.gate.lost_clean_ups());
         tokio::select! {
             biased;
-            () = replica.drain(drain_timeout) => {}
-            _ = signals.next() => replica.drain(Duration::ZERO).await,
+            () = replica.shut_down(drain_timeout, &mut followers) => {}
+            _ = signals.next() => replica.shut_down(Duration::ZERO, &mut followers).await,
         }
+        let unfinished = replica.unfinished();
         join_all(replica.controllers.iter().map(|(_, controller)| controller.stop(Duration::ZERO)))
             .await;
-        cache.stop();
-        result
+        // A task has let go of its term a moment before its result can be had.
+        tokio::task::yield_now().await;
+        result = result
+            .and(first_error(&mut running).now_or_never().map_or(Ok(()), Err))
+            .and(unfinished);
+        match candidate.map_or(0, |candidate| candidate.gate.lost_clean_ups()) - lost_before {
+            0 => result,
+            count => result.and(Err(Error::CleanUpsLost { count })),
+        }
+    }
+}
+
+struct StopOnDrop(Cache);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
     }
 }
 
@@ -114,15 +150,24 @@ impl Manager {
 pub(super) struct Replica {
     pub(super) candidate: Option<Candidate>,
     pub(super) controllers: Vec<(RunsOn, Arc<dyn AnyController>)>,
-    /// One gate that is open until the shutdown, for the tasks that run everywhere.
-    local: Arc<Gates>,
+    /// A gate that is open until the shutdown, for the tasks that run everywhere.
+    local: Arc<Gate>,
 }
 
 impl Replica {
     fn new(candidate: Option<Candidate>) -> Self {
-        let local = Gates::new(Clock::current(), 1);
-        local.open(0, 0, Time::NEVER, Previous::default());
+        let local = Gate::new(Clock::current(), 1);
+        local.open(0, 0, Time::NEVER, Previous::default(), Mail::default());
         Self { candidate, controllers: Vec::new(), local }
+    }
+
+    /// Returns the shard of all work that goes on `span` after it was cancelled.
+    pub(super) fn overdue(&self, span: Duration) -> Vec<(u16, Option<String>)> {
+        let gates = self.candidate.iter().map(|candidate| &candidate.gate).chain([&self.local]);
+        let mut names = Vec::from_iter(gates.flat_map(|gate| gate.overdue(span)));
+        names.sort();
+        names.dedup();
+        names
     }
 
     fn controllers(&self, runs_on: RunsOn) -> impl Iterator<Item = &dyn AnyController> {
@@ -145,23 +190,72 @@ impl Replica {
         }
     }
 
-    /// Starts no more work, and waits for the rest. The elected controllers are not stopped, because
-    /// they still have to see their last writes.
-    async fn drain(&self, timeout: Duration) {
+    /// Starts no more work, and waits for the rest, and briefly for what it has to cancel.
+    async fn shut_down(&self, timeout: Duration, followers: &mut Followers) {
         let limit = self.local.clock.after(timeout);
         self.local.drain(0, limit);
-        let tasks = self.local.wait(|| match self.local.drained(0) {
-            Progress::Until(_) if !self.local.clock.has_reached(limit) => Progress::Until(limit),
-            _ => Progress::Done(()),
+        let tasks = self.local.wait(|| {
+            match self.local.close_if_drained(0).or(self
+                .local
+                .term(0)
+                .is_none()
+                .then(Default::default))
+            {
+                None if !self.local.clock.has_reached(limit + LAST_RELEASES) => {
+                    Progress::Until(limit + LAST_RELEASES)
+                }
+                _ => Progress::Done(()),
+            }
         });
-        let controllers = join_all(
-            self.controllers(RunsOn::EveryReplica).map(|controller| controller.stop(timeout)),
-        );
-        let leases = OptionFuture::from(self.candidate.as_ref().map(|candidate| {
-            candidate.leave(timeout);
-            candidate.ended()
-        }));
-        futures_util::future::join3(tasks, controllers, leases).await;
+        let controllers =
+            join_all(self.controllers(RunsOn::EveryReplica).map(async |controller| {
+                controller.stop(timeout).await;
+                controller.stop(LAST_RELEASES).await;
+            }));
+        join(join(tasks, controllers), self.leave(timeout, followers)).await;
+    }
+
+    /// Hands the shards over. The elected controllers are not stopped for that, because they still have
+    /// to see their last writes, and the deletions that their next owners may lack.
+    async fn leave(&self, timeout: Duration, followers: &mut Followers) {
+        let Some(candidate) = &self.candidate else { return };
+        let (gate, mut ended) = (&candidate.gate, pin!(candidate.ended().fuse()));
+        candidate.leave(timeout);
+        let mut follow_until = async |done: BoxFuture<'_, ()>, followers: &mut Followers| {
+            tokio::select! {
+                biased;
+                never = followers.follow(Some(candidate)) => match never {},
+                _ = &mut ended => false,
+                () = done => true,
+            }
+        };
+        let closed = gate.wait(|| {
+            if gate.is_closed() { Progress::Done(()) } else { Progress::Until(Time::NEVER) }
+        });
+        if follow_until(closed.boxed(), followers).await
+            && follow_until(
+                followers.last_catch_ups(gate.clock.clone()).map(drop).boxed(),
+                followers,
+            )
+            .await
+        {
+            candidate.finish();
+            follow_until(future::pending().boxed(), followers).await;
+        }
+    }
+
+    /// Returns an error that names the work which still runs after the shutdown.
+    fn unfinished(&self) -> Result<(), Error> {
+        let of_controller = |(_, controller): &(RunsOn, Arc<dyn AnyController>)| {
+            let keys = controller.running().into_iter();
+            Vec::from_iter(keys.map(|key| format!("{key} in the controller {}", controller.name())))
+        };
+        let tasks = self
+            .overdue(Duration::ZERO)
+            .into_iter()
+            .filter_map(|(_, task)| Some(format!("the task {}", task?)));
+        let work = Vec::from_iter(self.controllers.iter().flat_map(of_controller).chain(tasks));
+        if work.is_empty() { Ok(()) } else { Err(Error::Unfinished { work }) }
     }
 }
 

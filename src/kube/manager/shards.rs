@@ -103,7 +103,17 @@ impl Shards {
 
     /// Returns the end of a holder's identity, which tells other replicas about these shards.
     pub(super) fn suffix(&self) -> String {
-        if self.count == 1 { String::new() } else { format!("#{self:?}") }
+        if self.count == 1 { String::new() } else { format!("#{}", self.layout()) }
+    }
+
+    /// Other versions of this crate compare this text, so it must never change.
+    fn layout(&self) -> String {
+        let count = self.count;
+        match &self.rule {
+            Rule::Name => format!("{count} shards by name"),
+            Rule::Namespace => format!("{count} shards by namespace"),
+            Rule::Custom(name, _) => format!("{count} shards by the function {name}"),
+        }
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
@@ -119,15 +129,9 @@ impl Shards {
     }
 }
 
-/// Other versions of this crate compare this text, so it must never change.
 impl fmt::Debug for Shards {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} shards by ", self.count)?;
-        match &self.rule {
-            Rule::Name => f.write_str("name"),
-            Rule::Namespace => f.write_str("namespace"),
-            Rule::Custom(name, _) => write!(f, "the function {name}"),
-        }
+        f.write_str(&self.layout())
     }
 }
 

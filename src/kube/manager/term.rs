@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::controller::shards::gates::{Gates, Grant, Permit, Right};
+use crate::controller::gate::{Gate, RunGuard, ShardTerm};
 use crate::time::Time;
 use crate::wait::Progress;
 
 /// One period in which this replica leads. While you hold it, the replica does not release its
 /// Lease, so drop it when your work has ended.
-pub struct Term(Permit);
+pub struct Term(RunGuard);
 
 impl Term {
     /// Returns the number of the term, which is higher for each new leader. Use it as a fencing
@@ -17,46 +17,49 @@ impl Term {
     /// that runs on every replica.
     #[must_use]
     pub fn number(&self) -> u64 {
-        self.0.0.term
+        self.0.term().number
     }
 
     /// Returns `true` if this replica may still act. It reads the clock, so it is correct even
     /// straight after the process was frozen. Check it before each write.
     #[must_use]
     pub fn is_valid(&self) -> bool {
-        self.0.0.current().is_some()
+        !self.0.gate.clock.has_reached(self.0.term().deadline())
     }
 
     /// Waits until the work should end, because the Lease is lost or is to be released. It is
     /// cancel-safe.
     pub async fn ending(&self) {
-        until(&self.0.0, |grant| grant.drain.is_some()).await;
+        self.until(ShardTerm::is_ending).await;
     }
 
     /// Waits until the first shard is open.
-    pub(super) async fn next(gates: &Arc<Gates>) -> Self {
-        gates
-            .wait(|| gates.enter(0).map_or(Progress::Until(Time::NEVER), Progress::Done).map(Self))
-            .await
+    pub(super) async fn next(gate: &Arc<Gate>, task: &str) -> Self {
+        Self(
+            gate.wait(|| {
+                gate.enter(0, Some(task)).map_or(Progress::Until(Time::NEVER), Progress::Done)
+            })
+            .await,
+        )
     }
 
-    /// Returns a second hold on the same term, if work may still start in it.
-    pub(super) fn share(&self) -> Option<Self> {
-        self.0.0.gates.enter(0).filter(|permit| permit.0.grant == self.0.0.grant).map(Self)
+    /// Returns a second hold on the same term.
+    pub(super) fn share(&self, task: &str) -> Self {
+        Self(self.0.share(Some(task)))
     }
 
     /// Waits until the term is no longer valid.
     pub(super) async fn ended(&self) {
-        until(&self.0.0, |_| false).await;
+        self.until(|_| false).await;
     }
-}
 
-async fn until(right: &Right, is_over: impl Fn(&Grant) -> bool) {
-    let check = || match right.current() {
-        Some(grant) if !is_over(&grant) => Progress::Until(grant.deadline()),
-        _ => Progress::Done(()),
-    };
-    right.gates.wait(check).await;
+    async fn until(&self, is_over: impl Fn(&ShardTerm) -> bool) {
+        let check = || match self.0.term() {
+            term if self.is_valid() && !is_over(term) => Progress::Until(term.deadline()),
+            _ => Progress::Done(()),
+        };
+        self.0.gate.wait(check).await;
+    }
 }
 
 impl fmt::Debug for Term {

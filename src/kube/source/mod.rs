@@ -154,7 +154,9 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
             self.settings;
         let mut options = options.ordered_versions();
         options.streaming_lists = streaming_lists;
-        (options.may_lack_versions, options.reports_version) = (true, true);
+        // The server keeps no watch cache of Events, so a quiet watch of them gets no bookmarks.
+        let has_bookmarks = !self.collection.requests.url_path.ends_with("/events");
+        (options.may_lack_versions, options.reports_version) = (true, has_bookmarks);
         options.traits.has_selector = self.collection.selectors != ListParams::default();
         options.traits.namespace.clone_from(&self.collection.namespace);
         let session = Session::attach(store.clone(), options)?;

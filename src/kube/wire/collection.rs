@@ -77,6 +77,12 @@ impl Collection {
         let read = async {
             let response = self.list(ListParams::default().fields(&fields), true).await?;
             status = response.status().as_u16();
+            if status == 404 {
+                // When a resource is removed, so are its objects.
+                let why = "404: a gateway answered, and not the API server";
+                let is_removed = status::is_from_api_server(response).await;
+                return if is_removed { Ok(()) } else { Err(SourceError::failed(why)) };
+            }
             // A server may ignore the selector.
             let find = |cursor: &mut Cursor<'_>| {
                 if metadata::key(cursor).as_ref() == Some(key) {
@@ -85,11 +91,11 @@ impl Collection {
                 }
                 cursor.skip_value().map(drop)
             };
-            Ok::<_, SourceError>(PageReader::new(self.body(response).await?).read(find).await?)
+            PageReader::new(self.body(response).await?).read(find).await?;
+            Ok(())
         };
         match (read.await, status) {
-            // When a resource is removed, so are its objects.
-            (Ok(_), _) | (_, 404) => Ok(found),
+            (Ok(()), _) => Ok(found),
             (Err(error), 403) => Err(ReadError::Impossible(error.to_string())),
             (Err(error), _) => Err(ReadError::Failed(error.to_string())),
         }

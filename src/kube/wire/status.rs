@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::AsyncReadExt;
 use http::header::RETRY_AFTER;
+use http::response::Parts;
 use http::{HeaderMap, Response, StatusCode};
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
@@ -22,8 +23,7 @@ const MAX_MESSAGE: usize = 1_000;
 /// Reads an answer that is no success. Its HTTP status counts, since a gateway's body may be text,
 /// or JSON that only looks like a `Status`. `path` is that of the collection that was asked for.
 pub(super) async fn from_response(response: Response<Body>, path: &str) -> SourceError {
-    let ((head, stream), mut body) = (response.into_parts(), Vec::new());
-    _ = reader(stream).take(MAX_BODY).read_to_end(&mut body).await;
+    let (head, body) = read(response).await;
     let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
     status.code = head.status.as_u16();
     if status.message.is_empty() {
@@ -33,6 +33,20 @@ pub(super) async fn from_response(response: Response<Body>, path: &str) -> Sourc
         status.message = not_served(path, status.message.trim());
     }
     classify(&status, retry_after(&head.headers))
+}
+
+/// Tells an API server's refusal from a gateway's. For a group that it does not serve, the server
+/// answers in plain text, but it gives every answer an audit id.
+pub(super) async fn is_from_api_server(response: Response<Body>) -> bool {
+    let (head, body) = read(response).await;
+    let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    head.headers.contains_key("audit-id") || body.get("kind").is_some_and(|kind| kind == "Status")
+}
+
+async fn read(response: Response<Body>) -> (Parts, Vec<u8>) {
+    let ((head, stream), mut body) = (response.into_parts(), Vec::new());
+    _ = reader(stream).take(MAX_BODY).read_to_end(&mut body).await;
+    (head, body)
 }
 
 /// A collection is found even if it is empty or its namespace does not exist, so a 404 is about its

@@ -20,10 +20,6 @@ pub(super) struct InFlight<P> {
 }
 
 impl<P: Payload> InFlight<P> {
-    pub(super) fn failures(&self) -> u32 {
-        self.item.failures
-    }
-
     pub(super) fn has_newer(&self) -> bool {
         self.newer.is_some()
     }
@@ -114,12 +110,13 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     }
 
     /// Ends a lease as a failure. Requeues its work ahead of the key's newer work, or parks it and
-    /// returns `true`.
+    /// returns `true`. Its backoff is no longer than `longest`.
     pub(crate) fn fail(
         &mut self,
         key: Hashed<&K>,
         error: &str,
         retry: Retry,
+        longest: Duration,
         drops: &mut P::DeferredDrops,
     ) -> bool {
         let now = self.now();
@@ -140,7 +137,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             Retry::OnChange => (Duration::ZERO, true),
         };
         item.since = now + least.max(self.policy.backoff_floor);
-        let backoff = self.jitter.shorten(self.policy.backoff.delay(item.failures));
+        let backoff = self.jitter.shorten(self.policy.backoff.delay(item.failures)).min(longest);
         let mut retry_at = now + least.max(backoff);
         let (tried, mut untried) = (item.payload.len(), false);
         if let Some((newer, schedule)) = newer {
@@ -247,7 +244,6 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     }
 }
 
-#[cfg(feature = "metrics")]
 impl<K, P> Scheduler<K, P> {
     /// Returns how long each current lease has been held.
     pub(crate) fn lease_ages(&self) -> impl Iterator<Item = Duration> {

@@ -35,15 +35,6 @@ use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
-/// Whether keys are being handed out. Only a controller changes this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flow {
-    Running,
-    Paused,
-    /// No more keys are handed out. Unlike a closed queue, a stopped queue does not drain.
-    Stopped,
-}
-
 /// Where a key is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -64,7 +55,6 @@ pub(crate) struct Scheduler<K, P> {
     jitter: Jitter,
     policy: Policy,
     closed: bool,
-    flow: Flow,
     adds: u64,
     enqueued: u64,
     retries: u64,
@@ -83,7 +73,6 @@ impl<K, P: Payload> Scheduler<K, P> {
             jitter: Jitter::new(policy.jitter, rng),
             policy,
             closed: false,
-            flow: Flow::Running,
             adds: 0,
             enqueued: 0,
             retries: 0,
@@ -128,14 +117,10 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.ready.fair()
     }
 
-    pub(crate) fn set_flow(&mut self, flow: Flow) {
-        self.flow = flow;
-    }
-
-    /// Returns `true` if the queue is stopped, or is closed with nothing queued or leased.
+    /// Returns `true` if the queue is closed with nothing queued or leased.
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
-        self.flow == Flow::Stopped || (self.closed && self.is_idle())
+        self.closed && self.is_idle()
     }
 
     fn is_idle(&self) -> bool {
@@ -147,12 +132,6 @@ impl<K, P: Payload> Scheduler<K, P> {
     #[inline]
     pub(crate) fn end_initial_list(&mut self) {
         self.counters.end_initial_list();
-    }
-
-    /// Returns `true` if the queue is stopped, and its last lease has ended.
-    #[cfg(feature = "metrics")]
-    pub(crate) fn has_stopped(&self) -> bool {
-        self.flow == Flow::Stopped && self.in_flight.is_empty()
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -178,10 +157,7 @@ impl<K, P: Payload> Scheduler<K, P> {
     /// Removes the next key. With fairness, sets `tenant` to its tenant.
     #[inline(always)]
     fn next(&mut self, tenant: &mut Option<TenantId>) -> Option<(Hashed<K>, Item<P>)> {
-        let is_limited = self.limiter.is_limited();
-        if self.flow != Flow::Running
-            || (is_limited && !(self.ready.can_pop() && self.limiter.take_token()))
-        {
+        if self.limiter.is_limited() && !(self.ready.can_pop() && self.limiter.take_token()) {
             return None;
         }
         self.ready.pop(self.limiter.now(), tenant)
@@ -297,15 +273,12 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         }
     }
 
-    /// Returns where the key is, and how many of its leases have failed in a row.
-    pub(crate) fn place_of(&mut self, key: Hashed<&K>) -> Option<(Place, u32)> {
+    pub(crate) fn place_of(&mut self, key: Hashed<&K>) -> Option<Place> {
         let now = self.now();
-        let delayed =
-            |(item, at): (&mut Item<P>, Schedule)| (Place::Delayed(at.at - now), item.failures);
-        (self.ready.get_mut(key).map(|item| (Place::Ready, item.failures)))
-            .or_else(|| self.delayed.get_mut(key).map(delayed))
-            .or_else(|| self.in_flight.get(key).map(|lease| (Place::InFlight, lease.failures())))
-            .or_else(|| self.parked.get(key).map(|parked| (Place::Parked, parked.item.failures)))
+        (self.ready.contains(key).then_some(Place::Ready))
+            .or_else(|| self.delayed.get_mut(key).map(|(_, due)| Place::Delayed(due.at - now)))
+            .or_else(|| self.in_flight.get(key).map(|_| Place::InFlight))
+            .or_else(|| self.parked.get(key).map(|_| Place::Parked))
     }
 
     /// Returns `true` if the key will be handed out again without a further add.
@@ -349,8 +322,6 @@ impl<K, P: Payload> Waitable for Scheduler<K, P> {
     fn wake_policy(&self, topic: QueueTopic) -> WakePolicy {
         if topic != QueueTopic::Work || self.is_finished() {
             self.readiness(topic).wake_policy()
-        } else if self.flow == Flow::Paused {
-            WakePolicy::NEVER
         } else if !self.ready.can_pop() && !self.ready.has_unclassified() {
             WakePolicy::At(self.delayed.next_deadline())
         } else {

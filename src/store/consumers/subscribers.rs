@@ -138,7 +138,7 @@ impl<K, T> Reader<K, T> {
     }
 
     /// Runs every consumer until it has caught up, as a write does.
-    pub(in crate::store) fn run_consumers(&self) {
+    pub(crate) fn run_consumers(&self) {
         let consumers: Vec<_> = self.shared().monitor.read(|store| {
             store
                 .subscribers

@@ -36,6 +36,8 @@ pub(crate) struct Commit<K, T> {
     pub(crate) initial: bool,
     /// Whether the source has a selector, so that an object which left the store may still exist.
     pub(crate) is_selected: bool,
+    /// The latest request to catch up that the source had answered before this commit.
+    pub(crate) answered: u64,
     /// The index values of the old and the new state. Empty unless the store has an observer.
     pub(crate) index_values: Box<[IndexValue]>,
 }
@@ -43,7 +45,14 @@ pub(crate) struct Commit<K, T> {
 impl<K, T> Commit<K, T> {
     #[inline]
     pub(crate) fn new(key: Hashed<K>, change: Change<T>) -> Self {
-        Self { key, change, initial: false, is_selected: false, index_values: Box::default() }
+        Self {
+            key,
+            change,
+            initial: false,
+            is_selected: false,
+            answered: 0,
+            index_values: Box::default(),
+        }
     }
 }
 

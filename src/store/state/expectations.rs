@@ -15,19 +15,15 @@ use crate::wait::Wakers;
 pub(crate) enum Expected {
     /// The source has reached this version, or the key has it.
     Version(Box<str>),
-    /// Like `Version`, for a caller that also learns of refusals. Refusing the version counts too.
-    VersionOrRefusal(Box<str>),
     /// The key no longer has this identity.
     Deletion(Token),
-    /// Like `Deletion`, but each change of the object wakes the caller, to judge it for itself.
-    DeletionOrChange(Token),
     /// Only catching up can show the write, because it is not known what was written.
     CatchUp,
 }
 
 impl Expected {
     pub(super) fn version(&self) -> Option<&str> {
-        let (Self::Version(version) | Self::VersionOrRefusal(version)) = self else { return None };
+        let Self::Version(version) = self else { return None };
         Some(version)
     }
 
@@ -39,17 +35,10 @@ impl Expected {
         })
     }
 
-    /// Returns `true` if refusing the key at `version` ends the wait. If the version could not be
-    /// read and there is no source to report it, nothing else would.
-    pub(super) fn is_refused_as(&self, version: Token, source: &SourceState) -> bool {
-        matches!(self, Self::VersionOrRefusal(_))
-            && (self.is_version(version) || (!version.is_some() && source.is_absent()))
-    }
-
     /// Returns `true` if this stored state of the key shows the write.
     pub(super) fn is_shown_by<T>(&self, stored: Option<&Stored<T>>) -> bool {
         match self {
-            Self::Deletion(identity) | Self::DeletionOrChange(identity) => {
+            Self::Deletion(identity) => {
                 stored.is_none_or(|stored| !stored.identity.matches(*identity))
             }
             _ => stored.is_some_and(|stored| self.is_version(stored.version)),
@@ -62,6 +51,8 @@ struct Entry<K> {
     key: Option<Hashed<K>>,
     expected: Expected,
     waker: Option<Waker>,
+    /// Whether the caller may be content with less, and so is woken by each change of the key.
+    is_lenient: bool,
 }
 
 /// The number of the request to catch up that would meet an expectation, and a serial number.
@@ -92,16 +83,22 @@ impl<K> Expectations<K> {
     pub(super) fn insert(&mut self, id: EntryId, key: Option<Hashed<K>>, expected: Expected) {
         self.by_key.extend(key.as_ref().map(|key| (key.hash, id)));
         self.by_version.extend(expected.version().map(|text| (text.len(), text.into(), id)));
-        self.entries.insert(id, Entry { key, expected, waker: None });
+        self.entries.insert(id, Entry { key, expected, waker: None, is_lenient: false });
     }
 
     /// Returns the expected condition and its waker, or `None` if the expectation has been met.
-    pub(super) fn get_mut(&mut self, id: EntryId) -> Option<(&Expected, &mut Option<Waker>)> {
-        self.entries.get_mut(&id).map(|entry| (&entry.expected, &mut entry.waker))
+    pub(super) fn get_mut(
+        &mut self,
+        id: EntryId,
+        is_lenient: bool,
+    ) -> Option<(&Expected, &mut Option<Waker>)> {
+        let entry = self.entries.get_mut(&id)?;
+        entry.is_lenient = is_lenient;
+        Some((&entry.expected, &mut entry.waker))
     }
 
     pub(super) fn remove(&mut self, id: EntryId) -> Option<Waker> {
-        let Entry { key, expected, waker } = self.entries.remove(&id)?;
+        let Entry { key, expected, waker, .. } = self.entries.remove(&id)?;
         if let Some(key) = key {
             self.by_key.remove(&(key.hash, id));
         }
@@ -137,7 +134,7 @@ impl<K> Expectations<K> {
             let Some(entry) = self.entries.get_mut(id).filter(is_of_key) else { continue };
             if is_met(&entry.expected) {
                 met.push(*id);
-            } else if matches!(entry.expected, Expected::DeletionOrChange(_)) {
+            } else if entry.is_lenient {
                 woken.extend(entry.waker.take());
             }
         }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
-use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::partition::{Partition, PartitionId, Summary};
@@ -127,14 +126,7 @@ impl<K> PartitionSet<K> {
     }
 
     pub(super) fn unsettled(&self) -> impl Iterator<Item = &Partition<K>> {
-        self.unsettled_in(..)
-    }
-
-    pub(super) fn unsettled_in(
-        &self,
-        ids: impl RangeBounds<PartitionId>,
-    ) -> impl Iterator<Item = &Partition<K>> {
-        self.unsettled.range(ids).filter_map(|&id| self.get(id))
+        self.unsettled.iter().filter_map(|&id| self.get(id))
     }
 
     fn recount(&mut self, id: PartitionId, before: Summary, after: Summary) {

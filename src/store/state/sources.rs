@@ -62,6 +62,18 @@ pub(crate) struct Demand {
     pub(crate) answered: u64,
 }
 
+impl Demand {
+    /// Returns the most urgent request that is open. The last list began after the request `listed`.
+    pub(crate) fn open(self, listed: u64) -> Option<Request> {
+        let open = [
+            (self.list > listed, Request::List),
+            (self.catch_up > self.answered, Request::CatchUp),
+            (self.paced_catch_up > self.answered, Request::PacedCatchUp),
+        ];
+        open.into_iter().find_map(|(is_open, request)| is_open.then_some(request))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct SourceState {
     health: Health,
@@ -238,7 +250,12 @@ impl SourceState {
 
     /// Returns `true` if the store has caught up since `request`, or there is no source.
     pub(super) fn has_answered(&self, request: u64) -> bool {
-        self.demand.answered >= request || self.is_absent()
+        self.answered_up_to() >= request
+    }
+
+    #[inline]
+    pub(super) fn answered_up_to(&self) -> u64 {
+        if self.is_absent() { u64::MAX } else { self.demand.answered }
     }
 
     /// Returns `true` if the source has done all that it was asked to.

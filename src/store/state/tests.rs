@@ -7,7 +7,6 @@ use super::refusals::Refusals;
 use super::*;
 use crate::store::source::{Attachment, Event};
 use crate::store::{AnyStore, Reader, Store, Undecodable};
-use crate::token::Token;
 use crate::{Delta, Mode};
 
 type Name = (&'static str, u8);
@@ -69,12 +68,16 @@ fn the_version_of_the_latest_change_ignores_bookmarks() {
 
 #[test]
 fn a_refusal_ends_a_wait_if_it_has_the_version_or_nothing_else_could_tell() {
-    let (expected, absent) = (Expected::VersionOrRefusal("7".into()), SourceState::default());
-    let mut attached = SourceState::default();
-    attached.attach(SourceTraits::default());
-    for (source, ends) in [(absent, [true, false, true]), (attached, [true, false, false])] {
-        let versions = ["7", "6", ""].map(Token::from);
-        assert_eq!(versions.map(|version| expected.is_refused_as(version, &source)), ends);
+    for (has_source, ends) in [(false, [true, false, true]), (true, [true, false, false])] {
+        let refuses = |version: &'static str| {
+            let store = crate::Store::keyed_by(|_: &&str| 0).version(|it| *it);
+            let store = store.try_transform(|_| Err("no")).build();
+            let _source =
+                has_source.then(|| Attachment::new(store.clone(), SourceTraits::default()));
+            assert!(store.update(version).is_err());
+            store.has_refused(&0, "7")
+        };
+        assert_eq!(["7", "6", ""].map(refuses), ends);
     }
 }
 

@@ -1,11 +1,10 @@
 //! The conditions that can be waited for on a store: its sync, a list, or a write at its source.
 
-use std::ops::Bound::{Excluded, Unbounded};
 use std::task::Waker;
 use std::time::Duration;
 
 use super::expectations::{EntryId, Expected};
-use super::partition::PartitionId;
+use super::partition::{Partition, PartitionId};
 use super::sources::Request;
 use super::{Locator, Outbox, StoreState};
 use crate::util::hash::{Hashed, Key};
@@ -139,11 +138,12 @@ impl<K, T> StoreState<K, T> {
         &mut self,
         id: ExpectationId,
         waker: &mut Option<Waker>,
+        is_lenient: bool,
     ) -> ExpectationState {
         let Some(partition) = self.partitions.get_mut(id.partition) else {
             return ExpectationState::Closed;
         };
-        let Some((expected, held)) = partition.expectations.get_mut(id.entry) else {
+        let Some((expected, held)) = partition.expectations.get_mut(id.entry, is_lenient) else {
             return ExpectationState::Met;
         };
         if self.status.closed {
@@ -165,16 +165,21 @@ impl<K, T> StoreState<K, T> {
         self.partitions.get_mut(id.partition)?.expectations.remove(id.entry)
     }
 
-    /// Returns the first partition past `after` that has not answered `request`, and whether it has
-    /// synced.
-    pub(crate) fn next_behind(
-        &self,
-        request: u64,
-        after: Option<PartitionId>,
-    ) -> Option<(PartitionId, bool)> {
-        let mut rest = self.partitions.unsettled_in((after.map_or(Unbounded, Excluded), Unbounded));
-        rest.find(|partition| !partition.source.has_answered(request))
-            .map(|found| (found.id, found.has_synced()))
+    /// Returns the partitions that have not answered `request`. Each comes with whether it has
+    /// synced, and whether its source is failing.
+    pub(crate) fn behind(&self, request: u64) -> impl Iterator<Item = (PartitionId, bool, bool)> {
+        let behind = self.partitions.unsettled().filter(move |it| !it.source.has_answered(request));
+        behind
+            .map(|partition| (partition.id, partition.has_synced(), partition.source.is_cut_off()))
+    }
+
+    /// Returns how many partitions have not synced, are failing, or owe an urgent catch-up.
+    pub(crate) fn count_troubled(&self) -> usize {
+        let is_troubled = |partition: &&Partition<K>| {
+            let source = &partition.source;
+            !partition.is_current() || !source.has_answered(source.demand().catch_up)
+        };
+        self.partitions.unsettled().filter(is_troubled).count()
     }
 
     /// Starts a wait for the partition to answer `request`, unless it has.
@@ -195,6 +200,17 @@ impl<K: Key, T> StoreState<K, T> {
         self.partitions.covering(key, locator).map(|partition| partition.id)
     }
 
+    /// Returns `true` if the key's latest state was refused, and has `version`. If the version could
+    /// not be read and there is no source to report it, any refusal counts.
+    pub(crate) fn has_refused(&self, key: Hashed<&K>, at: Locator<'_>, version: &str) -> bool {
+        self.partitions.covering(key.key, at).is_some_and(|partition| {
+            partition.refusals.version_of(key).is_some_and(|refused| {
+                Expected::Version(version.into()).is_version(refused)
+                    || (!refused.is_some() && partition.source.is_absent())
+            })
+        })
+    }
+
     /// Starts a wait for a write that has been made. `began` is the position in the
     /// [recent versions](super::RecentVersions) at which it was sent, if that is known. Returns
     /// `None` if no partition covers the key.
@@ -210,12 +226,9 @@ impl<K: Key, T> StoreState<K, T> {
         let is_met = match expected.version() {
             Some(version) => {
                 let mut recent = began.into_iter().flat_map(|at| self.recent.of(key.hash, at));
-                let refused = partition.refusals.version_of(key.as_ref());
                 partition.source.has_reached(version)
                     || is_shown()
                     || recent.any(|seen| expected.is_version(seen))
-                    || refused
-                        .is_some_and(|refused| expected.is_refused_as(refused, &partition.source))
             }
             // Before the first list, a missing key does not prove a deletion.
             None => partition.has_synced() && is_shown(),

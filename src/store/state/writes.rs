@@ -129,9 +129,8 @@ impl<K: Key, T> StoreState<K, T> {
             return;
         };
         if let Some(key) = &rejection.key {
-            let (object, source) = (&rejection.object, &partition.source);
-            let is_met = |expected: &Expected| expected.is_refused_as(object.version, source);
-            partition.expectations.key_changed(key, is_met, &mut out.woken);
+            let object = &rejection.object;
+            partition.expectations.key_changed(key, |_| false, &mut out.woken);
 
             let position = self.objects.position(key.as_ref());
             let mark = position.and_then(|position| self.objects.mark_mut(position));
@@ -192,10 +191,10 @@ impl<K: Key, T> StoreState<K, T> {
             }
             _ => {}
         }
-        let mut is_selected = false;
+        let (mut is_selected, mut answered) = (false, 0);
         if let Some(partition) = self.partitions.get_mut(id) {
             let traits = partition.source.traits();
-            is_selected = traits.has_selector;
+            (is_selected, answered) = (traits.has_selector, partition.source.answered_up_to());
             if self.recent.is_recording()
                 && !traits.ordered_versions
                 && let Some(stored) = change.new_state()
@@ -207,6 +206,6 @@ impl<K: Key, T> StoreState<K, T> {
                 partition.expectations.key_changed(&key, is_met, &mut out.woken);
             }
         }
-        out.commits.push(Commit { key, change, initial, is_selected, index_values });
+        out.commits.push(Commit { key, change, initial, is_selected, answered, index_values });
     }
 }

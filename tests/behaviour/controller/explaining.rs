@@ -211,3 +211,14 @@ mod spans {
         assert_eq!(*lines.lock().unwrap(), [span, "enter", "exit", "enter", "event", "exit"]);
     }
 }
+
+#[test]
+fn a_key_that_asks_for_a_later_run_is_still_reported_for_what_made_it_run() {
+    let (apps, _) = listed("a1");
+    let mut rig =
+        Rig::new(Controller::new(&apps), async |_| Ok(Action::RequeueAfter(DAY))).after(["a1"]);
+    put(&apps, "a2");
+    assert_eq!(rig.runs(), ["a2"]);
+    assert_eq!(rig.explain("a").reason, Some(Reason::Updated));
+    assert_eq!(rig.handle.hottest(1)[0].reason, Reason::Updated);
+}

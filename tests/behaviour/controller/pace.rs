@@ -110,3 +110,19 @@ fn a_debounce_merges_a_burst_and_a_busy_key_still_runs() {
     assert_eq!(runs, ["a400", "a800"]);
     assert_eq!(rig.runs_at(&clock, 990 * MILLI), ["a1000"]);
 }
+
+#[test]
+fn a_delay_never_outgrows_the_trouble_however_many_runs_changes_have_caused() {
+    for (result, seconds) in [(Err("no".into()), 20), (Ok(Action::NotReady), 1)] {
+        let (apps, clock) = listed("a0");
+        let mut rig = Rig::new(Controller::new(&apps), async |_| result.clone()).after(["a0"]);
+        for version in 1..=10 * seconds {
+            clock.advance(100 * MILLI);
+            put(&apps, &format!("a{version}"));
+            rig.runs();
+        }
+        clock.advance(SECOND);
+        rig.runs();
+        assert!(rig.explain("a").next_run.unwrap() <= clock.elapsed() + SECOND);
+    }
+}

@@ -28,7 +28,9 @@ async fn selecting(clock: &ManualClock) -> (Store<ObjectKey, Pod>, Sender<Result
                 (false, false) => answers.try_recv().expect("no live read was due"),
             };
             let (status, items) = items.map_or_else(|code| (code, vec![]), |items| (200, items));
-            let body = json!({"metadata": {"resourceVersion": "1"}, "items": items}).to_string();
+            let kind = if status == 200 { "PodList" } else { "Status" };
+            let body = json!({"kind": kind, "metadata": {"resourceVersion": "1"}, "items": items})
+                .to_string();
             let response =
                 http::Response::builder().status(status).body(Body::from(body.into_bytes()));
             Ok::<_, Infallible>(response.unwrap())

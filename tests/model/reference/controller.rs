@@ -189,6 +189,8 @@ impl Controller {
     pub fn start(&mut self) -> Vec<(usize, Subject)> {
         let due = self.apps.iter_mut().enumerate().filter(|(_, it)| it.is_due && it.run.is_none());
         let start = |(key, app): (usize, &mut App)| {
+            // Each start follows a pause, in which another leader may have handled a successor.
+            app.deletions = app.deletions.min(u32::from(!app.exists));
             let subject = match (app.deletions, app.exists) {
                 (1.., _) => Subject::Deletion,
                 (0, true) => Subject::Object,

@@ -1,4 +1,4 @@
-//! Runs the elector against the API server, and moves the gates as it says.
+//! Runs the elector against the API server, and moves the gate as it says.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,30 +9,30 @@ use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
-use super::elector::{Answer, Command, Elector, Membership, Write};
-use super::lease::{LeaseId, Predecessor, Record, Timing};
-use super::wire::Leases;
-use crate::controller::shards::gates::{Gates, Previous};
+use super::elector::{Answer, Command, Elector, Fitness, Membership, Write};
+use super::journal::{Entry, Journal};
+use super::lease::{LeaseId, Timing};
+use super::record::Record;
+use super::wire::{Bookmark, Leases};
+use crate::controller::gate::Gate;
 use crate::kube::manager::Error;
 use crate::time::Time;
 use crate::time::clock::Clock;
-use crate::util::log::log;
-use crate::util::unwind::{contain, describe_chain};
-use crate::wait::{Progress, sleep};
+use crate::util::unwind::describe_chain;
+use crate::wait::sleep;
 
-/// How long a replica that is leaving goes on after it has cancelled its work. Leases that it has
-/// not released by then have to expire.
-const LAST_RELEASES: Duration = Duration::from_secs(2);
-
-/// The longest note for a shard's next owner. Without one, that owner asks the server instead.
-const MAX_NOTE: usize = 4096;
+/// How long a replica that is leaving goes on after it has cancelled its work.
+pub(crate) const LAST_RELEASES: Duration = Duration::from_secs(2);
 
 /// What the program wants of its election.
 #[derive(Clone, Copy)]
 pub(super) struct Intent {
     pub(super) membership: Membership,
+    pub(super) fitness: Fitness,
     /// When a replica that is leaving cancels the work that is left.
     pub(super) cancel_at: Time,
+    /// Whether a replica that is leaving may have more mail to send.
+    pub(super) is_busy: bool,
 }
 
 #[derive(Clone, Default)]
@@ -47,16 +47,19 @@ pub(super) struct Driver {
     pub(super) namespace: String,
     pub(super) shards: u16,
     pub(super) timing: Timing,
-    /// How long the work in a shard may take to end when the shard moves to another replica.
-    pub(super) drain_timeout: Duration,
+    /// How long the work in a shard may take to end when the shard moves to another replica. It is
+    /// `None` without a manager.
+    pub(super) drain_timeout: Option<Duration>,
     pub(super) elector: Elector,
-    pub(super) gates: Arc<Gates>,
+    pub(super) gate: Arc<Gate>,
+    pub(super) journal: Journal,
     pub(super) status: watch::Sender<Status>,
     pub(super) permissions: Permissions,
 }
 
-/// For each verb, when the server began to refuse it, or `None` if it has ever allowed it.
-pub(super) type Permissions = BTreeMap<&'static str, Option<Time>>;
+/// For each verb, when the server's latest series of refusals began and when it last refused, or `None`
+/// if it has ever allowed the verb.
+pub(super) type Permissions = BTreeMap<&'static str, Option<(Time, Time)>>;
 
 enum Event {
     Listed(BTreeMap<LeaseId, Record>),
@@ -67,7 +70,7 @@ enum Event {
 /// The events of one list and one watch. An error names the verb that failed.
 type Events<'a> = BoxStream<'a, Result<Event, (&'static str, kube::Error)>>;
 
-type Writes<'a> = FuturesUnordered<BoxFuture<'a, (Write, kube::Result<Record>)>>;
+type Writes<'a> = FuturesUnordered<BoxFuture<'a, (Box<Write>, kube::Result<Record>)>>;
 
 impl Driver {
     /// Takes part until the replica has left, or `intent` is dropped.
@@ -78,7 +81,7 @@ impl Driver {
     ) {
         let result = match client {
             Ok(client) => {
-                let leases = Leases::new(client, &self.namespace, &self.name, self.timing.lease);
+                let leases = Leases::new(client, &self.namespace, &self.name, self.shards);
                 self.elect(&leases, intent).await
             }
             Err(error) => Err(Error::Connect { message: describe_chain(&error) }),
@@ -91,7 +94,7 @@ impl Driver {
         leases: &Leases,
         mut intent: watch::Receiver<Intent>,
     ) -> Result<(), Error> {
-        let (gates, clock) = (Arc::clone(&self.gates), self.gates.clock.clone());
+        let (gate, clock) = (Arc::clone(&self.gate), self.gate.clock.clone());
         let (mut rng, timing) = (clock.rng(), self.timing);
         let mut next_list = Time::START;
         let mut list_and_watch = || {
@@ -101,14 +104,15 @@ impl Driver {
         };
         let (mut events, mut writes) = (list_and_watch(), Writes::new());
         let mut last_error = None;
-        (0..self.shards).for_each(|shard| self.report_ownership(shard, false));
+        let (mut is_abandoned, mut lost) = (false, 0);
         loop {
-            let Intent { membership, cancel_at } = *intent.borrow_and_update();
+            let Intent { membership, fitness, cancel_at, is_busy } = *intent.borrow_and_update();
             self.elector.advance_to(membership);
-            let seen = gates.revision();
-            let next_drain = self.check_drains(cancel_at);
+            self.elector.set_fitness(fitness);
+            let seen = gate.revision();
+            self.read_gate(cancel_at);
             let now = clock.now();
-            for command in self.elector.step(now) {
+            for command in self.elector.step(now, |shard| gate.owes_clean_ups(shard)) {
                 match command {
                     Command::List => events = list_and_watch(),
                     Command::Write(write) => writes.push(Box::pin(async {
@@ -119,23 +123,47 @@ impl Driver {
                     command => self.move_gate(command, cancel_at),
                 }
             }
-            gates.note_lapse(self.elector.latest_lapse(now).unwrap_or(Time::START));
-            gates.set_owned_elsewhere(|shard| self.elector.is_owned_elsewhere(shard, now));
+            gate.note_owners(
+                self.elector.latest_lapse(now).unwrap_or(Time::START),
+                self.elector.owned_elsewhere(now),
+            );
             self.report_trouble(last_error.clone().or_else(|| self.elector.obstacle(now)));
-            if self.elector.has_left() || now >= cancel_at + LAST_RELEASES {
+            let is_late = now >= cancel_at + LAST_RELEASES;
+            let is_first_late = is_late && self.status.borrow().result.is_none();
+            let unsent = if is_first_late { self.elector.count_unsent_clean_ups() } else { 0 };
+            gate.lose(std::mem::take(&mut self.elector.lost_clean_ups) + unsent);
+            match gate.lost_clean_ups() - lost {
+                0 => {}
+                count => (self.journal.enter(Entry::LostCleanUps(count)), lost += count).1,
+            }
+            // A manager keeps the Leases of work that does not end, so that no other replica joins it.
+            let is_stuck = self.drain_timeout.is_some() && self.elector.is_holding();
+            if (self.elector.has_left() && !is_busy && seen == gate.revision())
+                || (is_late && !is_stuck)
+            {
                 return Ok(());
+            } else if is_first_late {
+                self.status.send_modify(|status| status.result = Some(Ok(())));
             }
 
-            let deadline =
-                self.elector.deadline(now).min(next_drain).min(cancel_at + LAST_RELEASES);
+            let deadline = self.elector.deadline(now).min(if is_late {
+                Time::NEVER
+            } else {
+                cancel_at + LAST_RELEASES
+            });
             tokio::select! {
                 biased;
-                changed = intent.changed() => if changed.is_err() { return Ok(()) },
+                changed = intent.changed(), if !is_abandoned => {
+                    is_abandoned = changed.is_err();
+                    if is_abandoned && !is_late {
+                        return Ok(());
+                    }
+                }
                 Some((write, result)) = writes.next() => {
                     let verb = if write.base.is_some() { "patch" } else { "create" };
                     last_error = None;
                     let answer = match result {
-                        Ok(record) => Answer::Written(record),
+                        Ok(record) => Answer::Written(Box::new(record)),
                         Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && verb == "patch") => Answer::Conflict,
                         Err(error) => {
                             last_error = Some(self.failed(verb, &error)?);
@@ -170,78 +198,72 @@ impl Driver {
                         events = list_and_watch();
                     }
                 },
-                () = gates.changed(seen, deadline) => {}
+                () = gate.changed(seen, deadline) => {}
             }
         }
     }
 
-    /// Tells the elector which shards are drained, and returns when to check again.
-    fn check_drains(&mut self, cancel_at: Time) -> Time {
-        let mut next = Time::NEVER;
-        for (shard, grant) in self.gates.grants() {
-            if grant.drain.is_some_and(|(_, limit)| cancel_at < limit) {
-                self.gates.drain(shard, cancel_at);
-            }
-            match self.gates.drained(shard) {
-                Progress::Until(time) => next = next.min(time),
-                Progress::Done(versions) => {
-                    let note = serde_json::to_string(&versions).ok();
-                    self.close(shard);
-                    self.elector.drained(shard, note.filter(|note| note.len() <= MAX_NOTE));
+    /// Tells the elector which shards are drained, and what mail there is to send.
+    fn read_gate(&mut self, cancel_at: Time) {
+        for shard in 0..self.shards {
+            if self.gate.term(shard).is_some_and(|term| term.is_ending()) {
+                self.gate.drain(shard, cancel_at);
+                if let Some(handover) = self.gate.close_if_drained(shard) {
+                    self.journal.enter(Entry::Closed(shard));
+                    self.elector.drained(shard, handover);
                 }
             }
         }
-        next
+        self.gate
+            .take_outbox()
+            .into_iter()
+            .for_each(|(shard, mail)| self.elector.post(shard, mail));
     }
 
     fn move_gate(&self, command: Command, cancel_at: Time) {
         match command {
-            Command::Open { shard, term, until, predecessor: Predecessor { ended, note } } => {
-                log!(INFO, self.name, "this replica {}, in term {term}", self.role(shard));
-                self.report_ownership(shard, true);
-                let versions = note.and_then(|note| serde_json::from_str(&note).ok());
-                let previous = Previous { ended, versions: versions.unwrap_or_default() };
-                self.gates.open(shard, term, until, previous);
+            Command::Open { shard, term, until, previous, mail } => {
+                self.journal.enter(Entry::Opened { shard, term });
+                self.gate.open(shard, term, until, previous, mail);
             }
-            Command::Extend { shard, until } => self.gates.extend(shard, until),
-            Command::Drain(shard) => {
-                log!(
-                    INFO,
-                    self.name,
-                    "this replica gives up shard {shard} once its work has ended"
+            Command::Extend { shard, until } => self.gate.extend(shard, until),
+            Command::Drain { shard, cancels_work } => {
+                self.journal.enter(Entry::Draining(shard));
+                let timeout = if cancels_work { Some(Duration::ZERO) } else { self.drain_timeout };
+                self.gate.drain(
+                    shard,
+                    cancel_at.min(self.gate.clock.after(timeout.unwrap_or(Duration::MAX))),
                 );
-                self.gates.drain(shard, cancel_at.min(self.gates.clock.after(self.drain_timeout)));
             }
             Command::Close(shard) => self.close(shard),
+            Command::Deliver(shard, mail) => self.gate.deliver(shard, mail),
             Command::Write(_) | Command::List => {}
         }
     }
 
     fn close(&self, shard: u16) {
-        if self.gates.close(shard) {
-            log!(INFO, self.name, "this replica no longer {}", self.role(shard));
-            self.report_ownership(shard, false);
+        if self.gate.close(shard) {
+            self.journal.enter(Entry::Closed(shard));
         }
-    }
-
-    fn role(&self, shard: u16) -> String {
-        if self.shards == 1 { "leads".to_owned() } else { format!("owns shard {shard}") }
     }
 
     /// Describes a failed request. A refusal ends the election if the verb has never been allowed,
     /// but only once it has lasted, because an API server that is starting refuses for a moment.
     fn failed(&mut self, verb: &'static str, error: &kube::Error) -> Result<String, Error> {
-        let (now, namespace) = (self.gates.clock.now(), &self.namespace);
+        let (now, namespace) = (self.gate.clock.now(), &self.namespace);
         let cause = match error {
             kube::Error::Api(status) => status.message.clone(),
             error => describe_chain(error),
         };
         let message = format!("cannot {verb} leases.coordination.k8s.io in {namespace}: {cause}");
         if matches!(error, kube::Error::Api(status) if matches!(status.code, 400 | 403 | 404 | 422))
-            && let Some(since) = *self.permissions.entry(verb).or_insert(Some(now))
-            && now - since >= self.timing.renew_deadline
+            && let Some((since, last)) = self.permissions.entry(verb).or_insert(Some((now, now)))
         {
-            return Err(Error::Election { message });
+            if now - std::mem::replace(last, now) > self.timing.renew_deadline {
+                *since = now;
+            } else if now - *since >= self.timing.renew_deadline {
+                return Err(Error::Election { message });
+            }
         }
         Ok(message)
     }
@@ -249,21 +271,10 @@ impl Driver {
     fn report_trouble(&self, trouble: Option<String>) {
         if self.status.borrow().trouble != trouble {
             if let Some(trouble) = &trouble {
-                log!(WARN, self.name, "{trouble}");
+                self.journal.enter(Entry::Trouble(trouble.clone()));
             }
             self.status.send_modify(|status| status.trouble = trouble);
         }
-    }
-
-    fn report_ownership(&self, shard: u16, is_owned: bool) {
-        let (name, value) = (self.name.clone(), f64::from(u8::from(is_owned)));
-        contain(|| {
-            if shard == 0 {
-                metrics::gauge!("leader_election_master_status", "name" => name.clone()).set(value);
-            }
-            metrics::gauge!("deltafifo_shard_owned", "name" => name, "shard" => shard.to_string())
-                .set(value);
-        });
     }
 }
 
@@ -275,16 +286,16 @@ impl Drop for Driver {
 }
 
 fn events<'a>(leases: &'a Leases, clock: &'a Clock, start: Time, timeout: Duration) -> Events<'a> {
-    let watch = move |version: String| async move {
-        let changes = within(clock, timeout, leases.watch(&version)).await?;
+    let watch = move |bookmark: Bookmark| async move {
+        let changes = within(clock, timeout, leases.watch(bookmark)).await?;
         let changes = changes.map_ok(|(id, record)| Event::Changed(id, record));
         Ok::<_, kube::Error>(stream::iter([Ok(Event::Watching)]).chain(changes))
     };
     let list = async move {
         sleep(clock, start - clock.now()).await;
         let list = within(clock, timeout, leases.list()).await;
-        let (records, version) = list.map_err(|error| ("list", error))?;
-        let changes = watch(version).into_stream().try_flatten().map_err(|error| ("watch", error));
+        let (records, bookmark) = list.map_err(|error| ("list", error))?;
+        let changes = watch(bookmark).into_stream().try_flatten().map_err(|error| ("watch", error));
         Ok(stream::iter([Ok(Event::Listed(records))]).chain(changes))
     };
     list.into_stream().try_flatten().boxed()

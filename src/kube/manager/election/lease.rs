@@ -1,9 +1,10 @@
 //! What the election knows of one Lease: its latest record, and this replica's tenure of it.
 
-use std::cmp::Ordering;
 use std::time::Duration;
 
-use crate::store::compare_versions;
+use super::record::{Mailbox, Note, Record};
+use crate::controller::gate::{Handover, Previous};
+use crate::controller::mail::Mail;
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,43 +22,6 @@ pub(super) enum LeaseId {
     Shard(u16),
 }
 
-/// One state of a Lease.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Record {
-    pub(super) version: String,
-    /// It is empty if the Lease is free.
-    pub(super) holder: String,
-    /// It is zero if the Lease has none.
-    pub(super) duration: Duration,
-    pub(super) term: u64,
-    /// The holder's own time of its latest renewal. It is never compared with a clock.
-    pub(super) renewed: String,
-    /// What a holder that released the Lease has to tell the next one.
-    pub(super) note: Option<String>,
-}
-
-impl Record {
-    /// Returns how the holder divides the keys. It is empty in a plain election.
-    pub(super) fn layout(&self) -> &str {
-        layout_of(&self.holder)
-    }
-
-    /// Returns `true` if a change from `other` to this was made by a holder or a candidate.
-    fn renews(&self, other: &Self) -> bool {
-        (&self.holder, self.duration, self.term, &self.renewed)
-            != (&other.holder, other.duration, other.term, &other.renewed)
-    }
-
-    fn is_older_than(&self, other: &Self) -> bool {
-        compare_versions(&self.version, &other.version) == Some(Ordering::Less)
-    }
-}
-
-/// A holder's identity ends with `#` and its layout, so that the two always change together.
-pub(super) fn layout_of(identity: &str) -> &str {
-    identity.split_once('#').map_or("", |(_, layout)| layout)
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     /// Create a missing shard's Lease in the name of nobody. Everyone then waits for it to expire,
@@ -66,6 +30,12 @@ pub(super) enum Purpose {
     Acquire,
     Renew,
     Release,
+    /// Free a Lease that has expired and that nobody wants, so that it delays no later start.
+    Clear,
+    /// Add to the mailbox, and change nothing else.
+    Post,
+    /// Empty the mailbox of a shard that this layout does not have.
+    Collect,
 }
 
 pub(super) struct Tenure {
@@ -75,24 +45,28 @@ pub(super) struct Tenure {
     /// When the latest successful request was sent.
     pub(super) renewed: Time,
     pub(super) phase: Phase,
-}
-
-/// What the record that a write replaces says about its holder.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Predecessor {
-    /// When its right ended.
-    pub(super) ended: Time,
-    pub(super) note: Option<String>,
+    /// The epoch for the note. It is `None` once a stranger may have worked.
+    pub(super) epoch: Option<u64>,
 }
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Phase {
     /// The watch has not shown the acquisition yet.
-    Unconfirmed(Predecessor),
+    Unconfirmed,
     Working,
     Draining,
-    /// No work is left. This holds the note for the next owner.
-    Releasing(Option<String>),
+    /// No work is left.
+    Releasing(Handover),
+}
+
+/// What the record that an acquisition replaces says about its holder.
+#[derive(Default)]
+pub(super) struct Predecessor {
+    /// All else counts only if this is still the epoch.
+    epoch: Option<u64>,
+    previous: Previous,
+    mailbox: Option<Mailbox>,
+    is_released: bool,
 }
 
 #[derive(Default)]
@@ -102,19 +76,28 @@ pub(super) struct Lease {
     /// The answer to this replica's latest write, until the watch has got that far.
     written: Option<Record>,
     /// When a holder or a candidate was last seen to change the record.
-    renewed_at: Time,
+    pub(super) renewed_at: Time,
+    /// Whether this is a replica's Lease that was listed, and has not been renewed since.
+    pub(super) is_on_probation: bool,
     /// It outlasts a deletion, so that terms go on rising if they can.
     pub(super) highest_term: u64,
     /// When a write's answer proved that the watch has a change still to show.
     pub(super) awaited_since: Option<Time>,
     /// The write that has no answer yet, and when it was sent.
     pub(super) in_flight: Option<(Purpose, Time)>,
-    pub(super) predecessor: Predecessor,
     /// Whether a new version has been seen since that write was sent.
     has_changed: bool,
     /// The earliest time for another write, after one that failed.
     pub(super) not_before: Time,
     pub(super) tenure: Option<Tenure>,
+    /// It stays until work begins, since an acquisition whose answer is lost has replaced the note.
+    predecessor: Option<Predecessor>,
+    /// The id of the latest mailbox whose mail this replica has taken.
+    pub(super) delivered: Option<String>,
+    /// The mail that has yet to be posted, that which is on its way, and the time of the next post.
+    pub(super) outgoing: Mail,
+    pub(super) posted: Mail,
+    pub(super) next_post: Time,
 }
 
 impl Lease {
@@ -122,21 +105,35 @@ impl Lease {
         self.written.as_ref().or(self.seen.as_ref())
     }
 
-    /// Returns when others may take the Lease.
+    /// Returns the record if someone holds the Lease at `time`.
+    pub(super) fn live(&self, timing: Timing, time: Time) -> Option<&Record> {
+        self.record().filter(|_| time < self.expiry(timing))
+    }
+
+    /// Returns when others may take the Lease. No safety rests on a replica's Lease, so one on probation
+    /// gets only two retry periods.
     pub(super) fn expiry(&self, timing: Timing) -> Time {
-        self.duration(timing).map_or(Time::START, |duration| self.renewed_at + duration)
+        let Some(record) = self.record().filter(|record| !record.holder.is_empty()) else {
+            return Time::START;
+        };
+        let duration = if record.duration.is_zero() { timing.lease } else { record.duration };
+        let probation = || duration.mul_f64((timing.retry * 2).div_duration_f64(timing.lease));
+        self.renewed_at + if self.is_on_probation { probation() } else { duration }
     }
 
-    /// Returns when the right of its holder ends, or `None` if it is free. A record has no renew
-    /// deadline, so that is taken to be the same part of the duration as this replica's is.
-    pub(super) fn lapse(&self, timing: Timing) -> Option<Time> {
-        let part = timing.renew_deadline.div_duration_f64(timing.lease);
-        self.duration(timing).map(|duration| self.renewed_at + duration.mul_f64(part))
+    /// Returns when the right of its holder ends. A stranger does not say, and client-go does work past
+    /// its renew deadline, so that is `None` as for a free Lease.
+    pub(super) fn lapse(&self, layout: &str) -> Option<Time> {
+        let note = self.record().filter(|record| !record.holder.is_empty())?.note_for(layout)?;
+        Some(self.renewed_at + Duration::from_millis(note.right_ms))
     }
 
-    fn duration(&self, timing: Timing) -> Option<Duration> {
-        let duration = self.record().filter(|record| !record.holder.is_empty())?.duration;
-        Some(if duration.is_zero() { timing.lease } else { duration })
+    /// Returns the mailbox, unless this replica has taken its mail.
+    pub(super) fn new_mailbox(&self) -> Option<&Mailbox> {
+        self.record()?
+            .mailbox
+            .as_ref()
+            .filter(|mailbox| self.delivered.as_ref() != Some(&mailbox.id))
     }
 
     pub(super) fn observe(&mut self, record: Option<Record>, now: Time) {
@@ -149,22 +146,48 @@ impl Lease {
         if let Some(record) = &record {
             self.highest_term = self.highest_term.max(record.term);
             if self.seen.as_ref().is_none_or(|seen| record.renews(seen)) {
-                self.renewed_at = now;
+                (self.renewed_at, self.is_on_probation) = (now, false);
             }
         }
         self.seen = record;
     }
 
-    pub(super) fn sent(&mut self, purpose: Purpose, timing: Timing, now: Time) {
+    pub(super) fn sent(&mut self, purpose: Purpose, now: Time) {
         (self.in_flight, self.has_changed) = (Some((purpose, now)), false);
-        let note = self.record().and_then(|record| record.note.clone());
-        self.predecessor = Predecessor { ended: self.lapse(timing).unwrap_or(now), note };
+    }
+
+    /// Remembers the record that an acquisition is about to replace.
+    pub(super) fn note_predecessor(&mut self, identity: &str, layout: &str) {
+        let Some(record) = self.record() else { return };
+        let is_ours = record.holder == identity;
+        if !(is_ours && self.predecessor.is_some()) {
+            let Note { epoch, is_released, versions, .. } =
+                record.note_for(layout).cloned().unwrap_or_default();
+            let (ended, own_term) = (self.lapse(layout), is_ours.then_some(record.term));
+            let previous = Previous { ended, versions: versions.unwrap_or_default(), own_term };
+            self.predecessor =
+                Some(Predecessor { epoch, previous, mailbox: record.mailbox.clone(), is_released });
+        }
+    }
+
+    /// Returns what can be believed of the previous owner in `epoch`, and takes its mail.
+    pub(super) fn inherit(&mut self, epoch: Option<u64>) -> (Previous, Mail) {
+        let predecessor = self.predecessor.take().unwrap_or_default();
+        let is_trusted = epoch.is_some() && predecessor.epoch == epoch;
+        let Mailbox { id, mail, .. } = predecessor.mailbox.unwrap_or_default();
+        self.delivered = Some(id);
+        let mail = if is_trusted && predecessor.is_released { mail } else { mail.in_doubt() };
+        (if is_trusted { predecessor.previous } else { Previous::default() }, mail)
     }
 
     pub(super) fn wrote(&mut self, record: Record, now: Time) {
+        self.highest_term = self.highest_term.max(record.term);
         let is_behind = |seen: &Record| seen.is_older_than(&record);
         if !self.has_changed || self.seen.as_ref().is_some_and(is_behind) {
-            (self.written, self.renewed_at) = (Some(record), now);
+            if self.record().is_none_or(|before| record.renews(before)) {
+                (self.renewed_at, self.is_on_probation) = (now, false);
+            }
+            self.written = Some(record);
             self.awaited_since.get_or_insert(now);
         }
     }

@@ -3,9 +3,11 @@
 mod balance;
 mod driver;
 mod elector;
+mod journal;
 mod lease;
 #[cfg(test)]
 mod model;
+mod record;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -14,15 +16,18 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, future, thread};
 
+pub(super) use driver::LAST_RELEASES;
 use driver::{Driver, Intent, Permissions, Status};
+pub(super) use elector::Fitness;
 use elector::{Elector, Membership};
+use journal::Journal;
 use kube::{Client, Config};
 use lease::Timing;
 use tokio::runtime;
 use tokio::sync::watch;
 
 use super::{Error, Shards, Term};
-use crate::controller::shards::gates::Gates;
+use crate::controller::gate::Gate;
 use crate::kube::cache::is_namespace_name;
 use crate::kube::renewing_client;
 use crate::time::Time;
@@ -109,7 +114,7 @@ impl Election {
     ///
     /// Returns [`Error::Settings`] if the times are not safe or a name is not valid.
     pub fn start(self) -> Result<Candidate, Error> {
-        let candidate = self.observe(&Shards::by_name(1), Duration::MAX)?;
+        let candidate = self.observe(&Shards::by_name(1), None)?;
         candidate.join();
         Ok(candidate)
     }
@@ -118,7 +123,7 @@ impl Election {
     pub(super) fn observe(
         self,
         shards: &Shards,
-        drain_timeout: Duration,
+        drain_timeout: Option<Duration>,
     ) -> Result<Candidate, Error> {
         self.check().and(shards.check()).map_err(|message| Error::Settings { message })?;
         let Self { connection, name, namespace, timing } = self;
@@ -126,20 +131,23 @@ impl Election {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".to_owned());
         let identity =
             format!("{}_{:016x}{}", host.replace('#', "-"), clock.rng().u64(..), shards.suffix());
-        let gates = Gates::new(clock, count);
+        let gate = Gate::new(clock, count);
         let (report, status) = watch::channel(Status::default());
         let intent = watch::Sender::new(Intent {
             membership: Membership::Observing,
+            fitness: Fitness::Fit,
             cancel_at: Time::NEVER,
+            is_busy: drain_timeout.is_some(),
         });
-        let driver = Driver {
+        let mut driver = Driver {
+            journal: Journal::new(name.clone(), count),
             name,
             namespace,
             shards: count,
             timing,
             drain_timeout,
             elector: Elector::new(identity, count, timing),
-            gates: Arc::clone(&gates),
+            gate: Arc::clone(&gate),
             status: report,
             permissions: Permissions::new(),
         };
@@ -154,14 +162,21 @@ impl Election {
                 runtime.spawn(driver.run(Ok(client), wishes));
             }
             Connection::Own(config) => {
-                let run = async move { driver.run(connect(*config).await, wishes).await };
+                driver.journal =
+                    driver.journal.clone().on_own_thread().map_err(|error| cannot_start(&error))?;
+                let run = async move {
+                    // kube and hyper log too, and a subscriber may block.
+                    let _silence =
+                        tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
+                    driver.run(connect(*config).await, wishes).await;
+                };
                 let runtime = move || runtime::Builder::new_current_thread().enable_all().build();
                 let thread = thread::Builder::new().name("deltafifo-election".to_owned());
                 let spawned = thread.spawn(move || runtime().map(|runtime| runtime.block_on(run)));
                 spawned.map_err(|error| cannot_start(&error))?;
             }
         }
-        Ok(Candidate { gates, intent, status })
+        Ok(Candidate { gate, intent, status })
     }
 
     fn over(connection: Connection, namespace: String, name: String) -> Self {
@@ -208,7 +223,7 @@ pub(super) async fn connect(config: Config) -> kube::Result<Client> {
 /// [resigning](Self::resign), its term ends at once and its Lease has to expire.
 #[must_use = "dropping it leaves the election"]
 pub struct Candidate {
-    pub(super) gates: Arc<Gates>,
+    pub(super) gate: Arc<Gate>,
     intent: watch::Sender<Intent>,
     status: watch::Receiver<Status>,
 }
@@ -223,7 +238,7 @@ impl Candidate {
     pub async fn lead(&self) -> Result<Term, Error> {
         tokio::select! {
             biased;
-            term = Term::next(&self.gates) => Ok(term),
+            term = Term::next(&self.gate, "") => Ok(term),
             result = self.ended() => result.and(Err(stopped())),
         }
     }
@@ -247,8 +262,21 @@ impl Candidate {
 
     /// Starts no more work, and cancels what is left after `timeout`.
     pub(super) fn leave(&self, timeout: Duration) {
-        let cancel_at = self.gates.clock.after(timeout).min(self.intent.borrow().cancel_at);
-        self.intent.send_replace(Intent { membership: Membership::Leaving, cancel_at });
+        let cancel_at = self.gate.clock.after(timeout);
+        self.intent.send_modify(|intent| {
+            (intent.membership, intent.cancel_at) =
+                (Membership::Leaving, cancel_at.min(intent.cancel_at))
+        });
+    }
+
+    /// Says that no more mail is to come, so that the election can end once it has sent the rest.
+    pub(super) fn finish(&self) {
+        self.intent.send_modify(|intent| intent.is_busy = false);
+    }
+
+    pub(super) fn set_fitness(&self, fitness: Fitness) {
+        self.intent
+            .send_if_modified(|intent| std::mem::replace(&mut intent.fitness, fitness) != fitness);
     }
 
     pub(super) async fn ended(&self) -> Result<(), Error> {

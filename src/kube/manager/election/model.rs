@@ -6,7 +6,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::elector::{Answer, Command, Elector, Membership, Write};
-use super::lease::{LeaseId, Purpose, Record, Timing};
+use super::lease::{LeaseId, Purpose, Timing};
+use super::record::Record;
 use crate::time::Time;
 
 const SECOND: u64 = 1000;
@@ -27,7 +28,7 @@ struct Server {
 impl Server {
     fn set(&mut self, id: LeaseId, record: Option<Record>) -> Option<Record> {
         let version = (self.history.len() + 1).to_string();
-        let record = record.map(|record| Record { renewed: version.clone(), version, ..record });
+        let record = record.map(|record| Record { version, ..record });
         self.leases.remove(&id);
         self.leases.extend(record.clone().map(|record| (id, record)));
         self.history.push((id, record.clone()));
@@ -41,18 +42,18 @@ impl Server {
         } else if version(self.leases.get(&write.lease)) != version(write.base.as_ref()) {
             return Answer::Conflict;
         }
-        let Write { holder, term, note, .. } = write.clone();
-        let duration =
-            if write.purpose == Purpose::Release { Duration::from_secs(1) } else { TIMING.lease };
-        let record = Record { holder, term, note, duration, ..Record::default() };
-        Answer::Written(self.set(write.lease, Some(record)).unwrap())
+        let mut record = write.next.clone();
+        if !matches!(write.purpose, Purpose::Post | Purpose::Collect) {
+            record.renewed = self.history.len().to_string();
+        }
+        Answer::Written(self.set(write.lease, Some(record)).unwrap().into())
     }
 }
 
 struct Gate {
     until: Time,
     drained_at: Option<u64>,
-    predecessor_ended: Time,
+    predecessor_ended: Option<Time>,
 }
 
 struct Replica {
@@ -184,25 +185,31 @@ impl World {
         for (shard, _) in
             gates.extract_if(.., |_, gate| gate.drained_at.is_some_and(|at| at <= now))
         {
-            elector.drained(shard, None);
+            elector.drained(shard, Default::default());
         }
-        commands.extend(elector.step(time));
+        commands.extend(elector.step(time, |_| false));
         for command in commands {
             match command {
-                Command::Write(write) => self.send(id, write, answers),
+                Command::Write(write) => self.send(id, *write, answers),
                 Command::List => *watched = None,
-                Command::Open { shard, until, predecessor, .. } => {
+                Command::Open { shard, until, previous, .. } => {
                     replica.opened += 1;
                     gates.insert(
                         shard,
-                        Gate { until, drained_at: None, predecessor_ended: predecessor.ended },
+                        Gate { until, drained_at: None, predecessor_ended: previous.ended },
                     );
                 }
                 Command::Extend { shard, until } => {
                     let until = if self.claims_whole_lease { time + TIMING.lease } else { until };
                     gates.entry(shard).and_modify(|gate| gate.until = until);
                 }
-                Command::Drain(shard) => {
+                Command::Deliver(..) => {}
+                Command::Drain { shard, cancels_work: true } => {
+                    gates
+                        .entry(shard)
+                        .and_modify(|gate| (gate.until, gate.drained_at) = (time, Some(now)));
+                }
+                Command::Drain { shard, .. } => {
                     gates.get_mut(&shard).unwrap().drained_at =
                         Some(now + self.rng.u64(..3 * SECOND));
                 }
@@ -393,7 +400,7 @@ fn a_standby_learns_of_a_lapse_once_a_dead_holder_has_lost_its_right() {
     assert_eq!(world.shares(), [0]);
     world.run(7).unwrap();
     let standby = world.replicas.values().next().unwrap();
-    assert_eq!((standby.gates[&0].predecessor_ended, lapse(&world)), (ended, None));
+    assert_eq!((standby.gates[&0].predecessor_ended, lapse(&world)), (Some(ended), None));
 }
 
 #[test]

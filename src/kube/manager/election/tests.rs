@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::elector::{Answer, Command, Elector, Membership};
-use super::lease::{LeaseId, Record, Timing};
+use super::lease::{LeaseId, Timing};
+use super::record::{Note, Record};
 use crate::time::Time;
 
 const LEASE: LeaseId = LeaseId::Shard(0);
@@ -14,7 +15,8 @@ fn at(millis: u64) -> Time {
 
 fn record(holder: &str, term: u64, version: u32) -> Record {
     let (holder, version) = (holder.to_owned(), version.to_string());
-    Record { holder, term, renewed: version.clone(), version, ..Record::default() }
+    let note = Some(Note { term, right_ms: 10_000, ..Note::default() });
+    Record { holder, term, note, renewed: version.clone(), version, ..Record::default() }
 }
 
 /// A candidate that has listed the Lease at time zero.
@@ -30,7 +32,7 @@ fn candidate(listed: Record) -> Elector {
 fn unconfirmed() -> Elector {
     let mut elector = candidate(record("", 2, 1));
     assert_eq!(step(&mut elector, 0), "Acquire 3 on 1");
-    elector.answered(LEASE, Answer::Written(record("me", 3, 2)), at(0));
+    elector.answered(LEASE, Answer::Written(record("me", 3, 2).into()), at(0));
     elector
 }
 
@@ -44,19 +46,19 @@ fn leader() -> Elector {
 fn step(elector: &mut Elector, millis: u64) -> String {
     let describe = |command: Command| match command {
         Command::Write(write) => {
-            format!("{:?} {} on {}", write.purpose, write.term, write.base.unwrap().version)
+            format!("{:?} {} on {}", write.purpose, write.next.term, write.base.unwrap().version)
         }
         Command::Open { term, .. } => format!("Open {term}"),
         other => format!("{other:?}"),
     };
-    Vec::from_iter(elector.step(at(millis)).into_iter().map(describe)).join(", ")
+    Vec::from_iter(elector.step(at(millis), |_| false).into_iter().map(describe)).join(", ")
 }
 
 #[test]
 fn a_standby_wakes_at_the_lapse_and_takes_the_lease_at_its_expiry() {
     let mut elector = candidate(record("other", 2, 1));
     assert_eq!([0, 10_000].map(|now| elector.deadline(at(now))), [at(10_000), at(15_000)]);
-    assert_eq!([14_999, 15_000].map(|now| elector.is_owned_elsewhere(0, at(now))), [true, false]);
+    assert_eq!([14_999, 15_000].map(|now| elector.owned_elsewhere(at(now))[0]), [true, false]);
     assert_eq!([14_999, 15_000].map(|now| step(&mut elector, now)), ["", "Acquire 3 on 1"]);
     assert_eq!(elector.latest_lapse(at(15_000)), Some(at(10_000)));
     elector.watch_ended();
@@ -66,7 +68,7 @@ fn a_standby_wakes_at_the_lapse_and_takes_the_lease_at_its_expiry() {
 #[test]
 fn neither_our_own_lease_nor_a_new_one_is_owned_elsewhere() {
     for holder in ["me", "nobody-yet", ""] {
-        assert!(!candidate(record(holder, 1, 1)).is_owned_elsewhere(0, at(0)), "{holder}");
+        assert!(!candidate(record(holder, 1, 1)).owned_elsewhere(at(0))[0], "{holder}");
     }
 }
 
@@ -79,7 +81,7 @@ fn work_begins_only_once_the_watch_or_a_list_has_shown_the_acquisition() {
 
     let mut elector = candidate(record("me", 2, 1));
     assert_eq!(step(&mut elector, 0), "Acquire 3 on 1");
-    elector.answered(LEASE, Answer::Written(record("me", 3, 2)), at(0));
+    elector.answered(LEASE, Answer::Written(record("me", 3, 2).into()), at(0));
     assert_eq!(step(&mut elector, 0), "");
 }
 
@@ -96,7 +98,7 @@ fn a_renewal_builds_on_the_last_answer_even_if_the_watch_shows_something_older()
     let mut elector = leader();
     assert_eq!([1999, 2000].map(|now| step(&mut elector, now)), ["", "Renew 3 on 2"]);
     elector.observed(LEASE, Some(Record { version: "3".into(), ..record("me", 3, 2) }), at(2000));
-    elector.answered(LEASE, Answer::Written(record("me", 3, 5)), at(2000));
+    elector.answered(LEASE, Answer::Written(record("me", 3, 5).into()), at(2000));
     elector.observed(LEASE, Some(Record { version: "4".into(), ..record("me", 3, 2) }), at(3000));
     assert_eq!(step(&mut elector, 4000), "Renew 3 on 5");
 }
@@ -106,7 +108,7 @@ fn an_answer_that_the_watch_has_overtaken_is_not_believed() {
     let mut elector = leader();
     step(&mut elector, 2000);
     elector.observed(LEASE, Some(record("other", 4, 9)), at(2000));
-    elector.answered(LEASE, Answer::Written(record("me", 3, 3)), at(2000));
+    elector.answered(LEASE, Answer::Written(record("me", 3, 3).into()), at(2000));
     assert_eq!(step(&mut elector, 2000), "Close(0)");
 }
 
@@ -115,7 +117,7 @@ fn an_answer_extends_the_right_only_before_that_has_ended() {
     for (now, extends) in [(9999, true), (10_000, false)] {
         let mut elector = leader();
         step(&mut elector, 2000);
-        let command = elector.answered(LEASE, Answer::Written(record("me", 3, 3)), at(now));
+        let command = elector.answered(LEASE, Answer::Written(record("me", 3, 3).into()), at(now));
         assert_eq!(
             matches!(command, Some(Command::Extend { until, .. }) if until == at(12_000)),
             extends

@@ -13,11 +13,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::elector::Write;
-use super::lease::{LeaseId, Purpose, Record};
+use super::lease::{LeaseId, Purpose};
+use super::record::Record;
 
-/// The annotation in which a holder that releases a Lease leaves its term and its note. Another
-/// program keeps the annotation when it takes the Lease, but raises the term.
-const NOTE: &str = "deltafifo/handover";
+/// The annotations that hold a record's note and its mailbox, as JSON.
+const NOTE: &str = "deltafifo/note";
+const MAILBOX: &str = "deltafifo/mailbox";
 
 /// The length of a time up to its seconds, which is all that client-go compares.
 const WHOLE_SECONDS: usize = "2000-01-01T00:00:00".len();
@@ -27,7 +28,13 @@ pub(super) struct Leases {
     client: Client,
     requests: Request,
     name: String,
-    seconds: u64,
+    is_plain: bool,
+}
+
+/// The version and the field selector of a list.
+pub(super) struct Bookmark {
+    version: String,
+    fields: Option<String>,
 }
 
 /// The fields of a Lease that the election reads. Times stay text, so that no Lease in the
@@ -60,43 +67,68 @@ struct Spec {
 impl From<Stored> for Record {
     fn from(Stored { metadata, spec, .. }: Stored) -> Self {
         let number = |field: Option<i64>| u64::try_from(field.unwrap_or(0)).unwrap_or(0);
-        let term = number(spec.lease_transitions);
-        let note =
-            metadata.annotations.get(NOTE).and_then(|text| text.strip_prefix(&format!("{term} ")));
+        let annotation = |name: &str| metadata.annotations.get(name).map_or("", String::as_str);
         Self {
             holder: spec.holder_identity.unwrap_or_default(),
             duration: Duration::from_secs(number(spec.lease_duration_seconds)),
-            term,
+            term: number(spec.lease_transitions),
             renewed: spec.renew_time.unwrap_or_default(),
-            note: note.map(str::to_owned),
+            note: serde_json::from_str(annotation(NOTE)).ok(),
+            mailbox: serde_json::from_str(annotation(MAILBOX)).ok(),
             version: metadata.resource_version,
         }
     }
 }
 
 impl Leases {
-    pub(super) fn new(client: Client, namespace: &str, name: &str, duration: Duration) -> Self {
+    pub(super) fn new(client: Client, namespace: &str, name: &str, shards: u16) -> Self {
         let requests = Request::new(Lease::url_path(&(), Some(namespace)));
-        Self { client, requests, name: name.to_owned(), seconds: duration.as_secs() }
+        Self { client, requests, name: name.to_owned(), is_plain: shards == 1 }
     }
 
-    /// Returns the election's Leases, and the version to watch from. It has no selector, because a
+    /// Returns the election's Leases, and where to watch from. It has no label selector, because a
     /// Lease that client-go created has no labels.
-    pub(super) async fn list(&self) -> kube::Result<(BTreeMap<LeaseId, Record>, String)> {
-        let request =
-            self.requests.list(&ListParams::default()).map_err(kube::Error::BuildRequest)?;
+    ///
+    /// A plain election makes do with its own Lease, if its Role names only that. It then cannot see
+    /// the shards of another layout, so it does not if their first Lease is its own.
+    pub(super) async fn list(&self) -> kube::Result<(BTreeMap<LeaseId, Record>, Bookmark)> {
+        match self.list_selected(None).await {
+            Err(kube::Error::Api(status)) if status.code == 403 && self.is_plain => {
+                let (records, bookmark) =
+                    self.list_selected(Some(format!("metadata.name={}", self.name))).await?;
+                let is_sharded = |record: &Record| {
+                    let noted = record.note.as_ref().filter(|note| note.term == record.term);
+                    !noted.map_or(record.layout(), |note| &note.layout).is_empty()
+                };
+                if records.values().any(is_sharded) {
+                    Err(kube::Error::Api(status))
+                } else {
+                    Ok((records, bookmark))
+                }
+            }
+            listed => listed,
+        }
+    }
+
+    async fn list_selected(
+        &self,
+        fields: Option<String>,
+    ) -> kube::Result<(BTreeMap<LeaseId, Record>, Bookmark)> {
+        let params = ListParams { field_selector: fields.clone(), ..ListParams::default() };
+        let request = self.requests.list(&params).map_err(kube::Error::BuildRequest)?;
         let list: Stored = self.client.request(request).await?;
         let items = list.items.into_iter().flatten();
         let ours = items.filter_map(|lease| Some((self.id(&lease.metadata.name)?, lease.into())));
-        Ok((ours.collect(), list.metadata.resource_version))
+        Ok((ours.collect(), Bookmark { version: list.metadata.resource_version, fields }))
     }
 
     pub(super) async fn watch(
         &self,
-        version: &str,
+        Bookmark { version, fields }: Bookmark,
     ) -> kube::Result<BoxStream<'_, kube::Result<(LeaseId, Option<Record>)>>> {
-        let params = WatchParams::default().disable_bookmarks();
-        let request = self.requests.watch(&params, version).map_err(kube::Error::BuildRequest)?;
+        let params =
+            WatchParams { field_selector: fields, ..WatchParams::default() }.disable_bookmarks();
+        let request = self.requests.watch(&params, &version).map_err(kube::Error::BuildRequest)?;
         let events = self.client.request_events::<Stored>(request).await?;
         let change = |event: kube::Result<WatchEvent<Stored>>| match event {
             Ok(WatchEvent::Added(lease) | WatchEvent::Modified(lease)) => {
@@ -114,7 +146,7 @@ impl Leases {
 
     /// Creates the Lease, or patches it, which keeps whatever else others have put in it.
     pub(super) async fn write(&self, write: &Write) -> kube::Result<Record> {
-        let (name, mut body) = (self.name(write.lease), self.body(write, Timestamp::now()));
+        let (name, mut body) = (self.name(write.lease), body(write, Timestamp::now()));
         let request = match (&write.base, body.as_object_mut()) {
             (None, Some(fields)) => {
                 fields.insert("metadata".to_owned(), json!({"name": name}));
@@ -125,28 +157,6 @@ impl Leases {
         let stored: Stored =
             self.client.request(request.map_err(kube::Error::BuildRequest)?).await?;
         Ok(stored.into())
-    }
-
-    fn body(&self, write: &Write, now: Timestamp) -> Value {
-        let base = write.base.as_ref();
-        let time = next_renew_time(base.map_or("", |base| &base.renewed), now);
-        let mut spec = json!({
-            "holderIdentity": write.holder,
-            "leaseDurationSeconds": if write.purpose == Purpose::Release { 1 } else { self.seconds },
-            "leaseTransitions": write.term,
-            "renewTime": time,
-        });
-        if let Some(spec) = spec.as_object_mut().filter(|_| write.purpose == Purpose::Acquire) {
-            spec.insert("acquireTime".to_owned(), time.into());
-        }
-        let note = write.note.as_ref().map(|note| format!("{} {note}", write.term));
-        let version = base.map(|base| &base.version);
-        json!({
-            "apiVersion": Lease::api_version(&()),
-            "kind": Lease::kind(&()),
-            "metadata": {"resourceVersion": version, "annotations": {NOTE: note}},
-            "spec": spec,
-        })
     }
 
     /// The first shard's Lease has the election's own name, so that client-go can contend for it.
@@ -163,6 +173,30 @@ impl Leases {
         let ids = [LeaseId::Shard(0), LeaseId::Shard(number), LeaseId::Replica(number)];
         ids.into_iter().find(|&id| self.name(id) == name)
     }
+}
+
+fn body(Write { purpose, base, next, .. }: &Write, now: Timestamp) -> Value {
+    let time = next_renew_time(&next.renewed, now);
+    let mut spec = json!({
+        "holderIdentity": next.holder,
+        "leaseDurationSeconds": next.duration.as_secs(),
+        "leaseTransitions": next.term,
+        "renewTime": time,
+    });
+    match (purpose, spec.as_object_mut()) {
+        (Purpose::Acquire, Some(spec)) => _ = spec.insert("acquireTime".to_owned(), time.into()),
+        (Purpose::Post | Purpose::Collect, Some(spec)) => spec.clear(),
+        _ => {}
+    }
+    let note = next.note.as_ref().map(|note| json!(note).to_string());
+    let mailbox = next.mailbox.as_ref().map(|mailbox| json!(mailbox).to_string());
+    let version = base.as_ref().map(|base| &base.version);
+    json!({
+        "apiVersion": Lease::api_version(&()),
+        "kind": Lease::kind(&()),
+        "metadata": {"resourceVersion": version, "annotations": {NOTE: note, MAILBOX: mailbox}},
+        "spec": spec,
+    })
 }
 
 /// Returns a time that client-go can parse, and can tell from `previous`.
@@ -186,14 +220,5 @@ mod tests {
             next_renew_time("2026-03-01T10:00:00.100000Z", now),
             "2026-03-01T10:00:01.500000Z"
         );
-    }
-
-    #[test]
-    fn a_note_counts_only_in_the_term_that_left_it() {
-        let note = |term: i32| {
-            let lease = json!({"metadata": {"annotations": {NOTE: "7 hello"}}, "spec": {"leaseTransitions": term}});
-            Record::from(serde_json::from_value::<Stored>(lease).unwrap()).note
-        };
-        assert_eq!([note(7), note(8), note(-1)], [Some("hello".to_owned()), None, None]);
     }
 }

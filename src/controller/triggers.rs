@@ -1,29 +1,37 @@
 //! Subscribes to a store, and turns its commits into runs of the object's own key, the keys that it
 //! maps to, and the keys that read it.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use super::edges::{KeyId, ReadId, ReadKind, Urgency};
+use super::edges::{ReadId, ReadKind, Urgency};
 use super::filters::Filters;
+use super::machine::{Departure, Fate, NewKey};
+use super::report::{Dependency, Reason};
+use super::shared::Shared;
 use super::stores::{Role, WatchedStore};
-use crate::controller::report::{Dependency, Reason};
-use crate::controller::shared::{Shared, Subscribed};
-use crate::store::Observer;
-use crate::store::Start;
-use crate::store::{Change, Commit};
-use crate::store::{Notice, Reader};
-use crate::util::hash::Key;
+use crate::delta::Deleted;
+use crate::store::{Change, Commit, Notice, Observer, Reader, Start};
+use crate::util::hash::{Hashed, Key};
 use crate::util::log::log;
 use crate::util::unwind::catch;
 
 /// Maps an object of another store to the controller's keys.
-pub(crate) type Mapper<K, J, U> = Box<dyn Fn(&J, &U) -> Vec<K> + Send + Sync>;
+pub(super) type Mapper<K, J, U> = Box<dyn Fn(&J, &U) -> Vec<K> + Send + Sync>;
 
 /// The triggers that a controller declared for one store.
-pub(crate) struct Triggers<K, J, U> {
-    /// Handles the store's own keys, if it is the primary one.
-    pub(crate) primary: Option<Arc<dyn Observer<J, U>>>,
-    pub(crate) mappers: Vec<Mapper<K, J, U>>,
+pub(super) struct Triggers<K, J, U> {
+    pub(super) primary: Option<Primary<K, J, U>>,
+    pub(super) mappers: Vec<Mapper<K, J, U>>,
+}
+
+/// What it takes to trigger the primary store's own keys.
+pub(super) struct Primary<K, J, U> {
+    pub(super) filters: Filters<U>,
+    pub(super) deletion_ttl: Duration,
+    /// The proof that the store's keys are the controller's.
+    pub(super) key: fn(&Hashed<J>) -> &Hashed<K>,
 }
 
 impl<K, J, U> Default for Triggers<K, J, U> {
@@ -38,7 +46,8 @@ impl<K: Key> Shared<K> {
         self: &Arc<Self>,
         reader: &Reader<J, U>,
     ) -> Arc<WatchedStore> {
-        self.store(reader.id()).unwrap_or_else(|| {
+        let known = self.stores.lock().get(reader.id());
+        known.unwrap_or_else(|| {
             let store = self.watch(reader, Role::Read, Triggers::default());
             // The start-up check does not cover this store, so log why the keys that read it have
             // to wait.
@@ -56,10 +65,7 @@ impl<K: Key> Shared<K> {
         role: Role,
         triggers: Triggers<K, J, U>,
     ) -> Arc<WatchedStore> {
-        let number = self.state.write(|state| {
-            state.store_count += 1;
-            state.store_count
-        });
+        let number = self.stores.lock().next_number();
         let store = Arc::new(WatchedStore::new(reader, role, number));
         let filters = self.started.get().and_then(|started| started.filters.get(&reader.id()));
         let filters = filters.and_then(|any| any.downcast_ref()).cloned().unwrap_or_default();
@@ -69,13 +75,13 @@ impl<K: Key> Shared<K> {
             reader: reader.clone(),
             store: Arc::clone(&store),
             filters,
+            departures: triggers.primary.is_some().then(|| Arc::clone(&self.departures)),
             triggers,
         };
         let start = if has_triggers { Start::Existing } else { Start::Now };
-        self.add_store(Subscribed {
-            store,
-            _subscription: Box::new(reader.observe(start, observer)),
-        })
+        let subscription = Box::new(reader.observe(start, observer));
+        let (store, _unused) = self.stores.lock().add((store, subscription));
+        store
     }
 }
 
@@ -95,6 +101,8 @@ struct StoreObserver<K: Key, J, U> {
     store: Arc<WatchedStore>,
     filters: Filters<U>,
     triggers: Triggers<K, J, U>,
+    /// The controller's count, if this is its primary store.
+    departures: Option<Arc<AtomicU64>>,
 }
 
 impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
@@ -124,7 +132,7 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
     /// Triggers the keys that depend on any of `reads`. `changed` is called only if there are some.
     fn trigger_readers(
         &self,
-        shared: &Shared<K>,
+        shared: &Arc<Shared<K>>,
         reads: impl Iterator<Item = ReadId> + Clone,
         routine: Option<Reason>,
         changed: impl FnOnce() -> Arc<Dependency>,
@@ -134,85 +142,99 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
             Some(_) => Urgency::FirstList,
             None => Urgency::Change,
         };
-        if !has_readers(shared, reads.clone(), urgency) {
-            return;
-        }
-        let reason = routine.unwrap_or_else(|| Reason::Read(changed()));
-        // Under a debounce, each further change postpones the run.
-        let is_debounced = urgency == Urgency::Change && shared.is_debounced();
-        let least = if is_debounced { urgency } else { urgency.next() };
-        let mut triggered = Vec::new();
-        shared.state.write(|state| {
-            for read in reads {
-                let readers: Vec<KeyId> = state.keys.dependents(read, urgency).collect();
-                for id in readers {
-                    state.keys.depend(id, read, least);
-                    triggered.extend(state.keys.trigger_reader(id, read, &reason));
-                }
-            }
-        });
-        for (key, reason) in triggered {
-            shared.enqueue(key, &reason);
+        if self.store.has_readers()
+            && shared.machine.read(|machine| machine.has_readers(reads.clone(), urgency))
+        {
+            let reason = routine.unwrap_or_else(|| Reason::Read(changed()));
+            shared.apply(|machine, _| {
+                reads.for_each(|read| machine.trigger_readers(read, urgency, &reason))
+            });
         }
     }
 
     /// Triggers the keys that wait for `end`.
-    fn doubt_ended(&self, shared: &Shared<K>, end: ReadId) {
+    fn doubt_ended(&self, shared: &Arc<Shared<K>>, end: ReadId) {
         let source = || Arc::new(Dependency::new(self.store.name(), end.kind(), String::new()));
         self.trigger_readers(shared, std::iter::once(end), None, source);
     }
+}
 
-    /// Makes the readers of an index that is gone depend on the whole store.
-    fn widen(&self, shared: &Shared<K>, index: ReadId) {
-        let all = self.store.read_id(ReadKind::All, 0);
-        shared.state.write(|state| {
-            let readers: Vec<KeyId> = state.keys.dependents(index, Urgency::Never).collect();
-            for id in readers {
-                state.keys.depend(id, all, Urgency::Resync);
-                if let Some(running) = state.running.values_mut().find(|run| run.key == id) {
-                    running.reads.push(all);
-                }
+impl<K: Key, J: Key, U: Send + Sync + 'static> StoreObserver<K, J, U> {
+    /// Triggers the key of a commit in the primary store.
+    #[inline]
+    fn trigger_own(
+        &self,
+        shared: &Arc<Shared<K>>,
+        primary: &Primary<K, J, U>,
+        commit: &Commit<J, U>,
+    ) {
+        let key = (primary.key)(&commit.key).as_ref();
+        let reason = |change: Reason| routine_reason(commit).unwrap_or(change);
+        let (old, last, fate) = match &commit.change {
+            Change::Deleted { gone, .. } if gone.is_unwatched() => {
+                return shared.apply(|machine, _| machine.unwatched(key));
             }
+            Change::Deleted { old, gone } => (
+                old,
+                gone.clone(),
+                if commit.is_selected { Fate::Unchecked } else { Fate::Deleted },
+            ),
+            Change::Replaced { old, .. } => {
+                (old, Deleted::tombstone(Arc::clone(&old.object)), Fate::Deleted)
+            }
+            change if primary.filters.hide(&self.reader, change) => {
+                #[cfg(feature = "testing")]
+                crate::testing::simulation::hooks::change_hidden(key.key);
+                return;
+            }
+            change => {
+                let (key, is_new) = (shared.place_hashed(key), matches!(change, Change::Added(_)));
+                let reason = reason(if is_new { Reason::Added } else { Reason::Updated });
+                return shared.apply(|machine, _| machine.stored(key, &reason));
+            }
+        };
+        let uid = || Some(self.reader.metadata(&old.object)?.uid?.to_owned());
+        let departure = Departure {
+            last: Some(Arc::new(last)),
+            identity: old.identity,
+            fate,
+            expires: shared.clock.after(primary.deletion_ttl),
+            ..Departure::unseen(catch(uid).ok().flatten())
+        };
+        let (key, is_replaced) = (shared.place_hashed(key), commit.change.new_state().is_some());
+        shared.apply(|machine, _| {
+            machine.departed(key, departure, commit.answered, is_replaced, &reason(Reason::Deleted))
         });
     }
 }
 
-fn has_readers<K: Key>(
-    shared: &Shared<K>,
-    mut reads: impl Iterator<Item = ReadId>,
-    urgency: Urgency,
-) -> bool {
-    shared
-        .state
-        .read(|state| reads.any(|read| state.keys.dependents(read, urgency).next().is_some()))
-}
-
 impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<K, J, U> {
     fn record(&self, commit: &Commit<J, U>) {
-        if let Some(primary) = &self.triggers.primary {
-            primary.record(commit);
+        let is_departure = match &commit.change {
+            Change::Deleted { gone, .. } => !gone.is_unwatched(),
+            change => matches!(change, Change::Replaced { .. }),
+        };
+        if let Some(departures) = self.departures.as_ref().filter(|_| is_departure) {
+            departures.fetch_add(1, SeqCst);
         }
     }
 
     fn committed(&self, commit: &Commit<J, U>) {
         let Some(shared) = self.shared.upgrade() else { return };
         if let Some(primary) = &self.triggers.primary {
-            primary.committed(commit);
+            self.trigger_own(&shared, primary, commit);
         }
         let is_hidden = self.filters.hide(&self.reader, &commit.change);
         let object = || Dependency::on_object(self.store.name(), &commit.key.key);
 
-        let mut keys = self.mapped_keys(&shared, commit, is_hidden);
-        if matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched()) {
-            // Skip keys that were removed with the same partition. Their runs would look like
-            // deletions.
-            shared.state.read(|state| keys.retain(|key| state.keys.find(key).is_some()));
-        }
+        let keys = self.mapped_keys(&shared, commit, is_hidden);
         if !keys.is_empty() {
             let reason = routine_reason(commit).unwrap_or_else(|| Reason::Related(object()));
-            for key in keys {
-                shared.trigger(key, &reason);
-            }
+            // The run of a key that was removed with the same partition would look like a deletion.
+            let is_unwatched =
+                matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched());
+            let new = if is_unwatched { NewKey::Never } else { NewKey::Here };
+            keys.iter().for_each(|key| shared.trigger(key, &reason, new));
         }
 
         // A filter never hides that an object gained or lost an index value.
@@ -226,11 +248,12 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
 
     fn notified(&self, notice: &Notice<J>) {
         let (Some(shared), store) = (self.shared.upgrade(), &self.store) else { return };
-        if let Some(primary) = &self.triggers.primary {
-            primary.notified(notice);
-        }
         match notice {
             Notice::Refused(key) => {
+                // No handler runs for it. It is triggered so that it waits, and `explain` says why.
+                if let Some(primary) = &self.triggers.primary {
+                    shared.trigger(&(primary.key)(key).key, &Reason::Updated, NewKey::Here);
+                }
                 let read = std::iter::once(store.read_id(ReadKind::Key, key.hash));
                 let object = || Dependency::on_object(store.name(), &key.key);
                 self.trigger_readers(&shared, read, None, object);
@@ -239,15 +262,16 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
                 self.doubt_ended(&shared, store.read_id(ReadKind::Refusal, *hash));
             }
             Notice::IndexRemoved(id) => {
-                self.widen(&shared, store.read_id_of(ReadKind::LateIndex, id));
+                let (index, all) =
+                    (store.read_id_of(ReadKind::LateIndex, id), store.read_id(ReadKind::All, 0));
+                shared.machine.write(|machine| machine.widen(index, all));
             }
             Notice::Partition(name) => {
                 self.doubt_ended(&shared, store.source_id(name));
-                let all = store.read_id(ReadKind::Sources, 0);
-                if has_readers(&shared, std::iter::once(all), Urgency::Change)
-                    && self.reader.sources_doubt(store.since()).is_none()
+                if store.has_readers()
+                    && self.reader.sources_doubt(store.awaited.load(SeqCst)).is_none()
                 {
-                    self.doubt_ended(&shared, all);
+                    self.doubt_ended(&shared, store.read_id(ReadKind::Sources, 0));
                 }
                 shared.check_store(store);
             }

@@ -3,32 +3,35 @@
 //! An edge is always recorded before the store is read. So a change is either seen by the read, or
 //! finds the edge and triggers the key again.
 
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::barrier::CatchUpId;
 use super::edges::{ReadId, ReadKind, Urgency};
+use super::outcome::Unknown;
+use super::report::Dependency;
+use super::run::Run;
+use super::shared::Shared;
 use super::stores::WatchedStore;
-use crate::controller::outcome::Unknown;
-use crate::controller::report::Dependency;
-use crate::controller::run::state::Run;
-use crate::controller::shared::Shared;
 use crate::store::Doubt;
 use crate::util::hash::Key;
 use crate::util::log::log;
 
 /// One store, as one run reads it.
-pub(crate) struct Reads<'a, K: Key> {
-    pub(crate) shared: &'a Shared<K>,
-    pub(crate) run: &'a Run<K>,
-    pub(crate) store: &'a WatchedStore,
+pub(super) struct Reads<'a, K> {
+    pub(super) shared: &'a Shared<K>,
+    pub(super) run: &'a Run<K>,
+    pub(super) store: &'a WatchedStore,
     /// Whether the read needs every partition of the store.
-    pub(crate) needs_all: bool,
+    pub(super) needs_all: bool,
 }
 
 impl<K: Key> Reads<'_, K> {
-    /// Makes a tracked read. `read` is given the request to catch up that must have been answered.
-    pub(crate) fn tracked<R>(
+    /// Makes a tracked read. `read` is given the catch-up that must have finished.
+    pub(super) fn tracked<R>(
         &self,
         id: ReadId,
         label: impl Fn() -> String,
-        read: impl Fn(u64) -> Result<R, Doubt>,
+        read: impl Fn(CatchUpId) -> Result<R, Doubt>,
     ) -> Result<R, Unknown> {
         self.depend(id, Urgency::Resync, &label);
         self.when_known(read).map_err(|doubt| {
@@ -39,17 +42,20 @@ impl<K: Key> Reads<'_, K> {
             }
             let read = Dependency::new(self.store.name(), id.kind(), label());
             let unknown = Unknown::new(read, doubt.to_string());
-            self.run.note_unknown(&unknown, doubt.cause);
+            self.run.unknown.lock().push((unknown.clone(), doubt.cause));
             unknown
         })
     }
 
     /// Calls `read`. If that returns a doubt, the key runs again when the doubt may have ended.
-    pub(crate) fn when_known<R>(&self, read: impl Fn(u64) -> Result<R, Doubt>) -> Result<R, Doubt> {
-        let mut tracked = None;
+    #[inline]
+    pub(super) fn when_known<R>(
+        &self,
+        read: impl Fn(CatchUpId) -> Result<R, Doubt>,
+    ) -> Result<R, Doubt> {
+        let (catch_up, mut tracked) = (self.run.catch_up_of(&*self.store.sources), None);
         loop {
-            let since = self.store.since().max(self.run.catch_up_for(self.store.id));
-            let doubt = match read(since) {
+            let doubt = match read(catch_up) {
                 Ok(answer) => return Ok(answer),
                 Err(doubt) => doubt,
             };
@@ -61,21 +67,17 @@ impl<K: Key> Reads<'_, K> {
                 }
                 return Err(doubt);
             }
+            self.store.awaited.fetch_max(if self.needs_all { catch_up } else { 0 }, SeqCst);
             self.depend(end, Urgency::Resync, String::new);
         }
     }
 
-    /// Records an edge. It does nothing if the run has ended, since a context can outlive its run.
-    pub(crate) fn depend(&self, read: ReadId, least: Urgency, label: impl Fn() -> String) {
-        let new_edge_of = self.shared.state.write(|state| {
-            let running = state.running.get_mut(&self.run.number)?;
-            running.reads.push(read);
-            state.keys.depend(running.key, read, least).then_some(running.key)
-        });
-        if let Some(key) = new_edge_of {
+    pub(super) fn depend(&self, read: ReadId, least: Urgency, label: impl Fn() -> String) {
+        self.store.note_reader();
+        if self.shared.machine.write(|machine| machine.read(self.run, read, least)) {
             // A key's `Debug` is user code, so it runs while the lock is released.
             let label = label();
-            self.shared.state.write(|state| state.keys.label(key, read, label));
+            self.shared.machine.write(|machine| machine.label(self.run.id, read, label));
         }
     }
 }

@@ -3,16 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-
-use super::shown::{Deletion, Effect, Writer};
-use crate::controller::run::state::{Run, Write};
-use crate::controller::shared::Shared;
+use super::machine::{Finding, Proof};
+use super::proofs::{Deletion, Step, Writer};
+use super::run::Run;
+use super::shared::Shared;
 use crate::store::expectation::OpenWrite;
 use crate::store::{Expected, Reader, Request};
 use crate::token::Token;
 use crate::util::hash::Key;
-use crate::util::unwind::contain;
+use crate::util::unwind::catch;
 
 /// A write that a handler is about to make, from
 /// [`Context::begin_write`](crate::controller::Context::begin_write).
@@ -50,40 +49,49 @@ use crate::util::unwind::contain;
 /// ```
 #[must_use = "dropping it means that the write's answer was lost, which costs a catch-up"]
 pub struct PendingWrite<K: Key, J: Key, U: Send + Sync + 'static> {
-    shared: Arc<Shared<K>>,
-    run: Arc<Run<K>>,
+    writer: Arc<Writer<K, J, U>>,
+    /// The id of the proof that holds the key until the result is reported.
+    id: u64,
     open: OpenWrite<J, U>,
-    /// What is known of the write, or `None` once its result has been reported.
-    target: Option<Target<J>>,
+    state: State<J>,
 }
 
-enum Target<J> {
-    Object(Box<J>),
-    /// Any object, most likely one in the partition with this name.
-    Near(Option<Box<str>>),
+enum State<J> {
+    ToObject(Box<J>),
+    /// To any object, most likely one in the partition with this name.
+    Near(Option<String>),
+    Reported(Box<Finding>),
 }
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
     /// `home` is the partition of the run's own object.
-    pub(crate) fn new(
+    pub(super) fn new(
         shared: &Arc<Shared<K>>,
-        run: &Arc<Run<K>>,
+        run: &Run<K>,
         store: &Reader<J, U>,
         home: Option<&str>,
     ) -> Self {
-        run.writes.write(|writes| writes.open += 1);
+        let (id, what) =
+            (shared.new_proof_id(), "its last run has not reported the result of a write".into());
+        shared.machine.write(|machine| machine.expect(run, Proof { id, what, prover: None }));
+        let writer = Writer {
+            shared: Arc::downgrade(shared),
+            id: run.id,
+            key: run.key.clone(),
+            store: store.clone(),
+        };
         Self {
-            shared: Arc::clone(shared),
-            run: Arc::clone(run),
+            writer: Arc::new(writer),
+            id,
             open: OpenWrite::new(store),
-            target: Some(Target::Near(home.map(Into::into))),
+            state: State::Near(home.map(Into::into)),
         }
     }
 
     /// Names the one object that the write can change. If the answer is then lost, a Kubernetes
     /// source reads that object once, and any other source catches up only that object's partition.
     pub fn key(mut self, key: &J) -> Self {
-        self.target = Some(Target::Object(Box::new(key.clone())));
+        self.state = State::ToObject(Box::new(key.clone()));
         self
     }
 
@@ -108,7 +116,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
 
     /// Reports that the source definitely made no change, so that there is nothing to wait for.
     pub fn refused(mut self) {
-        self.target = None;
+        self.state = State::Reported(Box::new(Finding::Nothing));
     }
 
     pub(crate) fn store(&self) -> &Reader<J, U> {
@@ -117,61 +125,33 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
 
     /// Reports a write that gave the object a version, or began or ended its deletion, or both.
     pub(crate) fn made(mut self, key: &J, version: Option<&str>, deletion: Option<Deletion>) {
-        let is_new = self.store().get(key).is_none();
-        let version = version.map(|version| {
-            let mut expectation = self.open.expect(key, Expected::VersionOrRefusal(version.into()));
-            // This starts the time that the watch has to bring the write.
-            expectation.poll(None);
-            expectation
+        let first = version.map(|version| {
+            let expectation = self.open.expect(key, Expected::Version(version.into()));
+            (Step::Version(key.clone(), version.to_owned()), Some(expectation))
         });
-        let (object, effect) = (key.clone(), Effect { version, deletion, is_new });
-        self.report(Some(key), |writer, is_last| {
-            Box::pin(async move { writer.shown(&object, effect, is_last).await })
-        });
-        self.target = None;
-    }
-
-    fn lose(&self, target: Target<J>) {
-        match target {
-            Target::Object(object) => self.report(Some(&object.clone()), |writer, is_last| {
-                Box::pin(async move { writer.lost_to(&object, is_last).await })
-            }),
-            Target::Near(home) => {
-                let request = self.store().request(Request::PacedCatchUp);
-                self.report(None, move |writer, _| {
-                    Box::pin(async move { writer.lost(request, home.as_deref()).await })
-                });
-            }
-        }
-    }
-
-    fn report(
-        &self,
-        object: Option<&J>,
-        shown: impl FnOnce(Writer<K, J, U>, bool) -> BoxFuture<'static, ()> + Send + 'static,
-    ) {
-        let (shared, store) = (Arc::clone(&self.shared), self.store().clone());
-        let object = object.map(|object| (store.id(), store.hasher().hash(object).hash));
-        let writer = Writer { shared, key: self.run.key.clone(), store };
-        let write = Write { object, shown: Box::new(move |is_last| shown(writer, is_last)) };
-        let _too_late = self.run.writes.write(|writes| {
-            if writes.is_over {
-                return Some(write);
-            }
-            writes.reported.push(write);
-            None
-        });
+        let appearance = || self.store().get(key).is_none().then(|| Step::Appearance(key.clone()));
+        let last =
+            deletion.map(|deletion| Step::Deletion(key.clone(), deletion)).or_else(appearance);
+        self.state = State::Reported(Box::new(self.writer.needs(Some(key), first, last)));
     }
 }
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> Drop for PendingWrite<K, J, U> {
     fn drop(&mut self) {
-        if let Some(target) = self.target.take()
-            && !self.shared.state.read(|state| state.lifecycle.is_stopped())
-        {
-            contain(|| self.lose(target));
-        }
-        self.run.writes.write(|writes| writes.open -= 1);
+        let Some(shared) = self.writer.shared.upgrade() else { return };
+        let finding = catch(|| match std::mem::replace(&mut self.state, State::Near(None)) {
+            State::Reported(finding) => *finding,
+            _ if shared.machine.read(|machine| machine.is_stopped()) => Finding::Nothing,
+            State::ToObject(object) => {
+                self.writer.needs(Some(&object), None, Some(Step::Lookup(J::clone(&object))))
+            }
+            State::Near(home) => {
+                let catch_up = self.store().request(Request::PacedCatchUp);
+                self.writer.needs(None, None, Some(Step::CatchUp(catch_up, home)))
+            }
+        });
+        let finding = finding.unwrap_or(Finding::Nothing);
+        shared.apply(|machine, now| machine.found(self.writer.id, self.id, finding, now));
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use crate::util::hash::Hashed;
+
 /// The kind of thing that a run has read, or that it needs before it can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReadKind {
@@ -79,6 +81,15 @@ impl Urgency {
 pub(crate) struct KeyId {
     pub(super) serial: u32,
     pub(super) hash: u32,
+}
+
+impl KeyId {
+    /// Stands in the scheduler for the listing of the known keys. No record has it.
+    pub(super) const KNOWN_KEYS: Self = Self { serial: 0, hash: 0 };
+
+    pub(super) fn hashed(self) -> Hashed<Self> {
+        Hashed { hash: self.hash.into(), key: self }
+    }
 }
 
 /// A read with the least urgency that its edge responds to, and the key that depends on it.

@@ -1,23 +1,24 @@
-//! A controller behind gates that the test moves. Odd keys are in shard 1, and even ones in shard 0.
+//! A controller behind a gate that the test moves. Odd keys are in shard 1, and even ones in shard 0.
 
 use std::sync::Arc;
 
-use super::gates::{Gates, Previous};
-use super::takeover::Sharding;
-use crate::controller::{Action, Controller};
+use super::builder::Launch;
+use super::gate::{Gate, Previous};
+use super::mail::Mail;
+use crate::controller::{Action, Controller, Sharding};
 use crate::store::Store;
 use crate::time::Time;
-use crate::wait::Progress;
 
-fn sharded(store: &Store<u8, u8>) -> (Controller<u8, u8>, Arc<Gates>) {
-    let gates = Gates::new(store.clock().clone(), 2);
-    let sharding =
-        Sharding { gates: Arc::clone(&gates), shard_of: Box::new(|key: &u8| u16::from(*key % 2)) };
-    (Controller::new(store).workers(2).sharded(sharding), gates)
-}
-
-fn is_drained(gates: &Gates, shard: u16) -> bool {
-    matches!(gates.drained(shard), Progress::Done(_))
+fn sharded(store: &Store<u8, u8>) -> (Launch<u8, u8>, Arc<Gate>) {
+    let gate = Gate::new(store.clock().clone(), 2);
+    let sharding = Sharding {
+        gate: Arc::clone(&gate),
+        count: 2,
+        shard_of: Box::new(|key: &u8| u16::from(*key % 2)),
+        print: |key| Some(key.to_string()),
+        parse: |text| text.parse().ok(),
+    };
+    (Controller::new(store).workers(2).start(Some(sharding)), gate)
 }
 
 #[cfg(not(deltafifo_loom))]
@@ -30,8 +31,8 @@ mod steps {
     use futures_util::future::LocalBoxFuture;
 
     use super::*;
-    use crate::controller::shards::gates::Versions;
-    use crate::controller::{Context, Error, Handle, KeyState};
+    use crate::controller::gate::{Handover, Versions};
+    use crate::controller::{Context, Follower, Handle, KeyState};
     use crate::informer::InformerOptions;
     use crate::store::source::Attachment;
     use crate::testing::{FakeSource, ManualClock, ManualInformer};
@@ -48,9 +49,10 @@ mod steps {
         clock: ManualClock,
         source: FakeSource<u8, u8>,
         informer: ManualInformer<u8, u8>,
-        gates: Arc<Gates>,
+        gate: Arc<Gate>,
+        follower: Box<dyn Follower>,
         handle: Handle<u8>,
-        running: LocalBoxFuture<'static, Result<(), Error>>,
+        running: LocalBoxFuture<'static, ()>,
         log: Rc<RefCell<Vec<String>>>,
     }
 
@@ -62,8 +64,11 @@ mod steps {
             let store = Store::keyed_by(|key: &u8| *key).name("keys").clock(&clock).build();
             let options = InformerOptions::new().ordered_versions();
             let informer = ManualInformer::new(store.clone(), source.clone(), options).unwrap();
-            let ((controller, gates), runs) = (sharded(&store), Rc::clone(&log));
-            let (handle, other) = (controller.handle(), Store::keyed_by(|key: &u8| *key).build());
+            let ((launch, gate), runs) = (sharded(&store), Rc::clone(&log));
+            let (handle, other) = (
+                Handle { shared: Arc::clone(&launch.stop.0) },
+                Store::keyed_by(|key: &u8| *key).build(),
+            );
             let silent = Attachment::new(other.clone(), Default::default()).unwrap();
             assert!(other.replace([]).is_ok());
             let handler = async move |key: u8, cx: Context<u8, u8>| {
@@ -77,21 +82,24 @@ mod steps {
                 }
                 Ok(Action::Done)
             };
-            let running = controller.run_async(handler).boxed_local();
-            let mut rig = Self { clock, source, informer, gates, handle, running, log };
+            let follower = launch.follower();
+            let running = launch.run_async(handler).map(drop).boxed_local();
+            let mut rig = Self { clock, source, informer, gate, follower, handle, running, log };
             assert_eq!(rig.runs(), "");
             rig
         }
 
         /// Returns the runs that begin while the source stands still.
         fn poll(&mut self) -> String {
+            self.follower.follow(&self.gate.take_news(), true);
             (0..10).for_each(|_| assert!((&mut self.running).now_or_never().is_none()));
             self.log.take().join(" ")
         }
 
         fn runs(&mut self) -> String {
+            let before = self.poll();
             while self.informer.step() {}
-            self.poll()
+            format!("{before} {}", self.poll()).trim().to_owned()
         }
 
         fn after(&mut self, span: Duration) -> String {
@@ -100,7 +108,21 @@ mod steps {
         }
 
         fn open(&self, shard: u16, term: u64) {
-            self.gates.open(shard, term, Time::NEVER, Previous::default());
+            self.open_after(shard, term, Previous::default());
+        }
+
+        fn open_after(&self, shard: u16, term: u64, previous: Previous) {
+            self.gate.open(shard, term, Time::NEVER, previous, Mail::default());
+        }
+
+        /// Drains the first term of shard 1, and lets `meanwhile` act while it waits for its writes.
+        fn hand_over(&mut self, meanwhile: impl FnOnce(&mut Self)) -> Option<Handover> {
+            self.open(1, 1);
+            self.runs();
+            self.gate.drain(1, Time::NEVER);
+            self.poll();
+            meanwhile(self);
+            self.gate.close_if_drained(1)
         }
     }
 
@@ -127,14 +149,16 @@ mod steps {
             let mut rig = Rig::new(&[SLOW]);
             rig.open(1, 1);
             assert_eq!(rig.runs(), "9@1");
-            rig.gates.drain(1, rig.gates.clock.after(limit * SECOND));
+            rig.gate.drain(1, rig.gate.clock.after(limit * SECOND));
             rig.source.update(1, 1);
             assert_eq!(
-                (rig.after((ends - 1) * SECOND), is_drained(&rig.gates, 1)),
-                (String::new(), false)
+                (rig.after((ends - 1) * SECOND), rig.gate.close_if_drained(1)),
+                (String::new(), None)
             );
-            assert_eq!((rig.after(SECOND), is_drained(&rig.gates, 1)), (String::new(), true));
-            rig.gates.close(1);
+            assert_eq!(
+                (rig.after(SECOND), rig.gate.close_if_drained(1).is_some()),
+                (String::new(), true)
+            );
             rig.open(1, 2);
             assert_eq!(rig.runs(), "9@2 1@2");
         }
@@ -143,12 +167,13 @@ mod steps {
     #[test]
     fn a_right_ends_by_the_clock_and_a_late_extension_loses_no_key() {
         let mut rig = Rig::new(&[SLOW]);
-        rig.gates.open(1, 1, rig.gates.clock.after(SECOND), Previous::default());
+        rig.gate.open(1, 1, rig.gate.clock.after(SECOND), Previous::default(), Mail::default());
         assert_eq!(rig.runs(), "9@1");
         rig.source.update(1, 1);
         assert_eq!(rig.after(SECOND), "");
-        rig.gates.extend(1, Time::NEVER);
-        assert_eq!(rig.runs(), "1@1 9@1");
+        let revision = rig.gate.revision();
+        rig.gate.extend(1, Time::NEVER);
+        assert_eq!((rig.gate.revision() > revision, rig.runs()), (true, "1@1".into()));
     }
 
     #[test]
@@ -156,34 +181,21 @@ mod steps {
         let mut rig = Rig::new(&[SLOW]);
         rig.open(1, 1);
         assert_eq!(rig.runs(), "9@1");
-        rig.gates.close(1);
+        rig.gate.close(1);
         rig.clock.advance(SECOND);
-        assert_eq!([rig.gates.overdue(SECOND), rig.gates.overdue(2 * SECOND)], [Some(1), None]);
-        assert_eq!((rig.runs(), rig.gates.overdue(SECOND)), (String::new(), None));
+        assert_eq!(
+            [rig.gate.overdue(SECOND), rig.gate.overdue(2 * SECOND)],
+            [vec![(1, None)], vec![]]
+        );
+        assert_eq!((rig.runs(), rig.gate.overdue(SECOND)), (String::new(), vec![]));
     }
 
     #[test]
     fn the_next_owner_skips_its_catch_up_only_if_it_has_all_that_the_last_one_had() {
-        let versions = |keys: &[u8]| {
-            let mut old = Rig::new(keys);
-            old.open(1, 1);
-            old.runs();
-            old.gates.drain(1, Time::NEVER);
-            old.after(SECOND);
-            let Progress::Done(versions) = old.gates.drained(1) else {
-                panic!("it is not drained")
-            };
-            versions
-        };
-        assert_eq!(versions(&[WRITER]), Versions::new(), "a write has not been shown");
+        let versions = Rig::new(&[1, 2]).hand_over(|_| ()).unwrap().versions.unwrap();
         for (keys, at_once) in [(&[1, 2][..], "1@2"), (&[1], "")] {
             let mut new = Rig::new(keys);
-            new.gates.open(
-                1,
-                2,
-                Time::NEVER,
-                Previous { versions: versions(&[1, 2]), ..Previous::default() },
-            );
+            new.open_after(1, 2, Previous { versions: versions.clone(), ..Previous::default() });
             assert_eq!(new.poll(), at_once);
         }
     }
@@ -193,10 +205,13 @@ mod steps {
         for (ended, at_once) in [(10, "1@2"), (11, "")] {
             let mut rig = Rig::new(&[1]);
             rig.after(10 * SECOND);
-            rig.gates.note_lapse(rig.gates.clock.now());
+            rig.gate.note_owners(rig.gate.clock.now(), Vec::new());
             assert_eq!([rig.poll(), rig.runs(), rig.after(5 * SECOND)], ["", "", ""]);
-            let previous = Previous { ended: Time::START + ended * SECOND, ..Previous::default() };
-            rig.gates.open(1, 2, Time::NEVER, previous);
+            rig.open_after(
+                1,
+                2,
+                Previous { ended: Some(Time::START + ended * SECOND), ..Previous::default() },
+            );
             assert_eq!(rig.poll(), at_once);
             assert_eq!(rig.runs() + at_once, "1@2");
         }
@@ -204,41 +219,30 @@ mod steps {
 
     #[test]
     fn a_drained_shard_waits_briefly_for_its_writes_and_names_versions_only_if_they_were_shown() {
-        for is_shown in [Some(true), Some(false), None] {
-            let mut rig = Rig::new(&[1]);
-            rig.open(1, 1);
-            rig.runs();
-            let writes = rig.gates.enter(1).unwrap().unshown_writes();
-            rig.gates.drain(1, Time::NEVER);
-            let revision = rig.gates.revision();
-            assert!(!is_drained(&rig.gates, 1));
-            match is_shown {
-                Some(true) => writes.shown(),
-                Some(false) => drop(writes),
-                None => rig.clock.advance(SECOND),
-            }
-            assert_eq!(rig.gates.revision() > revision, is_shown.is_some());
-            let Progress::Done(versions) = rig.gates.drained(1) else {
-                panic!("it is not drained")
-            };
-            assert_eq!(!versions.is_empty(), is_shown == Some(true));
-        }
+        let versions =
+            |meanwhile: fn(&mut Rig)| Some(Rig::new(&[WRITER]).hand_over(meanwhile)?.versions);
+        assert_eq!(versions(|_| ()), None);
+        assert_eq!(versions(|rig| rig.clock.advance(SECOND)), Some(None));
+        let shown = versions(|rig| {
+            (1..100).for_each(|_| rig.source.update(2, 2));
+            while rig.informer.step() {}
+        });
+        assert_eq!(shown, Some(Some(Versions::from([("keys".to_owned(), "100".to_owned())]))));
     }
 
     #[test]
-    fn a_right_ends_at_its_time_or_with_a_new_grant_and_only_news_wakes_anyone() {
-        let rig = Rig::new(&[]);
-        let open = || rig.gates.open(1, 1, rig.gates.clock.after(SECOND), Previous::default());
-        let right = || rig.gates.enter(1).unwrap().0.clone();
-        open();
-        let (revision, first) = (rig.gates.revision(), right());
-        rig.gates.note_lapse(Time::START);
-        assert_eq!(rig.gates.revision(), revision);
-        open();
-        let second = right();
-        assert!(first.current().is_none() && second.current().is_some());
-        rig.clock.advance(SECOND);
-        assert!(second.current().is_none());
+    fn an_owner_that_never_began_to_work_names_no_versions_and_passes_its_mail_on() {
+        let keys = crate::controller::mail::Keys {
+            clean_ups: [("3".into(), vec!["uid".into()])].into(),
+            ..Default::default()
+        };
+        for is_told in [false, true] {
+            let (mut rig, mail) = (Rig::new(&[1]), Mail([("u8".to_owned(), keys.clone())].into()));
+            rig.gate.open(1, 1, Time::NEVER, Previous::default(), mail.clone());
+            rig.gate.drain(1, Time::NEVER);
+            is_told.then(|| rig.poll());
+            assert_eq!(rig.gate.close_if_drained(1), Some(Handover { versions: None, mail }));
+        }
     }
 
     #[test]
@@ -246,26 +250,10 @@ mod steps {
         let mut rig = Rig::new(&[1]);
         rig.open(1, 1);
         assert_eq!(rig.runs(), "1@1");
-        rig.gates.close(1);
+        rig.gate.close(1);
         rig.open(1, 2);
         rig.handle.trigger(1);
         assert_eq!([rig.poll(), rig.runs()], ["", "1@2"]);
-    }
-
-    #[test]
-    fn a_worker_may_start_a_run_only_under_a_complete_takeover_of_its_own_grant() {
-        let mut rig = Rig::new(&[1]);
-        let right = |rig: &Rig| rig.gates.enter(1).unwrap().0.clone();
-        let may_run =
-            |rig: &Rig, right| rig.handle.shared.state.read(|it| it.takeover(right).is_some());
-        rig.open(1, 1);
-        let first = right(&rig);
-        rig.gates.close(1);
-        rig.open(1, 2);
-        let second = right(&rig);
-        assert!(!may_run(&rig, &second));
-        rig.runs();
-        assert!(may_run(&rig, &second) && !may_run(&rig, &first));
     }
 
     #[test]
@@ -273,9 +261,7 @@ mod steps {
         let partitions = Store::keyed_by(|key: &u8| *key).build_partitioned(|_| "all");
         partitions.allow_none();
         let controller = Controller::new(&partitions.reader());
-        let handle = controller.handle();
-        let mut running = controller.run_async(async |_, _| Ok(Action::Done)).boxed_local();
-        assert!((&mut running).now_or_never().is_none());
+        let (handle, _launch) = (controller.handle(), controller.start(None));
         assert!(handle.synced().now_or_never().is_some());
     }
 
@@ -285,83 +271,92 @@ mod steps {
         rig.open(1, 1);
         assert_eq!(rig.runs(), "5@1");
         assert_eq!(rig.handle.explain(&READER).state, KeyState::WaitingForStore);
-        rig.gates.close(1);
+        rig.gate.close(1);
+        rig.poll();
         let report = rig.handle.explain(&READER);
         assert_eq!((report.dependencies, report.waiting), (vec![], None));
     }
 
     #[test]
-    fn a_key_without_an_object_is_kept_for_one_period_after_its_trigger() {
-        let mut rig = Rig::new(&[]);
-        rig.gates.set_owned_elsewhere(|_| true);
+    fn a_trigger_of_a_key_that_is_elsewhere_is_posted_and_not_kept() {
+        let rig = Rig::new(&[]);
         rig.handle.trigger(1);
-        let kept = [(); 2].map(|()| (rig.after(600 * SECOND), rig.handle.keys().len()).1);
-        assert_eq!(kept, [1, 0]);
+        assert_eq!(rig.gate.take_outbox()[&1].0["u8"].triggers, ["1".to_owned()].into());
+        assert_eq!(rig.handle.keys().len(), 0);
     }
 
     #[test]
-    fn a_controller_has_synced_once_it_has_started_and_its_stores_have() {
+    fn a_controller_has_synced_once_its_stores_have() {
         let store = Store::keyed_by(|key: &u8| *key).build();
-        let (controller, _gates) = sharded(&store);
-        let handle = controller.handle();
-        let has_synced = || handle.synced().now_or_never().is_some();
+        let (launch, _gate) = sharded(&store);
+        let has_synced =
+            || Handle { shared: Arc::clone(&launch.stop.0) }.synced().now_or_never().is_some();
         assert!(!has_synced());
-        let mut running = controller.run_async(async |_, _| Ok(Action::Done)).boxed_local();
-        assert!((&mut running).now_or_never().is_none() && !has_synced());
         assert!(store.replace([]).is_ok() && has_synced());
     }
 
     #[test]
     fn a_deletion_is_forgotten_only_while_another_replica_owns_its_shard() {
         let mut rig = Rig::new(&[1, 2, 3]);
-        rig.gates.set_owned_elsewhere(|shard| shard == 1);
+        rig.gate.note_owners(Time::START, vec![false, true]);
         [1, 2].iter().for_each(|key| _ = rig.source.delete_key(key));
         rig.runs();
         (0..3).for_each(|_| _ = rig.after(600 * SECOND));
         assert_eq!(rig.handle.keys(), [2, 3]);
         [0, 1].into_iter().for_each(|shard| rig.open(shard, 1));
-        let runs = rig.after(60 * SECOND);
-        assert!(["-2@1 3@1", "3@1 -2@1"].contains(&runs.as_str()), "{runs}");
+        assert_eq!(rig.after(60 * SECOND), "-2@1 3@1");
     }
 }
 
 #[cfg(deltafifo_loom)]
 mod races {
+    use std::sync::Mutex;
     use std::time::Duration;
 
     use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
     use loom::thread;
 
     use super::*;
+    use crate::controller::Handle;
+    use crate::wait::Progress;
 
     /// A run needs more stack than loom gives a thread by default.
     fn spawn(work: impl FnOnce() + Send + 'static) -> thread::JoinHandle<()> {
         thread::Builder::new().stack_size(1 << 17).spawn(work).unwrap()
     }
 
+    fn model(race: fn()) {
+        let mut model = loom::model::Builder::new();
+        (model.preemption_bound, model.max_branches) = (model.preemption_bound.or(Some(2)), 10_000);
+        model.check(move || spawn(race).join().unwrap());
+    }
+
     /// One key runs against a thread that takes its shard away and gives it back. A key that is lost
     /// shows as a deadlock, since only its run in the second term stops the controller.
     #[test]
     fn no_run_outlasts_a_drain_and_no_key_is_lost_in_a_handover() {
-        let mut model = loom::model::Builder::new();
-        (model.preemption_bound, model.max_branches) = (model.preemption_bound.or(Some(2)), 10_000);
-        let race = || {
+        model(|| {
             let store = Store::keyed_by(|key: &u8| *key).build();
             assert!(store.replace([1]).is_ok());
-            let (controller, gates) = sharded(&store);
-            let (handle, is_released) = (controller.handle(), Arc::new(AtomicBool::new(false)));
-            gates.open(1, 1, Time::NEVER, Previous::default());
+            let ((launch, gate), is_released) = (sharded(&store), Arc::new(AtomicBool::new(false)));
+            let (handle, mut follower) =
+                (Handle { shared: Arc::clone(&launch.stop.0) }, launch.follower());
             let release = Arc::clone(&is_released);
+            gate.open(1, 1, Time::NEVER, Previous::default(), Mail::default());
+            follower.follow(&gate.take_news(), true);
             let election = spawn(move || {
-                gates.drain(1, Time::NEVER);
-                loom::future::block_on(gates.wait(|| gates.drained(1)));
-                assert!(is_drained(&gates, 1));
+                gate.drain(1, Time::NEVER);
+                follower.follow(&gate.take_news(), true);
+                let drained = || {
+                    gate.close_if_drained(1).map_or(Progress::Until(Time::NEVER), Progress::Done)
+                };
+                loom::future::block_on(gate.wait(drained));
                 release.store(true, SeqCst);
-                gates.close(1);
-                gates.open(1, 2, Time::NEVER, Previous::default());
+                gate.open(1, 2, Time::NEVER, Previous::default(), Mail::default());
+                follower.follow(&gate.take_news(), true);
             });
             let ran_too_late = AtomicBool::new(false);
-            let result = controller.workers(1).run(|_, cx| {
+            let result = Launch { workers: 1, ..launch }.run(|_, cx| {
                 match cx.term() {
                     Some(1) => _ = ran_too_late.fetch_or(is_released.load(SeqCst), SeqCst),
                     _ => _ = handle.stop(Duration::ZERO),
@@ -370,7 +365,30 @@ mod races {
             });
             election.join().unwrap();
             assert_eq!((result, ran_too_late.load(SeqCst)), (Ok(()), false));
-        };
-        model.check(move || spawn(race).join().unwrap());
+        });
+    }
+
+    /// The store already shows the successor when the shard comes, but the writer may not have told the
+    /// controller of the deletion yet.
+    #[test]
+    fn a_deletion_that_a_takeover_overtakes_is_not_cleaned_up_under_the_successor() {
+        model(|| {
+            let store = Store::keyed_by(|_: &u8| 1).identity(|object| *object).build();
+            assert!(store.replace([1]).is_ok());
+            let ((launch, gate), source) = (sharded(&store), store.clone());
+            let (handle, seen) = (Handle { shared: Arc::clone(&launch.stop.0) }, Mutex::new(None));
+            let writer = spawn(move || assert!(source.update(2).is_ok()));
+            if store.get(&1).is_some_and(|object| *object == 2) {
+                gate.open(1, 1, Time::NEVER, Previous::default(), Mail::default());
+                launch.follower().follow(&gate.take_news(), true);
+                let result = Launch { workers: 1, ..launch }.run(|_, cx| {
+                    *seen.lock()? = cx.object();
+                    handle.stop(Duration::ZERO);
+                    Ok(Action::Done)
+                });
+                assert_eq!((result, seen.into_inner().unwrap()), (Ok(()), Some(Arc::new(2))));
+            }
+            writer.join().unwrap();
+        });
     }
 }

@@ -1,15 +1,16 @@
-//! A store that a controller watches, with the types of its keys and objects erased.
+//! The stores that a controller watches, with the types of their keys and objects erased.
 
 use std::any::Any;
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::edges::{ReadId, ReadKind};
-use crate::controller::outcome::Error;
+use super::outcome::Error;
 use crate::fifo::Behind;
 use crate::status::{Health, Phase};
-use crate::store::{AnyStore, Doubt, DoubtCause, Reader, Request, StoreId};
+use crate::store::{AnyStore, Doubt, DoubtCause, Reader, StoreId};
 use crate::time::clock::Alarm;
 use crate::util::hash::{Hasher, Key};
 use crate::util::sync::OsMutex;
@@ -27,15 +28,82 @@ pub(crate) enum Role {
     Read,
 }
 
+/// How long the declared stores may take to sync.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SyncLimit {
+    pub(super) timeout: Duration,
+    /// Whether the time starts again whenever a list gets further than any before it.
+    pub(super) is_reset_by_progress: bool,
+}
+
+/// A store with its subscription. Drop it with no lock held.
+pub(super) type Subscribed = (Arc<WatchedStore>, Box<dyn Send + Sync>);
+
+#[derive(Default)]
+pub(super) struct Stores {
+    subscribed: BTreeMap<StoreId, Subscribed>,
+    /// How many stores were ever watched.
+    count: u64,
+    pub(super) sync_limit: SyncLimit,
+    /// It is set while the controller waits for its declared stores.
+    pub(super) reminder: Option<Alarm>,
+    is_closed: bool,
+}
+
+impl Stores {
+    pub(super) fn next_number(&mut self) -> u64 {
+        self.count += 1;
+        self.count
+    }
+
+    pub(super) fn get(&self, id: StoreId) -> Option<Arc<WatchedStore>> {
+        self.subscribed.get(&id).map(|(store, _)| Arc::clone(store))
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<WatchedStore>> {
+        let mut all = Vec::from_iter(self.subscribed.values().map(|(store, _)| Arc::clone(store)));
+        all.sort_by_key(|store| store.number);
+        all
+    }
+
+    /// Returns the store, and the entry back if another worker was quicker or the controller has stopped.
+    pub(super) fn add(&mut self, entry: Subscribed) -> (Arc<WatchedStore>, Option<Subscribed>) {
+        let (store, id) = (Arc::clone(&entry.0), entry.0.sources.id());
+        match self.get(id) {
+            None if !self.is_closed => (store, self.subscribed.insert(id, entry)),
+            other => (other.unwrap_or(store), Some(entry)),
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: StoreId) -> Option<Subscribed> {
+        self.subscribed.remove(&id)
+    }
+
+    /// Returns the alarm that is not kept.
+    pub(super) fn set_reminder(&mut self, alarm: Option<Alarm>) -> Option<Alarm> {
+        if alarm.is_none() || self.is_closed {
+            alarm.or(self.reminder.take())
+        } else {
+            Alarm::keep_later(&mut self.reminder, alarm)
+        }
+    }
+
+    /// Returns all that it held, to be dropped after unlocking.
+    pub(super) fn close(&mut self) -> Self {
+        std::mem::replace(self, Self { is_closed: true, ..Self::default() })
+    }
+}
+
 pub(crate) struct WatchedStore {
-    pub(crate) id: StoreId,
     /// The position of the store among all that the controller has watched.
     pub(crate) number: u64,
-    pub(crate) sources: Box<dyn AnyStore>,
+    pub(crate) sources: Arc<dyn AnyStore>,
     role: Role,
     hasher: Hasher,
-    /// The request to catch up that the last resume made. Reads wait until it is answered.
-    since: AtomicU64,
+    /// Whether any key has ever depended on the store.
+    has_readers: AtomicBool,
+    /// The latest catch-up that a read of all partitions has waited for.
+    pub(super) awaited: AtomicU64,
     has_been_ready: AtomicBool,
     /// The names of the partitions that a handler has needed, and that are not watched.
     reported: OsMutex<BTreeSet<Arc<str>>>,
@@ -52,12 +120,12 @@ impl WatchedStore {
         number: u64,
     ) -> Self {
         Self {
-            id: reader.id(),
             number,
-            sources: Box::new(reader.clone()),
+            sources: Arc::new(reader.clone()),
             role,
             hasher: Hasher::new(),
-            since: AtomicU64::new(0),
+            has_readers: AtomicBool::new(false),
+            awaited: AtomicU64::new(0),
             has_been_ready: AtomicBool::new(false),
             reported: OsMutex::default(),
             give_up: OsMutex::default(),
@@ -104,25 +172,26 @@ impl WatchedStore {
             && reported.insert(doubt.detail.clone().unwrap_or_default())
     }
 
-    pub(crate) fn since(&self) -> u64 {
-        self.since.load(Ordering::Acquire)
+    /// Call it before a key first depends on the store.
+    pub(super) fn note_reader(&self) {
+        _ = self.has_readers() || self.has_readers.swap(true, SeqCst);
     }
 
-    pub(crate) fn catch_up(&self) {
-        self.since.fetch_max(self.sources.request(Request::CatchUp), Ordering::AcqRel);
+    pub(super) fn has_readers(&self) -> bool {
+        self.has_readers.load(SeqCst)
     }
 
     /// Returns `true` if the store has ever had a partition that had synced.
     pub(crate) fn has_synced(&self) -> bool {
         let has_synced = self.sources.counts().has_synced();
-        self.has_been_ready.fetch_or(has_synced, Ordering::AcqRel) || has_synced
+        self.has_been_ready.fetch_or(has_synced, SeqCst) || has_synced
     }
 
-    /// Returns `true` if keys may run. One partition that has answered `since` is enough, because
-    /// each read checks its own partition.
-    pub(crate) fn is_ready(&self, since: u64) -> bool {
+    /// Returns `true` if keys may run. One partition that has caught up is enough, because each read
+    /// checks its own partition.
+    pub(crate) fn is_ready(&self, catch_up: u64) -> bool {
         self.has_synced()
-            && (self.sources.counts().synced == 0 || self.sources.has_any_caught_up(since))
+            && (self.sources.counts().all == 0 || self.sources.has_any_caught_up(catch_up))
     }
 
     /// Returns `true` if the store is closed and the controller cannot continue. A closed store is

@@ -1,0 +1,65 @@
+//! The keys that one replica names for another to run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// More triggers than this for one controller become one trigger of all its keys.
+const MAX_TRIGGERS: usize = 100;
+
+/// The room for clean-ups. An object's annotations can have 256 KiB in all.
+const MAX_BYTES: usize = 192 * 1024;
+
+/// The keys of one shard, as text, by the name of their controller. Its size is bounded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "manager", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Mail(pub(crate) BTreeMap<String, Keys>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "manager", derive(serde::Serialize, serde::Deserialize), serde(default))]
+pub(crate) struct Keys {
+    /// Every key of the shard is to run.
+    pub(crate) all: bool,
+    pub(crate) triggers: BTreeSet<String>,
+    /// Keys that may have no object, so that `all` would miss them. Each has the uids of the objects
+    /// whose clean-ups the shard's last owner still owed, and whose successors it never handled.
+    pub(crate) clean_ups: BTreeMap<String, Vec<String>>,
+}
+
+impl Mail {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn count_clean_ups(&self) -> usize {
+        self.0.values().map(|keys| keys.clean_ups.len()).sum()
+    }
+
+    /// Adds `other`, and returns how many of its clean-ups there was no room for.
+    #[must_use]
+    pub(crate) fn absorb(&mut self, other: Self) -> usize {
+        let size = |key: &String, uids: &Vec<String>| {
+            uids.iter().chain([key]).map(|text| text.len() + r#""":[],"#.len()).sum::<usize>()
+        };
+        let named = self.0.values().flat_map(|keys| &keys.clean_ups);
+        let (mut bytes, mut lost) = (named.map(|(key, uids)| size(key, uids)).sum::<usize>(), 0);
+        for (controller, new) in other.0 {
+            let keys = self.0.entry(controller).or_default();
+            keys.triggers.extend(new.triggers);
+            keys.all |= new.all || keys.triggers.len() > MAX_TRIGGERS;
+            keys.triggers.retain(|_| !keys.all);
+            for (key, uids) in new.clean_ups {
+                if !uids.is_empty() || !keys.clean_ups.contains_key(&key) {
+                    bytes += size(&key, &uids);
+                    lost += usize::from(bytes > MAX_BYTES);
+                    keys.clean_ups.extend((bytes <= MAX_BYTES).then_some((key, uids)));
+                }
+            }
+        }
+        lost
+    }
+
+    /// Drops the uids, once another replica may have handled a successor.
+    pub(crate) fn in_doubt(mut self) -> Self {
+        self.0.values_mut().flat_map(|keys| keys.clean_ups.values_mut()).for_each(Vec::clear);
+        self
+    }
+}

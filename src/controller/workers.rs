@@ -1,0 +1,278 @@
+//! The three ways to run a controller.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::select;
+
+use super::attempt::{Attempt, Ending, Runner};
+use super::builder::{Controller, Launch};
+use super::context::Context;
+use super::machine::{Topic, Work};
+use super::outcome::{Action, Error, Failure};
+use super::run::CancelCause;
+use crate::queue::workers::{concurrently, on_threads};
+use crate::time::clock::Clock;
+use crate::util::hash::Key;
+use crate::util::unwind::{catch, contain};
+use crate::wait::{Poller, WaiterKind, block, polling, suspend, yield_now};
+
+/// How long an async worker that always finds work goes on before other tasks get a turn.
+const TURN: Duration = Duration::from_micros(100);
+
+impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
+    /// Runs `handler` on threads until the controller is [stopped](crate::controller::Handle::stop). The
+    /// calling thread is one of the [workers](Self::workers).
+    ///
+    /// A thread cannot be interrupted, so this returns only after every handler has returned.
+    /// `stop` returns at its deadline regardless, so a program can exit from the thread that called
+    /// `stop`.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if a declared store does not sync [in time](Self::sync_timeout), is closed,
+    /// or has had no running source for that same time.
+    pub fn run(
+        self,
+        handler: impl Fn(K, Context<K, T>) -> Result<Action, Failure> + Sync,
+    ) -> Result<(), Error> {
+        self.start(None).run(handler)
+    }
+
+    /// Like [`run`](Self::run), but for an async handler on any runtime. Up to
+    /// [`workers`](Self::workers) runs are in progress at once, all on the calling task. To use
+    /// several cores, see [`run_spawned`](Self::run_spawned).
+    ///
+    /// Dropping the future stops the controller and cancels its handlers.
+    ///
+    /// # Errors
+    ///
+    /// Returns the same errors as [`run`](Self::run).
+    pub async fn run_async<H>(self, handler: H) -> Result<(), Error>
+    where
+        H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+    {
+        self.start(None).run_async(handler).await
+    }
+
+    /// Like [`run_async`](Self::run_async), but each [`Worker`] is a separate task, so that
+    /// handlers can use every core of a multi-threaded runtime. `spawn` is called once for each
+    /// worker.
+    ///
+    /// ```no_run
+    /// use deltafifo::controller::{Action, Controller};
+    ///
+    /// # async fn example(apps: deltafifo::Reader<String, String>) -> anyhow::Result<()> {
+    /// Controller::new(&apps)
+    ///     .workers(8)
+    ///     .run_spawned(async |_key, _cx| Ok(Action::Done), |worker| tokio::spawn(worker.run()))
+    ///     .await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Returns the same errors as [`run`](Self::run). Returns [`Error::NotRunning`] if all workers
+    /// are dropped before the controller is stopped.
+    pub async fn run_spawned<H, R>(
+        self,
+        handler: H,
+        spawn: impl FnMut(Worker<K, T, H>) -> R,
+    ) -> Result<(), Error>
+    where
+        H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+    {
+        self.start(None).run_spawned(handler, spawn).await
+    }
+}
+
+impl<K: Key, T: Send + Sync + 'static> Launch<K, T> {
+    pub(super) fn run(
+        self,
+        handler: impl Fn(K, Context<K, T>) -> Result<Action, Failure> + Sync,
+    ) -> Result<(), Error> {
+        let Self { runner, workers, stop: _stop } = self;
+        on_threads(workers, || {
+            let wait =
+                || block(&runner.shared.clock, Duration::MAX, runner.work(WaiterKind::Thread));
+            let mut next = None;
+            while let Some(work) = next.or_else(|| wait().ok().flatten()) {
+                // A panic in an object's `Drop` must not end the worker.
+                next = catch(|| work_on_thread(&runner, &handler, work)).ok().flatten();
+            }
+        });
+        runner.shared.result()
+    }
+
+    pub(super) async fn run_async(
+        self,
+        handler: impl AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+    ) -> Result<(), Error> {
+        let Self { runner, workers, stop } = self;
+        let work = |work| take_turn(&runner, &handler, work);
+        let running = pin!(concurrently(workers, || runner.next_work(), work));
+        // This guard is dropped before the handlers, so that their unanswered writes request no
+        // catch-up.
+        let _stop = stop;
+        running.await;
+        runner.shared.result()
+    }
+
+    pub(crate) async fn run_spawned<H, R>(
+        self,
+        handler: H,
+        mut spawn: impl FnMut(Worker<K, T, H>) -> R,
+    ) -> Result<(), Error> {
+        let Self { runner, workers, stop: _stop } = self;
+        let (shared, handler) = (&runner.shared, Arc::new(handler));
+        for _ in 0..workers {
+            shared.machine.write(|machine| machine.spawned_workers += 1);
+            spawn(Worker { runner: Arc::clone(&runner), handler: Arc::clone(&handler) });
+        }
+        let _ =
+            suspend(&shared.clock, Duration::MAX, shared.machine.signal(Topic::NoWorkers)).await;
+        shared.fail(Error::NotRunning);
+        shared.result()
+    }
+}
+
+/// One of a controller's workers, from [`Controller::run_spawned`].
+#[must_use = "a worker does nothing until the future of its `run` is spawned"]
+pub struct Worker<K: Key, T, H> {
+    runner: Arc<Runner<K, T>>,
+    handler: Arc<H>,
+}
+
+impl<K: Key, T: Send + Sync + 'static, H> Worker<K, T, H>
+where
+    H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+{
+    /// Handles one key at a time, until the controller is stopped.
+    pub async fn run(self) {
+        while let Some(work) = self.runner.next_work().await {
+            take_turn(&self.runner, &*self.handler, work).await;
+            yield_now().await;
+        }
+    }
+}
+
+impl<K: Key, T, H> Drop for Worker<K, T, H> {
+    fn drop(&mut self) {
+        self.runner.shared.machine.write(|machine| machine.spawned_workers -= 1);
+    }
+}
+
+impl<K: Key, T, H> fmt::Debug for Worker<K, T, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("controller", &self.runner.shared.name()).finish()
+    }
+}
+
+impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
+    /// Returns a poller that waits for work. It ends with `None` once the controller has stopped.
+    fn work(&self, kind: WaiterKind) -> impl Poller<Option<Work<K>>> {
+        self.shared.machine.poller(Topic::Work, kind, |machine| {
+            let now = self.shared.clock.now();
+            machine.advance(now);
+            machine.begin(now).map(Some).or(machine.is_stopped().then_some(None))
+        })
+    }
+
+    async fn next_work(&self) -> Option<Work<K>> {
+        suspend(&self.shared.clock, Duration::MAX, self.work(WaiterKind::Task)).await.ok()?
+    }
+
+    async fn list_known_keys_until_stopped(&self) {
+        let stopped =
+            suspend(&self.shared.clock, Duration::MAX, self.shared.machine.signal(Topic::Stopped));
+        select(pin!(self.list_known_keys()), pin!(stopped)).await;
+    }
+}
+
+/// Does one piece of work, and returns the next if there is one.
+#[inline]
+fn work_on_thread<K: Key, T: Send + Sync + 'static>(
+    runner: &Arc<Runner<K, T>>,
+    handler: impl Fn(K, Context<K, T>) -> Result<Action, Failure>,
+    work: Work<K>,
+) -> Option<Work<K>> {
+    let clock = &runner.shared.clock;
+    let Work::Run(begun) = work else {
+        let _ = block(clock, Duration::MAX, polling(pin!(runner.list_known_keys_until_stopped())));
+        return None;
+    };
+    let (mut attempt, subject) = Attempt::new(runner, begun);
+    if let Some(subject) = subject {
+        let run = &attempt.run;
+        let call = || {
+            handler(
+                run.key.clone(),
+                Context { run: Arc::clone(run), runner: Arc::clone(runner), subject },
+            )
+        };
+        let ending = match run.cancel_cause(clock) {
+            Some(cause) => Ending::Cancelled(cause),
+            None => match (run.call(|| attempt.span().in_scope(call)), run.cancel_cause(clock)) {
+                (Err(panic), _) => Ending::Panicked(panic),
+                (Ok(_), Some(cause)) => Ending::Cancelled(cause),
+                (Ok(result), None) => Ending::Returned(result),
+            },
+        };
+        attempt.judge(ending);
+    }
+    attempt.end(|_| true)
+}
+
+/// Does `first`, and then more work for as long as there is some and the turn lasts. On a manual clock
+/// a turn is one run, so that a test can act between any two.
+async fn take_turn<K: Key, T: Send + Sync + 'static, H>(
+    runner: &Arc<Runner<K, T>>,
+    handler: &H,
+    first: Work<K>,
+) where
+    H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
+{
+    let (clock, mut next, mut turn_ends) = (&runner.shared.clock, Some(first), None);
+    while let Some(work) = next {
+        let Work::Run(begun) = work else { return runner.list_known_keys_until_stopped().await };
+        let (mut attempt, subject) = Attempt::new(runner, begun);
+        if let Some(subject) = subject {
+            let (run, span) = (&attempt.run, attempt.span());
+            let cx = Context { run: Arc::clone(run), runner: Arc::clone(runner), subject };
+            let ending = {
+                let mut call = pin!(Some(async move { handler(cx.key().clone(), cx).await }));
+                // This is polled only if the handler returns `Pending`, so a handler that never waits
+                // does not pay for it.
+                let mut cancelled =
+                    pin!(suspend(clock, Duration::MAX, run.cancelled(clock, WaiterKind::Stream)));
+                let ending = poll_fn(|task| {
+                    if let Some(cause) = run.cancel_cause(clock) {
+                        return Poll::Ready(Ending::Cancelled(cause));
+                    }
+                    let poll =
+                        || call.as_mut().as_pin_mut().map_or(Poll::Pending, |call| call.poll(task));
+                    match run.call(|| span.in_scope(poll)) {
+                        Ok(Poll::Ready(result)) => Poll::Ready(Ending::Returned(result)),
+                        Err(panic) => Poll::Ready(Ending::Panicked(panic)),
+                        Ok(Poll::Pending) => cancelled
+                            .as_mut()
+                            .poll(task)
+                            .map(|cause| Ending::Cancelled(cause.unwrap_or(CancelCause::TimedOut))),
+                    }
+                })
+                .await;
+                // The handler goes before the lease ends, so that its pending writes count as lost.
+                contain(|| call.set(None));
+                ending
+            };
+            attempt.judge(ending);
+        }
+        let ends = *turn_ends.get_or_insert(attempt.run.began + TURN);
+        next = attempt.end(|now| matches!(clock, Clock::Real) && now < ends);
+    }
+}
