@@ -36,6 +36,8 @@ pub(super) struct Runner<K, T> {
     pub(super) store: Reader<K, T>,
     pub(super) watched: Arc<WatchedStore>,
     pub(super) timeout: Duration,
+    /// How long a busy worker lets triggers gather. It is zero on a manual clock.
+    pub(super) batch_time: Duration,
     pub(super) report_left_selection: bool,
     pub(super) on_failure: Option<FailureCallback<K>>,
     pub(super) known_keys: Option<KnownKeys<K>>,
@@ -217,7 +219,7 @@ impl<K: Key, T> Attempt<'_, K, T> {
             .get()
             .inspect(|started| started.metrics.run_ended(result, now - self.run.began));
         let goes_on = goes_on(now);
-        shared.apply_at(now, |machine, now| {
+        shared.apply_at(now, self.runner.batch_time, |machine, now| {
             machine.end(self.run.id, ended, now);
             goes_on.then(|| machine.begin(now)).flatten()
         })

@@ -25,12 +25,18 @@ use crate::queue::fairness::Fairness;
 use crate::queue::options::QueueOptions;
 use crate::store::{Reader, StoreId};
 use crate::time::Time;
+use crate::time::clock::Clock;
 use crate::type_name::short_type_name;
 use crate::util::hash::Key;
 use crate::util::unwind::describe;
 
 /// How long a replica keeps a deletion in another replica's shard, unless the user says otherwise.
 const DELETION_TTL: Duration = Duration::from_secs(600);
+
+/// How long a busy worker lets triggers gather. Taking each by itself would cost it and the writer a
+/// cache miss on all that they share. It is less than the time that waking a thread takes.
+const BATCH_TIME: Duration =
+    if cfg!(deltafifo_loom) { Duration::ZERO } else { Duration::from_micros(30) };
 
 /// Calls a handler for a key whenever the key's object changes, or anything else that it depends
 /// on.
@@ -386,6 +392,11 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             store,
             watched,
             timeout,
+            batch_time: if matches!(shared.clock, Clock::Real) {
+                BATCH_TIME
+            } else {
+                Duration::ZERO
+            },
             report_left_selection,
             on_failure,
             known_keys,

@@ -138,8 +138,7 @@ impl<K: Key> Handle<K> {
     /// find a key that keeps triggering itself. It takes time in proportion to the number of keys.
     #[must_use]
     pub fn hottest(&self, count: usize) -> Vec<HotKey<K>> {
-        let now = self.shared.clock.now();
-        self.shared.machine.read(|machine| {
+        self.shared.apply(|machine, now| {
             let heats = machine.records().map(|(key, record)| (record.heat(now), key, record));
             let mut heats: Vec<_> = heats.filter(|(heat, ..)| *heat > 0.0).collect();
             if count < heats.len() {
@@ -158,7 +157,7 @@ impl<K: Key> Handle<K> {
 
     /// Returns every key that the controller knows, the oldest first.
     pub(crate) fn keys(&self) -> Vec<K> {
-        self.shared.machine.read(|machine| machine.records().map(|(key, _)| key.clone()).collect())
+        self.shared.apply(|machine, _| machine.records().map(|(key, _)| key.clone()).collect())
     }
 
     pub(crate) fn running(&self) -> Vec<K> {
@@ -178,7 +177,7 @@ impl<K: Key> Handle<K> {
     }
 
     pub(crate) fn parked(&self) -> Vec<Parked<K>> {
-        self.shared.machine.write(|machine| machine.parked())
+        self.shared.apply(|machine, _| machine.parked())
     }
 
     /// Waits until the controller has started and its declared stores have synced, or it has stopped.

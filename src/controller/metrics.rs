@@ -121,7 +121,7 @@ impl Metrics {
             machine,
             None,
             |machine, now| {
-                machine.advance(now);
+                machine.advance(now, Duration::ZERO);
                 let is_last = machine.is_stopped() && machine.runs().next().is_none();
                 Sample { stats: machine.stats(), lease_ages: machine.lease_ages(), is_last }
             },

@@ -1,14 +1,16 @@
 //! The machine behind its lock, and the carrying out of its effects.
 //!
-//! A store's lock is never held when the machine's is taken, nor the other way round.
+//! A store's lock is never held when the machine's is taken, nor the other way round. The inbox's
+//! is taken under the machine's.
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::gate::Gate;
-use super::machine::{Effect, Home, Machine, NewKey, Placed};
+use super::machine::{Arrival, Effect, Home, Inbox, Machine, NewKey, Placed};
 use super::metrics::Metrics;
 use super::report::Reason;
 use super::stores::{Stores, WatchedStore};
@@ -27,13 +29,14 @@ use crate::wait::Monitor;
 pub(crate) struct Shared<K> {
     pub(super) clock: Clock,
     pub(super) machine: Arc<Monitor<Machine<K>>>,
+    pub(super) inbox: Arc<Monitor<Inbox<K>>>,
     /// It is set when the controller starts. Handles can exist before that.
     pub(super) started: OnceLock<Started<K>>,
     pub(super) stores: Mutex<Stores>,
     /// The primary store's, so that its commits need not be hashed again.
     pub(super) hasher: Hasher,
     /// How many departures the primary store has committed. The machine hears of each a little later.
-    pub(super) departures: Arc<AtomicU64>,
+    pub(super) departures: AtomicU64,
     proofs: AtomicU64,
     ticks: OsMutex<BTreeMap<Time, Option<Alarm>>>,
 }
@@ -60,13 +63,15 @@ pub(crate) struct Sharding<K> {
 
 impl<K: Key> Shared<K> {
     pub(super) fn new<T>(primary: &Reader<K, T>) -> Arc<Self> {
+        let inbox = Arc::new(Monitor::new(Inbox::new()));
         Arc::new(Self {
             clock: primary.clock().clone(),
-            machine: Arc::new(Monitor::new(Machine::new(primary.id()))),
+            machine: Arc::new(Monitor::new(Machine::new(primary.id(), Arc::clone(&inbox)))),
+            inbox,
             started: OnceLock::new(),
             stores: Mutex::new(Stores::default()),
             hasher: primary.hasher().clone(),
-            departures: Arc::default(),
+            departures: AtomicU64::new(0),
             proofs: AtomicU64::new(0),
             ticks: OsMutex::default(),
         })
@@ -111,20 +116,35 @@ impl<K: Key> Shared<K> {
         self.apply(|machine, _| machine.trigger(key, reason, new));
     }
 
+    /// Leaves a trigger in the inbox. If no worker has come for many, the caller takes them in.
+    #[inline]
+    pub(super) fn append(self: &Arc<Self>, key: Hashed<K>, reason: Reason, is_stored: bool) {
+        let (home, time) = (self.place_hashed(key.as_ref()).home, self.clock.now());
+        let waiting = self.inbox.write(|Inbox { arrivals, .. }| {
+            arrivals.push(Arrival { key, home, reason, time, is_stored });
+            arrivals.len()
+        });
+        if waiting >= Inbox::<K>::LIMIT {
+            self.apply(|_, _| ());
+        }
+    }
+
     /// Gives the machine an event, and then carries out its effects. Call it with no lock held.
     #[inline]
     pub(super) fn apply<R>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<K>, Time) -> R) -> R {
-        self.apply_at(self.clock.now(), event)
+        self.apply_at(self.clock.now(), Duration::ZERO, event)
     }
 
+    /// Like `apply`, but the inbox is left alone if it was taken less than `gap` ago.
     #[inline]
     pub(super) fn apply_at<R>(
         self: &Arc<Self>,
         now: Time,
+        gap: Duration,
         event: impl FnOnce(&mut Machine<K>, Time) -> R,
     ) -> R {
         let (result, effects) = self.machine.write(|machine| {
-            machine.advance(now);
+            machine.advance(now, gap);
             (event(machine, now), std::mem::take(&mut machine.effects))
         });
         for effect in effects {
@@ -146,6 +166,7 @@ impl<K: Key> Shared<K> {
             Effect::Post(shard, named) => {
                 self.sharding().inspect(|it| it.gate.post(shard, self.mail(it, [named])));
             }
+            Effect::Opened => self.inbox.write(|inbox| inbox.is_awaited = true),
             Effect::TickAt(time) => self.tick_at(time),
             Effect::Failed { key, attempt, error, is_parked } => {
                 log_failure(name, &key, attempt, &error, is_parked);

@@ -1,8 +1,8 @@
 //! Subscribes to a store, and turns its commits into runs of the object's own key, the keys that it
 //! maps to, and the keys that read it.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::edges::{ReadId, ReadKind, Urgency};
@@ -71,11 +71,10 @@ impl<K: Key> Shared<K> {
         let filters = filters.and_then(|any| any.downcast_ref()).cloned().unwrap_or_default();
         let has_triggers = triggers.primary.is_some() || !triggers.mappers.is_empty();
         let observer = StoreObserver {
-            shared: Arc::downgrade(self),
+            shared: Arc::clone(self),
             reader: reader.clone(),
             store: Arc::clone(&store),
             filters,
-            departures: triggers.primary.is_some().then(|| Arc::clone(&self.departures)),
             triggers,
         };
         let start = if has_triggers { Start::Existing } else { Start::Now };
@@ -96,20 +95,19 @@ pub(super) fn routine_reason<K, T>(commit: &Commit<K, T>) -> Option<Reason> {
 
 /// A controller's one subscription to a store.
 struct StoreObserver<K: Key, J, U> {
-    shared: Weak<Shared<K>>,
+    /// The controller drops the subscription when it stops, which ends this cycle.
+    shared: Arc<Shared<K>>,
     reader: Reader<J, U>,
     store: Arc<WatchedStore>,
     filters: Filters<U>,
     triggers: Triggers<K, J, U>,
-    /// The controller's count, if this is its primary store.
-    departures: Option<Arc<AtomicU64>>,
 }
 
 impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
     /// Returns the keys that the old and the new state map to. A hidden change returns them only if
     /// the two states map to different keys.
-    fn mapped_keys(&self, shared: &Shared<K>, commit: &Commit<J, U>, is_hidden: bool) -> Vec<K> {
-        let mut keys = Vec::new();
+    fn mapped_keys(&self, commit: &Commit<J, U>, is_hidden: bool) -> Vec<K> {
+        let (shared, mut keys) = (&self.shared, Vec::new());
         for mapper in &self.triggers.mappers {
             let map = |object: Option<&Arc<U>>| {
                 let mapped = catch(|| object.map(|object| mapper(&commit.key.key, object)));
@@ -132,11 +130,11 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
     /// Triggers the keys that depend on any of `reads`. `changed` is called only if there are some.
     fn trigger_readers(
         &self,
-        shared: &Arc<Shared<K>>,
         reads: impl Iterator<Item = ReadId> + Clone,
         routine: Option<Reason>,
         changed: impl FnOnce() -> Arc<Dependency>,
     ) {
+        let shared = &self.shared;
         let urgency = match routine {
             Some(Reason::Resync) => Urgency::Resync,
             Some(_) => Urgency::FirstList,
@@ -153,22 +151,17 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
     }
 
     /// Triggers the keys that wait for `end`.
-    fn doubt_ended(&self, shared: &Arc<Shared<K>>, end: ReadId) {
+    fn doubt_ended(&self, end: ReadId) {
         let source = || Arc::new(Dependency::new(self.store.name(), end.kind(), String::new()));
-        self.trigger_readers(shared, std::iter::once(end), None, source);
+        self.trigger_readers(std::iter::once(end), None, source);
     }
 }
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> StoreObserver<K, J, U> {
     /// Triggers the key of a commit in the primary store.
     #[inline]
-    fn trigger_own(
-        &self,
-        shared: &Arc<Shared<K>>,
-        primary: &Primary<K, J, U>,
-        commit: &Commit<J, U>,
-    ) {
-        let key = (primary.key)(&commit.key).as_ref();
+    fn trigger_own(&self, primary: &Primary<K, J, U>, commit: &Commit<J, U>) {
+        let (shared, key) = (&self.shared, (primary.key)(&commit.key).as_ref());
         let reason = |change: Reason| routine_reason(commit).unwrap_or(change);
         let (old, last, fate) = match &commit.change {
             Change::Deleted { gone, .. } if gone.is_unwatched() => {
@@ -188,9 +181,9 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StoreObserver<K, J, U> {
                 return;
             }
             change => {
-                let (key, is_new) = (shared.place_hashed(key), matches!(change, Change::Added(_)));
+                let is_new = matches!(change, Change::Added(_));
                 let reason = reason(if is_new { Reason::Added } else { Reason::Updated });
-                return shared.apply(|machine, _| machine.stored(key, &reason));
+                return shared.append(key.cloned(), reason, true);
             }
         };
         let uid = || Some(self.reader.metadata(&old.object)?.uid?.to_owned());
@@ -214,27 +207,31 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
             Change::Deleted { gone, .. } => !gone.is_unwatched(),
             change => matches!(change, Change::Replaced { .. }),
         };
-        if let Some(departures) = self.departures.as_ref().filter(|_| is_departure) {
-            departures.fetch_add(1, SeqCst);
+        if is_departure && self.triggers.primary.is_some() {
+            self.shared.departures.fetch_add(1, SeqCst);
         }
     }
 
     fn committed(&self, commit: &Commit<J, U>) {
-        let Some(shared) = self.shared.upgrade() else { return };
+        let shared = &self.shared;
         if let Some(primary) = &self.triggers.primary {
-            self.trigger_own(&shared, primary, commit);
+            self.trigger_own(primary, commit);
         }
         let is_hidden = self.filters.hide(&self.reader, &commit.change);
         let object = || Dependency::on_object(self.store.name(), &commit.key.key);
 
-        let keys = self.mapped_keys(&shared, commit, is_hidden);
+        let keys = self.mapped_keys(commit, is_hidden);
         if !keys.is_empty() {
             let reason = routine_reason(commit).unwrap_or_else(|| Reason::Related(object()));
             // The run of a key that was removed with the same partition would look like a deletion.
             let is_unwatched =
                 matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched());
-            let new = if is_unwatched { NewKey::Never } else { NewKey::Here };
-            keys.iter().for_each(|key| shared.trigger(key, &reason, new));
+            for key in keys {
+                match is_unwatched {
+                    true => shared.trigger(&key, &reason, NewKey::Never),
+                    false => shared.append(shared.hasher.hash(key), reason.clone(), false),
+                }
+            }
         }
 
         // A filter never hides that an object gained or lost an index value.
@@ -243,11 +240,11 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
         let whole = [(ReadKind::Key, commit.key.hash), (ReadKind::All, 0)];
         let reads = whole.into_iter().filter(|_| !is_hidden).chain(values);
         let reads = reads.map(|(kind, hash)| self.store.read_id(kind, hash));
-        self.trigger_readers(&shared, reads, routine_reason(commit), object);
+        self.trigger_readers(reads, routine_reason(commit), object);
     }
 
     fn notified(&self, notice: &Notice<J>) {
-        let (Some(shared), store) = (self.shared.upgrade(), &self.store) else { return };
+        let (shared, store) = (&self.shared, &self.store);
         match notice {
             Notice::Refused(key) => {
                 // No handler runs for it. It is triggered so that it waits, and `explain` says why.
@@ -256,10 +253,10 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
                 }
                 let read = std::iter::once(store.read_id(ReadKind::Key, key.hash));
                 let object = || Dependency::on_object(store.name(), &key.key);
-                self.trigger_readers(&shared, read, None, object);
+                self.trigger_readers(read, None, object);
             }
             Notice::RefusalEnded(hash) => {
-                self.doubt_ended(&shared, store.read_id(ReadKind::Refusal, *hash));
+                self.doubt_ended(store.read_id(ReadKind::Refusal, *hash));
             }
             Notice::IndexRemoved(id) => {
                 let (index, all) =
@@ -267,11 +264,11 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
                 shared.machine.write(|machine| machine.widen(index, all));
             }
             Notice::Partition(name) => {
-                self.doubt_ended(&shared, store.source_id(name));
+                self.doubt_ended(store.source_id(name));
                 if store.has_readers()
                     && self.reader.sources_doubt(store.awaited.load(SeqCst)).is_none()
                 {
-                    self.doubt_ended(&shared, store.read_id(ReadKind::Sources, 0));
+                    self.doubt_ended(store.read_id(ReadKind::Sources, 0));
                 }
                 shared.check_store(store);
             }

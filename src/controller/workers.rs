@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use futures_util::future::select;
@@ -15,14 +15,12 @@ use super::context::Context;
 use super::machine::{Topic, Work};
 use super::outcome::{Action, Error, Failure};
 use super::run::CancelCause;
+use super::shared::Shared;
 use crate::queue::workers::{concurrently, on_threads};
-use crate::time::clock::Clock;
+use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::unwind::{catch, contain};
-use crate::wait::{Poller, WaiterKind, block, polling, suspend, yield_now};
-
-/// How long an async worker that always finds work goes on before other tasks get a turn.
-const TURN: Duration = Duration::from_micros(100);
+use crate::wait::{Poller, Progress, WaiterKind, block, polling, suspend, yield_now};
 
 impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// Runs `handler` on threads until the controller is [stopped](crate::controller::Handle::stop). The
@@ -100,10 +98,17 @@ impl<K: Key, T: Send + Sync + 'static> Launch<K, T> {
         on_threads(workers, || {
             let wait =
                 || block(&runner.shared.clock, Duration::MAX, runner.work(WaiterKind::Thread));
-            let mut next = None;
-            while let Some(work) = next.or_else(|| wait().ok().flatten()) {
+            while let Ok(Some(first)) = wait() {
                 // A panic in an object's `Drop` must not end the worker.
-                next = catch(|| work_on_thread(&runner, &handler, work)).ok().flatten();
+                let work = |work| catch(|| work_on_thread(&runner, &handler, work)).ok().flatten();
+                let (mut next, mut count) = (Some(first), 0);
+                while let Some(taken) = next {
+                    (next, count) = (work(taken), count + 1);
+                }
+                let until = runner.gather_until(count);
+                while !runner.shared.clock.has_reached(until) {
+                    std::thread::yield_now();
+                }
             }
         });
         runner.shared.result()
@@ -176,11 +181,25 @@ impl<K: Key, T, H> fmt::Debug for Worker<K, T, H> {
 impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
     /// Returns a poller that waits for work. It ends with `None` once the controller has stopped.
     fn work(&self, kind: WaiterKind) -> impl Poller<Option<Work<K>>> {
-        self.shared.machine.poller(Topic::Work, kind, |machine| {
-            let now = self.shared.clock.now();
-            machine.advance(now);
+        let Shared { machine, inbox, clock, .. } = &*self.shared;
+        let mut work = machine.poller(Topic::Work, kind, |machine| {
+            let now = clock.now();
+            machine.advance(now, Duration::ZERO);
             machine.begin(now).map(Some).or(machine.is_stopped().then_some(None))
-        })
+        });
+        let mut arrival = inbox.poller((), kind, |inbox| inbox.is_due().then_some(()));
+        move |waker: Option<&Waker>| match work(waker) {
+            Progress::Until(_) if matches!(arrival(waker), Progress::Done(())) => {
+                Progress::Done(Some(Work::LookAgain))
+            }
+            progress => progress,
+        }
+    }
+
+    /// Returns until when a worker that has just done `count` pieces of work lets more gather. After a
+    /// single one there is no sign of load, so it does not.
+    fn gather_until(&self, count: usize) -> Time {
+        if count > 1 { self.shared.clock.after(self.batch_time) } else { Time::START }
     }
 
     async fn next_work(&self) -> Option<Work<K>> {
@@ -202,9 +221,13 @@ fn work_on_thread<K: Key, T: Send + Sync + 'static>(
     work: Work<K>,
 ) -> Option<Work<K>> {
     let clock = &runner.shared.clock;
-    let Work::Run(begun) = work else {
-        let _ = block(clock, Duration::MAX, polling(pin!(runner.list_known_keys_until_stopped())));
-        return None;
+    let begun = match work {
+        Work::Run(begun) => begun,
+        Work::LookAgain => return None,
+        Work::ListKnownKeys => {
+            let listed = pin!(runner.list_known_keys_until_stopped());
+            return block(clock, Duration::MAX, polling(listed)).ok().and(None);
+        }
     };
     let (mut attempt, subject) = Attempt::new(runner, begun);
     if let Some(subject) = subject {
@@ -237,9 +260,14 @@ async fn take_turn<K: Key, T: Send + Sync + 'static, H>(
 ) where
     H: AsyncFn(K, Context<K, T>) -> Result<Action, Failure>,
 {
-    let (clock, mut next, mut turn_ends) = (&runner.shared.clock, Some(first), None);
+    let (clock, mut next, mut count, mut began) = (&runner.shared.clock, Some(first), 0, None);
+    let mut has_time = true;
     while let Some(work) = next {
-        let Work::Run(begun) = work else { return runner.list_known_keys_until_stopped().await };
+        let begun = match work {
+            Work::Run(begun) => begun,
+            Work::LookAgain => return,
+            Work::ListKnownKeys => return runner.list_known_keys_until_stopped().await,
+        };
         let (mut attempt, subject) = Attempt::new(runner, begun);
         if let Some(subject) = subject {
             let (run, span) = (&attempt.run, attempt.span());
@@ -272,7 +300,12 @@ async fn take_turn<K: Key, T: Send + Sync + 'static, H>(
             };
             attempt.judge(ending);
         }
-        let ends = *turn_ends.get_or_insert(attempt.run.began + TURN);
-        next = attempt.end(|now| matches!(clock, Clock::Real) && now < ends);
+        let ends = *began.get_or_insert(attempt.run.began) + 4 * runner.batch_time;
+        next = attempt.end(|now| (has_time = now < ends, has_time).1);
+        count += 1;
+    }
+    let until = runner.gather_until(if has_time { count } else { 0 });
+    while !clock.has_reached(until) {
+        yield_now().await;
     }
 }

@@ -1,5 +1,6 @@
 //! The informer's thread, which makes the calls that the session requests and waits for input.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::thread;
@@ -35,18 +36,23 @@ pub(crate) fn channel_waker() -> (Waker, Receiver<()>) {
 /// The informer's side of a call to the source. Dropping it closes the call's `Sink`.
 struct ActiveCall<K, T> {
     inputs: Receiver<Input<K, T>>,
+    /// Inputs are received in batches, so that a source which is ahead is woken once for many.
+    received: VecDeque<Input<K, T>>,
     _hangup: Option<Sender<()>>,
 }
 
 impl<K, T> Drop for ActiveCall<K, T> {
     fn drop(&mut self) {
-        self.inputs.try_iter().take(BACKLOG + 1).for_each(Input::discard);
+        self.received
+            .drain(..)
+            .chain(self.inputs.try_iter().take(BACKLOG + 1))
+            .for_each(Input::discard);
     }
 }
 
 impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
     fn dead() -> Self {
-        Self { inputs: never(), _hangup: None }
+        Self { inputs: never(), received: VecDeque::new(), _hangup: None }
     }
 
     /// Starts a call on its own thread, so that the informer can abandon a call that hangs.
@@ -65,7 +71,7 @@ impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
         };
         // If the thread cannot start, `run` is dropped, which disconnects `inputs`.
         let _ = thread::Builder::new().name("deltafifo-source".to_owned()).spawn(run);
-        Self { inputs, _hangup: Some(hangup) }
+        Self { inputs, received: VecDeque::new(), _hangup: Some(hangup) }
     }
 }
 
@@ -94,6 +100,10 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
         if is_tick {
             session.wake_on_demand(&waker);
         }
+        if let Some(next) = active.received.pop_front() {
+            input = next;
+            continue;
+        }
         // Under load the next input is ready, and needs no timer.
         let next = select_biased! {
             recv(stop) -> _ => None,
@@ -110,6 +120,7 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
         };
         let Some(next) = next else { break };
         input = next;
+        active.received.extend(active.inputs.try_iter().take(BACKLOG));
     }
     discard(active);
 }

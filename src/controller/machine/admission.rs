@@ -74,7 +74,7 @@ pub(crate) struct Admission {
     /// Shards are never missing, so the first is kept apart to say so.
     first: Shard,
     others: Vec<Shard>,
-    has_open_shard: bool,
+    pub(super) has_open_shard: bool,
 }
 
 impl Admission {

@@ -6,6 +6,7 @@
 //! `runs` those from the begin of a run to the end of its lease, and `shards` those of the gate.
 
 mod admission;
+mod inbox;
 mod record;
 mod runs;
 mod shards;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use admission::Admission;
 pub(super) use admission::{Phase, Stage};
+pub(super) use inbox::{Arrival, Inbox};
 pub(super) use record::{Departure, Fate, Home, Next, Proof, Prover, View, WrittenObject};
 use record::{Edge, Record};
 pub(super) use runs::{Begun, Ended, Finding, Verdict, Work};
@@ -34,6 +36,7 @@ use crate::time::Time;
 use crate::time::backoff::Jitter;
 use crate::util::hash::{Hashed, Key};
 use crate::util::map::OrderedMap;
+use crate::wait::Monitor;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
 /// How long a key waits before it is reported, and the time between two reports.
@@ -43,6 +46,10 @@ pub(super) struct Machine<K> {
     pub(super) admission: Admission,
     pub(super) settings: Settings,
     primary: StoreId,
+    inbox: Arc<Monitor<Inbox<K>>>,
+    /// An empty list, which changes places with that of the inbox.
+    arrivals: Vec<Arrival<K>>,
+    took_inbox: Time,
     /// The hashes have 32 bits, so that a [`KeyId`] can hold all of one.
     records: OrderedMap<K, Record>,
     scheduler: Scheduler<KeyId, ()>,
@@ -98,6 +105,8 @@ pub(super) enum Effect<K> {
     Release(Release<K>),
     /// Send a key to the replica that owns this shard.
     Post(u16, Named<K>),
+    /// A shard has opened, so workers have to hear of each arrival in the inbox.
+    Opened,
     /// Call [`Machine::tick`] at this time.
     TickAt(Time),
     Failed {
@@ -193,7 +202,7 @@ impl<K> Machine<K> {
 }
 
 impl<K: Key> Machine<K> {
-    pub(super) fn new(primary: StoreId) -> Self {
+    pub(super) fn new(primary: StoreId, inbox: Arc<Monitor<Inbox<K>>>) -> Self {
         let (policy, rng) = (QueueOptions::new().policy, fastrand::Rng::with_seed(0));
         let (timeout, deletion_ttl) = (Duration::MAX, Duration::MAX);
         Self {
@@ -206,6 +215,9 @@ impl<K: Key> Machine<K> {
                 has_known_keys: false,
             },
             primary,
+            inbox,
+            arrivals: Vec::new(),
+            took_inbox: Time::START,
             records: OrderedMap::default(),
             scheduler: Scheduler::new(0, policy, rng.clone()),
             dependents: Dependents::default(),
@@ -226,19 +238,33 @@ impl<K: Key> Machine<K> {
         }
     }
 
-    /// Call it before each event.
+    /// Takes the inbox unless that was done less than `gap` ago, and moves on to `now`. Call it before
+    /// each event.
     #[inline]
-    pub(super) fn advance(&mut self, now: Time) {
+    pub(super) fn advance(&mut self, now: Time, gap: Duration) {
+        if now - self.took_inbox >= gap {
+            self.took_inbox = now;
+            self.take_inbox();
+        }
         self.scheduler.advance(now);
     }
 
-    /// Records that the primary store has an object under the key.
-    #[inline]
-    pub(super) fn stored(&mut self, key: Placed<&K>, reason: &Reason) {
-        if let Some((id, record)) = self.insert(key) {
-            record.has_object = true;
-            self.run_here(id, reason);
+    fn take_inbox(&mut self) {
+        let (mut arrivals, mut inbox) = (std::mem::take(&mut self.arrivals), self.inbox.lock());
+        std::mem::swap(&mut arrivals, &mut inbox.arrivals);
+        inbox.is_awaited = self.admission.has_open_shard;
+        drop(inbox);
+        for Arrival { key, home, reason, time, is_stored } in arrivals.drain(..) {
+            self.scheduler.advance(time);
+            let key = Placed { key: key.as_ref(), home };
+            if !is_stored {
+                self.trigger(key, &reason, NewKey::Here);
+            } else if let Some((id, record)) = self.insert(key) {
+                record.has_object = true;
+                self.run_here(id, &reason);
+            }
         }
+        self.arrivals = arrivals;
     }
 
     /// Records that an object has left the primary store, after its source had finished the catch-up

@@ -31,6 +31,8 @@ pub(crate) enum Work<K> {
     Run(Begun<K>),
     /// Ask for the keys that may have no object, and report through [`Machine::listed_known_keys`].
     ListKnownKeys,
+    /// The inbox has something new.
+    LookAgain,
 }
 
 pub(crate) struct Begun<K> {

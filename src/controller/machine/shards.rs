@@ -119,6 +119,7 @@ impl<K: Key> Machine<K> {
         let shard = self.admission.shard(number);
         if matches!(shard.phase, Phase::Opening(_)) && shard.barrier.is(barrier) {
             self.admission.set_phase(number, Phase::Open);
+            self.effects.push(Effect::Opened);
             self.review_shards(number..number + 1, now);
             if self.settings.has_known_keys {
                 self.schedule(KeyId::KNOWN_KEYS, Trigger::After(Duration::ZERO), Priority::Normal);

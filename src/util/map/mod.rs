@@ -67,7 +67,7 @@ pub(crate) struct Map<S> {
     gap: Option<Gap>,
     /// The scans in progress, each as its owner and its next position.
     scans: Vec<(u32, u32)>,
-    /// Where `position_in_sequence` looks first.
+    /// Where a search that expects some order looks first.
     guess: u32,
 }
 

@@ -105,7 +105,8 @@ impl<K, V> OrderedMap<K, V> {
             self.push(key.cloned(), new());
             self.position(key)
         });
-        self.slots.get_mut(position?.0).map(|(_, value)| value)
+        self.guess = position?.0;
+        self.slots.get_mut(self.guess).map(|(_, value)| value)
     }
 
     /// Finds an entry by its key's hash and its value, for callers that keep no copy of the key.
@@ -114,7 +115,13 @@ impl<K, V> OrderedMap<K, V> {
         hash: u64,
         is_match: impl Fn(&V) -> bool,
     ) -> Option<(&Hashed<K>, &mut V)> {
-        self.slots.get_mut(self.find(hash, is_match)?.0).map(|(key, value)| (&*key, value))
+        // Callers mostly ask for the same entry again, or for the next, and then skip the table.
+        let is_at = |at: &u32| {
+            self.slots.get(*at).is_some_and(|(key, value)| key.hash == hash && is_match(value))
+        };
+        let guessed = [self.guess, self.guess.wrapping_add(1)].into_iter().find(is_at);
+        self.guess = guessed.or_else(|| Some(self.find(hash, &is_match)?.0))?;
+        self.slots.get_mut(self.guess).map(|(key, value)| (&*key, value))
     }
 
     fn find(&self, hash: u64, is_match: impl Fn(&V) -> bool) -> Option<Position> {

@@ -36,6 +36,8 @@ fn main() -> anyhow::Result<()> {
         #[cfg(feature = "unreleased")]
         "tasks" => controller::<peers::controllers::AsTasks>(workload, size),
         #[cfg(feature = "unreleased")]
+        "manager" => controller::<peers::controllers::Managed>(workload, size),
+        #[cfg(feature = "unreleased")]
         "tracked" => {
             let dependents = workload.strip_prefix("change-")?.parse().ok()?;
             microseconds(peers::controllers::tracked::change(size, dependents))

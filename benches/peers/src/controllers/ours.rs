@@ -41,6 +41,32 @@ impl Runner for AsTasks {
     }
 }
 
+/// Under a manager that serves its metrics. It has no election, since there is no server.
+#[cfg(feature = "unreleased")]
+pub struct Managed(Reader<String, Object>);
+
+#[cfg(feature = "unreleased")]
+impl Runner for Managed {
+    fn start(feed: Feed, workers: u16, handler: impl Handler) -> Self {
+        let (store, controller) = set_up(feed, workers);
+        spawn(async move {
+            type Answer = std::io::Result<http::Response<kube::client::Body>>;
+            let no_server = tower::service_fn(|_| std::future::pending::<Answer>());
+            let client = kube::Client::new(no_server, "default");
+            let mut manager =
+                deltafifo::kube::manager::Manager::new(client, "bench").without_election();
+            let _metrics = manager.router();
+            manager.add(controller, move |_, cx| std::future::ready(run(&cx, &handler)));
+            manager.run_until(std::future::pending::<()>()).await
+        });
+        Self(store)
+    }
+
+    fn contents(&self) -> Vec<Arc<Object>> {
+        self.0.list()
+    }
+}
+
 fn set_up(feed: Feed, workers: u16) -> (Reader<String, Object>, Controller<String, Object>) {
     let store = store_builder().build();
     let controller = Controller::new(&store).workers(workers.into());

@@ -58,7 +58,8 @@ impl Side {
         let names: &[&str] = match (self, part) {
             (Ours | Released, Part::Queue) => &["History", "Ordered"],
             (Ours | Released, Part::WorkQueue) => &["WorkQueue"],
-            (Ours | Released, Part::Controller) => &["threads", "tasks"],
+            (Ours, Part::Controller) => &["threads", "tasks", "manager"],
+            (Released, Part::Controller) => &["threads", "tasks"],
             (Ours | Released, Part::TrackedReads) => &["tracked"],
             (Ours | Released | ClientGo, Part::Store) => &["Store"],
             (ClientGo, Part::WorkQueue) => &["workqueue"],

@@ -98,8 +98,17 @@ pub fn judge(results: &Results) -> Vec<Target> {
 
     for row in ["K1", "K2", "K3"] {
         target(row, "our rate ÷ kube-runtime's", AtLeast(2.0), versus(row, Kube));
-        let versus = versus(row, ControllerRuntime);
-        target(row, "our rate ÷ controller-runtime's", AtLeast(2.5), versus);
+        let versus = |name| {
+            let ours = results.of(row, Peer { side: Ours, name })?;
+            Some(results.best(row, ControllerRuntime)?.1.over(&ours))
+        };
+        target(row, "our rate on threads ÷ controller-runtime's", AtLeast(3.0), versus("threads"));
+        target(
+            row,
+            "our rate under a manager ÷ controller-runtime's",
+            AtLeast(2.5),
+            versus("manager"),
+        );
     }
     target("K4", "controller-runtime's wait ÷ ours", AtLeast(1.0), versus("K4", ControllerRuntime));
     for row in ["T1", "T2"] {
