@@ -14,11 +14,11 @@
 mod writes;
 
 use std::collections::BTreeMap;
-use std::hash::Hasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::mem::take;
 use std::time::Duration;
 
-use fnv::FnvHasher;
+use fnv::{FnvBuildHasher, FnvHasher};
 pub(super) use writes::{Answer, Write};
 
 use super::balance::{Owner, share};
@@ -92,8 +92,8 @@ pub(super) struct Elector {
     /// Whether a list has ended, and the watch after it has not.
     is_watching: bool,
     has_list_failed: bool,
-    /// After an outage every Lease has expired. Until this time, each is left to its holder.
-    recovery_ends: Time,
+    /// Until this time it takes no Lease. After an outage all have expired, and each is left to its holder.
+    takes_from: Time,
     /// How many clean-ups there was no room for, since this was last taken.
     pub(super) lost_clean_ups: usize,
 }
@@ -113,7 +113,7 @@ impl Elector {
             leases: (0..shards).map(|shard| (LeaseId::Shard(shard), Lease::default())).collect(),
             is_watching: false,
             has_list_failed: false,
-            recovery_ends: Time::START,
+            takes_from: Time::START,
             lost_clean_ups: 0,
         }
     }
@@ -138,7 +138,7 @@ impl Elector {
         }
         self.is_watching = true;
         if take(&mut self.has_list_failed) {
-            self.recovery_ends = now + self.timing.retry * 2;
+            self.takes_from = now + self.timing.retry * 2;
         }
     }
 
@@ -210,7 +210,7 @@ impl Elector {
         });
         let returns = self.vacant_since.filter(|_| self.has_yielded).map(|since| since + duration);
         times
-            .chain([self.recovery_ends])
+            .chain([self.takes_from])
             .chain(returns)
             .filter(|&time| time > now)
             .min()
@@ -341,6 +341,9 @@ impl Elector {
                         });
                         Phase::Working
                     } else {
+                        // Two layouts that both give way must not both come back at the same moment.
+                        let draw = hash((&self.identity, tenure.term)) % 1000;
+                        self.takes_from = now + self.timing.retry * draw as u32 / 1000;
                         Phase::Releasing(Handover { versions: None, mail })
                     };
                 }
@@ -422,7 +425,7 @@ impl Elector {
 
     /// Returns how many shards to keep, and which Leases to hold.
     fn plan(&self, now: Time) -> (usize, Vec<LeaseId>) {
-        let (may_take, timing) = (now >= self.recovery_ends, self.timing);
+        let (may_take, timing) = (now >= self.takes_from, self.timing);
         let is_ours = |lease: &Lease| {
             matches!(lease.in_flight, Some((Purpose::Acquire, _)))
                 || lease.record().is_some_and(|record| record.holder == self.identity)
@@ -527,4 +530,8 @@ impl Elector {
     fn rival(&self, time: Time) -> Option<&Record> {
         self.rivals(time).next()
     }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    FnvBuildHasher::default().hash_one(value)
 }

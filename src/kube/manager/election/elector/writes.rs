@@ -123,7 +123,7 @@ impl Elector {
                 (has_news && is_quiet && now >= lease.next_post && record.is_some())
                     .then_some(Purpose::Post)?
             }
-            _ if !leads || is_live || now < self.recovery_ends => return None,
+            _ if !leads || is_live || now < self.takes_from => return None,
             _ if !record?.holder.is_empty() => Purpose::Clear,
             _ => record?.mailbox.as_ref().map(|_| Purpose::Collect)?,
         })
