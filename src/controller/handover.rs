@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::barrier::Barrier;
 use super::gate::{Handover, News, Versions, latest};
 use super::machine::{Named, NewKey, Release};
-use super::mail::{Keys, Mail};
+use super::mail::{Keys, Mail, Scope};
 use super::report::Reason;
 use super::run::CancelCause;
 use super::shared::{Sharding, Shared};
@@ -61,7 +61,7 @@ impl<K: Key> Follower for Following<K> {
         for (shard, keys) in
             mail.filter_map(|(shard, mail)| Some((shard, mail.0.get(shared.name())?)))
         {
-            all.extend(keys.all.then_some(shard));
+            all.extend(keys.all.map(|scope| (scope == Scope::Shard).then_some(shard)));
             let uids = |uids: &Vec<String>| if has_unique_name { uids.clone() } else { Vec::new() };
             let clean_ups = keys.clean_ups.iter().map(|(key, owed)| (key, Some(uids(owed))));
             let texts = clean_ups.chain(keys.triggers.iter().map(|key| (key, None)));
@@ -72,7 +72,7 @@ impl<K: Key> Follower for Following<K> {
         let runs = shared.apply(|machine, now| {
             machine.set_owned_elsewhere(&news.owned_elsewhere);
             machine.take_over(terms, now);
-            all.into_iter().for_each(|shard| machine.trigger_all(Some(shard)));
+            all.into_iter().for_each(|shard| machine.trigger_all(shard));
             for (key, uids) in named {
                 match uids {
                     Some(uids) => machine.receive_clean_up(key, uids),
@@ -133,10 +133,10 @@ impl<K: Key> Shared<K> {
         let (mut keys, mut lost, mut mail) = (Keys::default(), 0, Mail::default());
         for named in work {
             match named {
-                Named::All => keys.all = true,
+                Named::All => keys.all = Some(Scope::Shard),
                 Named::Trigger(key) => match (sharding.print)(&key) {
                     Some(key) => _ = keys.triggers.insert(key),
-                    None => keys.all = true,
+                    None => keys.all = Some(Scope::Shard),
                 },
                 Named::CleanUp(key, uids) => match (sharding.print)(&key) {
                     Some(key) => _ = keys.clean_ups.insert(key, uids),

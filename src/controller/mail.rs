@@ -16,12 +16,19 @@ pub(crate) struct Mail(pub(crate) BTreeMap<String, Keys>);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "manager", derive(serde::Serialize, serde::Deserialize), serde(default))]
 pub(crate) struct Keys {
-    /// Every key of the shard is to run.
-    pub(crate) all: bool,
+    /// Where every key is to run.
+    pub(crate) all: Option<Scope>,
     pub(crate) triggers: BTreeSet<String>,
     /// Keys that may have no object, so that `all` would miss them. Each has the uids of the objects
     /// whose clean-ups the shard's last owner still owed, and whose successors it never handled.
     pub(crate) clean_ups: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "manager", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) enum Scope {
+    Shard,
+    Everywhere,
 }
 
 impl Mail {
@@ -43,9 +50,10 @@ impl Mail {
         let (mut bytes, mut lost) = (named.map(|(key, uids)| size(key, uids)).sum::<usize>(), 0);
         for (controller, new) in other.0 {
             let keys = self.0.entry(controller).or_default();
-            keys.triggers.extend(new.triggers);
-            keys.all |= new.all || keys.triggers.len() > MAX_TRIGGERS;
-            keys.triggers.retain(|_| !keys.all);
+            // The triggers stay beside `all`, since another layout may have put them in the wrong shard.
+            let fits = keys.triggers.union(&new.triggers).count() <= MAX_TRIGGERS;
+            keys.all = keys.all.max(new.all).max((!fits).then_some(Scope::Shard));
+            keys.triggers.extend(new.triggers.into_iter().filter(|_| fits));
             for (key, uids) in new.clean_ups {
                 if !uids.is_empty() || !keys.clean_ups.contains_key(&key) {
                     bytes += size(&key, &uids);
@@ -55,6 +63,13 @@ impl Mail {
             }
         }
         lost
+    }
+
+    /// Makes it fit for an owner whose shard has other keys than the one that it was meant for.
+    pub(crate) fn for_another_shard(mut self) -> Self {
+        let wholesale = self.0.values_mut().filter(|keys| keys.all.is_some());
+        wholesale.for_each(|keys| keys.all = Some(Scope::Everywhere));
+        self
     }
 
     /// Drops the uids, once another replica may have handled a successor.

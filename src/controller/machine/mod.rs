@@ -284,7 +284,9 @@ impl<K: Key> Machine<K> {
         let shard = self.admission.shard(number);
         let is_owed =
             shard.alone_since.as_ref().is_some_and(|since| since.precedes(self.primary, answered));
-        if shard.phase == Phase::Closed && answered < shard.forwards_until {
+        // The next owner may be a replica that has never seen the object.
+        let is_unattended = !shard.is_owned_elsewhere || answered < shard.forwards_until;
+        if shard.phase == Phase::Closed && is_unattended {
             self.effects.push(Effect::Post(number, Named::CleanUp(name.clone(), Vec::new())));
         }
         self.add_departure(id, Departure { is_owed, ..departure });

@@ -20,6 +20,10 @@ const LAYOUTS: [u16; 4] = [1, 2, 3, 5];
 /// a replica that cannot work lets go after another 30 s.
 const SOON: Duration = Duration::from_secs(150);
 
+/// Seeds that always run. In them two layouts race, an object goes while its shard is vacant, a trigger
+/// crosses layouts, its shard has no Lease, and its sender's watch of the Leases lags.
+const RARE: [u64; 5] = [42, 482, 1450, 5050, 9180];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Broken {
     LiveRowRemoved,
@@ -53,6 +57,8 @@ struct Entries {
     written: BTreeMap<ObjectKey, u64>,
     /// The keys that have not begun a run since they were triggered.
     triggered: BTreeSet<ObjectKey>,
+    /// The keys that were deleted while no replica could see it, as if the program had been down.
+    unseen: BTreeSet<ObjectKey>,
     clean_up_time: Duration,
     clean_ups_fail_until: Option<Instant>,
     runs: usize,
@@ -149,6 +155,11 @@ impl Process {
         sleep(time).await;
         self.link.unblocked().await;
         if let Some(uid) = uid {
+            ledger
+                .entries
+                .lock()
+                .unseen
+                .retain(|unseen| unseen != key || ledger.fleet.uid(key).as_ref() != Some(&uid));
             if ledger.entries.lock().rows.insert(key.clone(), uid.clone()) != Some(uid) {
                 cx.write_to(&secrets, key, self.write(key)).await?;
             }
@@ -321,6 +332,9 @@ impl Run {
                 if exists {
                     fleet.delete(&name);
                     entries.lock().triggered.remove(&key);
+                    if !self.members.iter().any(|member| member.replica.link.shows("configmaps")) {
+                        entries.lock().unseen.insert(key.clone());
+                    }
                 }
                 if !exists || self.rng.bool() {
                     fleet.create(&name);
@@ -381,9 +395,14 @@ impl Run {
             member.replica.link.heal();
             member.replica.link.block(false);
         }
-        let covers_all = self.setup.has_known_keys || !self.has_crashed;
+        let is_covered = |key: &ObjectKey| {
+            self.setup.has_known_keys
+                || !(self.has_crashed || ledger.entries.lock().unseen.contains(key))
+        };
         let left = || {
-            keys().find(|key| covers_all && row(key).is_some() && ledger.fleet.uid(key).is_none())
+            keys().find(|key| {
+                is_covered(key) && row(key).is_some() && ledger.fleet.uid(key).is_none()
+            })
         };
         let lost =
             || ledger.entries.lock().triggered.first().cloned().filter(|_| !self.has_crashed);
@@ -437,7 +456,7 @@ fn run(seed: u64) -> Entries {
 #[test]
 fn a_fleet_keeps_its_promises_whatever_happens_to_its_replicas() {
     let (mut runs, mut broken) = (0, BTreeMap::<Broken, Vec<(u64, String)>>::new());
-    for seed in crate::seeds_from("FLEET_SEEDS", "0..20") {
+    for seed in crate::seeds_from("FLEET_SEEDS", "0..20").chain(RARE) {
         let entries = run(seed);
         runs += entries.runs;
         for (promise, what) in entries.broken {

@@ -77,6 +77,12 @@ impl Link {
         self.until(|| !self.state.lock().is_blocked).await;
     }
 
+    /// Returns `true` if a change to `resource` would come through at once.
+    pub fn shows(&self, resource: &str) -> bool {
+        let watch = Request { verb: "watch", uri: format!("/{resource}") };
+        !self.state.lock().is_blocked && self.faults(&watch).is_empty()
+    }
+
     pub fn count(&self, matches: impl Fn(&Request) -> bool) -> usize {
         self.state.lock().sent.iter().filter(|request| matches(request)).count()
     }

@@ -98,6 +98,7 @@ pub(super) struct Lease {
     pub(super) outgoing: Mail,
     pub(super) posted: Mail,
     pub(super) next_post: Time,
+    pub(super) has_post_failed: bool,
 }
 
 impl Lease {

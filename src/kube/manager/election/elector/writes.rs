@@ -1,6 +1,6 @@
 //! Chooses the election's writes, says what each has to store, and takes in their answers.
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::time::Duration;
 
 use super::{Command, Elector, Fitness, NOBODY};
@@ -38,6 +38,10 @@ impl Elector {
                 Answer::Conflict => lease.conflicted(sent + self.timing.retry, now),
                 _ => lease.not_before = sent + self.timing.retry,
             }
+            // A watch that lags by more than a renewal never shows the version that a post needs.
+            if purpose == Purpose::Post && replace(&mut lease.has_post_failed, true) {
+                (lease.has_post_failed, lease.awaited_since) = (false, Some(Time::START));
+            }
             self.lost_clean_ups += lease.outgoing.absorb(posted);
             return None;
         };
@@ -60,7 +64,8 @@ impl Elector {
                 let LeaseId::Shard(shard) = id else { return None };
                 return Some(Command::Extend { shard, until: sent + deadline });
             }
-            (Purpose::Reserve | Purpose::Clear | Purpose::Post | Purpose::Collect, _) => {}
+            (Purpose::Post, _) => lease.has_post_failed = false,
+            (Purpose::Reserve | Purpose::Clear | Purpose::Collect, _) => {}
         }
         None
     }
@@ -145,6 +150,7 @@ impl Elector {
             }
             _ => (None, None),
         };
+        let has_rival = purpose == Purpose::Post && self.rival(now).is_some();
         let lease = self.leases.get_mut(&id)?;
         let base = lease.record().cloned();
         let mut next =
@@ -179,11 +185,15 @@ impl Elector {
                 next.holder.clear();
             }
             (Purpose::Post, _) => {
+                let is_same_layout = next.note_for(&layout).is_some() && !has_rival;
                 let mailbox = next.mailbox.get_or_insert_default();
                 lease.next_post = now + timing.retry / 4;
                 // If there is no room, the holder has yet to empty the mailbox.
                 (mailbox.mail.absorb(lease.outgoing.clone()) == 0).then_some(())?;
                 (mailbox.id, mailbox.has_offer) = (id_of_post, mailbox.has_offer || has_offer);
+                if !is_same_layout {
+                    mailbox.mail = take(&mut mailbox.mail).for_another_shard();
+                }
                 lease.posted = take(&mut lease.outgoing);
             }
             (Purpose::Release | Purpose::Clear, _) => next.holder.clear(),
@@ -209,7 +219,7 @@ impl Elector {
             .range_mut(LeaseId::Shard(1)..)
             .filter(|(_, it)| self.is_watching && it.record().is_none());
         for mail in Vec::from_iter(missing.map(|(_, lease)| take(&mut lease.outgoing))) {
-            self.post(0, mail);
+            self.post(0, mail.for_another_shard());
         }
     }
 
