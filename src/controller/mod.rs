@@ -67,6 +67,9 @@ mod lifecycle;
 mod machine;
 pub(crate) mod mail;
 mod metrics;
+#[cfg(all(any(test, fuzzing), feature = "testing", not(deltafifo_loom)))]
+#[doc(hidden)]
+pub mod model;
 mod outcome;
 mod proofs;
 mod reads;
