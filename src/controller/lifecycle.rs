@@ -25,7 +25,7 @@ impl<K: Key> Drop for StopOnDrop<K> {
     fn drop(&mut self) {
         self.0.stop();
         self.0.cancel_running(Time::START, CancelCause::Stopped);
-        let stats = self.0.apply(|machine, _| (machine.clear(), machine.stats()).1);
+        let stats = self.0.apply(|machine, _| machine.clear());
         self.0.started.get().inspect(|started| started.metrics.queue.stop(|| stats));
     }
 }

@@ -44,7 +44,7 @@
 //! |---|---|
 //! | run again when another object changes | [`Context::get`], [`indexed`](Context::indexed) or [`list`](Context::list); or [`Controller::watches`] |
 //! | see your own write in the next run | [`Context::begin_write`] |
-//! | clean up after a deletion | [`Context::deleted`], and [`Controller::known_keys`] for a restart |
+//! | clean up after a deletion | [`Context::deleted`], and [`Controller::known_keys_with`] for a restart or a takeover |
 //! | ignore changes that do not matter | [`Controller::filter`] |
 //! | run later, retry later, or give up | [`Action`] and [`Failure`] |
 //! | log failures | [`Controller::on_failure`] |

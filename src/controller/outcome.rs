@@ -24,7 +24,8 @@ pub enum Action {
     RequeueSpread(Duration),
     /// Something that no store shows is not ready yet, such as a database that is starting. Run the
     /// key again after a delay that starts at the queue's backoff floor, and doubles with each such
-    /// run in a row up to the backoff's cap. No failure is counted or logged.
+    /// run in a row. It grows no longer than the backoff's cap, or than the key has been waiting. No
+    /// failure is counted or logged.
     ///
     /// A change still runs the key at once. A clean-up that returns this is not finished, so the
     /// next run gets the same deletion.

@@ -301,7 +301,10 @@ async fn take_turn<K: Key, T: Send + Sync + 'static, H>(
             attempt.judge(ending);
         }
         let ends = *began.get_or_insert(attempt.run.began) + 4 * runner.batch_time;
-        next = attempt.end(|now| (has_time = now < ends, has_time).1);
+        next = attempt.end(|now| {
+            has_time = now < ends;
+            has_time
+        });
         count += 1;
     }
     let until = runner.gather_until(if has_time { count } else { 0 });

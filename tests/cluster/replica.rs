@@ -10,7 +10,7 @@ mod app;
 mod reconcile;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -73,6 +73,9 @@ async fn main() -> anyhow::Result<()> {
                 run.await
             }
         });
+    } else if let Some(rows) = settings.get("rows").map(PathBuf::from) {
+        let maps = cache.select::<ConfigMap>().labels(format!("test={name}")).reader();
+        manager.add(Controller::new(&maps).workers(2), move |_, cx| mirror(cx, rows.clone()));
     } else {
         let maps = cache.select::<ConfigMap>().labels(format!("test={name}")).reader();
         let api = Api::default_namespaced(manager.client());
@@ -88,6 +91,19 @@ async fn main() -> anyhow::Result<()> {
         cache.wait_synced_async(Duration::MAX).await.map(|()| say("ready", "-"))
     });
     Ok(manager.run().await?)
+}
+
+/// The manual's handler. A row is a file that holds the uid of its object, and is slow to remove.
+async fn mirror(cx: Context<ObjectKey, ConfigMap>, rows: PathBuf) -> anyhow::Result<Action> {
+    let (_work, row) = (Work::start(cx.key().name()), rows.join(cx.key().name()));
+    if let Some(map) = cx.object() {
+        std::fs::write(row, map.metadata.uid.as_deref().unwrap_or_default())?;
+    } else if let Ok(uid) = std::fs::read_to_string(&row) {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        std::fs::remove_file(row)?;
+        say("removed", &uid);
+    }
+    Ok(Action::Done)
 }
 
 /// Does what the ConfigMap's data says.

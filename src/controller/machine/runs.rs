@@ -101,12 +101,13 @@ impl<K: Key> Machine<K> {
                 self.scheduler.succeed(leased.key.as_ref(), || now);
                 continue;
             }
-            let blocked_since =
-                record.wait.take().map(|wait| (self.waiting.remove(&id), wait.since).1);
-            (shard.running, self.issued.1) = (shard.running + 1, self.issued.1 + 1);
+            let blocked_since = record.wait.take().map(|wait| wait.since);
+            self.waiting.remove(&id);
+            shard.running += 1;
+            self.issued.runs += 1;
             let run = Arc::new(Run {
                 id,
-                number: self.issued.1,
+                number: self.issued.runs,
                 key: key.key.clone(),
                 reason: record.reason.clone(),
                 attempt: record.failures().saturating_add(1),
@@ -152,7 +153,7 @@ impl<K: Key> Machine<K> {
         if matches!(next, Next::Handle) && view.stored.is_none() && view.has_selector {
             // The object may exist outside the selection.
             self.add_departure(id, Departure { expires: Time::NEVER, ..Departure::unseen(None) });
-            return Err(self.issued.2);
+            return Err(self.issued.departures);
         }
         Ok(next)
     }
@@ -208,7 +209,10 @@ impl<K: Key> Machine<K> {
                 trouble.not_ready = trouble.not_ready.saturating_add(1);
                 (Outcome::Done, false, Action::NotReady)
             }
-            Verdict::Succeeded(action) => (record.trouble = None, (Outcome::Done, true, action)).1,
+            Verdict::Succeeded(action) => {
+                record.trouble = None;
+                (Outcome::Done, true, action)
+            }
             Verdict::Failed(Failure { message, retry }) => {
                 let trouble = record.in_trouble(now);
                 (trouble.failures, trouble.last_error) = (run.attempt, Some(message));
@@ -311,9 +315,9 @@ impl<K: Key> Machine<K> {
     pub(crate) fn listed_known_keys(&mut self, has_failed: bool, now: Time) {
         if !self.is_stopped() {
             self.scheduler.succeed(KeyId::KNOWN_KEYS.hashed().as_ref(), || now);
-            has_failed.then(|| {
-                self.schedule(KeyId::KNOWN_KEYS, Trigger::After(LOOP_DELAY), Priority::Normal)
-            });
+            if has_failed {
+                self.schedule(KeyId::KNOWN_KEYS, Trigger::After(LOOP_DELAY), Priority::Normal);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! The events of the gate: the start, a resume, a takeover, the end of a term, and the stop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use crate::controller::gate::RunGuard;
 use crate::controller::report::Reason;
 use crate::queue::options::Priority;
 use crate::queue::scheduler::{Scheduler, Trigger};
+use crate::status::Stats;
 use crate::time::Time;
 use crate::util::hash::Key;
 
@@ -72,7 +73,7 @@ impl<K: Key> Machine<K> {
     /// Takes over the shards of these guards, and triggers their keys.
     pub(crate) fn take_over(&mut self, terms: Vec<(RunGuard, Barrier)>, now: Time) {
         self.review(now);
-        let mut is_new = vec![false; self.admission.count().into()];
+        let new = BTreeSet::from_iter(terms.iter().map(|(guard, _)| guard.term().shard));
         for (guard, barrier) in terms {
             let term = Arc::clone(guard.term());
             let shard = self.admission.shard(term.shard);
@@ -81,10 +82,9 @@ impl<K: Key> Machine<K> {
             (shard.guard, shard.forwards_until) = (Some(Arc::new(guard)), 0);
             shard.tell_election();
             self.set_barrier(term.shard, &barrier, is_alone, now);
-            is_new.get_mut(usize::from(term.shard)).into_iter().for_each(|is_new| *is_new = true);
         }
-        if is_new.contains(&true) {
-            for id in self.ids(|record| is_new.get(usize::from(record.home.shard)) == Some(&true)) {
+        if !new.is_empty() {
+            for id in self.ids(|record| new.contains(&record.home.shard)) {
                 self.run_here(id, &Reason::FirstList);
             }
         }
@@ -158,8 +158,8 @@ impl<K: Key> Machine<K> {
         self.review(now);
     }
 
-    /// Frees the keys of a controller that has stopped. It can still report how many they were.
-    pub(crate) fn clear(&mut self) {
+    /// Frees the keys of a controller that has stopped. Returns its last stats, which it keeps.
+    pub(crate) fn clear(&mut self) -> Stats {
         let held = self.admission.shards().filter(|(_, shard)| shard.guard.is_some());
         self.close(Vec::from_iter(held.map(|(number, _)| number)));
         (self.dropped_blocked, self.totals) = (self.count_blocked(), self.stats());
@@ -171,6 +171,7 @@ impl<K: Key> Machine<K> {
             departures.into_iter().for_each(|departure| self.discard(departure));
             wait.into_iter().for_each(|wait| self.discard(wait));
         }
+        self.stats()
     }
 
     /// Lets go of the shards whose terms are closed or drained, and schedules the keys of the others
@@ -192,9 +193,9 @@ impl<K: Key> Machine<K> {
                 _ if shard.phase == Phase::Open => {
                     for id in take(&mut shard.set_aside) {
                         let due = self.record(id).filter(|record| record.is_triggered);
-                        due.map(|it| it.reason.clone())
-                            .into_iter()
-                            .for_each(|reason| self.run_here(id, &reason));
+                        if let Some(reason) = due.map(|record| record.reason.clone()) {
+                            self.run_here(id, &reason);
+                        }
                     }
                 }
                 _ => {}

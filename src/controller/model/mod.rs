@@ -88,9 +88,13 @@ impl Comparison {
         let mut informer = ManualInformer::new(store.clone(), source.clone(), options).unwrap();
         while informer.step() {}
         let gate = Gate::new(store.clock().clone(), SHARDS as u16);
-        let controller = Controller::new(&store).name(NAME).deletion_ttl_while_paused(TTL * STEP).workers(usize::from(KEYS) + 1).queue(
-            |queue| queue.backoff(Duration::ZERO, Duration::ZERO).backoff_floor(Duration::ZERO),
-        );
+        let controller = Controller::new(&store)
+            .name(NAME)
+            .deletion_ttl_while_paused(TTL * STEP)
+            .workers(usize::from(KEYS) + 1)
+            .queue(|queue| {
+                queue.backoff(Duration::ZERO, Duration::ZERO).backoff_floor(Duration::ZERO)
+            });
         let handle = controller.handle();
         let launch = controller.start(Some(Sharding {
             gate: Arc::clone(&gate),
@@ -134,7 +138,10 @@ impl Comparison {
             }
             2 => self.write(key, None),
             3 | 15 => self.catch_up(),
-            4 => (self.handle.trigger(key), self.reference.trigger(key)).1,
+            4 => {
+                self.handle.trigger(key);
+                self.reference.trigger(key);
+            }
             5..=9 => {
                 let has_succeeded = detail % 4 > 0;
                 let mut runs = self.runs.borrow_mut();
@@ -142,13 +149,22 @@ impl Comparison {
                 self.reference.finish(key, has_succeeded);
             }
             10 | 11 if tenure == Tenure::None => self.take_over(key, detail),
-            10 if is_set => (self.gate.close(shard as u16), self.reference.lose(shard)).1,
+            10 if is_set => {
+                self.gate.close(shard as u16);
+                self.reference.lose(shard);
+            }
             10 | 11 => {
                 self.gate.drain(shard as u16, Time::NEVER);
                 self.reference.shards[shard].tenure = Tenure::Draining;
             }
-            12 if detail % 4 == 0 => (self.handle.pause(), self.reference.is_paused = true).1,
-            12 | 13 => (self.handle.resume(), self.reference.resume()).1,
+            12 if detail % 4 == 0 => {
+                self.handle.pause();
+                self.reference.is_paused = true;
+            }
+            12 | 13 => {
+                self.handle.resume();
+                self.reference.resume();
+            }
             14 => {
                 self.reference.shards[shard].is_owned_elsewhere = is_set;
                 let owned = self.reference.shards.iter().map(|shard| shard.is_owned_elsewhere);
@@ -179,12 +195,14 @@ impl Comparison {
         let remembered = self.reference.remembered(key);
         let named = match detail % 4 {
             2 => CleanUps::from([(key, Vec::new())]),
-            3 => [(key, vec![*remembered.get(usize::from(detail / 4) % 3).unwrap_or(&unseen)])].into(),
+            3 => [(key, vec![*remembered.get(usize::from(detail / 4) % 3).unwrap_or(&unseen)])]
+                .into(),
             _ => CleanUps::new(),
         };
         self.reference.take_over(shard, own_term.is_some(), &named);
         let texts = |uids: Vec<Uid>| uids.iter().map(Uid::to_string).collect();
-        let clean_ups = named.into_iter().map(|(key, uids)| (key.to_string(), texts(uids))).collect();
+        let clean_ups =
+            named.into_iter().map(|(key, uids)| (key.to_string(), texts(uids))).collect();
         let mail = Mail([(NAME.to_owned(), Keys { clean_ups, ..Keys::default() })].into());
         let previous = Previous { own_term, ..Previous::default() };
         self.gate.open(shard as u16, term, Time::NEVER, previous, mail);
@@ -224,13 +242,15 @@ pub fn compare(script: &[u8]) -> (usize, usize) {
     for (step, &[operation, detail]) in script.as_chunks().0.iter().enumerate() {
         comparison.apply(operation, detail);
         comparison.reference.settle();
-        let (told, expected) = (comparison.settle(), std::mem::take(&mut comparison.reference.told));
+        let (told, expected) =
+            (comparison.settle(), std::mem::take(&mut comparison.reference.told));
         let jobs = comparison.runs.borrow().map(|run| run.map(|(job, _)| job));
         let due = comparison.reference.keys.each_ref().map(|key| key.running.map(|(job, _)| job));
         assert_eq!((jobs, &told), (due, &expected), "after {:?}", &script[..step * 2 + 2]);
         comparison.clock.advance(STEP);
         comparison.reference.tick();
-        handed_over += told.handed_over.iter().flatten().flat_map(CleanUps::values).flatten().count();
+        handed_over +=
+            told.handed_over.iter().flatten().flat_map(CleanUps::values).flatten().count();
     }
     (comparison.reference.spared, handed_over)
 }

@@ -184,7 +184,8 @@ impl Reference {
         if state.running.is_some() || !std::mem::take(&mut state.is_due) {
             return;
         }
-        let (newest, before) = (state.object.or(state.gone.last().map(|it| it.uid)), state.gone.len());
+        let (newest, before) =
+            (state.object.or(state.gone.last().map(|it| it.uid)), state.gone.len());
         state.gone.retain(|gone| gone.is_owed || Some(gone.uid) == newest);
         self.spared += before - state.gone.len();
         state.running = Some(match state.gone.first_mut() {

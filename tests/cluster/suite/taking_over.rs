@@ -15,7 +15,8 @@ async fn resuming_needs_no_list() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn resuming_lists_once_if_a_quiet_watch_never_reaches_the_current_version() {
-    assert_eq!(lists_to_resume(Cluster::start().await).await, 1);
+    // Such a watch gets only etcd's own reports of progress, which are ten minutes apart.
+    assert_eq!(lists_to_resume(Cluster::start_with("--watch-cache=false").await).await, 1);
 }
 
 async fn lists_to_resume(cluster: Cluster) -> usize {

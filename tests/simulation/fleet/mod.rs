@@ -4,6 +4,7 @@ mod clean_ups;
 mod ledger;
 mod link;
 mod replicas;
+mod stored;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

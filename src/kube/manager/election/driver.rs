@@ -134,7 +134,10 @@ impl Driver {
             gate.lose(std::mem::take(&mut self.elector.lost_clean_ups) + unsent);
             match gate.lost_clean_ups() - lost {
                 0 => {}
-                count => (self.journal.enter(Entry::LostCleanUps(count)), lost += count).1,
+                count => {
+                    self.journal.enter(Entry::LostCleanUps(count));
+                    lost += count;
+                }
             }
             // A manager keeps the Leases of work that does not end, so that no other replica joins it.
             let is_stuck = self.drain_timeout.is_some() && self.elector.is_holding();

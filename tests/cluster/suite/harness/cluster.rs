@@ -46,14 +46,14 @@ impl Cluster {
     }
 
     /// A server that streams lists. Its watch cache does so only over etcd 3.4.31, 3.5.13 or later,
-    /// and conda-forge's is older.
+    /// and the suite also runs on older ones.
     pub async fn start_streaming() -> Self {
         Self::start_with("--feature-gates=WatchList=true --watch-cache=false").await
     }
 
     /// A server whose watch cache learns etcd's revision every five seconds, as kubeadm sets one
-    /// up. Only then does a quiet watch reach the current version, since this etcd is too old for
-    /// the server to ask it.
+    /// up. On an etcd that is too old for the server to ask it, only then does a quiet watch reach
+    /// the current version.
     pub async fn start_reporting_progress() -> Self {
         Self::launch("", "5s").await
     }

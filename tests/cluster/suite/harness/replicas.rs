@@ -46,7 +46,7 @@ impl Replica {
         LazyLock::force(&CONTENDER);
     }
 
-    fn run(program: &str, cluster: &Cluster, user: User, arguments: &str) -> Self {
+    pub fn run(program: &str, cluster: &Cluster, user: User, arguments: &str) -> Self {
         let arguments: Vec<_> = arguments.split_whitespace().collect();
         Self {
             program: Program::run(program, &cluster.kubeconfig(user), &arguments),

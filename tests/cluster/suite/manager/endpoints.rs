@@ -82,7 +82,7 @@ async fn names_and_errors_stay_text_and_requests_have_limits() {
     let explained = shows(port, "/debug/explain?key=%22%3Cb%3E%26web%22", 200, error).await;
     assert!(explained.contains("pages: its state is Parked"), "{explained}");
     shows(port, "/debug/explain?key=a%0Ab", 404, "no controller knows \"a\\nb\"\n").await;
-    shows(port, "/debug/hottest", 200, "times a minute: a retry\n").await;
+    shows(port, "/debug/hottest", 200, "times a minute: the first list\n").await;
 
     let large = format!("GET /debug/parked HTTP/1.1\r\nCookie: {}\r\n\r\n", "x".repeat(40_000));
     let refusal = ask(port, &large).await;

@@ -94,6 +94,22 @@ async fn work_that_never_ends_is_dropped_at_the_deadline() {
     assert_eq!(within("it stops", manager.run_until(both_run)).await, Ok(()));
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_handler_that_blocks_past_the_deadline_is_named_in_the_error() {
+    let (mut manager, store) = (manager().drain_timeout(Duration::ZERO), names(&["web"]));
+    let (log, exit) = (Log::default(), std::sync::Arc::new(std::sync::Barrier::new(2)));
+    let (for_handler, blocks) = (log.clone(), exit.clone());
+    manager.add_everywhere(Controller::new(&store).name("slow"), move |key, _| {
+        let _ = for_handler.note(key);
+        tokio::task::block_in_place(|| blocks.wait());
+        ready(anyhow::Ok(Action::Done))
+    });
+    let result = within("it stops", manager.run_until(log.says("web"))).await;
+    exit.wait();
+    let error = result.unwrap_err().to_string();
+    assert!(error.contains(r#""web" in the controller slow"#), "{error}");
+}
+
 #[tokio::test]
 async fn a_handler_can_return_any_error() {
     #[derive(Debug)]

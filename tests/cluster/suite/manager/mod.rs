@@ -5,6 +5,7 @@
 mod election;
 mod endpoints;
 mod life_cycle;
+mod rollouts;
 mod shards;
 
 use std::time::{Duration, Instant};
@@ -41,9 +42,12 @@ impl<'a> Site<'a> {
     }
 
     fn start_as(&self, user: User, settings: &str) -> Replica {
+        Replica::ours(self.cluster, user, &self.settings(settings))
+    }
+
+    fn settings(&self, more: &str) -> String {
         let ([lease, renew, retry], name) = (timing(), self.name);
-        let settings = format!("name={name} lease={lease} renew={renew} retry={retry} {settings}");
-        Replica::ours(self.cluster, user, &settings)
+        format!("name={name} lease={lease} renew={renew} retry={retry} {more}")
     }
 
     /// Returns a leader, and a standby that has synced.

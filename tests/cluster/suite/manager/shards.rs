@@ -30,7 +30,7 @@ async fn replicas_share_the_shards() {
 }
 
 /// Waits until the replicas have equal shares of all shards, and returns those.
-async fn shares(replicas: &[&Replica], count: usize) -> Vec<BTreeSet<u16>> {
+pub async fn shares(replicas: &[&Replica], count: usize) -> Vec<BTreeSet<u16>> {
     eventually("the shards are shared", async || {
         let shares = join_all(replicas.iter().map(|replica| replica.shards())).await;
         let is_even = shares.iter().all(|share| share.len() == count / replicas.len());

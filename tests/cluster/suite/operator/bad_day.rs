@@ -39,8 +39,9 @@ async fn a_webhook_that_is_down_causes_no_list_and_no_duplicate() {
     shop.settles("shop", 1).await;
 
     // One app fails to create its children, and the other to update its child.
-    let lists = tap.seen("limit=500").len();
-    assert!(lists >= 3, "this server's lists come in pages");
+    let count_lists = || tap.seen("limit=500").len() + tap.seen("sendInitialEvents=true").len();
+    let lists = count_lists();
+    assert!(lists >= 3, "{lists} lists, in pages or streamed");
     create(&shop.maps, "other", json!({"data": {"colour": "blue"}})).await;
     let webhook = DeadWebhook::install(&shop.admin).await;
     shop.add_app("blog", 3).await;
@@ -53,7 +54,7 @@ async fn a_webhook_that_is_down_causes_no_list_and_no_duplicate() {
     webhook.remove().await;
     shop.settles("blog", 3).await;
     shop.settles("shop", 1).await;
-    assert_eq!(tap.seen("limit=500").len(), lists);
+    assert_eq!(count_lists(), lists);
 }
 
 /// The default namespace, in which the app `shop` has the one child that it wants, `first`.
