@@ -221,7 +221,12 @@ impl<K: Key, T> Attempt<'_, K, T> {
         let goes_on = goes_on(now);
         shared.apply_at(now, self.runner.batch_time, |machine, now| {
             machine.end(self.run.id, ended, now);
-            goes_on.then(|| machine.begin(now)).flatten()
+            let is_short = now - self.run.began < self.runner.batch_time / 8;
+            match goes_on {
+                true if is_short && machine.has_overtaken(self.run.number) => Some(Work::StepBack),
+                true => machine.begin(now),
+                false => None,
+            }
         })
     }
 }

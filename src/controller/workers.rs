@@ -22,6 +22,9 @@ use crate::util::hash::Key;
 use crate::util::unwind::{catch, contain};
 use crate::wait::{Poller, Progress, WaiterKind, block, polling, suspend, yield_now};
 
+/// How long a thread rests after [`Work::StepBack`].
+const STEP_BACK: Duration = Duration::from_millis(1);
+
 impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     /// Runs `handler` on threads until the controller is [stopped](crate::controller::Handle::stop). The
     /// calling thread is one of the [workers](Self::workers).
@@ -224,6 +227,11 @@ fn work_on_thread<K: Key, T: Send + Sync + 'static>(
     let begun = match work {
         Work::Run(begun) => begun,
         Work::LookAgain => return None,
+        Work::StepBack => {
+            return block(clock, STEP_BACK, runner.shared.machine.signal(Topic::Stopped))
+                .ok()
+                .and(None);
+        }
         Work::ListKnownKeys => {
             let listed = pin!(runner.list_known_keys_until_stopped());
             return block(clock, Duration::MAX, polling(listed)).ok().and(None);
@@ -265,7 +273,7 @@ async fn take_turn<K: Key, T: Send + Sync + 'static, H>(
     while let Some(work) = next {
         let begun = match work {
             Work::Run(begun) => begun,
-            Work::LookAgain => return,
+            Work::LookAgain | Work::StepBack => return,
             Work::ListKnownKeys => return runner.list_known_keys_until_stopped().await,
         };
         let (mut attempt, subject) = Attempt::new(runner, begun);

@@ -124,7 +124,9 @@ impl<K: Key, T> Reader<K, T> {
         since: u64,
     ) -> (Option<Stored<T>>, Option<Doubt>) {
         let locator = self.locate(key.key);
-        self.shared().read(|state| (state.get(key).cloned(), state.key_doubt(key, locator, since)))
+        self.shared().read(|state| {
+            (state.get_in_sequence(key).cloned(), state.key_doubt(key, locator, since))
+        })
     }
 
     /// Returns a snapshot that holds all of `scope`, and in which `index` lacks none of it.

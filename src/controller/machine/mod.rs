@@ -198,6 +198,11 @@ impl<K> Machine<K> {
         self.records.iter().map(|(key, record)| (&key.key, record))
     }
 
+    /// Returns `true` if another worker is busy, and has begun a run since the one with this number.
+    pub(super) fn has_overtaken(&self, run: u64) -> bool {
+        self.issued.runs > run && !self.running.is_empty()
+    }
+
     pub(super) fn lease_ages(&self) -> Vec<Duration> {
         self.scheduler.lease_ages().collect()
     }

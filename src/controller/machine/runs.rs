@@ -33,6 +33,8 @@ pub(crate) enum Work<K> {
     ListKnownKeys,
     /// The inbox has something new.
     LookAgain,
+    /// The runs are so short that several threads would only take turns at the lock.
+    StepBack,
 }
 
 pub(crate) struct Begun<K> {

@@ -22,6 +22,7 @@ mod waits;
 mod writes;
 
 use std::borrow::Borrow;
+use std::cell::Cell;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -69,6 +70,8 @@ pub(crate) enum Layout {
 pub(crate) struct StoreState<K, T> {
     /// In the order in which their keys were first stored. Every scan uses that order.
     objects: MarkedMap<K, Stored<T>, Mark>,
+    /// The position after that of the key which a controller read last.
+    next_read: Cell<u32>,
     indexes: Indexes<K>,
     partitions: PartitionSet<K>,
     totals: Arc<Totals>,
@@ -122,6 +125,7 @@ impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn new(layout: Layout, indexes: Indexes<K>, totals: Arc<Totals>) -> Self {
         Self {
             objects: MarkedMap::default(),
+            next_read: Cell::new(0),
             indexes,
             partitions: PartitionSet::new(layout),
             totals,
@@ -140,6 +144,15 @@ impl<K: Key, T> StoreState<K, T> {
         K: Borrow<Q>,
     {
         self.objects.value(self.objects.position(key)?)
+    }
+
+    /// Like `get`, but faster while the keys come in the store's order, as a first list's runs do.
+    #[inline]
+    pub(crate) fn get_in_sequence(&self, key: Hashed<&K>) -> Option<&Stored<T>> {
+        let mut guess = self.next_read.get();
+        let position = self.objects.position_after(&mut guess, key)?;
+        self.next_read.set(guess);
+        self.objects.value(position)
     }
 
     pub(crate) fn lookup<Q: Hash + Eq + ?Sized>(

@@ -119,10 +119,22 @@ impl<S: Slots> Map<S> {
     where
         S::Key: Eq,
     {
-        let guessed = self.slots.key(self.guess);
+        let mut guess = self.guess;
+        let position = self.position_after(&mut guess, key);
+        self.guess = guess;
+        position
+    }
+
+    /// The same, for a caller that keeps its own `guess`. Any number will do for that.
+    #[inline]
+    pub(crate) fn position_after(&self, guess: &mut u32, key: Hashed<&S::Key>) -> Option<Position>
+    where
+        S::Key: Eq,
+    {
+        let guessed = self.slots.key(*guess);
         let is_match = guessed.is_some_and(|held| held.hash == key.hash && held.key == *key.key);
-        let position = if is_match { Position(self.guess) } else { self.position(key)? };
-        self.guess = position.0.wrapping_add(1);
+        let position = if is_match { Position(*guess) } else { self.position(key)? };
+        *guess = position.0.wrapping_add(1);
         Some(position)
     }
 
