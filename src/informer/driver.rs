@@ -15,8 +15,11 @@ use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::util::unwind::{catch, discard};
 
-/// How many events a watch may be ahead of the store.
-const BACKLOG: usize = 256;
+/// Returns how many events a watch may queue for the store. Each time that they are too many, its thread
+/// sleeps and has to be woken. Room for them all is allocated at once, so large types get less.
+fn backlog<K, T>() -> usize {
+    (512 * 1024 / size_of::<Input<K, T>>()).clamp(64, 1024)
+}
 
 struct ChannelWaker(Sender<()>);
 
@@ -45,7 +48,7 @@ impl<K, T> Drop for ActiveCall<K, T> {
     fn drop(&mut self) {
         self.received
             .drain(..)
-            .chain(self.inputs.try_iter().take(BACKLOG + 1))
+            .chain(self.inputs.try_iter().take(backlog::<K, T>() + 1))
             .for_each(Input::discard);
     }
 }
@@ -57,7 +60,7 @@ impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
 
     /// Starts a call on its own thread, so that the informer can abandon a call that hangs.
     fn open(source: Arc<impl ListWatch<K, T>>, call: Call, clock: Clock) -> Self {
-        let ((sender, inputs), (hangup, hung_up)) = (bounded(BACKLOG), bounded(0));
+        let ((sender, inputs), (hangup, hung_up)) = (bounded(backlog::<K, T>()), bounded(0));
         let sink = Sink { inputs: sender, hangup: hung_up, clock };
         let run = move || {
             let answer = catch(|| match call {
@@ -120,7 +123,7 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
         };
         let Some(next) = next else { break };
         input = next;
-        active.received.extend(active.inputs.try_iter().take(BACKLOG));
+        active.received.extend(active.inputs.try_iter().take(backlog::<K, T>()));
     }
     discard(active);
 }
