@@ -13,7 +13,9 @@ pub(crate) type CatchUpId = u64;
 /// Each store passes a barrier by having reached the previous owner's versions, or else by finishing
 /// a catch-up. A store is asked when it first meets the barrier, so none can be missed.
 #[derive(Clone, Default)]
-pub(crate) struct Barrier(Option<Arc<(Versions, Mutex<BTreeMap<StoreId, CatchUpId>>)>>);
+pub(crate) struct Barrier(Option<Arc<(Versions, Asked)>>);
+
+type Asked = Mutex<BTreeMap<StoreId, CatchUpId>>;
 
 impl Barrier {
     /// The barrier of a first start, which every store has passed.

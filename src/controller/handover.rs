@@ -110,9 +110,11 @@ impl<K: Key> Shared<K> {
         barrier
     }
 
-    pub(super) fn release(&self, Release { guard, shows_all_writes, left }: Release<K>) {
+    pub(super) fn release(&self, Release { guard, barrier, shows_all_writes, left }: Release<K>) {
         let (Some(sharding), stores) = (self.sharding(), self.stores()) else { return };
-        let changes = stores.iter().flat_map(|store| store.sources.latest_changes());
+        let changes = stores
+            .iter()
+            .flat_map(|store| store.sources.latest_changes(barrier.catch_up_of(&*store.sources)));
         let changes: Option<Vec<_>> =
             changes.map(|(name, version)| Some((name, version?))).collect();
         let versions = changes

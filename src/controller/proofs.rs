@@ -56,6 +56,9 @@ pub(super) enum Step<J> {
     CatchUp(CatchUpId, Option<String>),
 }
 
+/// A step, with its expectation if that has already begun.
+type FirstStep<J, U> = (Step<J>, Option<Expectation<J, U>>);
+
 /// A key that has written to the source of a store.
 pub(super) struct Writer<K, J, U> {
     pub(super) shared: Weak<Shared<K>>,
@@ -65,16 +68,15 @@ pub(super) struct Writer<K, J, U> {
 }
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> Writer<K, J, U> {
-    /// Returns the finding that `object`, or any object, now needs these steps. The first can bring an
-    /// expectation that has already begun.
+    /// Returns the finding that `object`, or any object, now needs these steps.
     pub(super) fn needs(
         self: &Arc<Self>,
         object: Option<&J>,
-        first: Option<(Step<J>, Option<Expectation<J, U>>)>,
+        first: Option<FirstStep<J, U>>,
         last: Option<Step<J>>,
     ) -> Finding {
         let hash = object.map_or(0, |object| self.store.hasher().hash(object).hash);
-        let proof = |(step, begun): (Step<J>, Option<Expectation<J, U>>)| {
+        let proof = |(step, begun): FirstStep<J, U>| {
             let (id, what) = (self.shared.upgrade()?.new_proof_id(), self.describe(&step).into());
             let (awaited, alarm) = (OnceLock::new(), OsMutex::default());
             let prover = StepProver {

@@ -201,6 +201,19 @@ mod steps {
     }
 
     #[test]
+    fn a_catch_up_that_something_else_has_asked_for_does_not_slow_a_handover() {
+        let mut rig = Rig::new(&[1, 2]);
+        [0, 1].into_iter().for_each(|shard| rig.open(shard, 1));
+        rig.runs();
+        // Letting go of the first asks for a catch-up, which the source has no time to answer.
+        for shard in [0, 1] {
+            rig.gate.drain(shard, Time::NEVER);
+            rig.poll();
+            assert!(rig.gate.close_if_drained(shard).unwrap().versions.is_some());
+        }
+    }
+
+    #[test]
     fn a_catch_up_from_a_lapse_counts_only_if_the_previous_owner_had_ended_by_then() {
         for (ended, at_once) in [(10, "1@2"), (11, "")] {
             let mut rig = Rig::new(&[1]);

@@ -38,8 +38,9 @@ pub(crate) trait AnyStore: Send + Sync {
     fn has_any_caught_up(&self, since: u64) -> bool;
     /// Returns how many objects the lists that are open have brought so far. O(partitions).
     fn listed(&self) -> usize;
-    /// Returns the name of each source, and the version of its latest change if it is up to date.
-    fn latest_changes(&self) -> Vec<(String, Option<String>)>;
+    /// Returns the name of each source, and the version of its latest change if it has finished the
+    /// catch-up `since`.
+    fn latest_changes(&self, since: u64) -> Vec<(String, Option<String>)>;
     /// Returns `true` if each source is named in `versions`, and has reached that version.
     fn has_reached(&self, versions: &BTreeMap<String, String>) -> bool;
 }
@@ -94,9 +95,9 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
         self.shared().read(|state| state.items_listed())
     }
 
-    fn latest_changes(&self) -> Vec<(String, Option<String>)> {
+    fn latest_changes(&self, since: u64) -> Vec<(String, Option<String>)> {
         let latest = |(partition, source): (&str, &SourceState)| {
-            (source_name(self.name(), partition), source.latest_change().map(str::to_owned))
+            (source_name(self.name(), partition), source.latest_change(since).map(str::to_owned))
         };
         self.shared().read(|state| state.sources().map(latest).collect())
     }

@@ -279,6 +279,7 @@ impl<K: Key> Machine<K> {
             }
             Finding::Vanished(object) => self.run_here(id, &Reason::Related(object)),
             Finding::Behind(store, catch_up) => {
+                self.admission.shard(record.home.shard).has_lost_write = true;
                 let others = record.catch_ups.iter().copied().filter(|(other, _)| *other != store);
                 record.catch_ups = others.chain([(store, catch_up)]).collect();
             }

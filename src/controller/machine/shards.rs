@@ -1,7 +1,7 @@
 //! The events of the gate: the start, a resume, a takeover, the end of a term, and the stop.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::{replace, take};
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,7 +33,9 @@ pub(crate) enum Named<K> {
 /// A shard that the controller has let go of.
 pub(crate) struct Release<K> {
     pub(crate) guard: Arc<RunGuard>,
-    /// Whether the stores show all that this replica and the earlier owners have written.
+    /// A store that has passed it shows all that the earlier owners wrote.
+    pub(crate) barrier: Barrier,
+    /// Whether the stores show all that this replica has written.
     pub(crate) shows_all_writes: bool,
     pub(crate) left: Vec<Named<K>>,
 }
@@ -269,12 +271,16 @@ impl<K: Key> Machine<K> {
         let (is_stopped, mut releases) = (self.is_stopped(), BTreeMap::new());
         for number in numbers {
             let shard = self.admission.shard(number);
-            let shows_all_writes =
-                !is_stopped && shard.phase == Phase::Open && shard.running + shard.held == 0;
+            let shows_all_writes = !is_stopped
+                && shard.phase == Phase::Open
+                && shard.running + shard.held == 0
+                && !shard.has_lost_write;
+            shard.has_lost_write = false;
             (shard.forwards_until, shard.writes_until, shard.set_aside) =
                 (CatchUpId::MAX, None, Vec::new());
             let guard = shard.guard.take().map(|guard| Release {
                 guard,
+                barrier: shard.barrier.clone(),
                 shows_all_writes,
                 left: Vec::new(),
             });
@@ -292,8 +298,6 @@ impl<K: Key> Machine<K> {
                 let uids = owed().filter_map(|departure| departure.uid.clone()).collect();
                 release.left.push(Named::CleanUp(key.key.clone(), uids));
             }
-            // A lost write that a failing partition has yet to show is not covered by any version.
-            release.shows_all_writes &= replace(&mut record.catch_ups, Box::default()).is_empty();
             self.reset(id);
         }
         self.effects.extend(releases.into_values().map(Effect::Release));

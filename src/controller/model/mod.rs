@@ -191,7 +191,7 @@ impl Comparison {
     /// The previous owner is this replica, or names nothing, `key` alone, or one of its objects.
     fn take_over(&mut self, key: Key, detail: u8) {
         let (shard, term, unseen) = (shard_of(key), u64::from(self.issue()), self.issue());
-        let own_term = self.terms[shard].replace(term).filter(|_| detail % 4 == 0);
+        let own_term = self.terms[shard].replace(term).filter(|_| detail.is_multiple_of(4));
         let remembered = self.reference.remembered(key);
         let named = match detail % 4 {
             2 => CleanUps::from([(key, Vec::new())]),

@@ -155,10 +155,11 @@ impl SourceState {
     }
 
     /// Returns a version that another source of the same objects must reach to have all that this
-    /// one has, and all that this one was asked to catch up with. It ignores bookmarks, since the
+    /// one has, which includes the catch-up `since`. It ignores bookmarks, since the
     /// other source gets its own at other times.
-    pub(crate) fn latest_change(&self) -> Option<&str> {
-        self.high_water().filter(|_| self.is_idle())?;
+    pub(crate) fn latest_change(&self, since: u64) -> Option<&str> {
+        self.high_water()
+            .filter(|_| self.has_answered(since) && self.has_served(self.demand.list))?;
         Some(self.version_of_latest_change()).filter(|version| self.will_reach(version))
     }
 

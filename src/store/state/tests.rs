@@ -59,7 +59,7 @@ fn the_version_of_the_latest_change_ignores_bookmarks() {
     let source = attach(&store, SourceTraits { ordered_versions: true, ..SourceTraits::default() });
     let after = |event: Event<Name, Name>, version: &str| {
         source.apply(event, version);
-        store.latest_changes().remove(0).1.unwrap()
+        store.latest_changes(0).remove(0).1.unwrap()
     };
     let change = || Event::Update(("a", 0));
     let events = [(change(), "1"), (Event::Bookmark, "2"), (Event::Bookmark, "3"), (change(), "4")];

@@ -21,7 +21,7 @@ fn as_read_by_0_3_0(fleet: &Fleet) -> Vec<(String, Option<String>, i32, Option<i
 
 fn start(fleet: &Fleet, leases: &str, shards: u16) -> (Replica, Rows) {
     names(12).for_each(|name| fleet.create(&name));
-    leases.lines().for_each(|lease| _ = fleet.cluster.load(lease).unwrap());
+    leases.lines().for_each(|lease| fleet.cluster.load(lease).unwrap());
     let rows = Rows::default();
     (fleet.keeper(Link::default(), shards, &rows).0, rows)
 }

@@ -61,6 +61,7 @@ pub(super) struct Driver {
 /// if it has ever allowed the verb.
 pub(super) type Permissions = BTreeMap<&'static str, Option<(Time, Time)>>;
 
+#[expect(clippy::large_enum_variant, reason = "nearly every event is the large one")]
 enum Event {
     Listed(BTreeMap<LeaseId, Record>),
     Watching,
