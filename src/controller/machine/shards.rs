@@ -166,7 +166,8 @@ impl<K: Key> Machine<K> {
         self.close(Vec::from_iter(held.map(|(number, _)| number)));
         (self.dropped_blocked, self.totals) = (self.count_blocked(), self.stats());
         self.scheduler = Scheduler::new(0, self.settings.policy, self.rng.fork());
-        (self.dependents, self.waiting) = Default::default();
+        (self.dependents, self.waiting, self.arrivals) = Default::default();
+        self.inbox.write(|inbox| inbox.arrivals = Vec::new());
         (0..self.admission.count()).for_each(|shard| self.admission.shard(shard).departed.clear());
         let mut records = take(&mut self.records);
         while let Some((_, Record { departures, wait, .. })) = records.pop_front() {
