@@ -119,7 +119,7 @@ async fn sigterm_releases_the_lease_after_the_handler_ends(site: Site<'_>) {
 async fn a_second_signal_ends_the_wait(site: Site<'_>) {
     let mut leader = site.start("");
     site.add("endless", json!({"wait-until": site.file()})).await;
-    leader.says("start", "endless").await;
+    tokio::join!(leader.says("start", "endless"), leader.says("start", "lead"));
     leader.program.terminate();
     let first_signal = leader.says("end", "lead").await;
     leader.program.signal("INT");
