@@ -278,10 +278,10 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
         use futures_util::FutureExt;
 
         let ask = async {
-            self.known_keys
-                .as_ref()
-                .map_or(Box::pin(async { Ok(Vec::new()) }) as _, |list| list())
-                .await
+            match &self.known_keys {
+                Some(list) => list().await,
+                None => Ok(Vec::new()),
+            }
         };
         let listed = std::panic::AssertUnwindSafe(ask).catch_unwind().await;
         let listed = listed.unwrap_or_else(|panic| Err(Panic::from(panic).to_string()));

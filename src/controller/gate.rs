@@ -223,12 +223,12 @@ impl Gate {
         self.state.read(|state| state.shards.iter().all(|slot| slot.term.is_none()))
     }
 
-    /// Returns a guard if work may start in the shard.
-    pub(crate) fn enter(self: &Arc<Self>, shard: u16, task: Option<&str>) -> Option<RunGuard> {
+    /// Returns a guard for a task, if work may start in the shard.
+    pub(crate) fn enter(self: &Arc<Self>, shard: u16, task: &str) -> Option<RunGuard> {
         let now = self.clock.now();
         self.state.write(|state| {
             let term = state.shards.get(usize::from(shard))?.term.clone();
-            Some(self.guard(state, term.filter(|term| term.admits(now))?, task))
+            Some(self.guard(state, term.filter(|term| term.admits(now))?, Some(task)))
         })
     }
 

@@ -61,6 +61,20 @@ pub(crate) struct Sharding<K> {
     pub(crate) parse: fn(&str) -> Option<K>,
 }
 
+#[cfg(any(test, all(fuzzing, feature = "testing")))]
+impl Sharding<u8> {
+    /// For tests that play the election. Odd keys are in shard 1, and even ones in shard 0.
+    pub(super) fn by_parity(gate: &Arc<Gate>) -> Self {
+        Self {
+            gate: Arc::clone(gate),
+            count: 2,
+            shard_of: Box::new(|key| u16::from(key % 2)),
+            print: |key| Some(key.to_string()),
+            parse: |text| text.parse().ok(),
+        }
+    }
+}
+
 impl<K: Key> Shared<K> {
     pub(super) fn new<T>(primary: &Reader<K, T>) -> Arc<Self> {
         let inbox = Arc::new(Monitor::new(Inbox::new()));

@@ -11,14 +11,7 @@ use crate::time::Time;
 
 fn sharded(store: &Store<u8, u8>) -> (Launch<u8, u8>, Arc<Gate>) {
     let gate = Gate::new(store.clock().clone(), 2);
-    let sharding = Sharding {
-        gate: Arc::clone(&gate),
-        count: 2,
-        shard_of: Box::new(|key: &u8| u16::from(*key % 2)),
-        print: |key| Some(key.to_string()),
-        parse: |text| text.parse().ok(),
-    };
-    (Controller::new(store).workers(2).start(Some(sharding)), gate)
+    (Controller::new(store).workers(2).start(Some(Sharding::by_parity(&gate))), gate)
 }
 
 #[cfg(not(deltafifo_loom))]

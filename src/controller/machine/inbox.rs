@@ -1,7 +1,7 @@
 //! The triggers that writers have left for the machine.
 //!
-//! A writer only appends. Whoever locks the machine next takes all that has gathered, so the machine
-//! never lags, and a worker rather than the writer does the work for each key.
+//! A writer only appends. The machine takes all that has gathered before an event, though a busy worker
+//! lets it gather for a moment. So a worker rather than the writer does the work for each key.
 
 use super::record::Home;
 use crate::controller::report::Reason;

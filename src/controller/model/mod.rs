@@ -96,13 +96,7 @@ impl Comparison {
                 queue.backoff(Duration::ZERO, Duration::ZERO).backoff_floor(Duration::ZERO)
             });
         let handle = controller.handle();
-        let launch = controller.start(Some(Sharding {
-            gate: Arc::clone(&gate),
-            count: SHARDS as u16,
-            shard_of: Box::new(|&key| shard_of(key) as u16),
-            print: |key| Some(key.to_string()),
-            parse: |text| text.parse().ok(),
-        }));
+        let launch = controller.start(Some(Sharding::by_parity(&gate)));
         let (follower, for_handler) = (launch.follower(), Rc::clone(&runs));
         let controller = launch.run_async(move |_, cx| self::handle(Rc::clone(&for_handler), cx));
         Self {

@@ -36,10 +36,8 @@ impl Term {
     /// Waits until the first shard is open.
     pub(super) async fn next(gate: &Arc<Gate>, task: &str) -> Self {
         Self(
-            gate.wait(|| {
-                gate.enter(0, Some(task)).map_or(Progress::Until(Time::NEVER), Progress::Done)
-            })
-            .await,
+            gate.wait(|| gate.enter(0, task).map_or(Progress::Until(Time::NEVER), Progress::Done))
+                .await,
         )
     }
 

@@ -100,3 +100,19 @@ impl<'a> Site<'a> {
 async fn outlast(start: Instant, durations: u64) {
     tokio::time::sleep_until((start + Duration::from_secs(durations * timing()[0])).into()).await;
 }
+
+/// Replaces the replicas one by one, as a Deployment does. Returns those that have exited.
+async fn roll(live: &mut [Replica], start: impl Fn() -> Replica) -> Vec<Replica> {
+    let mut gone = Vec::new();
+    for replica in live {
+        let new = start();
+        new.says("ready", "-").await;
+        let is_ready =
+            async || Some(new.get("/readyz").await).filter(|it| it.0 == "200 OK").ok_or(());
+        eventually("it is ready", is_ready).await;
+        replica.program.terminate();
+        replica.program.exits_with(0).await;
+        gone.push(std::mem::replace(replica, new));
+    }
+    gone
+}

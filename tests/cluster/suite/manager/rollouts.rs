@@ -9,25 +9,9 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::json;
 
-use super::Site;
 use super::shards::shares;
+use super::{Site, roll};
 use crate::harness::*;
-
-/// Replaces the replicas one by one, as a Deployment does. Returns those that have exited.
-async fn roll(live: &mut [Replica], start: impl Fn() -> Replica) -> Vec<Replica> {
-    let mut gone = Vec::new();
-    for replica in live {
-        let new = start();
-        let is_ready =
-            async || Some(new.get("/readyz").await).filter(|it| it.0 == "200 OK").ok_or(());
-        until("it has started", || new.program.log(), |log| log.contains("listening")).await;
-        eventually("it is ready", is_ready).await;
-        replica.program.terminate();
-        replica.program.exits_with(0).await;
-        gone.push(std::mem::replace(replica, new));
-    }
-    gone
-}
 
 /// The controller has no `known_keys`, so the replicas have to tell each other of every clean-up.
 #[tokio::test(flavor = "multi_thread")]

@@ -12,7 +12,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::{Site, outlast};
+use super::{Site, outlast, roll};
 use crate::harness::*;
 use crate::operator::app::{App, CHILD_LABEL};
 use crate::operator::{install_crd, raw_apps};
@@ -180,16 +180,8 @@ async fn a_thousand_apps_converge_through_a_kill_a_freeze_a_rolling_restart_and_
     tokio::join!(change(1), freeze);
     shares(&Vec::from_iter(&live), 12).await;
 
-    let roll = async {
-        for replica in &mut live {
-            let new = start();
-            new.says("ready", "-").await;
-            replica.program.terminate();
-            replica.program.exits_with(0).await;
-            gone.push(std::mem::replace(replica, new));
-        }
-    };
-    tokio::join!(change(2), roll);
+    let ((), replaced) = tokio::join!(change(2), roll(&mut live, start));
+    gone.extend(replaced);
 
     change(3).await;
     let outage = Instant::now();
