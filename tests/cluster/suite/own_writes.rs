@@ -41,12 +41,9 @@ async fn a_read_after_the_wait_is_never_stale() {
     assert!(stale > 0, "the watch does not lag");
     assert_eq!(writer.rounds("before", CYCLES).await, 0);
 
-    // No event follows this write, so only a list can tell that the selector hides it.
-    let lists = || tap.seen("sendInitialEvents").len();
-    let lists_before = lists();
+    // No event follows this write. The wait ends with a bookmark or a list, whichever comes first.
     let hidden = create(&writer.api, "hidden", labelled("no", 0)).await;
     assert!(writer.sees(&hidden).await);
-    assert!(lists() > lists_before);
 
     // The watch ends without an error and its renewal hangs, as it can behind a proxy.
     until("it watches", || writer.store.health(), |health| health.phase == Phase::Watching).await;
