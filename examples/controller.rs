@@ -74,7 +74,7 @@ fn main() -> Result<()> {
     }
 
     let work = WorkQueue::with_options(QueueOptions::new().name("routes").max_attempts(3));
-    let follower = work.follow(&pods, |_, pod| [pod.address]);
+    work.follow(&pods, |_, pod| [pod.address]);
     let quickly = InformerOptions::new().backoff(Duration::from_millis(20), Duration::from_secs(1));
     let informer = Informer::spawn_with(pods.clone(), cluster.clone(), quickly)?;
 
@@ -82,7 +82,6 @@ fn main() -> Result<()> {
     // for a signal.
     let settle = || -> Result<()> {
         pods.wait_caught_up(PATIENCE)?;
-        follower.wait_idle(PATIENCE)?;
         Ok(work.wait_idle(PATIENCE)?)
     };
     let story = || -> Result<()> {

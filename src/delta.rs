@@ -108,14 +108,6 @@ impl<T> Deleted<T> {
         Self { object, kind }
     }
 
-    pub(crate) fn into_last_known(self) -> Arc<T> {
-        self.object
-    }
-
-    pub(crate) fn kind(&self) -> DeletionKind {
-        self.kind
-    }
-
     /// Creates a deletion with a known final state, for example to unit-test a handler.
     pub fn with_final_state(object: Arc<T>) -> Self {
         Self::new(object, DeletionKind::FinalState)
@@ -195,11 +187,6 @@ impl<K, T> Changes<K, T> {
     pub fn current(&self) -> Option<&Arc<T>> {
         self.last().filter(|delta| !matches!(delta, Delta::Deleted(_))).map(Delta::object)
     }
-
-    /// Splits this value into the key and an iterator over the deltas.
-    pub fn into_parts(mut self) -> (K, Deltas<T>) {
-        (self.key, Deltas(Remaining(std::mem::take(&mut self.deltas.0).into_iter())))
-    }
 }
 
 impl<K: Clone, T> Clone for Changes<K, T> {
@@ -226,8 +213,8 @@ impl<K, T> IntoIterator for Changes<K, T> {
     type Item = Delta<T>;
     type IntoIter = Deltas<T>;
 
-    fn into_iter(self) -> Deltas<T> {
-        self.into_parts().1
+    fn into_iter(mut self) -> Deltas<T> {
+        Deltas(Remaining(std::mem::take(&mut self.deltas.0).into_iter()))
     }
 }
 

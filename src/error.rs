@@ -6,14 +6,14 @@ use std::fmt;
 
 use thiserror::Error;
 
-use crate::util::unwind::discard;
+use crate::util::unwind::DropGuard;
 
 pub(crate) type Cause = Box<dyn Error + Send + Sync>;
 
 /// The error of a write that the store refused. The store is unchanged, and the error holds the
 /// object that was passed in.
 ///
-/// Methods return this type under the aliases [`WriteError`], [`DeleteError`], [`PushError`] and
+/// Methods return this type under the aliases [`WriteError`], [`PushError`] and
 /// [`ReplaceError`], which differ in the type of their [`kind`](Self::kind). If one of your
 /// functions failed, its error or panic is the [`source`](Error::source). Neither `Display` nor
 /// `Debug` prints the object, because it may be a secret.
@@ -23,27 +23,13 @@ pub struct Refused<K, T, Kind> {
     key: Option<K>,
     #[source]
     cause: Option<Cause>,
-    object: HandedBack<T>,
+    /// It is boxed so that it does not make every `Result` large.
+    object: DropGuard<Box<T>>,
 }
 
-/// Holds a refused object, and catches a panic from its `Drop`. Errors are collected in lists, and
-/// two panics while one list is dropped would abort the process.
-///
-/// The object is boxed so that it does not make every `Result` large. It is `None` once taken.
-struct HandedBack<T>(Option<Box<T>>);
-
-impl<T> Drop for HandedBack<T> {
-    fn drop(&mut self) {
-        discard(self.0.take());
-    }
-}
-
-/// The error of [`Store::update`](crate::Store::update) and
-/// [`Store::forward`](crate::Store::forward).
+/// The error of [`Store::update`](crate::Store::update) and [`Store::delete`](crate::Store::delete), and
+/// of each write in a [batch](crate::Store::write_batch).
 pub type WriteError<K, T> = Refused<K, T, WriteErrorKind>;
-
-/// The error of [`Store::delete`](crate::Store::delete).
-pub type DeleteError<K, T> = Refused<K, T, DeleteErrorKind>;
 
 /// The error of [`Relist::push`](crate::Relist::push).
 pub type PushError<K, T> = Refused<K, T, ListError>;
@@ -53,16 +39,16 @@ pub type ReplaceError<K, T> = Refused<K, Vec<T>, Closed>;
 
 impl<K, T, Kind: Copy> Refused<K, T, Kind> {
     pub(crate) fn new(kind: Kind, key: Option<K>, cause: Option<Cause>, object: T) -> Self {
-        Self { kind, key, cause, object: HandedBack(Some(Box::new(object))) }
+        Self { kind, key, cause, object: DropGuard::new(Box::new(object)) }
     }
 
     /// Returns the same error with another kind, and with its object converted.
     pub(crate) fn convert<U, Other: Copy>(
-        mut self,
+        self,
         kind: Other,
         convert: impl FnOnce(T) -> U,
     ) -> Refused<K, U, Other> {
-        Refused::new(kind, self.key, self.cause, convert(*held(self.object.0.take())))
+        Refused::new(kind, self.key, self.cause, convert(*self.object.into_inner()))
     }
 
     /// Returns the reason why the write was refused.
@@ -77,18 +63,13 @@ impl<K, T, Kind: Copy> Refused<K, T, Kind> {
 
     /// Returns the refused object, including any changes that the transform made to it.
     pub fn object(&self) -> &T {
-        held(self.object.0.as_deref())
+        &self.object
     }
 
     /// Consumes the error and returns the refused object.
-    pub fn into_object(mut self) -> T {
-        *held(self.object.0.take())
+    pub fn into_object(self) -> T {
+        *self.object.into_inner()
     }
-}
-
-#[expect(clippy::expect_used, reason = "taking the object consumes the error")]
-fn held<T>(object: Option<T>) -> T {
-    object.expect("an error holds its object")
 }
 
 impl<K: fmt::Debug, T, Kind: fmt::Debug> fmt::Debug for Refused<K, T, Kind> {
@@ -110,7 +91,7 @@ impl<K: fmt::Debug, T, Kind: fmt::Display> fmt::Display for Refused<K, T, Kind> 
     }
 }
 
-/// Why an update was refused. A function fails by returning an error or by panicking.
+/// Why a write was refused. A function fails by returning an error or by panicking.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WriteErrorKind {
@@ -134,24 +115,6 @@ pub enum WriteErrorKind {
     Closed,
     /// The key belongs to a [partition](crate::Partitions) that this handle does not write to.
     #[error("the object is outside this partition")]
-    OutsidePartition,
-}
-
-/// Why a delete was refused. If the transform fails, the delete still succeeds, as a tombstone.
-#[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeleteErrorKind {
-    /// The key function failed.
-    #[error("{}", WriteErrorKind::Unkeyable)]
-    Unkeyable,
-    /// The identity function failed, so the store cannot tell which object to delete.
-    #[error("{}", WriteErrorKind::Identity)]
-    Identity,
-    /// The store is closed.
-    #[error("{}", WriteErrorKind::Closed)]
-    Closed,
-    /// The key belongs to a [partition](crate::Partitions) that this handle does not write to.
-    #[error("{}", WriteErrorKind::OutsidePartition)]
     OutsidePartition,
 }
 

@@ -184,8 +184,8 @@ mod work_queue;
 
 pub use delta::{Changes, Deleted, Delta, Deltas};
 pub use error::{
-    Closed, DeleteError, DeleteErrorKind, ListError, PushError, Refused, ReplaceError, TimedOut,
-    Tombstone, TryError, WaitError, WriteError, WriteErrorKind,
+    Closed, ListError, PushError, Refused, ReplaceError, TimedOut, Tombstone, TryError, WaitError,
+    WriteError, WriteErrorKind,
 };
 pub use fifo::{
     Behind, Delivery, DeltaFifo, IntoIter, OrderedFifo, PopStream, SyncError, Syncing,
@@ -197,11 +197,11 @@ pub use queue::options::{Mode, Ordered, Priority, QueueOptions};
 pub use status::{Health, Lookup, Parked, PartitionStatus, Phase, Refusal, Stats, Written};
 pub use store::{
     Index, IndexSnapshot, ListReport, Partitions, Reader, Relist, Snapshot, Store, StoreBuilder,
-    Sweep, Undecodable,
+    Sweep, Undecodable, Write,
 };
 pub use token::Token;
 pub use util::hash::Key;
-pub use work_queue::{Follower, WorkQueue};
+pub use work_queue::WorkQueue;
 
 /// Compiles and runs the snippets in the manual.
 #[cfg(doctest)]

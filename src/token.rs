@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU32;
 use std::sync::LazyLock;
 
 use siphasher::sip128::SipHasher13;
@@ -29,7 +30,8 @@ use siphasher::sip128::SipHasher13;
 /// chance that two different values compare equal is therefore 2⁻⁸⁸, even if an attacker chose
 /// them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Token([u32; 3]);
+#[repr(Rust, packed(4))]
+pub struct Token(u64, NonZeroU32);
 
 /// The last byte of a token is either the length of a short value (up to `SHORT`) or a tag below.
 const SHORT: usize = 11;
@@ -38,18 +40,20 @@ const NATURAL: u32 = 13;
 const NEGATIVE: u32 = 14;
 
 /// A token as a value that can be sorted, in an order that means nothing.
-pub(crate) type TokenBits = [u32; 3];
+pub(crate) type TokenBits = (u64, NonZeroU32);
 
 impl Token {
-    pub(crate) const NONE: Self = Self([0; 3]);
+    pub(crate) const NONE: Self = Self(0, NonZeroU32::MIN);
 
     pub(crate) fn bits(self) -> TokenBits {
-        self.0
+        (self.0, self.1)
     }
 
     #[inline]
     fn tagged(low: u64, high: u64, tag: u32) -> Self {
-        Self([low as u32, (low >> 32) as u32, (high as u32 & (u32::MAX >> 8)) | (tag << 24)])
+        let last = (high as u32 & (u32::MAX >> 8)) | (tag << 24);
+        // Being non-zero, it lets an `Option` of a stored object take no more room than the object.
+        Self(low, NonZeroU32::MIN.saturating_add(last))
     }
 
     #[inline]

@@ -108,7 +108,7 @@ fn fill(store: &Store<u32, u32>, numbers: std::ops::Range<u32>) {
 
 #[test]
 fn a_key_costs_under_150_bytes_and_no_write_allocates_for_a_whole_table() {
-    const KEYS: u32 = 50_000;
+    const KEYS: u32 = 100_000;
     let _alone = alone();
     let store = Store::keyed_by(|n: &u32| *n).version(|n| *n).build();
     let mut largest = 0;

@@ -20,7 +20,7 @@ use super::stores::WatchedStore;
 use crate::delta::Deleted;
 use crate::queue::scheduler::Retry;
 use crate::store::live_read::{LiveRead, ReadError};
-use crate::store::{Doubt, DoubtCause, Reader};
+use crate::store::{AnyStore, Doubt, DoubtCause, Reader};
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::log::log;
@@ -251,13 +251,15 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
         let key = self.store.hasher().hash(&run.key);
         loop {
             let (stored, doubt) = self.store.read_key(key, catch_up);
-            let (identity, object) = stored.map(|stored| (stored.identity, stored.object)).unzip();
-            let has_no_departure = known == 0 && self.shared.departures.load(SeqCst) == reported;
+            let (identity, object) =
+                stored.map(|stored| (stored.identity, stored.object.into_inner())).unzip();
+            let heard = self.shared.departures_before.load(SeqCst) + reported;
+            let has_no_departure = known == 0 && self.store.totals().departures.get() == heard;
             if has_no_departure && object.is_some() && doubt.is_none() {
                 return Ok((Next::Handle, object));
             }
             // The machine must know of each departure that the store has shown.
-            self.store.run_consumers();
+            AnyStore::flush(&self.store);
             let has_selector = self.store.has_selector(&run.key);
             let view = View {
                 stored: identity,

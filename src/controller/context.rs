@@ -19,6 +19,7 @@ use crate::delta::Deleted;
 use crate::store::{Index, Reader, Scope, Snapshot};
 use crate::time::Time;
 use crate::util::hash::Key;
+use crate::util::unwind::DropGuard;
 use crate::wait::{WaiterKind, block, suspend};
 
 /// Gives a handler its object, and records what the handler reads and writes during one run. It is
@@ -133,7 +134,8 @@ impl<K: Key, T> Context<K, T> {
         };
         let watched = self.runner.shared.watched(store);
         let id = watched.read_id(ReadKind::Key, key.hash);
-        self.reads(&watched, false).tracked(id, || format!("{:?}", key.key), read)
+        let object = self.reads(&watched, false).tracked(id, || format!("{:?}", key.key), read)?;
+        Ok(object.map(DropGuard::into_inner))
     }
 
     /// Returns the objects that have `value` in `index`. The key of this run runs again when one of

@@ -77,7 +77,7 @@ impl Urgency {
 
 /// Identifies a key's record without holding a copy of the key. Ids sort by the age of their
 /// records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct KeyId {
     pub(super) serial: u32,
     pub(super) hash: u32,

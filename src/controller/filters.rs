@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::store::Change;
-use crate::store::Reader;
+use crate::store::{After, Change, Reader};
 use crate::util::hash::Key;
 use crate::util::unwind::catch;
 
@@ -26,13 +25,13 @@ impl<T> Filters<T> {
     /// The start of a deletion and a change of finalizers are never hidden. A handler that has just
     /// added its finalizer relies on that change for its next run.
     pub(crate) fn hide<K: Key>(&self, store: &Reader<K, T>, change: &Change<T>) -> bool {
-        let Change::Updated { old, new } = change else { return false };
-        let life = |object| store.metadata(object).map(|meta| (meta.deletion, meta.finalizers));
-        let differs = || {
-            life(&old.object) != life(&new.object)
-                || self.0.iter().any(|differs| differs(&old.object, &new.object))
+        let Change { before: Some(old), after: After::Written, object: new, .. } = change else {
+            return false;
         };
-        !self.0.is_empty() && old.identity == new.identity && !catch(differs).unwrap_or(true)
+        let (old, new): (&T, &T) = (old, new);
+        let life = |object| store.metadata(object).map(|meta| (meta.deletion, meta.finalizers));
+        let differs = || life(old) != life(new) || self.0.iter().any(|differs| differs(old, new));
+        !self.0.is_empty() && change.was == change.identity && !catch(differs).unwrap_or(true)
     }
 }
 

@@ -76,7 +76,7 @@ impl ShardTerm {
 
 pub(crate) struct Gate {
     pub(crate) clock: Clock,
-    state: Monitor<State>,
+    state: Monitor<State, u64>,
 }
 
 #[derive(Default)]

@@ -25,8 +25,8 @@ impl<K: Key> Drop for StopOnDrop<K> {
     fn drop(&mut self) {
         self.0.stop();
         self.0.cancel_running(Time::START, CancelCause::Stopped);
-        let stats = self.0.apply(|machine, _| machine.clear());
-        self.0.started.get().inspect(|started| started.metrics.queue.stop(|| stats));
+        self.0.apply(|machine, _| machine.clear());
+        self.0.started.get().inspect(|started| started.metrics.stopped());
     }
 }
 

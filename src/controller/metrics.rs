@@ -5,11 +5,11 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::machine::Machine;
+use super::machine::{Machine, Topic};
 use super::outcome::Action;
 use super::report::Reason;
+#[cfg(feature = "metrics")]
 use crate::queue::metrics::{self as queue, Sample};
-use crate::queue::shared::QueueName;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::wait::Monitor;
@@ -39,10 +39,10 @@ impl RunResult {
 }
 
 pub(super) struct Metrics {
-    pub(super) queue: queue::Metrics,
-    /// It is `None` if the recorder has panicked.
     #[cfg(feature = "metrics")]
-    series: Option<Series>,
+    queue: Option<queue::Metrics>,
+    #[cfg(feature = "metrics")]
+    series: Series,
 }
 
 /// The series are looked up once, and each starts at zero, so that a dashboard can show its first
@@ -113,10 +113,11 @@ impl Metrics {
         name: &Arc<str>,
         workers: usize,
         clock: &Clock,
-        machine: &Arc<Monitor<Machine<K>>>,
+        machine: &Arc<Monitor<Machine<K>, Topic>>,
     ) -> Self {
+        #[cfg(feature = "metrics")]
         let queue = queue::Metrics::start(
-            &QueueName::Controller(Arc::clone(name)),
+            (&["name", "controller"], name),
             clock,
             machine,
             None,
@@ -127,9 +128,10 @@ impl Metrics {
             },
         );
         Self {
+            #[cfg(feature = "metrics")]
             queue,
             #[cfg(feature = "metrics")]
-            series: crate::util::unwind::catch(|| Series::new(name, workers)).ok(),
+            series: Series::new(name, workers),
         }
     }
 
@@ -156,6 +158,11 @@ impl Metrics {
         });
     }
 
+    pub(super) fn stopped(&self) {
+        #[cfg(feature = "metrics")]
+        self.queue.iter().for_each(queue::Metrics::finish);
+    }
+
     pub(super) fn long_waits(&self, keys: usize, longest: Duration) {
         #[cfg(feature = "metrics")]
         self.publish(|Series { long_waits: [count, time], .. }| {
@@ -167,7 +174,7 @@ impl Metrics {
     #[cfg(feature = "metrics")]
     #[inline]
     fn publish(&self, publish: impl FnOnce(&Series)) {
-        crate::util::unwind::contain(|| self.series.as_ref().map_or((), publish));
+        publish(&self.series);
     }
 }
 
@@ -177,6 +184,7 @@ pub(super) struct Span(tracing::Span);
 #[cfg(feature = "tracing")]
 impl Span {
     pub(super) fn new(controller: &str, key: &impl Debug, reason: &Reason) -> Self {
+        // The key's `Debug` is user code.
         let span = || tracing::info_span!("reconcile", controller, ?key, %reason);
         Self(crate::util::unwind::catch(span).unwrap_or_else(|_| tracing::Span::none()))
     }

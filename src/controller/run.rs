@@ -64,7 +64,7 @@ pub(super) struct Run<K> {
 }
 
 pub(super) struct Cancellation {
-    deadline: Monitor<Deadline>,
+    deadline: Monitor<Deadline, ()>,
     /// A copy of the deadline's time, which spares most runs the lock.
     at: AtomicTime,
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::gate::Gate;
-use super::machine::{Arrival, Effect, Home, Inbox, Machine, NewKey, Placed};
+use super::machine::{Arrival, Effect, Home, Inbox, Machine, NewKey, Placed, Topic};
 use super::metrics::Metrics;
 use super::report::Reason;
 use super::stores::{Stores, WatchedStore};
@@ -28,15 +28,16 @@ use crate::wait::Monitor;
 
 pub(crate) struct Shared<K> {
     pub(super) clock: Clock,
-    pub(super) machine: Arc<Monitor<Machine<K>>>,
-    pub(super) inbox: Arc<Monitor<Inbox<K>>>,
+    pub(super) machine: Arc<Monitor<Machine<K>, Topic>>,
+    pub(super) inbox: Arc<Monitor<Inbox<K>, ()>>,
     /// It is set when the controller starts. Handles can exist before that.
     pub(super) started: OnceLock<Started<K>>,
     pub(super) stores: Mutex<Stores>,
     /// The primary store's, so that its commits need not be hashed again.
     pub(super) hasher: Hasher,
-    /// How many departures the primary store has committed. The machine hears of each a little later.
-    pub(super) departures: AtomicU64,
+    /// How many departures the primary store had committed when the controller subscribed. The machine hears
+    /// of each later one soon after its commit.
+    pub(super) departures_before: AtomicU64,
     proofs: AtomicU64,
     ticks: OsMutex<BTreeMap<Time, Option<Alarm>>>,
 }
@@ -85,7 +86,7 @@ impl<K: Key> Shared<K> {
             started: OnceLock::new(),
             stores: Mutex::new(Stores::default()),
             hasher: primary.hasher().clone(),
-            departures: AtomicU64::new(0),
+            departures_before: AtomicU64::new(0),
             proofs: AtomicU64::new(0),
             ticks: OsMutex::default(),
         })
@@ -121,7 +122,7 @@ impl<K: Key> Shared<K> {
     pub(super) fn place_hashed<'a>(&self, key: Hashed<&'a K>) -> Placed<&'a K> {
         let shard = self.sharding().map_or(0, |sharding| (sharding.shard_of)(key.key));
         let fairness = self.started.get().and_then(|started| started.fairness.as_ref());
-        let tenant = fairness.map_or(TenantId::UNKNOWN, |it| it.tenant(key.key, self.name()));
+        let tenant = fairness.map_or(TenantId::default(), |it| it.tenant(key.key, self.name()));
         Placed { key, home: Home { shard, tenant } }
     }
 
@@ -132,8 +133,14 @@ impl<K: Key> Shared<K> {
 
     /// Leaves a trigger in the inbox. If no worker has come for many, the caller takes them in.
     #[inline]
-    pub(super) fn append(self: &Arc<Self>, key: Hashed<K>, reason: Reason, is_stored: bool) {
-        let (home, time) = (self.place_hashed(key.as_ref()).home, self.clock.now());
+    pub(super) fn append(
+        self: &Arc<Self>,
+        key: Hashed<K>,
+        reason: Reason,
+        is_stored: bool,
+        time: Time,
+    ) {
+        let home = self.place_hashed(key.as_ref()).home;
         let waiting = self.inbox.write(|Inbox { arrivals, .. }| {
             arrivals.push(Arrival { key, home, reason, time, is_stored });
             arrivals.len()

@@ -37,7 +37,7 @@ pub(super) struct SyncLimit {
 }
 
 /// A store with its subscription. Drop it with no lock held.
-pub(super) type Subscribed = (Arc<WatchedStore>, Box<dyn Send + Sync>);
+pub(super) type Subscribed = (Arc<WatchedStore>, Arc<dyn Send + Sync>);
 
 #[derive(Default)]
 pub(super) struct Stores {

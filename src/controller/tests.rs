@@ -70,7 +70,7 @@ mod steps {
                 match key {
                     SLOW => _ = cx.wait_cancelled_async(5 * SECOND).await,
                     WRITER => cx.begin_write(&store).committed(&key, "100"),
-                    READER => _ = cx.get(silent.reader(), &0)?,
+                    READER => _ = cx.get(&silent.store, &0)?,
                     _ => {}
                 }
                 Ok(Action::Done)

@@ -11,11 +11,12 @@ use super::machine::{Departure, Fate, NewKey};
 use super::report::{Dependency, Reason};
 use super::shared::Shared;
 use super::stores::{Role, WatchedStore};
-use crate::delta::Deleted;
-use crate::store::{Change, Commit, Notice, Observer, Reader, Start};
+use crate::delta::{Deleted, DeletionKind};
+use crate::store::{After, Commit, Message, Notice, Observer, Reader, Segment, Start};
+use crate::time::Time;
 use crate::util::hash::{Hashed, Key};
 use crate::util::log::log;
-use crate::util::unwind::catch;
+use crate::util::unwind::{catch, contain};
 
 /// Maps an object of another store to the controller's keys.
 pub(super) type Mapper<K, J, U> = Box<dyn Fn(&J, &U) -> Vec<K> + Send + Sync>;
@@ -78,7 +79,11 @@ impl<K: Key> Shared<K> {
             triggers,
         };
         let start = if has_triggers { Start::Existing } else { Start::Now };
-        let subscription = Box::new(reader.observe(start, observer));
+        reader.report_index_values();
+        let subscription = reader.observe(start, observer);
+        if role == Role::Primary {
+            self.departures_before.store(subscription.inbox.lock().departures_before, SeqCst);
+        }
         let (store, _unused) = self.stores.lock().add((store, subscription));
         store
     }
@@ -87,8 +92,8 @@ impl<K: Key> Shared<K> {
 /// Returns the reason for a commit that belongs to a resync or a first list, and `None` for a real
 /// change.
 pub(super) fn routine_reason<K, T>(commit: &Commit<K, T>) -> Option<Reason> {
-    match commit.change {
-        Change::Synced(_) => Some(Reason::Resync),
+    match commit.change.after {
+        After::Same => Some(Reason::Resync),
         _ => commit.initial.then_some(Reason::FirstList),
     }
 }
@@ -117,8 +122,8 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
                 };
                 mapped.map_err(report).ok().flatten().unwrap_or_default()
             };
-            let (old, new) = commit.change.objects();
-            match (map(old), map(new)) {
+            let (old, new) = (commit.change.before.as_deref(), &*commit.change.object);
+            match (map(old), map(Some(new))) {
                 (old, new) if old != new => keys.extend(old.into_iter().chain(new)),
                 (_, same) if !is_hidden => keys.extend(same),
                 _ => {}
@@ -160,41 +165,39 @@ impl<K: Key, J: Key, U> StoreObserver<K, J, U> {
 impl<K: Key, J: Key, U: Send + Sync + 'static> StoreObserver<K, J, U> {
     /// Triggers the key of a commit in the primary store.
     #[inline]
-    fn trigger_own(&self, primary: &Primary<K, J, U>, commit: &Commit<J, U>) {
+    fn trigger_own(&self, primary: &Primary<K, J, U>, commit: &Commit<J, U>, time: Time) {
         let (shared, key) = (&self.shared, (primary.key)(&commit.key).as_ref());
         let reason = |change: Reason| routine_reason(commit).unwrap_or(change);
-        let (old, last, fate) = match &commit.change {
-            Change::Deleted { gone, .. } if gone.is_unwatched() => {
-                return shared.apply(|machine, _| machine.unwatched(key));
-            }
-            Change::Deleted { old, gone } => (
-                old,
-                gone.clone(),
-                if commit.is_selected { Fate::Unchecked } else { Fate::Deleted },
-            ),
-            Change::Replaced { old, .. } => {
-                (old, Deleted::tombstone(Arc::clone(&old.object)), Fate::Deleted)
-            }
-            change if primary.filters.hide(&self.reader, change) => {
+        let change = &commit.change;
+        let Some((old, kind)) = change.before.as_ref().zip(change.departure()) else {
+            if change.is_deletion() {
+                shared.apply(|machine, _| machine.unwatched(key));
+            } else if primary.filters.hide(&self.reader, change) {
                 #[cfg(feature = "testing")]
                 crate::testing::simulation::hooks::change_hidden(key.key);
-                return;
-            }
-            change => {
-                let is_new = matches!(change, Change::Added(_));
+            } else {
+                let is_new = change.before.is_none();
                 let reason = reason(if is_new { Reason::Added } else { Reason::Updated });
-                return shared.append(key.cloned(), reason, true);
+                shared.append(key.cloned(), reason, true, time);
             }
+            return;
         };
-        let uid = || Some(self.reader.metadata(&old.object)?.uid?.to_owned());
+        let last =
+            Deleted::new(Arc::clone(if change.is_deletion() { &change.object } else { old }), kind);
+        let fate = if change.is_deletion() && commit.is_selected {
+            Fate::Unchecked
+        } else {
+            Fate::Deleted
+        };
+        let uid = || Some(self.reader.metadata(old)?.uid?.to_owned());
         let departure = Departure {
             last: Some(Arc::new(last)),
-            identity: old.identity,
+            identity: change.was,
             fate,
             expires: shared.clock.after(primary.deletion_ttl),
             ..Departure::unseen(catch(uid).ok().flatten())
         };
-        let (key, is_replaced) = (shared.place_hashed(key), commit.change.new_state().is_some());
+        let (key, is_replaced) = (shared.place_hashed(key), !change.is_deletion());
         shared.apply(|machine, _| {
             machine.departed(key, departure, commit.answered, is_replaced, &reason(Reason::Deleted))
         });
@@ -202,20 +205,21 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StoreObserver<K, J, U> {
 }
 
 impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<K, J, U> {
-    fn record(&self, commit: &Commit<J, U>) {
-        let is_departure = match &commit.change {
-            Change::Deleted { gone, .. } => !gone.is_unwatched(),
-            change => matches!(change, Change::Replaced { .. }),
-        };
-        if is_departure && self.triggers.primary.is_some() {
-            self.shared.departures.fetch_add(1, SeqCst);
+    fn observe(&self, segment: &mut Segment<J, U>) {
+        for (time, message) in segment {
+            contain(|| match message {
+                Message::Commit(commit) => self.committed(commit, *time),
+                Message::Notice(notice) => self.notified(notice),
+            });
         }
     }
+}
 
-    fn committed(&self, commit: &Commit<J, U>) {
+impl<K: Key, J: Key, U: Send + Sync + 'static> StoreObserver<K, J, U> {
+    fn committed(&self, commit: &Commit<J, U>, time: Time) {
         let shared = &self.shared;
         if let Some(primary) = &self.triggers.primary {
-            self.trigger_own(primary, commit);
+            self.trigger_own(primary, commit, time);
         }
         let is_hidden = self.filters.hide(&self.reader, &commit.change);
         let object = || Dependency::on_object(self.store.name(), &commit.key.key);
@@ -224,12 +228,11 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
         if !keys.is_empty() {
             let reason = routine_reason(commit).unwrap_or_else(|| Reason::Related(object()));
             // The run of a key that was removed with the same partition would look like a deletion.
-            let is_unwatched =
-                matches!(&commit.change, Change::Deleted { gone, .. } if gone.is_unwatched());
+            let is_unwatched = commit.change.after == After::Deleted(DeletionKind::Unwatched);
             for key in keys {
                 match is_unwatched {
                     true => shared.trigger(&key, &reason, NewKey::Never),
-                    false => shared.append(shared.hasher.hash(key), reason.clone(), false),
+                    false => shared.append(shared.hasher.hash(key), reason.clone(), false, time),
                 }
             }
         }
@@ -285,6 +288,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Observer<J, U> for StoreObserver<
                 shared.check_store(store);
             }
             Notice::Closed => shared.check_store(store),
+            Notice::Synced | Notice::Resynced => {}
         }
     }
 }

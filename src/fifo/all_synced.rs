@@ -31,11 +31,11 @@ pub struct Member<'a> {
     last_error: Box<dyn Fn() -> Option<String> + 'a>,
 }
 
-impl<K: Key, T: Send + Sync> Syncing for Reader<K, T> {}
-impl<K: Key, T: Send + Sync> Syncing for Store<K, T> {}
-impl<K: Key, T: Send + Sync, M: Sync> Syncing for DeltaFifo<K, T, M> {}
+impl<K: Key, T: Send + Sync + 'static> Syncing for Reader<K, T> {}
+impl<K: Key, T: Send + Sync + 'static> Syncing for Store<K, T> {}
+impl<K: Key, T: Send + Sync + 'static, M: Sync> Syncing for DeltaFifo<K, T, M> {}
 
-impl<K: Key, T: Send + Sync> sealed::Syncing for Reader<K, T> {
+impl<K: Key, T: Send + Sync + 'static> sealed::Syncing for Reader<K, T> {
     fn member(&self) -> Member<'_> {
         Member {
             name: self.name(),
@@ -46,15 +46,15 @@ impl<K: Key, T: Send + Sync> sealed::Syncing for Reader<K, T> {
     }
 }
 
-impl<K: Key, T: Send + Sync> sealed::Syncing for Store<K, T> {
+impl<K: Key, T: Send + Sync + 'static> sealed::Syncing for Store<K, T> {
     fn member(&self) -> Member<'_> {
         Reader::member(self)
     }
 }
 
-impl<K: Key, T: Send + Sync, M: Sync> sealed::Syncing for DeltaFifo<K, T, M> {
+impl<K: Key, T: Send + Sync + 'static, M: Sync> sealed::Syncing for DeltaFifo<K, T, M> {
     fn member(&self) -> Member<'_> {
-        let synced = Box::new(self.shared.monitor().signal(QueueTopic::Synced));
+        let synced = Box::new(self.shared.signal(QueueTopic::Synced));
         Member { name: &self.shared.name, synced, ..self.store.member() }
     }
 }

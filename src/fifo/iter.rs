@@ -40,7 +40,7 @@ impl<K: Key, T: Send + Sync + 'static, M: Delivery> DeltaFifo<K, T, M> {
 #[must_use = "iterators do nothing unless they are consumed"]
 pub struct IntoIter<K, T, M = Mode>(Option<DeltaFifo<K, T, M>>);
 
-impl<K: Key, T, M> Iterator for IntoIter<K, T, M> {
+impl<K: Key, T: Send + Sync + 'static, M> Iterator for IntoIter<K, T, M> {
     type Item = Changes<K, T>;
 
     fn next(&mut self) -> Option<Changes<K, T>> {
@@ -50,9 +50,9 @@ impl<K: Key, T, M> Iterator for IntoIter<K, T, M> {
     }
 }
 
-impl<K: Key, T, M> FusedIterator for IntoIter<K, T, M> {}
+impl<K: Key, T: Send + Sync + 'static, M> FusedIterator for IntoIter<K, T, M> {}
 
-impl<K: Key, T, M> IntoIterator for DeltaFifo<K, T, M> {
+impl<K: Key, T: Send + Sync + 'static, M> IntoIterator for DeltaFifo<K, T, M> {
     type Item = Changes<K, T>;
     type IntoIter = IntoIter<K, T, M>;
 
@@ -61,7 +61,7 @@ impl<K: Key, T, M> IntoIterator for DeltaFifo<K, T, M> {
     }
 }
 
-impl<K: Key, T, M> IntoIterator for &DeltaFifo<K, T, M> {
+impl<K: Key, T: Send + Sync + 'static, M> IntoIterator for &DeltaFifo<K, T, M> {
     type Item = Changes<K, T>;
     type IntoIter = IntoIter<K, T, M>;
 

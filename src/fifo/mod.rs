@@ -2,7 +2,6 @@
 
 mod all_synced;
 mod iter;
-mod leases;
 mod ordered;
 mod pending;
 mod pop;
@@ -17,21 +16,23 @@ use std::time::Duration;
 pub use all_synced::{Behind, SyncError, Syncing, wait_all_synced, wait_all_synced_async};
 pub use iter::{IntoIter, PopStream};
 
-use state::FifoState;
+use state::{Deltas, FairFeeder, FifoState};
 
-use crate::error::{Closed, TimedOut, WaitError};
-use crate::queue::classifier::Classifier;
+use crate::delta::Changes;
+use crate::error::{Closed, TimedOut, TryError, WaitError};
 use crate::queue::fairness::Fairness;
+use crate::queue::lease::Lease;
+use crate::queue::methods::{lease_methods, queue_methods};
 use crate::queue::options::{Mode, Ordered, QueueOptions};
-use crate::queue::shared::{QueueName, QueueShared};
-use crate::queue::storage::QueueTopic;
-use crate::status::Stats;
-use crate::store::Consumer;
-use crate::store::Reader;
-use crate::store::Start;
+use crate::queue::scheduler::TenantId;
+use crate::queue::shared::QueueShared;
+use crate::queue::storage::{QueueStorage, QueueTopic};
+use crate::queue::subscriber::Subscriber;
+use crate::queue::workers;
+use crate::status::Parked;
+use crate::store::{BATCH, BURST, Reader, Role, Start};
 use crate::util::hash::Key;
-use crate::wait::topic::{Readiness, Waitable};
-use crate::wait::{Monitor, Poller, Progress, block, suspend};
+use crate::wait::{Monitor, Poller, Progress, WaiterKind, block, suspend};
 
 /// How a queue delivers changes: a [`Mode`], or [`Ordered`]. They are separate types because only a
 /// queue with a `Mode` has leases.
@@ -102,7 +103,7 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         mode: M,
         options: QueueOptions,
     ) -> DeltaFifo<K, T, M> {
-        self.subscribe_consumer(mode, options, None, None)
+        self.subscribe_as(mode, options, None)
     }
 
     /// Like [`subscribe_with`](Self::subscribe_with), but the keys of different tenants
@@ -113,30 +114,46 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         options: QueueOptions,
         fairness: Fairness<K>,
     ) -> DeltaFifo<K, T> {
-        self.subscribe_consumer(mode, options, Some(fairness), None)
+        self.subscribe_as(mode, options, Some(fairness))
     }
 
-    /// Creates a queue. If there is a `consumer`, each writer runs it after writing.
-    pub(crate) fn subscribe_consumer<M: Delivery>(
+    fn subscribe_as<M: Delivery>(
         &self,
         mode: M,
-        options: QueueOptions,
+        mut options: QueueOptions,
         fairness: Option<Fairness<K>>,
-        consumer: Option<Weak<dyn Consumer>>,
     ) -> DeltaFifo<K, T, M> {
-        let (clock, name) = (self.clock().clone(), QueueName::new(options.name, self.name()));
+        options.clock = self.clock().clone();
         let policy = Fairness::apply(fairness.as_ref(), options.policy);
-        let monitor = Arc::new(Monitor::new(FifoState::new(mode.keyed(), policy, clock.rng())));
-        let classifier =
-            fairness.map(|fairness| Classifier::new(fairness, &monitor, &clock, name.text()));
-        let consumer = consumer.or(classifier.as_ref().map(|shared| Arc::downgrade(shared) as _));
+        let mut deltas = Deltas::new(mode.keyed(), policy, options.clock.rng());
         let start = if options.skip_existing { Start::Now } else { Start::Existing };
-        let subscription = self.add_subscriber(Arc::clone(&monitor) as _, consumer, start);
-        let (hasher, upstream) = (self.hasher().clone(), Some(Box::new(subscription) as _));
-        let shared = QueueShared::new(monitor, clock, hasher, &name, classifier, upstream);
-        let batch_pause = options.batch_pause;
-        DeltaFifo { shared, store: self.clone(), batch_pause, mode: PhantomData }
+        // In the inbox, the states that a coalescing queue will discard still take memory.
+        let limit = if matches!(mode.keyed(), None | Some(Mode::History)) { BURST } else { BATCH };
+        let queue = Arc::new_cyclic(|queue: &Weak<Monitor<FifoState<K, T>, QueueTopic>>| {
+            let fill = |existing: &mut _| deltas.absorb(existing, TenantId::default);
+            let subscribe =
+                || self.add_subscriber(queue.clone(), Role::Queue { limit }, start, fill);
+            let inbox = fairness.is_none().then(subscribe);
+            Monitor::new(FifoState { deltas, inbox })
+        });
+        queue.catch_up(true);
+        let (batch_pause, totals) = (options.batch_pause, Some(Arc::clone(self.totals())));
+        let mut shared = QueueShared::new(
+            Arc::clone(&queue),
+            options,
+            self.name(),
+            self.hasher().clone(),
+            totals,
+        );
+        let feeder =
+            fairness.map(|fairness| FairFeeder { fairness, queue, name: shared.name.clone() });
+        shared.feeder = feeder.map(|feeder| self.observe(start, feeder) as _);
+        DeltaFifo { shared: Arc::new(shared), store: self.clone(), batch_pause, mode: PhantomData }
     }
+}
+
+impl<K: Key, T: Send + Sync + 'static> DeltaFifo<K, T> {
+    lease_methods!(Changes<K, T>, FifoState<K, T>);
 }
 
 impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
@@ -150,7 +167,7 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     /// popped, attempted once or coalesced away. It stays `true`.
     #[must_use]
     pub fn has_synced(&self) -> bool {
-        self.shared.monitor().is_ready(QueueTopic::Synced)
+        self.shared.is_ready(QueueTopic::Synced)
     }
 
     /// Waits until the queue [has synced](Self::has_synced), which requires a running consumer. To
@@ -201,70 +218,19 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
         self.shared.close();
     }
 
-    /// Returns `true` if the queue is closed to new work.
-    #[must_use]
-    pub fn is_closed(&self) -> bool {
-        self.shared.is_closed()
-    }
-
-    /// Returns the queue's current depth and running totals. O(1).
-    #[must_use]
-    pub fn stats(&self) -> Stats {
-        self.shared.stats()
-    }
-
-    /// Waits until no key is ready, leased, being debounced or waiting for a retry. It does not
-    /// wait for parked keys. Pass `Duration::MAX` for no time-out.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first.
-    pub fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.shared.wait_idle(timeout)
-    }
-
-    /// The async version of [`wait_idle`](Self::wait_idle). Cancel-safe.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first.
-    pub async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.shared.wait_idle_async(timeout).await
-    }
-
-    /// Closes the queue, and waits until its consumers have finished the remaining work.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first. The queue stays closed.
-    pub fn drain(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.close();
-        self.wait_idle(timeout)
-    }
-
-    /// The async version of [`drain`](Self::drain). The first poll closes the queue, which stays
-    /// closed even if the future is then dropped.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first.
-    pub async fn drain_async(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.close();
-        self.wait_idle_async(timeout).await
-    }
-
-    /// Returns `true` if the queue is closed and drained.
-    pub(crate) fn is_finished(&self) -> bool {
-        self.shared.monitor().read(|queue| queue.readiness(QueueTopic::Work)) == Readiness::Closed
-    }
+    queue_methods!();
 
     fn synced(&self) -> impl Poller<Result<(), Closed>> {
-        self.shared.monitor().signal(QueueTopic::Synced)
+        self.shared.signal(QueueTopic::Synced)
+    }
+
+    fn idle(&self) -> impl Poller<Result<(), Closed>> {
+        self.shared.signal(QueueTopic::Idle)
     }
 
     fn caught_up(&self) -> impl Poller<Result<(), Closed>> {
-        let mut closed = self.shared.closed();
-        let (mut store, mut idle) = (self.store.caught_up(), self.shared.idle());
+        let mut closed = self.shared.signal(QueueTopic::Closed);
+        let (mut store, mut idle) = (self.store.caught_up(), self.idle());
         move |waker: Option<&Waker>| {
             if let Progress::Done(_) = closed(waker) {
                 return Progress::Done(Err(Closed));
@@ -274,12 +240,6 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
                 other => other,
             }
         }
-    }
-}
-
-impl<K: Key, T: Send + Sync> Consumer for Classifier<FifoState<K, T>> {
-    fn catch_up(&self) {
-        self.classify();
     }
 }
 

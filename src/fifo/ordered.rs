@@ -1,9 +1,9 @@
 //! The pending deltas of an `Ordered` queue, in the order of writes.
 
 use super::pending::PendingDeltas;
-use crate::queue::scheduler::counters::Payload;
 use crate::queue::storage::QueueTopic;
 use crate::status::Stats;
+use crate::store::Change;
 use crate::time::Time;
 use crate::time::rate_limiter::{Rate, RateLimiter};
 use crate::util::hash::Hashed;
@@ -12,7 +12,7 @@ use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
 struct Entry<K, T> {
     key: Hashed<K>,
-    delta: PendingDeltas<T>,
+    change: Change<T>,
     since: Time,
 }
 
@@ -20,15 +20,15 @@ pub(crate) struct OrderedQueue<K, T> {
     /// The entries numbered `popped..enqueued`. An entry's position is the low bits of its number.
     entries: ChunkedArray<Entry<K, T>>,
     popped: u64,
-    enqueued: u64,
+    pub(super) enqueued: u64,
     /// The number of each key's last entry, among the entries before `indexed`. Only a resync needs
     /// this, so other writes do not update it.
     last_entries: OrderedMap<K, u64>,
     indexed: u64,
     /// The queue has synced after this many pops. `None` until the store has synced.
     synced_at: Option<u64>,
-    limiter: RateLimiter,
-    closed: bool,
+    pub(super) limiter: RateLimiter,
+    pub(super) closed: bool,
 }
 
 impl<K, T> OrderedQueue<K, T> {
@@ -45,38 +45,19 @@ impl<K, T> OrderedQueue<K, T> {
         }
     }
 
-    #[inline]
-    pub(super) fn is_timed(&self) -> bool {
-        self.limiter.is_limited()
-    }
-
-    #[inline]
-    pub(super) fn advance(&mut self, now: Time) {
-        self.limiter.advance(now);
-    }
-
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<(K, PendingDeltas<T>)> {
         if self.is_idle() || (self.limiter.is_limited() && !self.limiter.take_token()) {
             return None;
         }
         let number = self.popped;
-        let Entry { key, delta, .. } = self.entries.take(number as u32)?;
+        let Entry { key, change, .. } = self.entries.take(number as u32)?;
         self.popped += 1;
         self.entries.trim(self.popped as u32, self.enqueued as u32);
         if number < self.indexed {
             self.last_entries.remove_where(key.hash, |&last| last == number);
         }
-        Some((key.key, delta))
-    }
-
-    #[inline]
-    pub(super) fn is_closed(&self) -> bool {
-        self.closed
-    }
-
-    pub(super) fn close(&mut self) {
-        self.closed = true;
+        Some((key.key, PendingDeltas::one(change)))
     }
 
     #[inline]
@@ -87,11 +68,16 @@ impl<K, T> OrderedQueue<K, T> {
     pub(super) fn stats(&self) -> Stats {
         let front = self.entries.get(self.popped as u32);
         Stats {
-            depth: (self.enqueued - self.popped) as usize,
+            depth: self.len(),
             oldest_age: front.map(|entry| self.limiter.now() - entry.since),
             enqueued: self.enqueued,
             ..Stats::default()
         }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        (self.enqueued - self.popped) as usize
     }
 
     #[inline]
@@ -100,44 +86,31 @@ impl<K, T> OrderedQueue<K, T> {
     }
 
     #[inline(always)]
-    fn push(&mut self, key: Hashed<K>, delta: PendingDeltas<T>) {
-        self.entries.put(self.enqueued as u32, Entry { key, delta, since: self.limiter.now() });
+    fn push(&mut self, key: Hashed<K>, change: Change<T>, since: Time) {
+        self.entries.put(self.enqueued as u32, Entry { key, change, since });
         self.enqueued += 1;
     }
 }
 
 impl<K: Eq + Clone, T> OrderedQueue<K, T> {
-    /// Adds the deltas of one commit. There are at most two.
     #[inline(always)]
-    pub(super) fn add(&mut self, key: Hashed<K>, deltas: PendingDeltas<T>) {
-        if deltas.len() == 1 { self.push(key, deltas) } else { self.add_each(&key, deltas) }
-    }
-
-    #[cold]
-    fn add_each(&mut self, key: &Hashed<K>, deltas: PendingDeltas<T>) {
-        deltas.split(|delta| self.push(key.clone(), delta));
+    pub(super) fn add(&mut self, key: Hashed<K>, mut change: Change<T>, time: Time) {
+        if let Some(tombstone) = change.take_replaced() {
+            self.push(key.clone(), tombstone, time);
+        }
+        self.push(key, change, time);
     }
 
     /// Returns `true` if the key has a queued delta. O(1), plus O(1) per entry added since the last
     /// call.
     pub(super) fn has_pending(&mut self, key: Hashed<&K>) -> bool {
-        self.index_entries(usize::MAX);
-        self.last_entries.get(key).is_some()
-    }
-
-    /// Does some of `has_pending`'s work ahead of time. Returns how many entries it covered.
-    pub(super) fn index_entries(&mut self, limit: usize) -> usize {
-        let numbers = (self.indexed.max(self.popped)..self.enqueued).take(limit);
-        let entries = numbers.filter_map(|number| Some((number, self.entries.get(number as u32)?)));
-        let mut covered = 0;
-        for (number, Entry { key, .. }) in entries {
-            match self.last_entries.get_mut(key.as_ref()) {
-                Some(last) => *last = number,
-                None => self.last_entries.push(key.clone(), number),
-            }
-            (self.indexed, covered) = (number + 1, covered + 1);
+        for number in self.indexed.max(self.popped)..self.enqueued {
+            let Some(Entry { key, .. }) = self.entries.get(number as u32) else { continue };
+            let last = self.last_entries.get_or_push(key.as_ref(), || number);
+            last.into_iter().for_each(|last| *last = number);
         }
-        covered
+        self.indexed = self.enqueued;
+        self.last_entries.get(key).is_some()
     }
 }
 

@@ -1,16 +1,19 @@
 //! The methods that remove deltas from a `DeltaFifo`, one key at a time or in batches.
 
-use std::task::Waker;
 use std::time::Duration;
 
 use super::DeltaFifo;
 use super::pending::PendingDeltas;
+use super::state::FifoState;
 use crate::delta::Changes;
 use crate::error::{Closed, TryError, WaitError};
+use crate::queue::storage::QueueTopic;
 use crate::util::hash::Key;
-use crate::wait::{Poller, Progress, WaiterKind, block, suspend, untimed};
+use crate::wait::{WaiterKind, block, suspend};
 
-impl<K: Key, T, M> DeltaFifo<K, T, M> {
+type Popped<K, T> = (K, PendingDeltas<T>);
+
+impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     /// Waits for the next ready key, removes its deltas from the queue, and returns them.
     ///
     /// If several consumers pop, two of them may work on the same key at once. Use leases to
@@ -20,8 +23,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// Returns [`Closed`] once the queue is closed and drained.
     pub fn pop(&self) -> Result<Changes<K, T>, Closed> {
-        let wait = || block(&self.shared.clock, Duration::MAX, self.one(WaiterKind::Thread));
-        self.try_pop().or_else(|_| untimed(wait()))
+        self.pop_timeout(Duration::MAX).or(Err(Closed))
     }
 
     /// Like [`pop`](Self::pop), but returns at once if no key is ready.
@@ -31,7 +33,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Returns [`TryError::Empty`] if no key can be popped now, or [`TryError::Closed`] if the
     /// queue is closed and drained.
     pub fn try_pop(&self) -> Result<Changes<K, T>, TryError> {
-        self.shared.try_hand_out(|queue| queue.pop(|| self.shared.clock.now())).map(present)
+        self.shared.try_take(|queue| self.one(queue)).map(present)
     }
 
     /// Like [`pop`](Self::pop), but waits for at most `timeout`.
@@ -41,7 +43,7 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if the
     /// queue is closed and drained.
     pub fn pop_timeout(&self, timeout: Duration) -> Result<Changes<K, T>, WaitError> {
-        WaitError::flatten(block(&self.shared.clock, timeout, self.one(WaiterKind::Thread)))
+        self.shared.take(timeout, |queue| self.one(queue)).map(present)
     }
 
     /// The async version of [`pop`](Self::pop), for any runtime. Cancel-safe: a dropped future
@@ -64,14 +66,18 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// Returns [`Closed`] once the queue is closed and drained.
     pub fn pop_batch(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        let mut batch = self.batch(WaiterKind::Thread, max);
-        if !self.batch_pause.is_zero() {
-            if let Progress::Done(result) = batch(None) {
-                return result;
+        let take = |queue: &mut FifoState<K, T>| self.batch(queue, max);
+        let batch = self.shared.try_take(take).or_else(|_| {
+            if !self.batch_pause.is_zero() {
+                let _ = block(
+                    &self.shared.clock,
+                    self.batch_pause,
+                    self.shared.signal(QueueTopic::Closed),
+                );
             }
-            let _ = block(&self.shared.clock, self.batch_pause, self.shared.closed());
-        }
-        untimed(block(&self.shared.clock, Duration::MAX, batch))
+            self.shared.take(Duration::MAX, take).or(Err(Closed))
+        });
+        Ok(batch?.into_iter().map(present).collect())
     }
 
     /// The async version of [`pop_batch`](Self::pop_batch). Cancel-safe, like
@@ -81,43 +87,37 @@ impl<K: Key, T, M> DeltaFifo<K, T, M> {
     ///
     /// Returns [`Closed`] once the queue is closed and drained.
     pub async fn pop_batch_async(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
-        let mut batch = self.batch(WaiterKind::Task, max);
-        if !self.batch_pause.is_zero() {
-            if let Progress::Done(result) = batch(None) {
-                return result;
+        let take = |queue: &mut FifoState<K, T>| self.batch(queue, max);
+        let mut batch = self.shared.try_take(take).or(Err(Closed));
+        if batch.is_err() {
+            if !self.batch_pause.is_zero() {
+                let closed = self.shared.signal(QueueTopic::Closed);
+                let _ = suspend(&self.shared.clock, self.batch_pause, closed).await;
             }
-            let _ = suspend(&self.shared.clock, self.batch_pause, self.shared.closed()).await;
+            batch = self.shared.take_async(WaiterKind::Task, take).await;
         }
-        untimed(suspend(&self.shared.clock, Duration::MAX, batch).await)
+        Ok(batch?.into_iter().map(present).collect())
     }
 
     pub(super) async fn pop_as(&self, kind: WaiterKind) -> Result<Changes<K, T>, Closed> {
-        untimed(suspend(&self.shared.clock, Duration::MAX, self.one(kind)).await)
+        self.shared.take_async(kind, |queue| self.one(queue)).await.map(present)
     }
 
-    #[inline]
-    fn one(&self, kind: WaiterKind) -> impl Poller<Result<Changes<K, T>, Closed>> {
-        let mut taken = self.shared.hand_out(kind, |queue| queue.pop(|| self.shared.clock.now()));
-        move |waker: Option<&Waker>| taken(waker).map(|taken| taken.map(present))
+    #[inline(always)]
+    fn one(&self, queue: &mut FifoState<K, T>) -> Option<Popped<K, T>> {
+        queue.receive_for(1);
+        queue.pop(|| self.shared.clock.now())
     }
 
-    fn batch(
-        &self,
-        kind: WaiterKind,
-        max: usize,
-    ) -> impl Poller<Result<Vec<Changes<K, T>>, Closed>> {
-        let mut taken = self.shared.hand_out(kind, move |queue| {
-            let popped = std::iter::from_fn(|| queue.pop(|| self.shared.clock.now()));
-            Some(popped.take(max.max(1)).collect::<Vec<_>>()).filter(|batch| !batch.is_empty())
-        });
-        move |waker: Option<&Waker>| {
-            taken(waker).map(|batch| Ok(batch?.into_iter().map(present).collect()))
-        }
+    fn batch(&self, queue: &mut FifoState<K, T>, max: usize) -> Option<Vec<Popped<K, T>>> {
+        queue.receive_for(max.max(1));
+        let popped = std::iter::from_fn(|| queue.pop(|| self.shared.clock.now()));
+        Some(Vec::from_iter(popped.take(max.max(1)))).filter(|batch| !batch.is_empty())
     }
 }
 
 /// Converts what was popped to its public form. This may drop objects, so it runs after unlocking.
 #[inline(always)]
-fn present<K, T>((key, deltas): (K, PendingDeltas<T>)) -> Changes<K, T> {
+fn present<K, T>((key, deltas): Popped<K, T>) -> Changes<K, T> {
     deltas.into_changes(key)
 }

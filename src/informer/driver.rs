@@ -89,6 +89,11 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
     let mut active = ActiveCall::dead();
     let mut input = Input::Tick;
     loop {
+        while session.can_hold(&input)
+            && let Some(next) = active.received.pop_front()
+        {
+            session.hold(std::mem::replace(&mut input, next));
+        }
         let is_tick = matches!(input, Input::Tick);
         if let Some(command) = session.handle(input) {
             discard(std::mem::replace(&mut active, ActiveCall::dead()));

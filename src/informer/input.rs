@@ -4,8 +4,32 @@ use std::collections::VecDeque;
 
 use super::protocol::{Page, SourceError};
 use super::state::Call;
-use crate::store::source::Event;
+use crate::store::{IntoPrepared, Prepared, Store, Undecodable, Write};
+use crate::util::hash::Key;
 use crate::util::unwind::discard;
+
+/// One event of a watch. `O` is either the object's type or its prepared form.
+pub(crate) enum Event<K, T, O = T> {
+    Update(O),
+    Delete(T),
+    DeleteKey(K),
+    Refuse(Undecodable<K>),
+    Bookmark,
+}
+
+impl<K: Key, T, O: IntoPrepared<K, T>> Event<K, T, O> {
+    /// Runs the store's functions. Returns `None` for a bookmark.
+    #[inline]
+    pub(super) fn prepare(self, store: &Store<K, T>) -> Option<Prepared<K, T>> {
+        Some(match self {
+            Self::Update(object) => object.into_prepared(store),
+            Self::Delete(object) => store.prepare_write(Write::Delete(object)),
+            Self::DeleteKey(key) => store.prepare_write(Write::DeleteKey(key)),
+            Self::Refuse(object) => object.prepare(store),
+            Self::Bookmark => return None,
+        })
+    }
+}
 
 /// `O` is the form in which the driver hands over the objects that are to be stored.
 pub(crate) enum Input<K, T, O = T> {

@@ -55,8 +55,7 @@ pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;
 pub use sink::Sink;
 pub(crate) use {
-    crate::store::source::Event,
-    input::{Command, Input, Items},
+    input::{Command, Event, Input, Items},
     state::Call,
 };
 

@@ -5,16 +5,16 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::InformerOptions;
-use super::input::{Command, Input, Items};
+use super::input::{Command, Event, Input, Items};
 use super::protocol::{Failure, Page, SourceError};
 use super::state::{Call, ListWatchState};
-use crate::error::{AttachError, ListError};
+use crate::error::AttachError;
 use crate::status::{Health, Phase};
-use crate::store::source::{Attachment, Event};
+use crate::store::source::Attachment;
 use crate::store::{
-    Demand, Freshness, IntoPrepared, Relist, STEP, SourceState, Store, Sweep, Undecodable,
+    BATCH, Batch, Demand, Freshness, IntoPrepared, Relist, Resync, STEP, SourceState, Store, Sweep,
+    Undecodable,
 };
-use crate::store::{Resync, ResyncProgress};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
@@ -30,10 +30,12 @@ type Item<K, O> = Result<O, Undecodable<K>>;
 /// The attachment of a source to its store. Dropping it lets another source attach.
 ///
 /// A page, a sweep and a resync are applied in steps, each on a `Tick`, for as long as the session
-/// [is busy](Self::is_busy). A watch event takes the store's lock once.
+/// [is busy](Self::is_busy). Watch events that arrive together take the store's lock once.
 pub(crate) struct Session<K: Key, T, O = T> {
     source: Attachment<K, T>,
     state: ListWatchState,
+    /// The events that are [held](Self::hold) for the next write, and the version of each.
+    batch: (Box<Batch<K, T>>, Vec<String>),
     relist: Option<Relist<K, T>>,
     /// The items of the latest page that are not applied yet. For the last page, this stays `Some`
     /// until the sweep is done.
@@ -68,6 +70,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         }
         Ok(Self {
             source: Attachment::new(store, options.traits.clone())?,
+            batch: Default::default(),
             relist: None,
             page: None,
             end_marker: None,
@@ -82,7 +85,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     }
 
     pub(crate) fn clock(&self) -> &Clock {
-        self.source.reader().clock()
+        self.source.store.clock()
     }
 
     /// Returns `true` if the driver should send a `Tick` whenever no other input is ready.
@@ -111,14 +114,32 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         self.source.wake_on_demand(self.demand.unwrap_or_default(), waker);
     }
 
+    /// Returns `true` if the driver may [hold](Self::hold) this input, should another have arrived.
+    #[inline]
+    pub(crate) fn can_hold(&self, input: &Input<K, T, O>) -> bool {
+        let is_write = is_write(input, self.state.is_streaming());
+        is_write && self.batch.0.len() + 1 < BATCH && !self.holds_up_input()
+    }
+
+    /// Keeps an event, to be written together with the next input.
+    #[inline]
+    pub(crate) fn hold(&mut self, input: Input<K, T, O>) {
+        if let Input::Event(event, version) = input
+            && let Some(write) = event.prepare(&self.source.store)
+        {
+            self.batch.0.push(write);
+            self.batch.1.push(version);
+        }
+    }
+
     /// Handles one input. Returns `None` if the driver should continue its current call or wait.
     pub(crate) fn handle(&mut self, input: Input<K, T, O>) -> Option<Command> {
         let is_tick = matches!(input, Input::Tick);
         let ends_call = matches!(input, Input::Page(_) | Input::Ended);
-        let now = self.clock().now();
+        let (now, inputs) = (self.clock().now(), self.batch.0.len() + 1);
         let applied = self.apply(now, input);
         let Some(demand) = self.demand else { return Some(Command::Stop) };
-        if self.resync_step_is_due(now) || is_tick {
+        if self.resync_step_is_due(now, inputs) || is_tick {
             self.resync_step();
         }
         if let Some(error) = applied.err().or_else(|| self.state.overdue(now)) {
@@ -147,22 +168,30 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             }
         }
         let is_streaming = self.state.is_streaming();
+        let (is_write, mut input) = (is_write(&input, is_streaming), Some(input));
+        input.take_if(|_| is_write).into_iter().for_each(|write| self.hold(write));
+        if let Err(error) = self.write_batch(now) {
+            input.into_iter().for_each(Input::discard);
+            self.demand = self.source.update(|_| ());
+            return Err(error);
+        }
+        let Some(input) = input else { return Ok(()) };
         let applied = match input {
-            Input::Event(event, _) if is_streaming => match self.apply_initial_event(now, event) {
-                Ok(()) => return Ok(()),
-                failed => failed,
-            },
-            Input::Event(event, version) => {
-                self.apply_event(now, event, version);
-                return Ok(());
-            }
-            Input::Connected if is_streaming => Ok(()),
-            Input::Connected => {
-                return self.apply(now, Input::Event(Event::Bookmark, String::new()));
+            Input::Event(Event::Bookmark, _) | Input::Connected if is_streaming => Ok(()),
+            // The source has moved on to changes, so it is not going to send the end marker.
+            Input::Event(deletion, _) if is_streaming => {
+                discard(deletion);
+                Err(SourceError::failed("a deletion came before the list's end marker"))
             }
             Input::InitialEventsEnd(version) if is_streaming => self.commit_stream(version),
-            Input::InitialEventsEnd(version) => {
-                return self.apply(now, Input::Event(Event::Bookmark, version));
+            Input::Event(_, version) | Input::InitialEventsEnd(version) => {
+                self.source.update(|source| source.passed(&version));
+                self.advance_watch(now, version);
+                Ok(())
+            }
+            Input::Connected => {
+                self.advance_watch(now, String::new());
+                Ok(())
             }
             Input::CurrentVersion(version) => {
                 if let Some(request) = self.probing.take() {
@@ -182,9 +211,27 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         applied
     }
 
+    /// Writes the events that are held.
     #[inline]
-    fn apply_event(&mut self, now: Time, event: Event<K, T, O>, version: String) {
-        self.demand = self.source.apply(event, &version);
+    fn write_batch(&mut self, now: Time) -> Result<(), SourceError> {
+        let (writes, versions) = &mut self.batch;
+        if writes.is_empty() {
+            return Ok(());
+        }
+        if self.state.is_streaming() {
+            // The items of a streamed list are not ordered by version, so no watch can resume from one.
+            versions.clear();
+            self.state.item_streamed(now);
+            return Ok(self.relist.as_mut().ok_or_else(no_list)?.push_all(writes)?);
+        }
+        self.demand = self.source.apply(writes, versions);
+        let latest = versions.drain(..).rfind(|version| !version.is_empty());
+        self.advance_watch(now, latest.unwrap_or_default());
+        Ok(())
+    }
+
+    #[inline]
+    fn advance_watch(&mut self, now: Time, version: String) {
         let failures = self.state.failures;
         let is_first = self.state.watch_advanced(now, version);
         if is_first || failures != self.state.failures {
@@ -209,25 +256,8 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             source.set_phase(Phase::Polling);
         });
         if !was_polling {
-            log!(INFO, self.source.reader().name(), "the source is polled, not watched: {why}");
+            log!(INFO, self.source.store.name(), "the source is polled, not watched: {why}");
         }
-    }
-
-    /// Applies an item of a streamed list. These items are not ordered by version, so a watch
-    /// cannot resume from an item's version.
-    fn apply_initial_event(&mut self, now: Time, event: Event<K, T, O>) -> Result<(), SourceError> {
-        let item = match event {
-            Event::Update(object) => Ok(object),
-            Event::Refuse(undecodable) => Err(undecodable),
-            Event::Bookmark => return Ok(()),
-            // The source has moved on to changes, so it is not going to send the end marker.
-            deletion @ (Event::Delete(_) | Event::DeleteKey(_)) => {
-                discard(deletion);
-                return Err(SourceError::failed("a deletion came before the list's end marker"));
-            }
-        };
-        self.state.item_streamed(now);
-        Ok(push(self.relist.as_mut().ok_or_else(no_list)?, item)?)
     }
 
     fn commit_stream(&mut self, version: String) -> Result<(), SourceError> {
@@ -257,7 +287,12 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     fn page_step(&mut self, now: Time) -> Result<(), SourceError> {
         let Some(Items(items)) = &mut self.page else { return Ok(()) };
         let relist = self.relist.as_mut().ok_or_else(no_list)?;
-        iter::from_fn(|| items.pop_front()).take(STEP).try_for_each(|item| push(relist, item))?;
+        for _ in 0..STEP / BATCH {
+            let events = iter::from_fn(|| items.pop_front()).take(BATCH);
+            let events = events.map(|item| item.map_or_else(Event::Refuse, Event::Update));
+            self.batch.0.extend(events.filter_map(|event| event.prepare(&self.source.store)));
+            relist.push_all(&mut self.batch.0)?;
+        }
         if !items.is_empty() {
             return Ok(());
         }
@@ -274,16 +309,16 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     /// Begins a resync if one is due. Returns `true` if a running resync must take a step now,
     /// although events are waiting.
     #[inline]
-    fn resync_step_is_due(&mut self, now: Time) -> bool {
+    fn resync_step_is_due(&mut self, now: Time, events: usize) -> bool {
         match &mut self.resync {
             Resyncing::Due(time) if *time <= now => {
-                let resync = self.source.begin_resync();
+                let resync = self.source.store.begin_resync();
                 self.resync = Resyncing::Running { resync, events_since_step: 0 };
                 false
             }
             Resyncing::Due(_) => false,
             Resyncing::Running { events_since_step, .. } => {
-                *events_since_step += 1;
+                *events_since_step += events;
                 *events_since_step >= EVENTS_PER_RESYNC_STEP
             }
         }
@@ -292,7 +327,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     fn resync_step(&mut self) {
         let Resyncing::Running { resync, events_since_step } = &mut self.resync else { return };
         *events_since_step = 0;
-        if resync.step() != Ok(ResyncProgress::Unfinished) {
+        if resync.step() != Ok(false) {
             self.resync = Resyncing::Due(self.clock().after(self.resync_every));
         }
     }
@@ -306,7 +341,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
                 Call::List(list) if list.not_older_than.is_some() => Freshness::NotOlderThanSeen,
                 _ => Freshness::Newest,
             };
-            discard(self.relist.replace(self.source.relist(freshness)));
+            discard(self.relist.replace(self.source.store.begin_relist(freshness)));
         }
         let is_listing = self.relist.is_some();
         self.source.update(|source| {
@@ -322,7 +357,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
 
     fn fail(&mut self, now: Time, error: SourceError) {
         if self.state.fall_back(now, &error) {
-            log!(DEBUG, self.source.reader().name(), "the list is not streamed: {error}");
+            log!(DEBUG, self.source.store.name(), "the list is not streamed: {error}");
             return;
         }
         if self.state.poll_instead(now, &error) {
@@ -333,7 +368,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             discard(self.relist.take());
         }
         let failures = self.state.failures;
-        log!(WARN, self.source.reader().name(), "the source failed ({failures} in a row): {error}");
+        log!(WARN, self.source.store.name(), "the source failed ({failures} in a row): {error}");
         let health = Health {
             phase: Phase::BackingOff,
             failures,
@@ -367,13 +402,13 @@ fn commit_step<K: Key, T>(
     Ok(sweep)
 }
 
-fn push<K: Key, T>(
-    relist: &mut Relist<K, T>,
-    item: Item<K, impl IntoPrepared<K, T>>,
-) -> Result<(), ListError> {
-    match item {
-        Ok(object) => relist.push_from_source(object),
-        Err(undecodable) => relist.refuse(undecodable),
+/// Returns `true` for an event that goes into a batch.
+#[inline]
+fn is_write<K, T, O>(input: &Input<K, T, O>, is_streaming: bool) -> bool {
+    match input {
+        Input::Event(Event::Update(_) | Event::Refuse(_), _) => true,
+        Input::Event(Event::Delete(_) | Event::DeleteKey(_), _) => !is_streaming,
+        _ => false,
     }
 }
 
@@ -429,6 +464,26 @@ mod tests {
             }
             assert!(store.has_synced() && !session.is_busy());
         }
+    }
+
+    #[test]
+    fn held_events_are_written_with_the_next_input_and_before_it() {
+        let (store, mut session) = listing(streaming());
+        let event = |n: usize| Input::Event(Event::Update(n), n.to_string());
+        session.hold(event(5000));
+        assert!(!session.can_hold(&Input::Event(Event::Delete(5000), String::new())));
+        session.handle(Input::InitialEventsEnd("1".into()));
+        session.handle(event(2));
+        for n in 3..2 + BATCH {
+            assert!(session.can_hold(&event(n)));
+            session.hold(event(n));
+        }
+        assert!(!session.can_hold(&event(0)), "the batch is full");
+        assert_eq!(store.keys(), [5000, 2]);
+
+        let next = session.handle(Input::Ended);
+        assert_eq!(store.len(), 1 + BATCH);
+        assert!(matches!(next, Some(Command::Call(Call::Watch(watch))) if watch.version == "65"));
     }
 
     #[test]

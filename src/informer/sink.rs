@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::input::Input;
+use super::input::{Event, Input};
 use crate::error::Closed;
 use crate::store::Undecodable;
-use crate::store::source::Event;
 use crate::time::clock::Clock;
 
 /// Receives the events of one [`watch`](super::ListWatch::watch) call, in order.

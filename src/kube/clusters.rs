@@ -1,7 +1,6 @@
 //! Objects of several clusters in one store.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use crate::store::{Partitions, Store, StoreBuilder};
 use crate::token::Token;
 
 /// The key of an object in one of several clusters. It displays as `cluster:namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClusterKey {
     cluster: Arc<str>,
     key: ObjectKey,
@@ -39,13 +38,6 @@ impl ClusterKey {
     #[must_use]
     pub fn key(&self) -> &ObjectKey {
         &self.key
-    }
-}
-
-/// The namespace must be hashed first, because look-ups find it through `leading_text`.
-impl Hash for ClusterKey {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.key, &self.cluster).hash(state);
     }
 }
 
@@ -93,9 +85,8 @@ impl<T: Storable + Send + Sync + 'static> Store<ClusterKey, InCluster<T>> {
     /// Starts a store like [`for_resource`](Store::for_resource), but with the cluster in each key,
     /// so that objects with the same name in two clusters do not collide.
     ///
-    /// Build it with one [partition](Partitions) for each cluster, give each partition a source
-    /// with [`attach_cluster`](KubeSource::attach_cluster), and look keys up with
-    /// [`lookup_key`](crate::Reader::lookup_key).
+    /// Build it with one [partition](Partitions) for each cluster, and give each partition a source
+    /// with [`attach_cluster`](KubeSource::attach_cluster).
     ///
     /// ```
     /// use deltafifo::Store;
@@ -150,7 +141,7 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> Placement for Named
         InCluster { cluster: Arc::clone(&self.0), object }
     }
 
-    fn key_at_source(key: ClusterKey) -> ObjectKey {
-        key.key
+    fn key_at_source(key: &ClusterKey) -> &ObjectKey {
+        &key.key
     }
 }

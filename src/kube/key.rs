@@ -23,8 +23,7 @@ use super::storable::{Storable, view};
 /// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
-    /// It is empty for a cluster-scoped object. It must be the first field, because look-ups find
-    /// it through `leading_text`.
+    /// It is empty for a cluster-scoped object.
     namespace: Box<str>,
     name: Box<str>,
 }

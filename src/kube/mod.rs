@@ -70,17 +70,8 @@ impl<T: Send + Sync + 'static> StoreBuilder<ObjectKey, T> {
     /// namespace that you want to watch.
     #[must_use]
     pub fn build_by_namespace(self) -> Partitions<ObjectKey, T> {
-        self.build_by_leading_text(|key| key.namespace().unwrap_or_default())
+        self.build_namespaced(|key| key.namespace().unwrap_or_default())
     }
-}
-
-/// A [transform](StoreBuilder::transform) that drops `metadata.managedFields`, which is large and
-/// rarely read.
-///
-/// For a store that a [`KubeSource`] feeds, [`KubeSource::skip_managed_fields`] has the same result
-/// and is faster, since those fields are then never decoded.
-pub fn strip_managed_fields<T: Resource>(object: &mut T) {
-    object.meta_mut().managed_fields = None;
 }
 
 impl<T: Resource + Send + Sync + 'static, M: Delivery> DeltaFifo<ObjectKey, T, M> {

@@ -14,7 +14,7 @@ use crate::util::unwind::catch;
 /// A function of the key names its tenant, such as its namespace. Within each
 /// [`Priority`](crate::Priority), the tenants that have a ready key are served one key at a time,
 /// in turn, and each tenant's own keys keep their order. Adding a key and handing one out take
-/// constant time however many tenants there are, and a tenant with no ready or leased key takes no
+/// O(log tenants), and a tenant with no ready or leased key takes no
 /// memory.
 ///
 /// Pass it to [`Controller::fairness`](crate::controller::Controller::fairness),
@@ -47,8 +47,8 @@ impl<K> Fairness<K> {
     /// Groups keys by the value that `tenant` returns. Two values name the same tenant if they hash
     /// alike.
     ///
-    /// `tenant` is called at least once each time that a key becomes ready, on a thread that adds
-    /// or takes work, and with no lock held. It should be quick, and should always return the same
+    /// `tenant` is called once for each add or change, before the queue is locked, usually by the thread
+    /// that made it. It should be quick, and should always return the same
     /// value for a key. The keys for which it panics form one more tenant.
     pub fn by<N: Hash>(tenant: impl Fn(&K) -> N + Send + Sync + 'static) -> Self {
         // The hash has a secret key, so that nobody can choose a name that shares another's turn.
@@ -79,9 +79,9 @@ impl<K> Fairness<K> {
     where
         K: fmt::Debug,
     {
-        catch(|| TenantId::from_hash((self.tenant)(key))).unwrap_or_else(|panic| {
+        catch(|| TenantId((self.tenant)(key))).unwrap_or_else(|panic| {
             log!(ERROR, queue, "the tenant function of {key:?} {panic}");
-            TenantId::UNKNOWN
+            TenantId::default()
         })
     }
 }

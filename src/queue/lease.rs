@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::scheduler::Retry;
 use crate::time::Time;
 use crate::util::unwind::describe;
 
@@ -15,14 +14,9 @@ pub(crate) struct LeaseInfo {
     pub(crate) since: Time,
 }
 
-pub(crate) enum Outcome {
-    Done,
-    Failed { error: String, retry: Retry },
-}
-
 /// The queue that is told when a lease ends.
 pub(crate) trait LeaseOwner<W>: Send + Sync {
-    fn end(&self, work: &W, info: LeaseInfo, outcome: Outcome);
+    fn end(&self, work: &W, info: LeaseInfo, outcome: Result<(), String>);
 }
 
 /// One worker's exclusive claim on a key's work. It dereferences to that work:
@@ -71,23 +65,20 @@ impl<W> Lease<W> {
 
     /// Ends the lease as a success.
     pub fn done(mut self) {
-        self.end(Outcome::Done);
+        self.end(Ok(()));
     }
 
     /// Ends the lease as a failure. The work is retried or parked, and parked work records `error`.
     pub fn fail(mut self, error: impl fmt::Display) {
-        self.end(Outcome::Failed { error: describe(error), retry: Retry::AFTER_BACKOFF });
+        self.end(Err(describe(error)));
     }
 
     /// Calls [`done`](Self::done) if `result` is `Ok`, and [`fail`](Self::fail) otherwise.
-    pub fn finish(self, result: Result<(), impl fmt::Display>) {
-        match result {
-            Ok(()) => self.done(),
-            Err(error) => self.fail(error),
-        }
+    pub fn finish(mut self, result: Result<(), impl fmt::Display>) {
+        self.end(result.map_err(describe));
     }
 
-    fn end(&mut self, outcome: Outcome) {
+    fn end(&mut self, outcome: Result<(), String>) {
         if let Some(owner) = self.owner.take() {
             owner.end(&self.work, self.info, outcome);
         }
@@ -105,12 +96,10 @@ impl<W> Deref for Lease<W> {
 impl<W> Drop for Lease<W> {
     fn drop(&mut self) {
         if self.owner.is_some() {
-            let why = if std::thread::panicking() {
-                "the worker panicked"
-            } else {
-                "the lease was dropped"
-            };
-            self.end(Outcome::Failed { error: why.to_owned(), retry: Retry::AFTER_BACKOFF });
+            let is_panic = std::thread::panicking();
+            self.end(Err(
+                if is_panic { "the worker panicked" } else { "the lease was dropped" }.into()
+            ));
         }
     }
 }

@@ -1,299 +1,260 @@
 //! The state that a queue's handles and leases share, for both delta queues and work queues.
 
-use std::borrow::Borrow;
-use std::hash::Hash;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::classifier::Classifier;
-use super::lease::{Lease, LeaseInfo, LeaseOwner, Outcome};
+use super::lease::{Lease, LeaseInfo, LeaseOwner};
+#[cfg(feature = "metrics")]
 use super::metrics::{Metrics, Sample};
-use super::scheduler::{Leased, Scheduler};
-use super::storage::{QueueStorage, QueueTopic, Upstream};
-use crate::error::{Closed, TimedOut, TryError, WaitError};
-use crate::status::{Parked, Stats};
+use super::options::QueueOptions;
+use super::scheduler::{Leased, Retry, Scheduler};
+use super::storage::{QueueStorage, QueueTopic, Totals};
+use super::subscriber::{Subscriber, run_observers};
+use crate::error::{Closed, TryError, WaitError};
+use crate::status::Stats;
+use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::log::log;
-use crate::wait::topic::{Readiness, WakePolicy};
-use crate::wait::{Monitor, Poller, Progress, WaiterKind, block, suspend, untimed};
+use crate::util::sync::OsMutex;
+use crate::wait::topic::Readiness;
+use crate::wait::{Monitor, Poller, WaiterKind, block, suspend, untimed};
 
-/// A queue's name in logs. A queue with only a fallback name publishes no metrics.
-pub(crate) enum QueueName {
-    Own(Arc<str>),
-    /// A controller's queue, whose metrics have the same labels as controller-runtime's.
-    Controller(Arc<str>),
-    Fallback(Arc<str>),
-}
-
-impl QueueName {
-    pub(crate) fn new(own: Option<String>, fallback: &str) -> Self {
-        own.map_or_else(|| Self::Fallback(fallback.into()), |own| Self::Own(own.into()))
-    }
-
-    pub(crate) fn text(&self) -> Arc<str> {
-        let (Self::Own(name) | Self::Controller(name) | Self::Fallback(name)) = self;
-        Arc::clone(name)
-    }
-}
+/// A thread that empties a queue under load sleeps for this long before it looks again.
+const PAUSE: Duration = Duration::from_micros(50);
+/// A queue is under load if it received this much work since it was last found empty.
+const LOAD: u64 = 4;
 
 /// A queue, which is dropped together with its last handle or lease.
-pub(crate) struct QueueShared<S: QueueStorage> {
-    monitor: Arc<Monitor<S>>,
+pub(crate) struct QueueShared<S> {
+    pub(crate) monitor: Arc<Monitor<S, QueueTopic>>,
     pub(crate) clock: Clock,
     pub(crate) hasher: Hasher,
     pub(crate) name: Arc<str>,
-    metrics: Metrics,
-    /// `None` for a queue without fairness.
-    classifier: Option<Arc<Classifier<S>>>,
-    upstream: Option<Box<dyn Upstream>>,
-}
-
-enum Interruption {
-    Closed,
-    /// Work is due and cannot be taken, because it has become ready since keys were last classified.
-    Unclassified,
+    #[cfg(feature = "metrics")]
+    metrics: Option<Metrics>,
+    totals: Option<Arc<Totals>>,
+    /// The observer through which a store's changes come, if they need user code on their way in.
+    pub(crate) feeder: Option<Arc<dyn Subscriber>>,
+    /// The count of adds when the queue was last found empty, and the end of the latest pause.
+    last_empty: OsMutex<(u64, Time)>,
 }
 
 type SchedulerOf<S> = Scheduler<<S as QueueStorage>::Key, <S as QueueStorage>::Payload>;
-type ParkedOf<S> = Parked<(<S as QueueStorage>::Key, <S as QueueStorage>::Payload)>;
+type LeasedOf<S> = Leased<<S as QueueStorage>::Key, <S as QueueStorage>::Payload>;
 
 impl<S: QueueStorage> QueueShared<S> {
-    /// Returns the queue's monitor, after any write that is visible in another of the store's
-    /// queues has reached this queue too.
-    #[inline]
-    pub(crate) fn monitor(&self) -> &Monitor<S> {
-        if let Some(upstream) = &self.upstream {
-            upstream.finish_write();
+    /// A queue whose options have no name publishes no metrics, and is logged as `fallback_name`.
+    pub(crate) fn new(
+        monitor: Arc<Monitor<S, QueueTopic>>,
+        options: QueueOptions,
+        fallback_name: &str,
+        hasher: Hasher,
+        totals: Option<Arc<Totals>>,
+    ) -> Self {
+        let name: Arc<str> = options.name.as_deref().unwrap_or(fallback_name).into();
+        #[cfg(feature = "metrics")]
+        let metrics = options.name.and_then(|_| {
+            let sample = |storage: &mut S, now| Sample {
+                stats: storage.stats(now),
+                lease_ages: storage.scheduler().iter().flat_map(|it| it.lease_ages()).collect(),
+                is_last: false,
+            };
+            Metrics::start((&["name"], &name), &options.clock, &monitor, totals.clone(), sample)
+        });
+        Self {
+            monitor,
+            clock: options.clock,
+            hasher,
+            name,
+            #[cfg(feature = "metrics")]
+            metrics,
+            totals,
+            feeder: None,
+            last_empty: OsMutex::default(),
         }
-        &self.monitor
     }
 
-    pub(crate) fn close(&self) {
-        let now = self.clock.now();
-        self.monitor().write(|storage| storage.close(now));
+    #[inline]
+    fn feed(&self) {
+        if let Some(feeder) = &self.feeder {
+            run_observers([Arc::clone(feeder)]);
+        }
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
-        self.monitor().is_ready(QueueTopic::Closed)
-    }
-
-    pub(crate) fn closed(&self) -> impl Poller<Result<(), Closed>> {
-        self.monitor().signal(QueueTopic::Closed)
-    }
-
-    pub(crate) fn stats(&self) -> Stats {
-        let now = self.clock.now();
-        let stats = self.monitor().write(|storage| storage.stats(now));
-        self.upstream.as_ref().map_or(stats, |upstream| upstream.totals().fill(stats))
-    }
-
-    pub(crate) fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
-        block(&self.clock, timeout, self.idle()).map(drop)
-    }
-
-    pub(crate) async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
-        suspend(&self.clock, timeout, self.idle()).await.map(drop)
-    }
-
-    pub(crate) fn idle(&self) -> impl Poller<Result<(), Closed>> {
-        // A delay may have ended since the scheduler's time was last advanced.
-        self.schedule(|_| ());
-        self.monitor.signal(QueueTopic::Idle)
+    /// Runs `step` on the queue, once that has every change that is visible in its store.
+    #[inline(always)]
+    pub(crate) fn write<R>(&self, step: impl FnOnce(&mut S) -> R) -> R {
+        self.feed();
+        self.monitor.write(|storage| {
+            storage.receive();
+            step(storage)
+        })
     }
 
     /// Advances the scheduler to the current time, and runs `step` on it.
     #[inline]
     pub(crate) fn schedule<R>(&self, step: impl FnOnce(&mut SchedulerOf<S>) -> R) -> Option<R> {
         let now = self.clock.now();
-        self.monitor().write(|storage| {
+        self.write(|storage| {
             let scheduler = storage.scheduler()?;
             scheduler.advance(now);
             Some(step(scheduler))
         })
     }
 
-    /// Advances the scheduler's time only if needed, because reading the clock costs as much as the
-    /// rest of a lease.
-    #[inline]
-    fn keep_time(&self, scheduler: &mut SchedulerOf<S>) {
-        if scheduler.is_timed() || self.metrics.is_on() {
-            scheduler.advance(self.clock.now());
-        }
-    }
-}
-
-impl<S: QueueStorage<Key: Key>> QueueShared<S> {
-    /// Finds out the tenants of the ready keys, if the queue has fairness. This runs user code.
-    #[inline]
-    pub(crate) fn classify(&self) {
-        if let Some(classifier) = &self.classifier {
-            classifier.classify();
-        }
+    pub(crate) fn close(&self) {
+        self.write(|storage| storage.close(self.clock.now()));
     }
 
-    /// Returns the work that `take` finds at once.
+    pub(crate) fn stats(&self) -> Stats {
+        let stats = self.write(|storage| storage.stats(self.clock.now()));
+        self.totals.as_ref().map_or(stats, |totals| totals.fill(stats))
+    }
+
+    pub(crate) fn is_ready(&self, topic: QueueTopic) -> bool {
+        self.write(|storage| storage.readiness(topic)) == Readiness::Ready
+    }
+
+    /// Returns a poller that waits until `topic` is ready or closed.
+    pub(crate) fn signal(&self, topic: QueueTopic) -> impl Poller<Result<(), Closed>> {
+        // A delay may have ended since the scheduler's time was last advanced.
+        self.schedule(|_| ());
+        self.poller(topic, WaiterKind::Task, move |storage| {
+            storage.receive();
+            storage.readiness(topic).outcome()
+        })
+    }
+
+    /// Returns the work that `take` finds at once. `take` must receive what it needs by itself.
     #[inline(always)]
-    pub(crate) fn try_hand_out<R>(
+    pub(crate) fn try_take<R>(
         &self,
-        mut take: impl FnMut(&mut S) -> Option<R>,
+        take: impl FnOnce(&mut S) -> Option<R>,
     ) -> Result<R, TryError> {
-        loop {
-            self.classify();
-            let mut storage = self.monitor().lock();
-            if let Some(work) = take(&mut storage) {
-                storage.unlock_and_wake();
-                return Ok(work);
-            }
-            let interruption = Self::interruption(&storage);
-            storage.unlock_and_wake();
-            match interruption {
-                None => return Err(TryError::Empty),
-                Some(Interruption::Closed) => return Err(TryError::Closed),
-                Some(Interruption::Unclassified) => {}
-            }
-        }
+        self.feed();
+        let taken = self.monitor.write(|storage| Self::attempt(storage, take));
+        taken.ok_or(TryError::Empty)?.map_err(|Closed| TryError::Closed)
     }
 
-    /// Returns why a caller that has found no work must not wait for any.
-    fn interruption(storage: &S) -> Option<Interruption> {
-        if storage.readiness(QueueTopic::Work) == Readiness::Closed {
-            return Some(Interruption::Closed);
-        }
-        let is_due = storage.wake_policy(QueueTopic::Work) == WakePolicy::One;
-        is_due.then_some(Interruption::Unclassified)
+    /// Blocks until `take` finds work, or the queue is finished.
+    #[inline(always)]
+    pub(crate) fn take<R>(
+        &self,
+        timeout: Duration,
+        mut take: impl FnMut(&mut S) -> Option<R>,
+    ) -> Result<R, WaitError> {
+        self.try_take(&mut take).or_else(|_| {
+            self.pause_under_load(timeout);
+            WaitError::flatten(block(&self.clock, timeout, self.work(WaiterKind::Thread, take)))
+        })
     }
 
-    /// Returns a poller that waits until `take` finds work, or the queue is finished.
-    #[inline]
-    pub(crate) fn hand_out<R>(
+    pub(crate) async fn take_async<R>(
+        &self,
+        kind: WaiterKind,
+        take: impl FnMut(&mut S) -> Option<R>,
+    ) -> Result<R, Closed> {
+        untimed(suspend(&self.clock, Duration::MAX, self.work(kind, take)).await)
+    }
+
+    fn work<R>(
         &self,
         kind: WaiterKind,
         mut take: impl FnMut(&mut S) -> Option<R>,
     ) -> impl Poller<Result<R, Closed>> {
-        let mut attempt = self.monitor().poller(QueueTopic::Work, kind, move |storage| {
-            take(storage).map(Ok).or_else(|| Self::interruption(storage).map(Err))
-        });
+        self.poller(QueueTopic::Work, kind, move |storage| Self::attempt(storage, &mut take))
+    }
+
+    fn poller<R>(
+        &self,
+        topic: QueueTopic,
+        kind: WaiterKind,
+        attempt: impl FnMut(&mut S) -> Option<R>,
+    ) -> impl Poller<R> {
+        let mut poller = self.monitor.poller(topic, kind, attempt);
         move |waker: Option<&Waker>| {
-            loop {
-                self.classify();
-                match attempt(waker) {
-                    Progress::Done(Err(Interruption::Unclassified)) => {}
-                    progress => return progress.map(|work| work.map_err(|_| Closed)),
-                }
-            }
+            self.feed();
+            poller(waker)
         }
-    }
-}
-
-impl<S: QueueStorage<Key: Key> + Send + 'static> QueueShared<S> {
-    pub(crate) fn new(
-        monitor: Arc<Monitor<S>>,
-        clock: Clock,
-        hasher: Hasher,
-        name: &QueueName,
-        classifier: Option<Arc<Classifier<S>>>,
-        upstream: Option<Box<dyn Upstream>>,
-    ) -> Arc<Self> {
-        let totals = upstream.as_ref().map(|upstream| upstream.totals());
-        let metrics = Metrics::start(name, &clock, &monitor, totals, |storage, now| Sample {
-            stats: storage.stats(now),
-            lease_ages: storage.scheduler().iter().flat_map(|queue| queue.lease_ages()).collect(),
-            is_last: false,
-        });
-        Arc::new(Self { monitor, clock, hasher, name: name.text(), metrics, classifier, upstream })
-    }
-
-    #[inline]
-    pub(crate) fn lease(self: &Arc<Self>) -> Result<Lease<S::Work>, Closed> {
-        let wait = |_| untimed(block(&self.clock, Duration::MAX, self.leases(WaiterKind::Thread)));
-        self.try_lease().or_else(wait)
-    }
-
-    #[inline]
-    pub(crate) fn try_lease(self: &Arc<Self>) -> Result<Lease<S::Work>, TryError> {
-        self.try_hand_out(|storage| self.lend(storage)).map(|leased| self.lease_of(leased))
-    }
-
-    pub(crate) fn lease_timeout(
-        self: &Arc<Self>,
-        timeout: Duration,
-    ) -> Result<Lease<S::Work>, WaitError> {
-        WaitError::flatten(block(&self.clock, timeout, self.leases(WaiterKind::Thread)))
-    }
-
-    pub(crate) async fn lease_async(self: &Arc<Self>) -> Result<Lease<S::Work>, Closed> {
-        untimed(suspend(&self.clock, Duration::MAX, self.leases(WaiterKind::Task)).await)
-    }
-
-    pub(crate) fn parked(&self) -> Vec<Parked<S::Work>> {
-        Self::present(self.schedule(|scheduler| scheduler.parked()).unwrap_or_default())
-    }
-
-    pub(crate) fn take_parked(&self) -> Vec<Parked<S::Work>> {
-        Self::present(self.schedule(Scheduler::take_parked).unwrap_or_default())
-    }
-
-    pub(crate) fn retry_parked<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
-    where
-        S::Key: Borrow<Q>,
-    {
-        let key = self.hasher.hash(key);
-        self.schedule(|scheduler| scheduler.retry_parked(key)) == Some(true)
-    }
-
-    fn present(parked: Vec<ParkedOf<S>>) -> Vec<Parked<S::Work>> {
-        let present = |Parked { work: (key, payload), attempts, error }| Parked {
-            work: S::work(key, payload),
-            attempts,
-            error,
-        };
-        parked.into_iter().map(present).collect()
-    }
-
-    #[inline]
-    fn leases(self: &Arc<Self>, kind: WaiterKind) -> impl Poller<Result<Lease<S::Work>, Closed>> {
-        let mut taken = self.hand_out(kind, |storage| self.lend(storage));
-        move |waker: Option<&Waker>| taken(waker).map(|leased| Ok(self.lease_of(leased?)))
     }
 
     #[inline(always)]
-    fn lend(&self, storage: &mut S) -> Option<Leased<S::Key, S::Payload>> {
+    fn attempt<R>(
+        storage: &mut S,
+        take: impl FnOnce(&mut S) -> Option<R>,
+    ) -> Option<Result<R, Closed>> {
+        let work = take(storage).map(Ok);
+        work.or_else(|| storage.readiness(QueueTopic::Work).outcome()?.err().map(Err))
+    }
+
+    /// Lets work gather. A thread that took each change as it came would cost the writer a wake-up, or
+    /// several cache misses, for every one.
+    #[cold]
+    fn pause_under_load(&self, timeout: Duration) {
+        if cfg!(deltafifo_loom) || !matches!(self.clock, Clock::Real) {
+            return;
+        }
+        let (adds, now) = (self.monitor.read(S::adds), self.clock.now());
+        let mut last_empty = self.last_empty.lock();
+        if adds >= std::mem::replace(&mut last_empty.0, adds) + LOAD {
+            last_empty.1 = now + PAUSE;
+        }
+        // The other threads pause too, or the writer would wake them instead.
+        let pause = (last_empty.1 - now).min(timeout);
+        drop(last_empty);
+        std::thread::sleep(pause);
+    }
+
+    /// Advances the scheduler's time only if needed, because reading the clock costs as much as the
+    /// rest of a lease.
+    #[inline]
+    fn keep_time(&self, scheduler: &mut SchedulerOf<S>) {
+        let is_timed = scheduler.is_timed();
+        #[cfg(feature = "metrics")]
+        let is_timed = is_timed || self.metrics.is_some();
+        if is_timed {
+            scheduler.advance(self.clock.now());
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lend(&self, storage: &mut S) -> Option<LeasedOf<S>> {
+        storage.receive();
         let scheduler = storage.scheduler()?;
         self.keep_time(scheduler);
         scheduler.lend()
     }
 
     #[inline(always)]
-    fn lease_of(self: &Arc<Self>, leased: Leased<S::Key, S::Payload>) -> Lease<S::Work> {
-        self.metrics.waited(leased.waited);
-        let info =
-            LeaseInfo { hash: leased.key.hash, attempt: leased.attempt, since: leased.since };
-        Lease::new(S::work(leased.key.key, leased.payload), info, Arc::clone(self) as _)
+    pub(crate) fn lease_of(self: &Arc<Self>, leased: LeasedOf<S>) -> Lease<S::Work> {
+        let Leased { key: Hashed { hash, key }, payload, attempt, since, .. } = leased;
+        #[cfg(feature = "metrics")]
+        self.metrics.iter().for_each(|metrics| metrics.waited(leased.waited));
+        Lease::new(S::work(key, payload), LeaseInfo { hash, attempt, since }, Arc::clone(self) as _)
     }
 }
 
-impl<S: QueueStorage<Key: Key> + Send> LeaseOwner<S::Work> for QueueShared<S> {
-    fn end(&self, work: &S::Work, info: LeaseInfo, outcome: Outcome) {
+impl<S: QueueStorage> LeaseOwner<S::Work> for QueueShared<S> {
+    fn end(&self, work: &S::Work, info: LeaseInfo, outcome: Result<(), String>) {
         let key = Hashed { hash: info.hash, key: S::key(work) };
-        self.metrics.worked(info.since, &self.clock);
-        let (error, retry) = match outcome {
-            Outcome::Done => {
-                // The payload is dropped after unlocking.
-                let _finished = self.monitor.write(|storage| {
-                    let scheduler = storage.scheduler()?;
-                    self.keep_time(scheduler);
-                    scheduler.succeed(key, || self.clock.now())
-                });
-                return;
-            }
-            Outcome::Failed { error, retry } => (error, retry),
-        };
-        let (name, attempt, mut drops) = (key.key, info.attempt, Default::default());
-        let is_parked = self
-            .schedule(|scheduler| scheduler.fail(key, &error, retry, Duration::MAX, &mut drops));
-        log_failure(&self.name, name, attempt, &error, is_parked == Some(true));
+        if let Err(error) = outcome {
+            let fail = |scheduler: &mut SchedulerOf<S>| {
+                scheduler.fail(key, &error, Retry::AFTER_BACKOFF, Duration::MAX)
+            };
+            let is_parked = self.schedule(fail) == Some(true);
+            log_failure(&self.name, key.key, info.attempt, &error, is_parked);
+        } else {
+            // The payload is dropped after unlocking.
+            let _finished = self.write(|storage| {
+                let scheduler = storage.scheduler()?;
+                self.keep_time(scheduler);
+                scheduler.succeed(key, || self.clock.now())
+            });
+        }
+        #[cfg(feature = "metrics")]
+        self.metrics.iter().for_each(|metrics| metrics.worked(info.since));
     }
 }
 
@@ -302,11 +263,5 @@ pub(crate) fn log_failure(queue: &str, key: &impl Key, attempt: u32, error: &str
         log!(ERROR, queue, "parked {key:?} after attempt {attempt}: {error}");
     } else {
         log!(WARN, queue, "attempt {attempt} at {key:?} failed: {error}");
-    }
-}
-
-impl<S: QueueStorage> Drop for QueueShared<S> {
-    fn drop(&mut self) {
-        self.metrics.stop(|| self.stats());
     }
 }

@@ -2,16 +2,12 @@
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::thread;
 
 use futures_util::{FutureExt, StreamExt, stream};
 
 use super::lease::Lease;
-use super::shared::QueueShared;
-use super::storage::QueueStorage;
-use crate::util::hash::Key;
-use crate::util::unwind::{Panic, catch, contain};
+use crate::util::unwind::{Panic, catch};
 use crate::wait::yield_now;
 
 /// Runs `worker` on this many threads. The caller is one of them, so the work gets done even if no
@@ -42,40 +38,23 @@ pub(crate) async fn concurrently<W, N: Future<Output = Option<W>>, F: Future<Out
     taken.for_each_concurrent(workers.max(1), work).await;
 }
 
-impl<S: QueueStorage<Key: Key, Work: Clone> + Send + 'static> QueueShared<S> {
-    pub(crate) fn run<E: Display>(
-        self: &Arc<Self>,
-        workers: usize,
-        handler: impl Fn(S::Work) -> Result<(), E> + Sync,
-    ) {
-        on_threads(workers, || {
-            while let Ok(lease) = self.lease() {
-                let outcome = catch(|| handler(S::Work::clone(&lease)));
-                // Ending a lease may drop an object, and a panic in its `Drop` must not end the
-                // worker.
-                contain(|| settle(lease, outcome));
-            }
-        });
-    }
+/// Runs a handler on a lease's work, and ends the lease as the handler says.
+pub(crate) fn handle<W: Clone, E: Display>(lease: Lease<W>, handler: impl Fn(W) -> Result<(), E>) {
+    let outcome = catch(|| handler(W::clone(&lease)));
+    settle(lease, outcome);
+}
 
-    pub(crate) async fn run_async<E: Display, F: Future<Output = Result<(), E>>>(
-        self: &Arc<Self>,
-        workers: usize,
-        mut handler: impl FnMut(S::Work) -> F,
-    ) {
-        let work = |lease: Lease<S::Work>| {
-            let started = catch(|| handler(S::Work::clone(&lease)));
-            async move {
-                let outcome = match started {
-                    Ok(future) => {
-                        AssertUnwindSafe(future).catch_unwind().await.map_err(Panic::from)
-                    }
-                    Err(panic) => Err(panic),
-                };
-                contain(|| settle(lease, outcome));
-            }
-        };
-        concurrently(workers, || self.lease_async().map(Result::ok), work).await;
+pub(crate) fn handle_async<W: Clone, E: Display, F: Future<Output = Result<(), E>>, H>(
+    lease: Lease<W>,
+    handler: &mut H,
+) -> impl Future<Output = ()> + use<W, E, F, H>
+where
+    H: FnMut(W) -> F,
+{
+    let started = catch(|| handler(W::clone(&lease)));
+    async move {
+        let outcome = async { Ok(AssertUnwindSafe(started?).catch_unwind().await?) };
+        settle(lease, outcome.await);
     }
 }
 

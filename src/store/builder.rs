@@ -3,23 +3,20 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::fmt;
-use std::marker::PhantomData;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use super::inbox::Inboxes;
 use super::late_index::LateIndexes;
 use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
-use super::shared::{Locked, StoreId, StoreShared};
-use super::state::{
-    AnyIndexTable, IndexId, IndexTable, Indexes, Layout, Locator, PartitionId, StoreState,
-};
+use super::shared::{StoreId, StoreShared};
+use super::state::{AnyIndexTable, IndexId, IndexTable, Indexes, Layout, PartitionId, StoreState};
 use super::write::{Pipeline, index_fn};
 use super::{Index, Partitions, Reader, Store, Writer};
 use crate::time::clock::Clock;
 use crate::token::Token;
 use crate::util::hash::{Hasher, Key};
-use crate::wait::{Monitor, Unlock};
+use crate::wait::Monitor;
 
 /// Configures a [`Store`]. Created by [`Store::builder`] or [`Store::keyed_by`].
 ///
@@ -36,7 +33,6 @@ pub struct StoreBuilder<K, T> {
     ignore_unkeyable: bool,
     pub(crate) clock: Clock,
     pub(super) metadata: Option<MetadataFn<T>>,
-    key: PhantomData<K>,
 }
 
 impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
@@ -67,7 +63,6 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
             ignore_unkeyable: false,
             clock: Clock::current(),
             metadata: None,
-            key: PhantomData,
         }
     }
 
@@ -187,26 +182,26 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
         self,
         partition: impl Fn(&K) -> &str + Send + Sync + 'static,
     ) -> Partitions<K, T> {
-        let partitioner = Partitioner { name_of: Box::new(partition), borrowed: Locator::Nowhere };
+        let partitioner = Partitioner { name_of: Box::new(partition), is_by_namespace: false };
         Partitions { writer: self.into_writer(Some(partitioner)) }
     }
 
     /// [`build_partitioned`](Self::build_partitioned) for a function that returns the key's
-    /// [`leading_text`](crate::util::hash::leading_text).
-    pub(crate) fn build_by_leading_text(self, partition: fn(&K) -> &str) -> Partitions<K, T> {
-        let partitioner =
-            Partitioner { name_of: Box::new(partition), borrowed: Locator::LeadingText };
+    /// namespace.
+    pub(crate) fn build_namespaced(self, partition: fn(&K) -> &str) -> Partitions<K, T> {
+        let partitioner = Partitioner { name_of: Box::new(partition), is_by_namespace: true };
         Partitions { writer: self.into_writer(Some(partitioner)) }
     }
 
     fn into_writer(self, partitioner: Option<Partitioner<K>>) -> Arc<Writer<K, T>> {
-        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, metadata, .. } = self;
+        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, metadata } = self;
         let layout = if partitioner.is_some() { Layout::Partitioned } else { Layout::Whole };
         let totals = Arc::default();
         let state = StoreState::new(layout, Indexes::new(tables), Arc::clone(&totals));
         let shared = StoreShared {
             id: StoreId::new(),
-            monitor: Monitor::new(Locked { state, subscribers: Vec::new() }),
+            monitor: Monitor::new(state),
+            inboxes: Inboxes::new(),
             clock,
             hasher: Hasher::new(),
             name,
@@ -214,11 +209,11 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
             late_indexes: LateIndexes::new(),
             partitioner,
             metadata,
+            #[cfg(feature = "metrics")]
             refusal_metric: Default::default(),
-            publishing: AtomicBool::new(false),
         };
-        let reader = built.get_or_init(|| Reader::new(shared)).clone();
-        let close = |shared: &StoreShared<K, T>| shared.write(Unlock::Fast, StoreState::close);
+        let reader = built.get_or_init(|| Reader { shared: Arc::new(shared), owner: None }).clone();
+        let close = |shared: &StoreShared<K, T>| shared.write(StoreState::close);
         Arc::new(Writer { reader, pipeline, ignore_unkeyable, close })
     }
 }

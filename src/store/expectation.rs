@@ -11,8 +11,7 @@ use crate::token::Token;
 use crate::util::hash::Key;
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
-use crate::util::unwind::discard;
-use crate::wait::{Progress, Unlock, block, suspend};
+use crate::wait::{Progress, block, suspend};
 
 /// How many times the wait is extended while the watch makes progress. There must be a limit,
 /// because the watch may never reach the version, for example if it is from before a restore.
@@ -27,7 +26,7 @@ pub(crate) struct OpenWrite<K: Key, T> {
 
 impl<K: Key, T> OpenWrite<K, T> {
     pub(crate) fn new(store: &Reader<K, T>) -> Self {
-        let began = store.shared().monitor.write(|locked| locked.state.recent.open());
+        let began = store.shared.monitor.write(|state| state.recent.open());
         Self { store: store.clone(), began }
     }
 
@@ -38,7 +37,7 @@ impl<K: Key, T> OpenWrite<K, T> {
 
 impl<K: Key, T> Drop for OpenWrite<K, T> {
     fn drop(&mut self) {
-        self.store.shared().monitor.write(|locked| locked.state.recent.close());
+        self.store.shared.monitor.write(|state| state.recent.close());
     }
 }
 
@@ -158,11 +157,10 @@ impl<K: Key, T> Reader<K, T> {
     /// Asks the key's source to catch up, and starts a wait for that. Returns `None` if the key has
     /// no source.
     pub(crate) fn expect_catch_up_of(&self, key: &K) -> Option<Expectation<K, T>> {
-        let locator = self.locate(key);
-        let partition = self.shared().read(|state| state.partition_of(key, locator))?;
+        let name = self.locate(key);
+        let partition = self.shared.read(|state| state.partition_of(key, name))?;
         let request = self.request_catch_up_of(partition);
-        let id =
-            self.shared().monitor.write(|locked| locked.state.expect_answer(partition, request));
+        let id = self.shared.monitor.write(|state| state.expect_answer(partition, request));
         Some(Expectation::of_answer(self, id?))
     }
 
@@ -174,39 +172,36 @@ impl<K: Key, T> Reader<K, T> {
         request: u64,
         home: Option<&str>,
     ) -> Option<(Expectation<K, T>, bool)> {
-        let home = if self.shared().partitioner.is_some() { home } else { Some("") };
-        let (id, is_likely) = self.shared().monitor.write(|locked| {
-            let home = home.and_then(|name| locked.state.partition_id(name));
+        let home = if self.shared.partitioner.is_some() { home } else { Some("") };
+        let (id, is_likely) = self.shared.monitor.write(|state| {
+            let home = home.and_then(|name| state.partition_id(name));
             let (partition, is_likely) =
-                locked.state.behind(request).find_map(|(id, has_synced, is_cut_off)| {
+                state.behind(request).find_map(|(id, has_synced, is_cut_off)| {
                     let is_likely = home.map_or(has_synced, |home| home == id);
                     (is_likely || !is_cut_off).then_some((id, is_likely))
                 })?;
-            Some((locked.state.expect_answer(partition, request)?, is_likely))
+            Some((state.expect_answer(partition, request)?, is_likely))
         })?;
         Some((Expectation::of_answer(self, id), is_likely))
     }
 
     pub(crate) fn has_answered(&self, request: u64) -> bool {
-        self.shared().read(|state| state.behind(request).next().is_none())
+        self.shared.read(|state| state.behind(request).next().is_none())
     }
 
     pub(crate) fn has_refused(&self, key: &K, version: &str) -> bool {
-        let (locator, key) = (self.locate(key), self.hasher().hash(key));
-        self.shared().read(|state| state.has_refused(key, locator, version))
+        let (name, key) = (self.locate(key), self.hasher().hash(key));
+        self.shared.read(|state| state.has_refused(key, name, version))
     }
 
     fn request_catch_up_of(&self, partition: PartitionId) -> u64 {
         let request = Request::PacedCatchUp;
-        self.shared().write(Unlock::Fast, |state, out| state.request(Some(partition), request, out))
+        self.shared.write(|state| state.request(Some(partition), request))
     }
 
     fn expect_since(&self, key: &K, expected: Expected, began: Option<u64>) -> Expectation<K, T> {
-        let (locator, key) = (self.locate(key), self.hasher().hash(key.clone()));
-        let id = self
-            .shared()
-            .monitor
-            .write(|locked| locked.state.expect(key, locator, expected, began));
+        let (name, key) = (self.locate(key), self.hasher().hash(key.clone()));
+        let id = self.shared.monitor.write(|state| state.expect(key, name, expected, began));
         Expectation::new(self, id)
     }
 }
@@ -229,10 +224,9 @@ impl<K: Key, T> Expectation<K, T> {
         waker: Option<&Waker>,
         is_lenient: bool,
     ) -> Result<Option<Unmet>, Closed> {
-        let (id, shared, mut waker) = (self.id.ok_or(Closed)?, self.store.shared(), waker.cloned());
-        let state = shared
-            .write(Unlock::Fast, |state, _| state.poll_expectation(id, &mut waker, is_lenient));
-        discard(waker);
+        let (id, shared, mut waker) = (self.id.ok_or(Closed)?, &self.store.shared, waker.cloned());
+        let state = shared.write(|state| state.poll_expectation(id, &mut waker, is_lenient));
+        drop(waker);
         let ExpectationState::Pending { patience, progress, cut_off, has_source } = state else {
             return if matches!(state, ExpectationState::Met) { Ok(None) } else { Err(Closed) };
         };
@@ -275,9 +269,7 @@ impl<K: Key, T> Expectation<K, T> {
 impl<K: Key, T> Drop for Expectation<K, T> {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            discard(
-                self.store.shared().write(Unlock::Fast, |state, _| state.cancel_expectation(id)),
-            );
+            let _waker = self.store.shared.write(|state| state.cancel_expectation(id));
         }
     }
 }

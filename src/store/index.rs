@@ -94,7 +94,7 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     #[must_use]
     pub fn refusals(&self) -> Vec<Refusal<K>> {
         let failures =
-            |store: &Reader<K, T>| store.shared().read(|state| state.indexes().failures(self.id));
+            |store: &Reader<K, T>| store.shared.read(|state| state.indexes.failures(self.id));
         self.store.get().map(failures).unwrap_or_default()
     }
 
@@ -102,7 +102,7 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     fn read<R>(&self, read: impl FnOnce(IndexSnapshot<'_, K, T, V>) -> Vec<R>) -> Vec<R> {
         let Some(store) = self.store.get() else { return Vec::new() };
         let (objects, table) =
-            store.shared().read(|state| (state.share_objects(), state.indexes().share(self.id)));
+            store.shared.read(|state| (state.share_objects(), state.indexes.share(self.id)));
         table
             .as_ref()
             .and_then(|table| IndexSnapshot::new(&objects, table))

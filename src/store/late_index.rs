@@ -1,17 +1,15 @@
 //! Indexes that are added to a store while it runs.
 
 use std::convert::Infallible;
-use std::error::Error;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::state::{Incoming, IndexId, IndexTable, IndexValues, Notice};
-use super::write::{IndexFn, index_fn, run};
+use super::write::{IndexFn, Prepared, index_fn, run};
 use super::{Index, Reader, STEP};
 use crate::util::hash::Key;
 use crate::util::sync::OsMutex;
-use crate::util::unwind::{describe_chain, discard};
-use crate::wait::Unlock;
+use crate::util::unwind::describe_chain;
 
 pub(super) struct LateIndex<T> {
     id: IndexId,
@@ -22,10 +20,6 @@ impl<T> LateIndex<T> {
     fn run(&self, object: &T) -> IndexValues {
         let values = run(|| (self.function)(object));
         IndexValues { index: self.id, values: values.map_err(|cause| describe_chain(&*cause)) }
-    }
-
-    pub(super) fn add_values<K>(&self, incoming: &mut Incoming<K, T>) {
-        incoming.values.push(self.run(&incoming.stored.object));
     }
 }
 
@@ -41,9 +35,9 @@ impl<T> LateIndexes<T> {
         Self { newest: AtomicU64::new(0), functions: OsMutex::new(Vec::new()) }
     }
 
-    /// Calls `each` for every index that is newer than `known`, and advances `known` past them.
+    /// Runs every index that is newer than `known` on the objects, and advances `known` past them.
     #[inline]
-    pub(super) fn for_each_after(&self, known: &mut IndexId, mut each: impl FnMut(&LateIndex<T>)) {
+    pub(super) fn run_after<K>(&self, known: &mut IndexId, writes: &mut [Prepared<K, T>]) {
         if self.newest.load(Ordering::Acquire) <= known.0 {
             return;
         }
@@ -51,9 +45,9 @@ impl<T> LateIndexes<T> {
         let newer: Vec<_> = functions.iter().filter(|index| index.id > *known).cloned().collect();
         *known = IndexId(self.newest.load(Ordering::Acquire));
         drop(functions);
-        for index in newer {
-            each(&index);
-            discard(index);
+        for write in writes {
+            let Prepared::Update(Incoming { stored, values, .. }) = write else { continue };
+            values.extend(newer.iter().map(|index| index.run(&stored.object)));
         }
     }
 
@@ -74,16 +68,15 @@ struct Registration<K: Key, T> {
 
 impl<K: Key, T> Drop for Registration<K, T> {
     fn drop(&mut self) {
-        let shared = self.store.shared();
+        let shared = &self.store.shared;
         // Remove the table before the function, so that no write can lack values for a live table.
-        drop(shared.write(Unlock::Fast, |state, out| {
-            out.notices.push(Notice::IndexRemoved(self.id));
-            state.indexes_mut().remove(self.id)
+        drop(shared.write(|state| {
+            state.out.notices.push(Notice::IndexRemoved(self.id));
+            state.indexes.remove(self.id)
         }));
         let mut functions = shared.late_indexes.functions.lock();
-        let function = functions.extract_if(.., |index| index.id == self.id).next();
+        let _dropped_after_unlocking = functions.extract_if(.., |index| index.id == self.id).next();
         drop(functions);
-        discard(function);
     }
 }
 
@@ -113,40 +106,27 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
     where
         I: IntoIterator<Item: Key>,
     {
-        self.try_add_index(move |object| Ok::<I, Infallible>(values(object)))
-    }
-
-    /// Like [`add_index`](Self::add_index), but the function can return an error, which has the
-    /// same effect as a panic.
-    #[must_use = "the index goes when its last handle does"]
-    pub fn try_add_index<I, E>(
-        &self,
-        values: impl Fn(&T) -> Result<I, E> + Send + Sync + 'static,
-    ) -> Index<K, T, I::Item>
-    where
-        I: IntoIterator<Item: Key>,
-        E: Into<Box<dyn Error + Send + Sync>>,
-    {
-        let shared = self.shared();
+        let shared = &self.shared;
         // The function is registered before the table is created, so every write after the snapshot
         // below computes its own index values.
-        let index = shared.late_indexes.add(index_fn(values));
+        let index =
+            shared.late_indexes.add(index_fn(move |object| Ok::<I, Infallible>(values(object))));
         let (id, table) = (index.id, IndexTable::<K, I::Item>::boxed());
-        let existing = shared.write(Unlock::Fast, |state, _| {
-            state.indexes_mut().add_late(id, table);
+        let existing = shared.write(|state| {
+            state.indexes.add_late(id, table);
             state.share_objects()
         });
         let mut objects =
-            existing.iter().map(|(key, stored)| (key, &stored.object, index.run(&stored.object)));
+            existing.iter().map(|(key, stored)| (key, &*stored.object, index.run(&stored.object)));
         loop {
             let batch: Vec<_> = objects.by_ref().take(STEP).collect();
             let is_last = batch.len() < STEP;
-            shared.write(Unlock::Fair, |state, _| {
+            shared.write_fairly(|state| {
                 batch
                     .into_iter()
                     .for_each(|(key, object, values)| state.fill_index(key, object, values));
                 if is_last {
-                    state.indexes_mut().mark_filled(id);
+                    state.indexes.mark_filled(id);
                 }
             });
             if is_last {

@@ -53,9 +53,9 @@ impl<K: Key, T> super::Store<K, T> {
     /// Gives this handle's partition a way to read single objects.
     pub(crate) fn set_live_reader(&self, reader: LiveReader<K>) {
         let _old = self
-            .shared()
+            .shared
             .monitor
-            .write(|locked| locked.state.replace_live_reader(self.partition, Arc::clone(&reader)));
+            .write(|state| state.replace_live_reader(self.partition, Arc::clone(&reader)));
     }
 }
 
@@ -75,17 +75,17 @@ impl<K: Key, T> Reader<K, T> {
     /// Returns `true` if the key's source has a selector, so that an object may exist though the
     /// store lacks it.
     pub(crate) fn has_selector(&self, key: &K) -> bool {
-        let locator = self.locate(key);
-        self.shared().read(|state| {
-            let source = state.partition_of(key, locator).and_then(|id| state.source(id));
+        let name = self.locate(key);
+        self.shared.read(|state| {
+            let source = state.partition_of(key, name).and_then(|id| state.source(id));
             source.is_some_and(|source| source.traits().has_selector)
         })
     }
 
     /// Starts a read, whose result goes to `receive` on whichever thread has it.
     pub(crate) fn read_live(&self, key: &K, receive: impl FnOnce(LiveRead) + Send + 'static) {
-        let locator = self.locate(key);
-        match self.shared().read(|state| state.live_reader(key, locator)) {
+        let name = self.locate(key);
+        match self.shared.read(|state| state.live_reader(key, name)) {
             Some(read) => read(key.clone(), Reply(Some(Box::new(receive)))),
             None => {
                 receive(Err(ReadError::Impossible("its source is no longer watched".to_owned())))

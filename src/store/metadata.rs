@@ -27,6 +27,6 @@ impl<K, T> StoreBuilder<K, T> {
 impl<K: Key, T> Reader<K, T> {
     /// Returns `None` if the store's objects have no such metadata. This runs user code.
     pub(crate) fn metadata<'a>(&self, object: &'a T) -> Option<Metadata<'a>> {
-        self.shared().metadata.map(|read| read(object))
+        self.shared.metadata.map(|read| read(object))
     }
 }

@@ -1,12 +1,13 @@
 //! The store: its handles, its snapshots, and the locking and user code around its state machine.
 
 mod builder;
-mod consumers;
 pub(crate) mod expectation;
+mod inbox;
 mod index;
 mod late_index;
 pub(crate) mod live_read;
 pub(crate) mod metadata;
+mod observer;
 mod partitions;
 mod reader;
 mod shared;
@@ -21,10 +22,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use builder::StoreBuilder;
-pub(crate) use consumers::{Consumer, Observer, Start, Subscriber, run_consumers};
+pub(crate) use inbox::{BURST, Message, Role, Segment, Start, Subscription};
 pub use index::Index;
 use live_read::LiveReader;
 pub(crate) use metadata::Metadata;
+pub(crate) use observer::Observer;
 pub use partitions::Partitions;
 pub use reader::Reader;
 pub(crate) use shared::StoreId;
@@ -32,13 +34,13 @@ use shared::StoreShared;
 pub use snapshot::{IndexSnapshot, Snapshot};
 use state::PartitionId;
 pub(crate) use state::{
-    Change, Commit, Demand, Doubt, DoubtCause, Expected, Freshness, Notice, Outbox, Request, Scope,
-    SourceState, SourceTraits, Stored, compare_versions,
+    After, Change, Commit, Demand, Doubt, DoubtCause, Expected, Freshness, Namespace, Notice,
+    Request, Scope, SourceState, SourceTraits, compare_versions,
 };
 pub(crate) use tracked::AnyStore;
 use write::Pipeline;
-pub(crate) use write::{IntoPrepared, Prepared, Resync, ResyncProgress, key_text};
-pub use write::{ListReport, Relist, Sweep, Undecodable};
+pub(crate) use write::{BATCH, Batch, IntoPrepared, Prepared, Resync, key_text};
+pub use write::{ListReport, Relist, Sweep, Undecodable, Write};
 
 use crate::util::hash::Key;
 
@@ -80,7 +82,7 @@ struct Writer<K, T> {
 
 impl<K, T> Writer<K, T> {
     fn close(&self) {
-        (self.close)(self.reader.shared());
+        (self.close)(&self.reader.shared);
     }
 }
 

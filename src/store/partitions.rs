@@ -3,28 +3,17 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::task::Waker;
-use std::time::Duration;
 
-use super::state::{Locator, PartitionId, StoreTopic};
+use super::state::PartitionId;
 use super::{Reader, STEP, Store, Writer};
-use crate::error::{Closed, WaitError};
 use crate::util::hash::Key;
 use crate::util::unwind::catch;
-use crate::wait::{Poller, Progress, Unlock, block, suspend};
 
 /// Determines which partition a key belongs to.
 pub(super) struct Partitioner<K> {
     pub(super) name_of: Box<dyn Fn(&K) -> &str + Send + Sync>,
-    /// How to find the partition of a key that is given only in a borrowed form.
-    pub(super) borrowed: Locator<'static>,
-}
-
-impl<K> Partitioner<K> {
-    /// Returns the name of the key's partition, or `None` if the user's function panics.
-    pub(super) fn name<'a>(&self, key: &'a K) -> Option<&'a str> {
-        catch(|| (self.name_of)(key)).ok()
-    }
+    /// Whether that is the key's namespace, which is the same rule for every store.
+    pub(super) is_by_namespace: bool,
 }
 
 /// A store that is split by a function of the key, such as its namespace or cluster, so that each
@@ -52,11 +41,11 @@ impl<K> Partitioner<K> {
 ///
 /// let report = shop.replace([("shop", "web"), ("billing", "misplaced")])?;
 /// assert_eq!(report.refused.len(), 1);
-/// assert_eq!(pods.lookup_key(&("shop", "db")), Lookup::Absent);
-/// assert_eq!(pods.lookup_key(&("billing", "db")), Lookup::Unknown);
+/// assert_eq!(pods.lookup(&("shop", "db")), Lookup::Absent);
+/// assert_eq!(pods.lookup(&("billing", "db")), Lookup::Unknown);
 ///
 /// pods.remove("shop");
-/// assert_eq!(pods.lookup_key(&("shop", "web")), Lookup::Unknown);
+/// assert_eq!(pods.lookup(&("shop", "web")), Lookup::Unknown);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
@@ -69,19 +58,19 @@ pub struct Partitions<K, T> {
 impl<K: Key, T> Partitions<K, T> {
     /// Lets a controller start, and count as ready, while this store has no partitions.
     pub(crate) fn allow_none(&self) {
-        self.shared().write(Unlock::Fast, |state, _| state.allow_no_partitions());
+        self.shared.write(|state| state.allow_no_partitions());
     }
 
     /// Returns a handle that writes to the partition `name`. Creates the partition if necessary.
     #[must_use = "the handle is how the partition is filled"]
     pub fn add(&self, name: &str) -> Store<K, T> {
         let name: Arc<str> = name.into();
-        let partition = self.shared().write(Unlock::Fast, |state, _| state.add_partition(&name));
+        let partition = self.shared.write(|state| state.add_partition(&name));
         Store { writer: Arc::clone(&self.writer), partition, partition_name: Some(name) }
     }
 
     /// Stops watching a partition and removes it. Returns `true` if the partition existed. This
-    /// takes O(store), in short steps.
+    /// takes O(the partition's objects), in short steps.
     ///
     /// The partition's handles are closed, which stops its source, and its objects are removed from
     /// the store. For each object, queues receive a `Deleted` whose
@@ -89,29 +78,6 @@ impl<K: Key, T> Partitions<K, T> {
     /// [`Unknown`](crate::Lookup::Unknown).
     pub fn remove(&self, name: &str) -> bool {
         self.id(name).is_some_and(|id| self.remove_partition(id))
-    }
-
-    /// Waits until the first list of the partition `name` is complete.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`WaitError::TimedOut`] if `timeout` passes first, or [`WaitError::Closed`] if there
-    /// is no such partition or the store was closed first.
-    pub fn wait_partition_synced(&self, name: &str, timeout: Duration) -> Result<(), WaitError> {
-        WaitError::flatten(block(self.clock(), timeout, self.partition_synced(name)))
-    }
-
-    /// The async version of [`wait_partition_synced`](Self::wait_partition_synced). Cancel-safe.
-    ///
-    /// # Errors
-    ///
-    /// Returns the same errors as `wait_partition_synced`.
-    pub async fn wait_partition_synced_async(
-        &self,
-        name: &str,
-        timeout: Duration,
-    ) -> Result<(), WaitError> {
-        WaitError::flatten(suspend(self.clock(), timeout, self.partition_synced(name)).await)
     }
 
     /// Closes the whole store, as [`Store::close`] does for a store without partitions.
@@ -126,31 +92,31 @@ impl<K: Key, T> Partitions<K, T> {
     }
 
     fn id(&self, name: &str) -> Option<PartitionId> {
-        self.shared().read(|state| state.partition_id(name))
+        self.shared.read(|state| state.partition_id(name))
     }
 
-    fn partition_synced(&self, name: &str) -> impl Poller<Result<(), Closed>> {
-        let topic = self.id(name).map(StoreTopic::PartitionSynced);
-        let mut synced = topic.map(|topic| self.shared().monitor.signal(topic));
-        move |waker: Option<&Waker>| {
-            synced.as_mut().map_or(Progress::Done(Err(Closed)), |synced| synced(waker))
-        }
+    /// Waits until the partition `name` has synced or is gone.
+    #[cfg(feature = "kube")]
+    pub(crate) async fn partition_synced(&self, name: &str) {
+        let Some(id) = self.id(name) else { return };
+        let synced = self.shared.monitor.signal(super::state::StoreTopic::PartitionSynced(id));
+        let _ = crate::wait::suspend(self.clock(), std::time::Duration::MAX, synced).await;
     }
 }
 
 impl<K: Key, T> Reader<K, T> {
     pub(super) fn remove_partition(&self, id: PartitionId) -> bool {
-        let shared = self.shared();
-        let partition = shared.write(Unlock::Fast, |state, out| state.remove_partition(id, out));
+        let shared = &self.shared;
+        let partition = shared.write(|state| state.remove_partition(id));
         let removed = partition.map(drop).is_some();
-        while removed && !shared.write(Unlock::Fair, |state, out| state.scan(id, STEP, out)) {}
+        while removed && !shared.write_fairly(|state| state.scan(id, STEP)) {}
         removed
     }
 
-    /// Returns the locator of the key's partition. This runs user code, so no lock may be held.
-    pub(super) fn locate<'a>(&self, key: &'a K) -> Locator<'a> {
-        let Some(partitioner) = &self.shared().partitioner else { return Locator::Whole };
-        partitioner.name(key).map_or(Locator::Nowhere, Locator::Named)
+    /// Returns the name of the key's partition, which is empty if the store is not split, or `None` if
+    /// the user's function panics. Call it with no lock held.
+    pub(super) fn locate<'a>(&self, key: &'a K) -> Option<&'a str> {
+        self.shared.partitioner.as_ref().map_or(Some(""), |it| catch(|| (it.name_of)(key)).ok())
     }
 }
 

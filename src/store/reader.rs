@@ -3,17 +3,17 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
-use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::{StoreId, StoreShared};
-use super::state::{Locator, Request, StoreState, StoreTopic};
+use super::state::{Request, StoreState, StoreTopic};
 use crate::error::{Closed, WaitError};
+use crate::queue::storage::Totals;
 use crate::status::{Health, Lookup, PartitionStatus, Refusal, Stats};
 use crate::time::clock::Clock;
 use crate::util::hash::{Hasher, Key};
-use crate::wait::{Poller, Unlock, block, suspend};
+use crate::wait::{Poller, block, suspend};
 
 /// A handle that reads a [`Store`](crate::Store) and subscribes to it. It is cheap to clone and
 /// cannot write, so it is the handle to give to handlers. A reader does not keep open a store that
@@ -22,65 +22,31 @@ use crate::wait::{Poller, Unlock, block, suspend};
 /// The store is never behind its queues, so it may already hold a newer state than the delta that
 /// you are handling.
 pub struct Reader<K, T> {
-    /// Snapshots share keys between threads, so `StoreShared` is `Send` only if `K: Sync`. Every
-    /// `Key` is `Sync`, but the public handles promise to be `Send` without that bound. So the type
-    /// is erased here, and `auto_traits` declares the promised bounds.
-    shared: Arc<dyn AsRef<StoreShared<K, T>> + Send + Sync>,
-    auto_traits: PhantomData<SendAndSyncLike<K, T>>,
+    pub(super) shared: Arc<StoreShared<K, T>>,
+    /// What the reader keeps alive, such as the watch that fills the store.
+    pub(crate) owner: Option<Arc<dyn Send + Sync>>,
 }
 
-type SendAndSyncLike<K, T> = Arc<Mutex<(K, Vec<Arc<T>>)>>;
-
 impl<K, T> Reader<K, T> {
-    pub(super) fn new(shared: StoreShared<K, T>) -> Self
-    where
-        K: Key,
-        T: Send + Sync + 'static,
-    {
-        Self { shared: Arc::new(shared), auto_traits: PhantomData }
-    }
-
-    /// Returns a reader of the same store that keeps `owner` alive until its last clone is dropped.
-    pub(crate) fn keeping_alive(&self, owner: impl Send + Sync + 'static) -> Self
-    where
-        K: Key,
-        T: Send + Sync + 'static,
-    {
-        struct WithOwner<K, T, O> {
-            reader: Reader<K, T>,
-            _owner: O,
-        }
-
-        impl<K, T, O> AsRef<StoreShared<K, T>> for WithOwner<K, T, O> {
-            fn as_ref(&self) -> &StoreShared<K, T> {
-                self.reader.shared()
-            }
-        }
-
-        let shared = Arc::new(WithOwner { reader: self.clone(), _owner: owner });
-        Self { shared, auto_traits: PhantomData }
-    }
-
-    #[inline]
-    pub(super) fn shared(&self) -> &StoreShared<K, T> {
-        (*self.shared).as_ref()
+    pub(crate) fn totals(&self) -> &Arc<Totals> {
+        &self.shared.totals
     }
 
     pub(crate) fn id(&self) -> StoreId {
-        self.shared().id
+        self.shared.id
     }
 
     pub(crate) fn name(&self) -> &str {
-        &self.shared().name
+        &self.shared.name
     }
 
     pub(crate) fn clock(&self) -> &Clock {
-        &self.shared().clock
+        &self.shared.clock
     }
 
     #[inline]
     pub(crate) fn hasher(&self) -> &Hasher {
-        &self.shared().hasher
+        &self.shared.hasher
     }
 }
 
@@ -93,41 +59,32 @@ impl<K: Key, T> Reader<K, T> {
         K: Borrow<Q>,
     {
         let key = self.hasher().hash(key);
-        self.shared().read(|state| state.get(key).map(|stored| Arc::clone(&stored.object)))
+        self.shared.read(|state| state.get(key).map(|stored| Arc::clone(&stored.object)))
     }
 
     /// Returns the object under `key`. If there is none, tells whether the object is known to be
-    /// absent, or the store cannot know. O(1).
+    /// absent, or the store cannot know. With [partitions](crate::Partitions), that depends only on the
+    /// key's own. O(1).
     ///
     /// Any cache can lag behind its source, so confirm an [`Absent`](Lookup::Absent) result with
     /// the source before you destroy anything because of it.
-    ///
-    /// A store from [`build_partitioned`](crate::StoreBuilder::build_partitioned) cannot run your
-    /// partition function on a borrowed form of a key, so this method returns `Unknown` for every
-    /// missing key. Use [`lookup_key`](Self::lookup_key) on such a store.
-    pub fn lookup<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Lookup<T>
+    pub fn lookup<Q>(&self, key: &Q) -> Lookup<T>
     where
         K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
     {
-        let key = self.hasher().hash(key);
-        let locator =
-            self.shared().partitioner.as_ref().map_or(Locator::Whole, |split| split.borrowed);
-        self.shared().read(|state| state.lookup(key, locator))
-    }
-
-    /// Like [`lookup`](Self::lookup), but works on any store with [partitions](crate::Partitions):
-    /// a missing key is `Absent` if the key's own partition knows that it is. On a store without
-    /// partitions, the two methods are the same.
-    pub fn lookup_key(&self, key: &K) -> Lookup<T> {
-        let (locator, key) = (self.locate(key), self.hasher().hash(key));
-        self.shared().read(|state| state.lookup(key, locator))
+        self.get(key).map(Lookup::Found).unwrap_or_else(|| {
+            let key = self.hasher().hash(key.to_owned());
+            let partition = self.locate(&key.key);
+            self.shared.read(|state| state.lookup(key.as_ref(), partition))
+        })
     }
 
     /// Returns every object, in the order in which the keys were first stored. This takes O(n), but
     /// does not block writers. To iterate without collecting, use [`snapshot`](Self::snapshot).
     #[must_use]
     pub fn list(&self) -> Vec<Arc<T>> {
-        let objects = self.shared().read(StoreState::share_objects);
+        let objects = self.shared.read(StoreState::share_objects);
         let mut list = Vec::with_capacity(objects.len());
         objects.values().for_each(|stored| list.push(Arc::clone(&stored.object)));
         list
@@ -137,7 +94,7 @@ impl<K: Key, T> Reader<K, T> {
     /// block writers.
     #[must_use]
     pub fn keys(&self) -> Vec<K> {
-        let objects = self.shared().read(StoreState::share_objects);
+        let objects = self.shared.read(StoreState::share_objects);
         let mut keys = Vec::with_capacity(objects.len());
         objects.keys().for_each(|key| keys.push(key.key.clone()));
         keys
@@ -146,7 +103,7 @@ impl<K: Key, T> Reader<K, T> {
     /// Returns the number of objects in the store.
     #[must_use]
     pub fn len(&self) -> usize {
-        self.shared().read(|state| state.len())
+        self.shared.read(|state| state.len())
     }
 
     /// Returns `true` if the store holds no objects.
@@ -158,36 +115,36 @@ impl<K: Key, T> Reader<K, T> {
     /// Returns `true` if the store is closed, and so refuses writes.
     #[must_use]
     pub fn is_closed(&self) -> bool {
-        self.shared().read(|state| state.status().closed)
+        self.shared.read(|state| state.status.closed)
     }
 
     /// Returns the refused objects. A later successful write, delete or complete list clears an
     /// entry.
     #[must_use]
     pub fn refusals(&self) -> Vec<Refusal<K>> {
-        self.shared().read(StoreState::refusals)
+        self.shared.read(StoreState::refusals)
     }
 
     /// Returns the health of the store's source. With partitions, this is the worst health of any
     /// partition, and the error names each partition that is failing.
     #[must_use]
     pub fn health(&self) -> Health {
-        self.shared().read(StoreState::health)
+        self.shared.read(StoreState::health)
     }
 
     /// Returns the status of each [partition](crate::Partitions), sorted by name. The result is
     /// empty for a store without partitions.
     #[must_use]
     pub fn partitions(&self) -> Vec<PartitionStatus> {
-        self.shared().read(StoreState::partition_statuses)
+        self.shared.read(StoreState::partition_statuses)
     }
 
     /// Returns the store's totals, together with the summed stats of its current queues. O(queues).
     #[must_use]
     pub fn stats(&self) -> Stats {
         let now = self.clock().now();
-        let queues = self.subscribers().into_iter().map(|queue| queue.stats(now));
-        self.shared().totals.fill(queues.fold(Stats::default(), |sum, queue| Stats {
+        let queues = self.shared.inboxes.subscribers().into_iter().map(|(_, it)| it.stats(now));
+        self.shared.totals.fill(queues.fold(Stats::default(), |sum, queue| Stats {
             depth: sum.depth + queue.depth,
             in_flight: sum.in_flight + queue.in_flight,
             waiting: sum.waiting + queue.waiting,
@@ -207,13 +164,13 @@ impl<K: Key, T> Reader<K, T> {
 
     /// Asks every source to catch up, and returns the request's number.
     pub(crate) fn request(&self, request: Request) -> u64 {
-        self.shared().write(Unlock::Fast, |state, out| state.request(None, request, out))
+        self.shared.write(|state| state.request(None, request))
     }
 
     /// Returns `true` once the first list has been committed. It then stays `true`.
     #[must_use]
     pub fn has_synced(&self) -> bool {
-        self.shared().read(|state| state.status().synced)
+        self.shared.read(|state| state.status.synced)
     }
 
     /// Waits until the store [has synced](Self::has_synced). Pass `Duration::MAX` for no time-out.
@@ -262,18 +219,18 @@ impl<K: Key, T> Reader<K, T> {
     }
 
     pub(crate) fn synced(&self) -> impl Poller<Result<(), Closed>> {
-        self.shared().monitor.signal(StoreTopic::Synced)
+        self.shared.monitor.signal(StoreTopic::Synced)
     }
 
     pub(crate) fn caught_up(&self) -> impl Poller<Result<(), Closed>> {
         let request = self.request(Request::List);
-        self.shared().monitor.signal(StoreTopic::Relisted { request })
+        self.shared.monitor.signal(StoreTopic::Relisted { request })
     }
 }
 
 impl<K, T> Clone for Reader<K, T> {
     fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), auto_traits: PhantomData }
+        Self { shared: Arc::clone(&self.shared), owner: self.owner.clone() }
     }
 }
 

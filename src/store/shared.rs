@@ -1,19 +1,20 @@
-//! The state that all handles of one store share.
+//! The state that all handles of one store share, and the critical section of a write.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::consumers::Subscribers;
+use super::Role;
+use super::inbox::{Due, Inboxes};
 use super::late_index::LateIndexes;
 use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
-use super::state::{StoreState, StoreTopic};
-use super::write::RefusalMetric;
+use super::state::{Outbox, StoreState, StoreTopic};
 use crate::queue::storage::Totals;
+use crate::queue::subscriber::run_observers;
 use crate::time::clock::Clock;
 use crate::util::hash::Hasher;
-use crate::wait::topic::{Readiness, Waitable};
-use crate::wait::{Held, Monitor};
+use crate::util::unwind::{Displaced, wake_all};
+use crate::wait::{Held, Monitor, Wakers};
 
 /// Identifies a store within the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,7 +29,8 @@ impl StoreId {
 
 pub(super) struct StoreShared<K, T> {
     pub(super) id: StoreId,
-    pub(super) monitor: Monitor<Locked<K, T>>,
+    pub(super) monitor: Monitor<StoreState<K, T>, StoreTopic>,
+    pub(super) inboxes: Arc<Inboxes<K, T>>,
     pub(super) clock: Clock,
     pub(super) hasher: Hasher,
     pub(super) name: Box<str>,
@@ -37,41 +39,57 @@ pub(super) struct StoreShared<K, T> {
     /// `None` for a store that is not split.
     pub(super) partitioner: Option<Partitioner<K>>,
     pub(super) metadata: Option<MetadataFn<T>>,
-    pub(super) refusal_metric: RefusalMetric,
-    /// Set while a write has reached some of the subscribers, but not yet all.
-    pub(super) publishing: AtomicBool,
+    #[cfg(feature = "metrics")]
+    pub(super) refusal_metric: super::write::RefusalMetric,
 }
 
-/// Everything behind the store's lock.
-pub(super) struct Locked<K, T> {
-    pub(super) state: StoreState<K, T>,
-    pub(super) subscribers: Subscribers<K, T>,
-}
+pub(super) type StoreLock<'a, K, T> = Held<'a, StoreState<K, T>>;
 
-pub(super) type StoreLock<'a, K, T> = Held<'a, Locked<K, T>>;
-
-impl<K, T> StoreShared<K, T> {
+impl<K: Clone, T> StoreShared<K, T> {
     #[inline]
     pub(super) fn read<R>(&self, read: impl FnOnce(&StoreState<K, T>) -> R) -> R {
-        self.monitor.read(|locked| read(&locked.state))
+        self.monitor.read(read)
+    }
+
+    /// Runs `step` and publishes its commits as one atomic change. User code runs after unlocking.
+    pub(super) fn write<R>(&self, step: impl FnOnce(&mut StoreState<K, T>) -> R) -> R {
+        self.write_locked(self.monitor.lock(), false, step)
+    }
+
+    /// Like `write`, for one of many steps in a row. A waiting thread gets the lock before the next.
+    pub(super) fn write_fairly<R>(&self, step: impl FnOnce(&mut StoreState<K, T>) -> R) -> R {
+        self.write_locked(self.monitor.lock(), true, step)
+    }
+
+    #[inline(always)]
+    pub(super) fn write_locked<R>(
+        &self,
+        mut store: StoreLock<'_, K, T>,
+        is_fair: bool,
+        step: impl FnOnce(&mut StoreState<K, T>) -> R,
+    ) -> R {
+        let result = step(&mut store);
+        let due = self.inboxes.post(&mut store.out, &self.clock);
+        let Outbox { woken, displaced, .. } = &mut store.out;
+        let displaced = (!displaced.is_empty()).then(|| std::mem::take(displaced));
+        let mut woken = std::mem::take(woken);
+        store.unlock(is_fair, &mut woken);
+        if !due.is_empty() || !woken.is_empty() {
+            finish(woken, due, displaced);
+        }
+        result
     }
 }
 
-impl<K, T> AsRef<Self> for StoreShared<K, T> {
-    fn as_ref(&self) -> &Self {
-        self
-    }
-}
-
-impl<K, T> Waitable for Locked<K, T> {
-    type Topic = StoreTopic;
-
-    fn readiness(&self, topic: StoreTopic) -> Readiness {
-        self.state.readiness(topic)
-    }
-
-    #[inline]
-    fn take_changed(&mut self) -> bool {
-        self.state.take_changed()
+/// Wakes the waiters first, so that they wait for neither an object's `Drop` nor an observer.
+#[inline(never)]
+fn finish<T>(woken: Wakers, mut due: Due, displaced: Option<Displaced<T>>) {
+    wake_all(woken);
+    due.sort_by_key(|&(role, ..)| role);
+    let queues = due.partition_point(|&(role, ..)| role < Role::Feeder);
+    due.drain(..queues).for_each(|(_, queue, is_urgent)| queue.catch_up(is_urgent));
+    drop(displaced);
+    if !due.is_empty() {
+        run_observers(due.into_iter().map(|(_, observer, _)| observer));
     }
 }

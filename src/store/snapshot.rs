@@ -36,7 +36,6 @@ use crate::util::hash::{Hasher, Key};
 pub struct Snapshot<K, T>(Arc<Contents<K, T>>);
 
 struct Contents<K, T> {
-    revision: u64,
     hasher: Hasher,
     objects: SharedObjects<K, T>,
     indexes: Vec<(IndexId, AnySharedIndex)>,
@@ -49,25 +48,17 @@ impl<K: Key, T> Reader<K, T> {
     /// far.
     #[must_use]
     pub fn snapshot(&self) -> Snapshot<K, T> {
-        self.shared().read(|state| Snapshot::new(state, self.hasher()))
+        self.shared.read(|state| Snapshot::new(state, self.hasher()))
     }
 }
 
 impl<K: Key, T> Snapshot<K, T> {
     pub(super) fn new(state: &StoreState<K, T>, hasher: &Hasher) -> Self {
         Self(Arc::new(Contents {
-            revision: state.revision(),
             hasher: hasher.clone(),
             objects: state.share_objects(),
-            indexes: state.indexes().share_all(),
+            indexes: state.indexes.share_all(),
         }))
-    }
-
-    /// Returns how many times the store had changed when the snapshot was taken. Two snapshots of
-    /// one store with the same revision hold the same objects.
-    #[must_use]
-    pub fn revision(&self) -> u64 {
-        self.0.revision
     }
 
     /// Returns the object under `key`. O(1).
@@ -76,12 +67,12 @@ impl<K: Key, T> Snapshot<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.0.objects.get(self.0.hasher.hash(key)).map(|stored| &stored.object)
+        self.0.objects.get(self.0.hasher.hash(key)).map(|stored| &*stored.object)
     }
 
     /// Iterates over the keys and objects, in the order in which the keys were first stored.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &Arc<T>)> {
-        self.0.objects.iter().map(|(key, stored)| (&key.key, &stored.object))
+        self.0.objects.iter().map(|(key, stored)| (&key.key, &*stored.object))
     }
 
     /// Returns the number of objects.
@@ -114,8 +105,7 @@ impl<K, T> Clone for Snapshot<K, T> {
 
 impl<K, T> fmt::Debug for Snapshot<K, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Contents { revision, objects, .. } = &*self.0;
-        f.debug_struct("Snapshot").field("revision", revision).field("len", &objects.len()).finish()
+        f.debug_struct("Snapshot").field("len", &self.0.objects.len()).finish()
     }
 }
 
@@ -143,7 +133,7 @@ impl<'a, K: Key, T, V: Key> IndexSnapshot<'a, K, T, V> {
         self.table.keys(value).filter_map(move |key| {
             let stored = objects.get(key.as_ref());
             debug_assert!(stored.is_some(), "an index holds only stored keys");
-            Some((&key.key, &stored?.object))
+            Some((&key.key, &*stored?.object))
         })
     }
 

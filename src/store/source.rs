@@ -2,90 +2,47 @@
 
 use std::task::Waker;
 
-use super::state::{Demand, Freshness, Outbox, SourceState, SourceTraits, StoreState};
-use super::{IntoPrepared, Reader, Relist, Resync, Store, Undecodable};
+use super::state::{Demand, SourceState, SourceTraits, StoreState};
+use super::{Batch, Store};
 use crate::error::AttachError;
 use crate::util::hash::Key;
-use crate::util::unwind::contain;
-use crate::wait::Unlock;
-
-/// One event of a watch. `O` is either the object's type or its prepared form.
-pub(crate) enum Event<K, T, O = T> {
-    Update(O),
-    Delete(T),
-    DeleteKey(K),
-    Refuse(Undecodable<K>),
-    Bookmark,
-}
 
 /// The only source of a store or partition. Dropping it lets another source attach.
 ///
 /// Its methods return what the store asks of the source, or `None` if the source must stop because
 /// the store is closed or the partition was removed.
 pub(crate) struct Attachment<K: Key, T> {
-    store: Store<K, T>,
+    pub(crate) store: Store<K, T>,
 }
 
 impl<K: Key, T> Attachment<K, T> {
     pub(crate) fn new(store: Store<K, T>, traits: SourceTraits) -> Result<Self, AttachError> {
-        store
-            .shared()
-            .write(Unlock::Fast, |state, out| state.attach(store.partition, traits, out))?;
+        store.shared.write(|state| state.attach(store.partition, traits))?;
         Ok(Self { store })
     }
 
-    pub(crate) fn reader(&self) -> &Reader<K, T> {
-        &self.store
-    }
-
-    /// Applies an event and moves the high-water mark to `version`, in one critical section. If the
-    /// object is refused, the store records the refusal.
-    pub(crate) fn apply(
-        &self,
-        event: Event<K, T, impl IntoPrepared<K, T>>,
-        version: &str,
-    ) -> Option<Demand> {
-        let (store, mut demand) = (&self.store, None);
-        let mut then = |state: &mut StoreState<K, T>, out: &mut Outbox<K, T>| {
-            state.source_reached(store.partition, version, out);
-            demand = self.demand(state);
-        };
-        // Dropping an error drops its object.
-        contain(|| match event {
-            Event::Update(object) => drop(store.put(object.into_prepared(store), None, then)),
-            Event::Delete(object) => drop(store.delete_then(object, then)),
-            Event::DeleteKey(key) => drop(store.delete_key_then(key, then)),
-            Event::Refuse(object) => {
-                let _ = store.reject(object.rejection(store.hasher()), None, then);
-            }
-            Event::Bookmark => store.shared().write(Unlock::Fast, |state, out| {
-                state.source_passed(store.partition, version);
-                then(state, out);
-            }),
+    /// Empties `writes` in one critical section, and moves the high-water mark to the version of each in
+    /// turn. If an object is refused, the store records the refusal.
+    pub(crate) fn apply(&self, writes: &mut Batch<K, T>, versions: &[String]) -> Option<Demand> {
+        let (store, mut versions, mut demand) = (&self.store, versions.iter(), None);
+        let _ = store.write_all(writes, None, &mut Vec::new(), |state| {
+            state.source_reached(store.partition, versions.next().map_or("", |it| it));
+            demand = (versions.len() == 0).then(|| self.demand(state)).flatten();
         });
         demand
     }
 
     /// Updates the source's state in the store, in one critical section.
     pub(crate) fn update(&self, update: impl FnOnce(&mut SourceState)) -> Option<Demand> {
-        self.store.shared().write(Unlock::Fast, |state, out| {
-            state.update_source(self.store.partition, out, update);
+        self.store.shared.write(|state| {
+            state.update_source(self.store.partition, update);
             self.demand(state)
         })
     }
 
-    /// Begins a list. After committing it, report its version with [`SourceState::reached`].
-    pub(crate) fn relist(&self, freshness: Freshness) -> Relist<K, T> {
-        self.store.begin_relist(freshness)
-    }
-
-    pub(crate) fn begin_resync(&self) -> Resync<K, T> {
-        self.store.begin_resync()
-    }
-
     /// Returns the request that a proof of having caught up will answer, if it begins now.
     pub(crate) fn begin_proof(&self) -> u64 {
-        self.store.shared().write(Unlock::Fast, |state, _| state.begin_proof())
+        self.store.shared.write(|state| state.begin_proof())
     }
 
     /// Wakes `driver` once the demand differs from `noticed`, or the source must stop.
@@ -96,7 +53,7 @@ impl<K: Key, T> Attachment<K, T> {
     }
 
     fn demand(&self, state: &StoreState<K, T>) -> Option<Demand> {
-        let source = state.source(self.store.partition).filter(|_| !state.status().closed);
+        let source = state.source(self.store.partition).filter(|_| !state.status.closed);
         source.map(SourceState::demand)
     }
 }
@@ -104,6 +61,6 @@ impl<K: Key, T> Attachment<K, T> {
 impl<K: Key, T> Drop for Attachment<K, T> {
     fn drop(&mut self) {
         let partition = self.store.partition;
-        self.store.shared().write(Unlock::Fast, |state, out| state.detach(partition, out));
+        self.store.shared.write(|state| state.update_source(partition, SourceState::detach));
     }
 }

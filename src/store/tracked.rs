@@ -10,10 +10,11 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::state::{
-    Doubt, DoubtCause, IndexId, Locator, Request, Scope, SourceCounts, SourceState, StoreTopic,
-    Stored, value_hash,
+    Doubt, DoubtCause, IndexId, Request, Scope, SourceCounts, SourceState, StoreTopic, Stored,
+    value_hash,
 };
-use super::{Reader, Snapshot, StoreId, key_text};
+use super::{Reader, Role, Snapshot, StoreId, key_text};
+use crate::queue::subscriber::run_observers;
 use crate::status::{Health, PartitionStatus};
 use crate::util::hash::{Hashed, Key};
 use crate::wait::suspend;
@@ -71,35 +72,38 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
     }
 
     fn counts(&self) -> SourceCounts {
-        self.shared().read(|state| state.source_counts())
+        self.shared.read(|state| state.source_counts())
     }
 
     fn count_troubled(&self) -> usize {
-        self.shared().read(|state| state.count_troubled())
+        self.shared.read(|state| state.count_troubled())
     }
 
     fn flush(&self) {
-        self.run_consumers();
+        let all = self.shared.inboxes.subscribers().into_iter();
+        run_observers(
+            all.filter(|&(role, _)| role == Role::Observer).map(|(_, observer)| observer),
+        );
     }
 
     fn caught_up(&self, since: u64) -> BoxFuture<'_, ()> {
-        let caught_up = self.shared().monitor.signal(StoreTopic::CaughtUp(since));
+        let caught_up = self.shared.monitor.signal(StoreTopic::CaughtUp(since));
         suspend(self.clock(), Duration::MAX, caught_up).map(drop).boxed()
     }
 
     fn has_any_caught_up(&self, since: u64) -> bool {
-        self.shared().read(|state| state.has_any_caught_up(since))
+        self.shared.read(|state| state.has_any_caught_up(since))
     }
 
     fn listed(&self) -> usize {
-        self.shared().read(|state| state.items_listed())
+        self.shared.read(|state| state.items_listed())
     }
 
     fn latest_changes(&self, since: u64) -> Vec<(String, Option<String>)> {
         let latest = |(partition, source): (&str, &SourceState)| {
             (source_name(self.name(), partition), source.latest_change(since).map(str::to_owned))
         };
-        self.shared().read(|state| state.sources().map(latest).collect())
+        self.shared.read(|state| state.sources().map(latest).collect())
     }
 
     fn has_reached(&self, versions: &BTreeMap<String, String>) -> bool {
@@ -107,7 +111,7 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
             let version = versions.get(&source_name(self.name(), partition));
             version.is_some_and(|version| source.has_reached(version))
         };
-        self.shared().read(|state| state.sources().all(has_reached))
+        self.shared.read(|state| state.sources().all(has_reached))
     }
 }
 
@@ -124,10 +128,9 @@ impl<K: Key, T> Reader<K, T> {
         key: Hashed<&K>,
         since: u64,
     ) -> (Option<Stored<T>>, Option<Doubt>) {
-        let locator = self.locate(key.key);
-        self.shared().read(|state| {
-            (state.get_in_sequence(key).cloned(), state.key_doubt(key, locator, since))
-        })
+        let name = self.locate(key.key);
+        self.shared
+            .read(|state| (state.get_in_sequence(key).cloned(), state.key_doubt(key, name, since)))
     }
 
     /// Returns a snapshot that holds all of `scope`, and in which `index` lacks none of it.
@@ -137,12 +140,12 @@ impl<K: Key, T> Reader<K, T> {
         index: Option<IndexId>,
         since: u64,
     ) -> Result<Snapshot<K, T>, Doubt> {
-        let locator = scope.near.map_or(Locator::Nowhere, |key| self.locate(key));
-        let (snapshot, failure) = self.shared().read(|state| {
-            if let Some(doubt) = state.scope_doubt(scope, locator, since) {
+        let name = scope.near.and_then(|key| self.locate(key));
+        let (snapshot, failure) = self.shared.read(|state| {
+            if let Some(doubt) = state.scope_doubt(scope, name, since) {
                 return Err(doubt);
             }
-            let failure = index.and_then(|id| state.indexes().first_failure(id, scope.includes));
+            let failure = index.and_then(|id| state.indexes.first_failure(id, scope.includes));
             Ok((Snapshot::new(state, self.hasher()), failure))
         })?;
         let Some((key, reason)) = failure else { return Ok(snapshot) };
@@ -153,13 +156,18 @@ impl<K: Key, T> Reader<K, T> {
 
     /// Returns the doubt if the source's latest state of `key` was refused.
     pub(crate) fn refusal_of(&self, key: &K) -> Option<Doubt> {
-        let (locator, key) = (self.locate(key), self.hasher().hash(key));
-        let doubt = self.shared().read(|state| state.key_doubt(key, locator, 0));
+        let (name, key) = (self.locate(key), self.hasher().hash(key));
+        let doubt = self.shared.read(|state| state.key_doubt(key, name, 0));
         doubt.filter(|doubt| matches!(doubt.cause, DoubtCause::Refused(_)))
     }
 
     pub(crate) fn sources_doubt(&self, since: u64) -> Option<Doubt> {
-        self.shared().read(|state| state.sources_doubt(since))
+        self.shared.read(|state| state.sources_doubt(since))
+    }
+
+    /// Makes each commit list the index values that it touches.
+    pub(crate) fn report_index_values(&self) {
+        self.shared.write(|state| state.indexes.report_values(self.hasher()));
     }
 
     /// Returns the hash that represents this value of this index in a commit.
@@ -169,14 +177,13 @@ impl<K: Key, T> Reader<K, T> {
 
     /// Returns the name of the key's partition, or `None` if the store is not split.
     pub(crate) fn partition_name<'a>(&self, key: &'a K) -> Option<&'a str> {
-        self.locate(key).name()
+        self.locate(key).filter(|_| self.shared.partitioner.is_some())
     }
 
     /// Returns the partition in which another store's key would be, if this store is split by a
     /// rule that holds for every key of that type.
     pub(crate) fn partition_name_of_foreign<'a>(&self, key: &'a dyn Any) -> Option<&'a str> {
-        let partitioner = self.shared().partitioner.as_ref()?;
-        let is_by_namespace = matches!(partitioner.borrowed, Locator::LeadingText);
-        self.partition_name(key.downcast_ref().filter(|_| is_by_namespace)?)
+        let partitioner = self.shared.partitioner.as_ref()?;
+        self.partition_name(key.downcast_ref().filter(|_| partitioner.is_by_namespace)?)
     }
 }

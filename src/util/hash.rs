@@ -56,25 +56,3 @@ impl Hasher {
         Hashed { hash: self.0.hash_one(&key), key }
     }
 }
-
-/// Returns the first string that a key writes to a hasher. For an `ObjectKey`, that is its
-/// namespace.
-///
-/// A lookup accepts any borrowed form of a key, and `Hash` is the only way to read its contents.
-pub(crate) fn leading_text<Q: Hash + ?Sized>(key: &Q) -> Option<String> {
-    struct FirstWrite(Option<Vec<u8>>);
-
-    impl std::hash::Hasher for FirstWrite {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0.get_or_insert_with(|| bytes.to_vec());
-        }
-
-        fn finish(&self) -> u64 {
-            0
-        }
-    }
-
-    let mut first = FirstWrite(None);
-    key.hash(&mut first);
-    String::from_utf8(first.0?).ok()
-}

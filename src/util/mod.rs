@@ -1,7 +1,5 @@
 //! Small building blocks that know nothing of stores or queues.
 
-pub(crate) mod deferred_drops;
-pub(crate) mod few;
 pub(crate) mod hash;
 pub(crate) mod log;
 pub(crate) mod map;

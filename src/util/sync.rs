@@ -3,16 +3,15 @@
 /// For the timer thread and other code that needs real threads, which loom does not model.
 pub(crate) use parking_lot::{Condvar as OsCondvar, Mutex as OsMutex};
 
-#[cfg(feature = "metrics")]
-pub(crate) use imp::lock_briefly;
-pub(crate) use imp::{Mutex, MutexGuard, Parker, lock_spinning, thread_local, unlock_fair};
+pub(crate) use imp::{AtomicBool, Mutex, MutexGuard, Parker, lock_spinning, thread_local};
 
 /// How many times a thread yields and polls again before it sleeps. A loom model never yields.
 pub(crate) const YIELDS: u32 = if cfg!(deltafifo_loom) { 0 } else { 8 };
 
 #[cfg(not(deltafifo_loom))]
 mod imp {
-    use std::sync::atomic::{AtomicBool, Ordering};
+    pub(crate) use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering;
     use std::thread::{self, Thread};
     use std::time::Duration;
 
@@ -36,17 +35,6 @@ mod imp {
         }
 
         mutex.try_lock().unwrap_or_else(|| contended(mutex))
-    }
-
-    /// Waits for the lock for about as long as ordinary writes can hold it, and then gives up.
-    #[cfg(feature = "metrics")]
-    pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-        mutex.try_lock_for(Duration::from_millis(2))
-    }
-
-    /// Hands the lock to a waiting thread, so that a loop of short steps cannot starve it.
-    pub(crate) fn unlock_fair<T>(guard: MutexGuard<'_, T>) {
-        MutexGuard::unlock_fair(guard);
     }
 
     /// Parks the thread that created it. An `unpark` before the `park` is remembered.
@@ -87,12 +75,8 @@ mod imp {
     use loom::sync::Condvar;
 
     pub(crate) use loom::sync::MutexGuard;
+    pub(crate) use loom::sync::atomic::AtomicBool;
     pub(crate) use loom::thread_local;
-
-    #[cfg(feature = "metrics")]
-    pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-        mutex.0.try_lock().ok()
-    }
 
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
@@ -104,14 +88,14 @@ mod imp {
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
             self.0.lock().unwrap_or_else(PoisonError::into_inner)
         }
+
+        pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+            self.0.try_lock().ok()
+        }
     }
 
     pub(crate) fn lock_spinning<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         mutex.lock()
-    }
-
-    pub(crate) fn unlock_fair<T>(guard: MutexGuard<'_, T>) {
-        drop(guard);
     }
 
     pub(crate) struct Parker {

@@ -3,8 +3,12 @@
 use std::any::Any;
 use std::error::Error;
 use std::fmt::Display;
+use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::task::Waker;
+
+use smallvec::SmallVec;
 
 /// A caught panic.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +47,54 @@ pub(crate) fn contain(code: impl FnOnce()) {
 #[inline]
 pub(crate) fn discard<T>(value: T) {
     contain(|| drop(value));
+}
+
+/// A value of the user's, whose `Drop` may panic. That panic is caught, so a collection of these is
+/// dropped like any other. Without it, a second panic during the first would abort the process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DropGuard<X>(Option<X>);
+
+/// Objects that were displaced under a lock, and are dropped once it is released.
+pub(crate) type Displaced<T> = SmallVec<[DropGuard<Arc<T>>; 2]>;
+
+#[expect(clippy::expect_used, reason = "only the end of a guard empties it")]
+fn guarded<X>(value: Option<X>) -> X {
+    value.expect("a guard holds its value")
+}
+
+impl<X> DropGuard<X> {
+    #[inline]
+    pub(crate) fn new(value: X) -> Self {
+        Self(Some(value))
+    }
+
+    #[inline]
+    pub(crate) fn into_inner(mut self) -> X {
+        guarded(self.0.take())
+    }
+}
+
+impl<X> Deref for DropGuard<X> {
+    type Target = X;
+
+    #[inline]
+    fn deref(&self) -> &X {
+        guarded(self.0.as_ref())
+    }
+}
+
+impl<X> DerefMut for DropGuard<X> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut X {
+        guarded(self.0.as_mut())
+    }
+}
+
+impl<X> Drop for DropGuard<X> {
+    #[inline]
+    fn drop(&mut self) {
+        discard(self.0.take());
+    }
 }
 
 pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {

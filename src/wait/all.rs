@@ -7,7 +7,7 @@ use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
 use crate::util::sync::Mutex;
-use crate::util::unwind::{discard, wake_all};
+use crate::util::unwind::wake_all;
 
 /// The conditions that have been woken since the last poll, and the waker of the whole wait.
 type Woken = Mutex<(Vec<usize>, Option<Waker>)>;
@@ -37,8 +37,7 @@ pub(crate) fn all<P: Poller<Result<(), Closed>>>(
     let woken: Arc<Woken> = Arc::new(Mutex::new(((0..pending).collect(), None)));
     move |waker: Option<&Waker>| {
         let fresh = (Vec::new(), waker.cloned());
-        let (indexes, stale) = std::mem::replace(&mut *woken.lock(), fresh);
-        discard(stale);
+        let (indexes, _stale) = std::mem::replace(&mut *woken.lock(), fresh);
         for index in indexes {
             let Some(slot) = conditions.get_mut(index) else { continue };
             let waker = Waker::from(Arc::new(ConditionWaker { index, woken: Arc::clone(&woken) }));

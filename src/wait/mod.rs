@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub(crate) use all::all;
 use futures_util::FutureExt;
-pub(crate) use monitor::{Held, Monitor, Unlock};
+pub(crate) use monitor::{Held, Monitor};
 pub(crate) use waiters::{WaiterKind, Wakers};
 
 use crate::error::{Closed, TimedOut};
@@ -27,16 +27,6 @@ pub(crate) enum Progress<R> {
     Done(R),
     /// Poll again when woken, or at this time.
     Until(Time),
-}
-
-impl<R> Progress<R> {
-    #[inline]
-    pub(crate) fn map<U>(self, convert: impl FnOnce(R) -> U) -> Progress<U> {
-        match self {
-            Self::Done(result) => Progress::Done(convert(result)),
-            Self::Until(time) => Progress::Until(time),
-        }
-    }
 }
 
 /// Checks once whether a wait is over. If it is not and a waker is given, that waker is woken when

@@ -3,72 +3,57 @@
 use std::ops::{Deref, DerefMut};
 use std::task::Waker;
 
-use super::topic::{Readiness, Waitable, WakePolicy};
+use super::topic::{Waitable, WakePolicy};
 use super::waiters::{Ticket, WaitList, WaiterKind, Wakers};
 use super::{Poller, Progress};
 use crate::error::Closed;
 use crate::time::Time;
-use crate::util::sync::{Mutex, MutexGuard, lock_spinning, unlock_fair};
-use crate::util::unwind::{contain, discard};
+use crate::util::sync::{Mutex, MutexGuard, lock_spinning};
+use crate::util::unwind::wake_all;
 
-pub(crate) struct Monitor<S: Waitable>(Mutex<Guarded<S>>);
+pub(crate) struct Monitor<S, Topic>(Mutex<Guarded<S, Topic>>);
 
-struct Guarded<S: Waitable> {
+struct Guarded<S, Topic> {
     state: S,
-    waiters: WaitList<S::Topic>,
+    waiters: WaitList<Topic>,
 }
 
-/// How a write gives up the lock.
-#[derive(Clone, Copy)]
-pub(crate) enum Unlock {
-    Fast,
-    /// For one of many steps in a row. A waiting thread gets the lock before the next step.
-    Fair,
-}
-
-/// A monitor's lock guard, for a writer that takes another lock before it releases this lock.
-#[must_use = "only `unlock` or `take_due` finds out whom to wake"]
-pub(crate) struct Held<'a, S: Waitable>(MutexGuard<'a, Guarded<S>>);
+/// A monitor's lock guard. Dropping it unlocks, and wakes nobody.
+#[must_use = "only `finish` or `unlock` finds out whom to wake"]
+pub(crate) struct Held<'a, S: Waitable>(MutexGuard<'a, Guarded<S, S::Topic>>);
 
 impl<S: Waitable> Held<'_, S> {
-    /// Unlocks, and adds the waiters that are due to `woken`. The caller wakes them once it holds
-    /// no lock.
     #[inline]
-    pub(crate) fn unlock(mut self, unlock: Unlock, woken: &mut Wakers) {
-        self.take_due(woken);
-        self.release(unlock);
+    pub(crate) fn has_waiters(&self) -> bool {
+        !self.0.waiters.is_empty()
     }
 
-    /// The first half of [`unlock`](Self::unlock). The state must not change after it.
+    /// Unlocks, and adds the waiters that are due to `woken`. A fair unlock is for one of many steps
+    /// in a row: a waiting thread gets the lock before the next step.
     #[inline]
-    pub(crate) fn take_due(&mut self, woken: &mut Wakers) {
+    pub(crate) fn unlock(mut self, is_fair: bool, woken: &mut Wakers) {
         let Guarded { state, waiters } = &mut *self.0;
         if !waiters.is_empty() && state.take_changed() {
             waiters.take_due(state, woken);
         }
+        if is_fair {
+            #[cfg(not(deltafifo_loom))]
+            MutexGuard::unlock_fair(self.0);
+        }
     }
 
-    /// The second half of [`unlock`](Self::unlock).
-    #[inline]
-    pub(crate) fn release(self, unlock: Unlock) {
-        match unlock {
-            Unlock::Fast => drop(self.0),
-            Unlock::Fair => unlock_fair(self.0),
-        }
+    /// Unlocks, wakes the waiters that are due, and then drops what the state has displaced.
+    #[inline(always)]
+    pub(crate) fn finish(mut self) {
+        let _displaced = self.take_displaced();
+        if self.has_waiters() { self.wake() } else { drop(self) }
     }
 
     #[inline(never)]
     fn wake(self) {
         let mut woken = Wakers::new();
-        self.unlock(Unlock::Fast, &mut woken);
-        woken.drain(|waker| contain(|| waker.wake()));
-    }
-
-    #[inline(always)]
-    pub(crate) fn unlock_and_wake(self) {
-        if !self.0.waiters.is_empty() {
-            self.wake();
-        }
+        self.unlock(false, &mut woken);
+        wake_all(woken);
     }
 }
 
@@ -88,7 +73,7 @@ impl<S: Waitable> DerefMut for Held<'_, S> {
     }
 }
 
-impl<S: Waitable> Monitor<S> {
+impl<S: Waitable> Monitor<S, S::Topic> {
     pub(crate) fn new(state: S) -> Self {
         Self(Mutex::new(Guarded { state, waiters: WaitList::new() }))
     }
@@ -98,7 +83,7 @@ impl<S: Waitable> Monitor<S> {
         read(&self.lock())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write<R>(&self, write: impl FnOnce(&mut S) -> R) -> R {
         self.change(|guarded| write(&mut guarded.state))
     }
@@ -108,14 +93,8 @@ impl<S: Waitable> Monitor<S> {
         Held(lock_spinning(&self.0))
     }
 
-    /// Like `write`, but returns `None` unless the lock is free very soon. The timer thread uses
-    /// this.
-    #[cfg(feature = "metrics")]
-    pub(crate) fn try_write<R>(&self, write: impl FnOnce(&mut S) -> R) -> Option<R> {
-        let mut held = Held(crate::util::sync::lock_briefly(&self.0)?);
-        let result = write(&mut held);
-        held.unlock_and_wake();
-        Some(result)
+    pub(crate) fn try_lock(&self) -> Option<Held<'_, S>> {
+        self.0.try_lock().map(Held)
     }
 
     /// Returns a poller that waits until `attempt` succeeds. `attempt` must succeed whenever the
@@ -134,29 +113,21 @@ impl<S: Waitable> Monitor<S> {
     /// Returns a poller that waits until `topic` is ready or closed.
     pub(crate) fn signal(&self, topic: S::Topic) -> impl Poller<Result<(), Closed>> {
         // All of a condition's waiters are woken, so their kind makes no difference.
-        self.poller(topic, WaiterKind::Task, move |state| match state.readiness(topic) {
-            Readiness::Pending => None,
-            Readiness::Ready => Some(Ok(())),
-            Readiness::Closed => Some(Err(Closed)),
-        })
+        self.poller(topic, WaiterKind::Task, move |state| state.readiness(topic).outcome())
     }
 
-    pub(crate) fn is_ready(&self, topic: S::Topic) -> bool {
-        self.read(|state| state.readiness(topic)) == Readiness::Ready
-    }
-
-    #[inline]
-    fn change<R>(&self, change: impl FnOnce(&mut Guarded<S>) -> R) -> R {
+    #[inline(always)]
+    fn change<R>(&self, change: impl FnOnce(&mut Guarded<S, S::Topic>) -> R) -> R {
         let mut held = self.lock();
         let result = change(&mut held.0);
-        held.unlock_and_wake();
+        held.finish();
         result
     }
 }
 
 /// One wait for a topic. Dropping it leaves the wait list.
 struct Waiter<'a, S: Waitable> {
-    monitor: &'a Monitor<S>,
+    monitor: &'a Monitor<S, S::Topic>,
     topic: S::Topic,
     kind: WaiterKind,
     ticket: Option<Ticket>,
@@ -167,14 +138,17 @@ impl<S: Waitable> Waiter<'_, S> {
     fn poll<R>(
         &mut self,
         waker: Option<&Waker>,
-        attempt: impl FnOnce(&mut S) -> Option<R>,
+        mut attempt: impl FnMut(&mut S) -> Option<R>,
     ) -> Progress<R> {
         // Cloning and dropping a waker is user code, so both happen outside the lock.
-        let mut fresh = waker.cloned();
-        let mut stale = None;
-        let progress = self.monitor.change(|Guarded { state, waiters }| {
-            stale = self.ticket.take().and_then(|ticket| waiters.remove(self.topic, ticket));
-            if let Some(result) = attempt(state) {
+        let (mut fresh, mut _stale) = (waker.cloned(), None);
+        self.monitor.change(|Guarded { state, waiters }| {
+            _stale = self.ticket.take().and_then(|ticket| waiters.remove(self.topic, ticket));
+            let mut result = attempt(state);
+            if result.is_none() && waker.is_some() && state.before_sleep(self.topic) {
+                result = attempt(state);
+            }
+            if let Some(result) = result {
                 return Progress::Done(result);
             }
             let WakePolicy::At(until) = state.wake_policy(self.topic) else {
@@ -185,10 +159,7 @@ impl<S: Waitable> Waiter<'_, S> {
             let (ticket, until) = waiters.add(self.topic, self.kind, until, waker);
             self.ticket = Some(ticket);
             Progress::Until(until)
-        });
-        discard(fresh);
-        discard(stale);
-        progress
+        })
     }
 }
 
@@ -196,7 +167,7 @@ impl<S: Waitable> Drop for Waiter<'_, S> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            discard(self.monitor.change(|guarded| guarded.waiters.remove(self.topic, ticket)));
+            let _waker = self.monitor.change(|guarded| guarded.waiters.remove(self.topic, ticket));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The conditions that can be waited for, and when a state's waiters must be woken.
 
+use crate::error::Closed;
 use crate::time::Time;
 
 /// Which of a topic's waiters should check the state again.
@@ -34,6 +35,15 @@ impl Readiness {
         if closed && self == Self::Pending { Self::Closed } else { self }
     }
 
+    /// Returns how a wait ends, or `None` if it goes on.
+    pub(crate) fn outcome(self) -> Option<Result<(), Closed>> {
+        match self {
+            Self::Pending => None,
+            Self::Ready => Some(Ok(())),
+            Self::Closed => Some(Err(Closed)),
+        }
+    }
+
     pub(crate) fn wake_policy(self) -> WakePolicy {
         if self == Self::Pending { WakePolicy::NEVER } else { WakePolicy::All }
     }
@@ -55,4 +65,12 @@ pub(crate) trait Waitable {
     fn take_changed(&mut self) -> bool {
         true
     }
+
+    /// Runs just before a waiter goes to sleep. Returns `true` if the waiter should check once more.
+    fn before_sleep(&mut self, _topic: Self::Topic) -> bool {
+        false
+    }
+
+    /// Returns what has to be dropped with no lock held, at the end of each critical section.
+    fn take_displaced(&mut self) -> impl Sized + use<Self> {}
 }

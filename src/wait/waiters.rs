@@ -5,9 +5,8 @@ use std::task::Waker;
 
 use super::topic::{Waitable, WakePolicy};
 use crate::time::Time;
-use crate::util::few::Few;
 
-pub(crate) type Wakers = Few<Waker>;
+pub(crate) type Wakers = Vec<Waker>;
 
 /// What is waiting. Waking one kind does not count as waking another, because a task that is woken
 /// may be slow to run, and a stream may be kept and never polled again.

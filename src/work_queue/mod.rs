@@ -1,39 +1,35 @@
 //! A queue of keys, which uses the same scheduler as the queues of deltas.
 
 mod follow;
-mod leases;
 
-use std::borrow::{Borrow, Cow};
+use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use follow::Follower;
-use follow::Followers;
-
-use crate::error::{Closed, TimedOut};
-use crate::queue::classifier::Classifier;
+use crate::error::{Closed, TimedOut, TryError, WaitError};
 use crate::queue::fairness::Fairness;
+use crate::queue::lease::Lease;
+use crate::queue::methods::{lease_methods, queue_methods};
 use crate::queue::options::{Priority, QueueOptions};
 use crate::queue::scheduler::{Scheduler, Trigger};
-use crate::queue::shared::{QueueName, QueueShared};
-use crate::queue::storage::QueueStorage;
-use crate::status::Stats;
+use crate::queue::shared::QueueShared;
+use crate::queue::storage::{QueueStorage, QueueTopic};
+use crate::queue::subscriber::{Subscriber, run_observers};
+use crate::queue::workers;
+use crate::status::{Parked, Stats};
 use crate::time::Time;
 use crate::util::hash::{Hasher, Key};
-use crate::wait::Monitor;
-
-const FALLBACK_NAME: &str = "work queue";
-
-pub(crate) type WorkQueueShared<K> = QueueShared<Scheduler<K, ()>>;
+use crate::util::sync::Mutex;
+use crate::wait::{Monitor, Poller, WaiterKind};
 
 /// A queue of keys that need work. It holds each key at most once, and leases each key to one
 /// worker at a time.
 ///
 /// Adding a key that is already queued does not move it. Adding a key that is leased queues it
 /// again when the lease ends. A key that fails is retried with backoff, and can be parked (set
-/// aside until it is added again); see [`Lease`](crate::Lease) and [`QueueOptions`]. Each operation
+/// aside until it is added again); see [`Lease`] and [`QueueOptions`]. Each operation
 /// is O(1), or O(log n) if it involves a delay.
 ///
 /// Clones share the same queue. Every clone can both add and lease keys, so dropping clones never
@@ -52,8 +48,10 @@ pub(crate) type WorkQueueShared<K> = QueueShared<Scheduler<K, ()>>;
 /// # Ok::<(), deltafifo::Closed>(())
 /// ```
 pub struct WorkQueue<K> {
-    pub(crate) shared: Arc<WorkQueueShared<K>>,
-    followers: Arc<Followers>,
+    shared: Arc<QueueShared<Scheduler<K, ()>>>,
+    fairness: Option<Fairness<K>>,
+    /// The stores hold them only weakly.
+    followers: Arc<Mutex<Vec<Arc<dyn Subscriber>>>>,
 }
 
 impl<K: Key> WorkQueue<K> {
@@ -66,25 +64,23 @@ impl<K: Key> WorkQueue<K> {
     /// Creates a queue with the given options, such as a name, a rate limit or a retry policy.
     #[must_use]
     pub fn with_options(options: QueueOptions) -> Self {
-        Self::create(QueueName::new(options.name.clone(), FALLBACK_NAME), options, None)
+        Self::create(options, None)
     }
 
     /// Like [`with_options`](Self::with_options), but the keys of different tenants
     /// [take turns](Fairness).
     #[must_use]
     pub fn with_fairness(options: QueueOptions, fairness: Fairness<K>) -> Self {
-        Self::create(QueueName::new(options.name.clone(), FALLBACK_NAME), options, Some(fairness))
+        Self::create(options, Some(fairness))
     }
 
-    fn create(name: QueueName, options: QueueOptions, fairness: Option<Fairness<K>>) -> Self {
-        let (clock, policy) = (options.clock, Fairness::apply(fairness.as_ref(), options.policy));
-        let mut scheduler = Scheduler::new(0, policy, clock.rng());
+    fn create(options: QueueOptions, fairness: Option<Fairness<K>>) -> Self {
+        let policy = Fairness::apply(fairness.as_ref(), options.policy);
+        let mut scheduler = Scheduler::new(0, policy, options.clock.rng());
         scheduler.end_initial_list();
         let monitor = Arc::new(Monitor::new(scheduler));
-        let classifier =
-            fairness.map(|fairness| Classifier::new(fairness, &monitor, &clock, name.text()));
-        let shared = QueueShared::new(monitor, clock, Hasher::new(), &name, classifier, None);
-        Self { shared, followers: Arc::new(Followers::new()) }
+        let shared = QueueShared::new(monitor, options, "work queue", Hasher::new(), None);
+        Self { shared: Arc::new(shared), fairness, followers: Arc::new(Mutex::new(Vec::new())) }
     }
 
     /// Queues `key`. A key that is delayed, backing off or parked becomes ready at once, unless
@@ -115,7 +111,7 @@ impl<K: Key> WorkQueue<K> {
     #[inline]
     pub fn add_with(&self, key: K, delay: Duration, priority: Priority) -> Result<(), Closed> {
         let trigger = if delay.is_zero() { Trigger::Change } else { Trigger::After(delay) };
-        self.shared.add(key, trigger, priority)
+        self.add_as(key, trigger, priority)
     }
 
     /// Removes `key` if it is queued, delayed or parked, and returns `true` if it was. A current
@@ -131,83 +127,41 @@ impl<K: Key> WorkQueue<K> {
     /// Closes the queue to new work, and wakes every waiter. Keys that are already queued are still
     /// handed out, without their backoff or delay. If a lease fails from now on, its key is parked.
     pub fn close(&self) {
+        self.flush();
         self.shared.close();
-        self.followers.end_all();
+        let _ended = std::mem::take(&mut *self.followers.lock());
     }
 
-    /// Returns `true` if the queue is closed to new work.
-    #[must_use]
-    pub fn is_closed(&self) -> bool {
-        self.shared.is_closed()
-    }
+    queue_methods!();
+    lease_methods!(K, Scheduler<K, ()>);
 
-    /// Returns the queue's current depth and running totals. O(1).
-    #[must_use]
-    pub fn stats(&self) -> Stats {
-        self.shared.stats()
-    }
-
-    /// Waits until no key is ready, leased, being debounced or waiting for a retry. It does not
-    /// wait for keys that are parked or were added with a delay. Pass `Duration::MAX` for no
-    /// time-out.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first.
-    pub fn wait_idle(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.shared.wait_idle(timeout)
-    }
-
-    /// The async version of [`wait_idle`](Self::wait_idle). Cancel-safe.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first.
-    pub async fn wait_idle_async(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.shared.wait_idle_async(timeout).await
-    }
-
-    /// Closes the queue, and waits until its consumers have finished the remaining work.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first. The queue stays closed.
-    pub fn drain(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.close();
-        self.wait_idle(timeout)
-    }
-
-    /// The async version of [`drain`](Self::drain). The first poll closes the queue, which stays
-    /// closed even if the future is then dropped.
-    ///
-    /// # Errors
-    ///
-    /// Returns [`TimedOut`] if `timeout` passes first.
-    pub async fn drain_async(&self, timeout: Duration) -> Result<(), TimedOut> {
-        self.close();
-        self.wait_idle_async(timeout).await
-    }
-}
-
-impl<K: Key> WorkQueueShared<K> {
-    /// Adds a key. Call it with no lock held, because it may run the user's tenant function.
     #[inline]
-    pub(crate) fn add(&self, key: K, trigger: Trigger, priority: Priority) -> Result<(), Closed> {
-        let (key, now) = (self.hasher.hash(key), self.clock.now());
-        self.monitor().write(|scheduler| {
+    fn add_as(&self, key: K, trigger: Trigger, priority: Priority) -> Result<(), Closed> {
+        let tenant = self.fairness.as_ref().map(|it| it.tenant(&key, &self.shared.name));
+        let (key, now) = (self.shared.hasher.hash(key), self.shared.clock.now());
+        self.shared.monitor.write(|scheduler| {
             if scheduler.is_closed() {
                 return Err(Closed);
             }
             scheduler.advance(now);
-            scheduler.add(Cow::Owned(key), (), trigger, priority, &mut ());
+            scheduler.add(key, (), trigger, priority, tenant.unwrap_or_default());
             Ok(())
-        })?;
-        self.classify();
-        Ok(())
+        })
+    }
+
+    /// Maps the changes that are already visible in the stores that the queue follows.
+    fn flush(&self) {
+        let followers = self.followers.lock().clone();
+        run_observers(followers);
+    }
+
+    fn idle(&self) -> impl Poller<Result<(), Closed>> {
+        self.flush();
+        self.shared.signal(QueueTopic::Idle)
     }
 }
 
-impl<K> QueueStorage for Scheduler<K, ()> {
+impl<K: Key> QueueStorage for Scheduler<K, ()> {
     type Key = K;
     type Payload = ();
     type Work = K;
@@ -232,6 +186,10 @@ impl<K> QueueStorage for Scheduler<K, ()> {
         self.advance(now);
         Scheduler::stats(self)
     }
+
+    fn adds(&self) -> u64 {
+        self.adds
+    }
 }
 
 impl<K: Key> Default for WorkQueue<K> {
@@ -242,7 +200,8 @@ impl<K: Key> Default for WorkQueue<K> {
 
 impl<K> Clone for WorkQueue<K> {
     fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), followers: Arc::clone(&self.followers) }
+        let (shared, followers) = (Arc::clone(&self.shared), Arc::clone(&self.followers));
+        Self { shared, fairness: self.fairness.clone(), followers }
     }
 }
 

@@ -1,12 +1,9 @@
 //! Costs follow the work, counted in steps on keys and in wake-ups.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use deltafifo::testing::ManualClock;
-use deltafifo::{
-    Delta, Mode, Ordered, QueueOptions, Store, Syncing, WorkQueue, wait_all_synced_async,
-};
+use deltafifo::{Mode, Ordered, QueueOptions, Store, Syncing, WorkQueue, wait_all_synced_async};
 
 use crate::probe::*;
 use crate::support::*;
@@ -20,19 +17,6 @@ fn fill(store: &Store<Probe, u32>, len: u32) {
 fn assert_linear(cost: impl Fn(u32) -> usize) {
     let (small, large) = (cost(500), cost(2000));
     assert!(small > 0 && large <= 5 * small, "{small} steps, then {large}");
-}
-
-#[test]
-fn forwarding_syncs_to_an_unread_ordered_queue_is_linear() {
-    assert_linear(|len| {
-        let store = numbers().version(|_| 1_u64).build();
-        let unread = store.subscribe(Ordered);
-        fill(&store, len);
-        let sync = |n| store.forward(Probe(n), Delta::Sync(Arc::new(n))).unwrap();
-        let cost = steps(|| (0..len).for_each(sync));
-        assert_eq!(unread.stats().depth, len as usize);
-        cost
-    });
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use deltafifo::{Closed, DeleteErrorKind, Delta, ListError, Store, WriteErrorKind};
+use deltafifo::{Closed, ListError, Store, WriteErrorKind};
 
 use crate::support::*;
 
@@ -39,12 +39,9 @@ fn each_function_s_error_or_panic_refuses_just_that_object() {
 fn a_delete_that_cannot_name_its_object_is_refused() {
     let store = store();
     put(&store, "a1");
-    assert_eq!(store.delete(obj("a2!key")).unwrap_err().kind(), DeleteErrorKind::Unkeyable);
+    assert_eq!(store.delete(obj("a2!key")).unwrap_err().kind(), WriteErrorKind::Unkeyable);
     let error = store.delete(obj("a2?identity")).unwrap_err();
-    assert_eq!(
-        (error.kind(), error.into_object()),
-        (DeleteErrorKind::Identity, obj("a2?identity"))
-    );
+    assert_eq!((error.kind(), error.into_object()), (WriteErrorKind::Identity, obj("a2?identity")));
     assert_eq!(contents(&store), ["a1"]);
 }
 
@@ -58,11 +55,9 @@ fn a_closed_store_hands_everything_back() {
     let error = store.update(obj("a2")).unwrap_err();
     assert_eq!((error.kind(), error.into_object()), (WriteErrorKind::Closed, obj("a2")));
     let error = store.delete(obj("a2")).unwrap_err();
-    assert_eq!((error.kind(), error.into_object()), (DeleteErrorKind::Closed, obj("a2")));
+    assert_eq!((error.kind(), error.into_object()), (WriteErrorKind::Closed, obj("a2")));
     let error = store.replace(["b1", "c1!key"].map(obj)).unwrap_err();
     assert_eq!(error.into_object(), ["b1", "c1!key"].map(obj));
-    let delta = Delta::Added(obj("b1").into());
-    assert_eq!(store.forward("b".into(), delta.clone()).unwrap_err().into_object(), delta);
     assert_eq!(relist.push(obj("b1")).unwrap_err().kind(), ListError::Closed);
     assert_eq!(relist.commit().unwrap_err(), ListError::Closed);
     assert_eq!((store.delete_key("a"), store.resync()), (Err(Closed), Err(Closed)));

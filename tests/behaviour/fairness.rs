@@ -168,7 +168,7 @@ fn the_tenant_function_may_use_the_store_and_the_queue() {
     let (reader, queue) = (store.reader(), Arc::downgrade(&slot));
     let fairness = Fairness::by(move |job: &Job| {
         let slot: Arc<OnceLock<deltafifo::DeltaFifo<Job, Job>>> = queue.upgrade().unwrap();
-        assert!(slot.get().unwrap().stats().depth > 0);
+        assert_eq!(slot.get().unwrap().stats().writes, 3);
         reader.get(job).unwrap().0
     });
     let fifo =
@@ -178,7 +178,7 @@ fn the_tenant_function_may_use_the_store_and_the_queue() {
 }
 
 #[test]
-fn a_hand_out_classifies_none_of_the_keys_that_writers_added() {
+fn the_tenant_function_runs_once_for_each_add_and_never_for_a_hand_out() {
     let calls = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&calls);
     let fairness = Fairness::by(move |job: &Job| {

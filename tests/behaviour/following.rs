@@ -26,14 +26,13 @@ fn the_old_the_new_and_the_deleted_state_are_all_mapped() {
 }
 
 #[test]
-fn a_panicking_mapper_loses_no_other_object_and_shows_as_parked() {
+fn a_panicking_mapper_loses_no_other_object() {
     let (store, work) = (store(), WorkQueue::new());
-    let follower = work.follow(&store, |_, o| o.check("map").ok().map(|()| o.0.clone()));
+    work.follow(&store, |_, o| o.check("map").ok().map(|()| o.0.clone()));
     put(&store, "a1 a2?map b1");
     assert_eq!(keys(&work), ["a1", "b1"]);
-    assert_eq!(follower.parked()[0].error, "panicked: map blew up");
     put(&store, "a3");
-    assert_eq!((keys(&work), follower.parked()), (vec!["a1".into(), "a3".into()], vec![]));
+    assert_eq!(keys(&work), ["a3"]);
 }
 
 #[test]
@@ -63,38 +62,21 @@ fn a_state_that_came_and_went_while_the_mapper_was_busy_is_mapped_too() {
 }
 
 #[test]
-fn a_follower_is_not_idle_until_another_writers_change_is_mapped() {
-    let (store, work) = (store(), WorkQueue::new());
-    let (release, released) = std::sync::mpsc::channel();
-    let follower = work.follow(&store, move |key, _| released.recv().map(|()| key.clone()));
-    std::thread::scope(|scope| {
-        scope.spawn(|| put(&store, "a1"));
-        until("it is stored", || store.get("a").is_some());
-        let early = follower.wait_idle(Duration::ZERO);
-        release.send(()).unwrap();
-        assert_eq!(early, Err(TimedOut));
-        futures_executor::block_on(follower.wait_idle_async(PATIENCE)).unwrap();
-        assert_eq!(keys(&work), ["a"]);
-    });
-}
-
-#[test]
-fn the_subscription_ends_with_the_work_queue() {
-    type Ending = fn(WorkQueue<u8>) -> Option<WorkQueue<u8>>;
-    let endings: [Ending; 2] = [
-        |_| None,
-        |work| {
-            work.close();
-            Some(work)
-        },
-    ];
-    for end in endings {
+fn a_change_that_another_writer_has_stored_is_mapped_before_the_queue_is_idle_or_closed() {
+    for closes in [false, true] {
         let (store, work) = (store(), WorkQueue::new());
-        let follower = work.follow(&store, |_, _| [0]);
-        let _kept = end(work);
-        put(&store, "a1 b1");
-        assert_eq!((store.stats().depth, follower.wait_idle(Duration::ZERO)), (0, Ok(())));
-        drop(follower);
-        assert_eq!(store.stats().enqueued, 0);
+        let (release, released) = std::sync::mpsc::channel();
+        // An earlier mapper holds the writer up, after the change has become visible.
+        let earlier = WorkQueue::new();
+        earlier.follow(&store, move |_, _| released.recv());
+        work.follow(&store, |key, _| [key.clone()]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| put(&store, "a1"));
+            until("it is stored", || store.get("a").is_some());
+            let ended =
+                if closes { work.drain(Duration::ZERO) } else { work.wait_idle(Duration::ZERO) };
+            release.send(()).unwrap();
+            assert_eq!((ended, keys(&work)), (Err(TimedOut), vec!["a".into()]));
+        });
     }
 }

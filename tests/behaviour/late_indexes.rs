@@ -24,12 +24,12 @@ fn it_has_the_existing_objects_and_follows_every_kind_of_write() {
 #[test]
 fn an_object_that_it_fails_on_stays_in_the_store_and_is_reported_for_that_index() {
     let store = store();
-    list(&store, "a1!late b1");
-    let index = store.try_add_index(|o| o.check("late").map(|()| [()]));
+    list(&store, "a1?late b1");
+    let index = store.add_index(|o| o.check("late"));
     put(&store, "b2?late c1");
     let refusals =
         || Vec::from_iter(index.refusals().into_iter().map(|it| (it.key.unwrap(), it.reason)));
-    let expected = [("a", "late said no"), ("b", "panicked: late blew up")];
+    let expected = [("a", "panicked: late blew up"), ("b", "panicked: late blew up")];
     assert_eq!(refusals(), expected.map(|(key, reason)| (key.to_owned(), reason.to_owned())));
     assert_eq!((index.keys(&()), store.len(), store.refusals()), (vec!["c".into()], 3, vec![]));
     assert_eq!(store.lookup("z"), Lookup::Absent);

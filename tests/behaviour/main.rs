@@ -1,5 +1,6 @@
 //! What the crate promises, one file for each behaviour, through the public API.
 
+mod batches;
 mod callbacks;
 mod coalescing;
 mod controller;
@@ -8,6 +9,7 @@ mod drops;
 mod errors;
 mod fairness;
 mod following;
+mod hand_over;
 mod indexes;
 mod informer;
 mod interleaving;
@@ -27,7 +29,6 @@ mod partitions;
 mod popping;
 mod probe;
 mod releasing;
-mod revisions;
 mod simulation;
 mod snapshots;
 mod streams;

@@ -31,13 +31,11 @@ fn a_pop_on_another_queue_does_not_wait_for_a_slow_mapper() {
 }
 
 #[test]
-fn each_writer_returns_once_its_change_is_mapped_and_nothing_piles_up() {
+fn each_writer_returns_once_its_change_is_mapped() {
     const WRITERS: u32 = 4;
-    let (store, work, deepest) = (numbers(), WorkQueue::new(), Arc::new(AtomicUsize::new(0)));
-    let (reader, depth) = (store.reader(), Arc::clone(&deepest));
+    let (store, work) = (numbers(), WorkQueue::new());
     work.follow(&store, move |&key, _| {
         thread::yield_now();
-        depth.fetch_max(reader.stats().depth, Ordering::SeqCst);
         [key]
     });
     thread::scope(|scope| {
@@ -51,7 +49,6 @@ fn each_writer_returns_once_its_change_is_mapped_and_nothing_piles_up() {
             });
         }
     });
-    assert!(deepest.load(Ordering::SeqCst) < WRITERS as usize);
 }
 
 #[test]
@@ -82,7 +79,7 @@ fn a_mapper_that_yields_no_keys_is_dropped_when_its_work_queue_ends() {
         let (store, work, calls) =
             (numbers(), WorkQueue::<u32>::new(), Arc::new(AtomicUsize::new(0)));
         let counter = Arc::clone(&calls);
-        let _follower = work.follow(&store, move |_, _| {
+        work.follow(&store, move |_, _| {
             counter.fetch_add(1, Ordering::SeqCst);
             None
         });
@@ -91,7 +88,6 @@ fn a_mapper_that_yields_no_keys_is_dropped_when_its_work_queue_ends() {
         let _kept = is_closed.then_some(work).inspect(WorkQueue::close);
         store.update(2).unwrap();
         assert_eq!(Arc::into_inner(calls).map(AtomicUsize::into_inner), Some(1));
-        assert_eq!(store.stats().depth, 0);
     }
 }
 
@@ -100,7 +96,8 @@ fn a_closed_work_queue_calls_no_new_mapper() {
     let (store, work) = (numbers(), WorkQueue::<u32>::new());
     store.update(1).unwrap();
     work.close();
-    let follower = work.follow(&store, |_, _| -> Option<u32> { quiet_panic("it was called") });
+    let (call, calls) = mpsc::channel();
+    work.follow(&store, move |&key, _| call.send(key).ok().and(None));
     store.update(2).unwrap();
-    assert!(follower.parked().is_empty());
+    assert_eq!(calls.try_recv(), Err(mpsc::TryRecvError::Disconnected));
 }

@@ -138,20 +138,20 @@ fn only_a_named_queue_publishes_and_it_includes_its_store_s_totals() {
 }
 
 #[test]
-fn sampling_does_not_hold_up_the_clock_while_a_write_holds_the_locks() {
+fn sampling_does_not_hold_up_the_clock_while_the_queue_is_locked() {
     let clock = ManualClock::new();
     let store = numbers().clock(&clock).build();
     let metered = store.subscribe_with(Mode::History, QueueOptions::new().name("q"));
-    // With a second queue, the metered one clones each key under its own lock.
-    let _other = store.subscribe(Mode::History);
+    drop(store.replace(0..3));
     let idle = builder().clock(&clock).build();
     let time_out = move || {
         let wait = Polled::pending(idle.wait_synced_async(SECOND));
         clock.advance(SECOND);
         assert!(wait.result().is_err());
     };
-    drop(interrupted(|| store.replace(0..3), time_out));
-    assert_eq!(metered.stats().depth, 3);
+    // A lease clones its key under the queue's lock.
+    interrupted(|| metered.try_lease().unwrap(), time_out).done();
+    assert_eq!(metered.stats().depth, 2);
 }
 
 #[test]

@@ -1,15 +1,13 @@
 //! A store that is split between sources. Here a key's first letter names its partition.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use deltafifo::informer::{
     Informer, ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest,
 };
 use deltafifo::testing::ManualClock;
 use deltafifo::{
-    DeleteErrorKind, Delta, ListError, Lookup, Mode, Ordered, Partitions, Phase, Sweep, WaitError,
-    WriteErrorKind,
+    Delta, ListError, Lookup, Mode, Ordered, Partitions, Phase, Sweep, WaitError, WriteErrorKind,
 };
 
 use crate::support::*;
@@ -19,7 +17,7 @@ fn split() -> Partitions<String, Obj> {
 }
 
 fn lookup(store: &Partitions<String, Obj>, key: &str) -> Lookup<Obj> {
-    store.lookup_key(&key.to_owned())
+    store.lookup(key)
 }
 
 /// A source that holds these objects and never changes, or that is forbidden if there are none.
@@ -62,7 +60,7 @@ fn an_object_from_outside_is_refused_and_reported() {
     let report = a.replace(["ax1", "bx2", "by1"].map(obj)).unwrap();
     assert!(report.refused.iter().map(|it| it.kind()).eq([WriteErrorKind::OutsidePartition; 2]));
     assert_eq!(a.update(obj("bx3")).unwrap_err().into_object(), obj("bx3"));
-    assert_eq!(a.delete(obj("bx1")).unwrap_err().kind(), DeleteErrorKind::OutsidePartition);
+    assert_eq!(a.delete(obj("bx1")).unwrap_err().kind(), WriteErrorKind::OutsidePartition);
     assert_eq!(a.delete_key("bx"), Ok(false));
     assert_eq!((contents(&a), store.refusals().len()), (vec!["bx1".into(), "ax1".into()], 2));
     assert_eq!(lookup(&store, "by"), Lookup::Absent);
@@ -82,9 +80,8 @@ fn sync_and_absence_are_per_partition() {
     let store = split();
     let (a, b) = (store.add("a"), store.add("b"));
     let whole = Polled::pending(store.wait_synced_async(PATIENCE));
-    let part = Polled::pending(store.wait_partition_synced_async("a", PATIENCE));
     list(&a, "");
-    assert_eq!((part.result(), whole.is_woken()), (Ok(()), false));
+    assert_eq!((store.partitions()[0].synced, whole.is_woken()), (true, false));
     let misses = || ["ax", "bx", "cx"].map(|key| lookup(&store, key));
     assert_eq!(misses(), [Lookup::Absent, Lookup::Unknown, Lookup::Unknown]);
 
@@ -144,15 +141,13 @@ fn old_handles_and_waits_end_with_a_removal_even_if_the_name_comes_back() {
     let store = split();
     let old = store.add("a");
     let (open, key) = (old.relist(), "ax".to_owned());
-    let synced = Polled::pending(store.wait_partition_synced_async("a", PATIENCE));
     let written = Polled::pending(store.wait_for_version_async(&key, "1", PATIENCE));
     old.close();
     let new = store.add("a");
-    assert_eq!([synced.result(), written.result()], [Err(WaitError::Closed); 2]);
+    assert_eq!(written.result(), Err(WaitError::Closed));
     assert_eq!(old.update(obj("ax1")).unwrap_err().kind(), WriteErrorKind::Closed);
     assert_eq!(open.commit().unwrap_err(), ListError::Closed);
     old.close();
-    assert_eq!(store.wait_partition_synced("a", Duration::ZERO), Err(WaitError::TimedOut));
     put(&new, "ax1");
 }
 
@@ -210,6 +205,7 @@ fn a_partition_that_is_added_back_in_the_middle_of_its_removal_keeps_what_it_lis
         [key]
     });
     assert!(store.remove("all"));
-    assert_eq!((store.keys(), store.lookup_key(&901)), (vec![900, 5], Lookup::Absent));
+    assert_eq!((store.keys(), store.lookup(&901)), (vec![900, 5], Lookup::Absent));
     work.close();
+    assert!(store.remove("all") && store.is_empty());
 }

@@ -30,18 +30,6 @@ fn it_outlasts_writes_lists_and_the_store() {
 }
 
 #[test]
-fn the_revision_moves_only_with_the_objects() {
-    let store = store();
-    put(&store, "a1");
-    let first = store.snapshot().revision();
-    store.resync().unwrap();
-    assert!(store.update(obj("a2!index")).is_err() && !store.delete_key("b").unwrap());
-    assert_eq!(store.snapshot().revision(), first);
-    put(&store, "a2");
-    assert!(store.snapshot().revision() > first);
-}
-
-#[test]
 fn it_has_no_index_of_another_store_or_from_later() {
     let (store, foreign) = (store(), builder().index(|o| [o.key()]));
     let snapshot = store.snapshot();

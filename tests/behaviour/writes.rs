@@ -159,31 +159,9 @@ fn a_late_queue_starts_with_the_present_contents() {
 }
 
 #[test]
-fn deltas_are_forwarded_as_they_are() {
-    let first = store();
-    let fifo = first.subscribe(Ordered);
-    let second = Store::builder(|_: &Obj| Err::<String, _>("the key function must not run"))
-        .identity(|o| o.identity().to_owned())
-        .try_transform(|_| Err("the transform must not run"))
-        .build();
-    let copy = second.subscribe(Ordered);
-
-    let steps: [&dyn Fn(); 4] = [
-        &|| put(&first, "a1 a2 b1 b'1"),
-        &|| first.resync().unwrap(),
-        &|| assert!(first.delete(obj("a3")).unwrap()),
-        &|| assert!(first.delete_key("b").unwrap()),
-    ];
-    for step in steps {
-        step();
-        for changes in fifo.try_iter() {
-            let expected = changes.clone();
-            let (key, deltas) = changes.into_parts();
-            deltas.for_each(|delta| second.forward(key.clone(), delta).unwrap());
-            let got = copy.try_pop().unwrap();
-            assert_eq!(got, expected);
-            assert!(Arc::ptr_eq(got[0].object(), expected[0].object()));
-        }
-    }
-    assert_eq!(copy.stats().enqueued, 9);
+fn a_write_of_the_same_version_replaces_the_object() {
+    let store = Store::keyed_by(|_: &char| ()).version(|_| 1_u64).build();
+    store.update('a').unwrap();
+    assert_eq!(store.update('b').unwrap(), Written::Unchanged);
+    assert_eq!(store.get(&()).as_deref(), Some(&'b'));
 }

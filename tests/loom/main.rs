@@ -5,6 +5,7 @@
 
 mod controller;
 mod following;
+mod hand_over;
 mod leases;
 mod partitions;
 mod popping;

@@ -23,10 +23,7 @@ fn removal_against_a_write_and_a_list() {
         assert!(store.remove("odd"));
         assert_eq!(store.keys(), [2]);
         writer.join().unwrap();
-        assert_eq!(
-            (mirror(fifo.try_iter()), store.lookup_key(&1)),
-            (vec![(2, 0, 0)], Lookup::Unknown)
-        );
+        assert_eq!((mirror(fifo.try_iter()), store.lookup(&1)), (vec![(2, 0, 0)], Lookup::Unknown));
     });
 }
 

@@ -11,8 +11,8 @@ const WRITES: &[Choice<Op>] = &[
     (20, |rng| Op::Update(any(rng))),
     (7, |rng| Op::Delete(any(rng))),
     (3, |rng| Op::DeleteKey(any(rng))),
-    (3, |rng| Op::Forward(any(rng), any(rng))),
-    (3, |rng| Op::Echo(any(rng), any(rng))),
+    (3, |rng| Op::Batch(any(rng))),
+    (6, |rng| Op::LookAway(any(rng))),
     (3, |_| Op::Resync),
     (2, |rng| Op::Replace(any(rng))),
 ];
@@ -94,7 +94,7 @@ fn leases_follow_the_model(delivery: fn(&mut Rng) -> Delivery, more: &[&str]) {
         "wait over",
         "wait waived",
     ];
-    explore(100, case, run, &[&deep, more].concat());
+    explore(200, case, run, &[&deep, more].concat());
 }
 
 #[test]

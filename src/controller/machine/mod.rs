@@ -49,7 +49,7 @@ pub(super) struct Machine<K> {
     pub(super) admission: Admission,
     pub(super) settings: Settings,
     primary: StoreId,
-    inbox: Arc<Monitor<Inbox<K>>>,
+    inbox: Arc<Monitor<Inbox<K>, ()>>,
     /// An empty list, which changes places with that of the inbox.
     arrivals: Vec<Arrival<K>>,
     took_inbox: Time,
@@ -217,7 +217,7 @@ impl<K> Machine<K> {
 }
 
 impl<K: Key> Machine<K> {
-    pub(super) fn new(primary: StoreId, inbox: Arc<Monitor<Inbox<K>>>) -> Self {
+    pub(super) fn new(primary: StoreId, inbox: Arc<Monitor<Inbox<K>, ()>>) -> Self {
         let (policy, rng) = (QueueOptions::new().policy, fastrand::Rng::with_seed(0));
         let (timeout, deletion_ttl) = (Duration::MAX, Duration::MAX);
         Self {
@@ -306,7 +306,9 @@ impl<K: Key> Machine<K> {
 
     #[inline]
     fn schedule(&mut self, id: KeyId, trigger: Trigger, priority: Priority) {
-        self.scheduler.add(std::borrow::Cow::Owned(id.hashed()), (), trigger, priority, &mut ());
+        let is_fair = self.settings.policy.workers_per_tenant.is_some();
+        let tenant = is_fair.then(|| self.record(id)).flatten().map(|record| record.home.tenant);
+        self.scheduler.add(id.hashed(), (), trigger, priority, tenant.unwrap_or_default());
     }
 
     fn depend(&mut self, id: KeyId, read: ReadId, least: Urgency) -> bool {

@@ -15,7 +15,7 @@ use crate::controller::outcome::{Action, Failure};
 use crate::controller::report::{Dependency, Reason};
 use crate::controller::run::{CancelCause, Cancellation, Run};
 use crate::queue::options::Priority;
-use crate::queue::scheduler::{Retry, TenantId, Trigger};
+use crate::queue::scheduler::{Retry, Trigger};
 use crate::store::StoreId;
 use crate::time::Time;
 use crate::time::backoff::Backoff;
@@ -87,7 +87,6 @@ impl<K: Key> Machine<K> {
     #[inline]
     pub(crate) fn begin(&mut self, now: Time) -> Option<Work<K>> {
         while self.admission.admits_any() {
-            self.classify();
             let leased = self.scheduler.lend()?;
             let id = leased.key.key;
             let Some((key, record)) = entry(&mut self.records, id) else {
@@ -350,7 +349,7 @@ impl<K: Key> Machine<K> {
         let lease = id.hashed();
         match outcome {
             Outcome::Done => _ = self.scheduler.succeed(lease.as_ref(), || now),
-            Outcome::GivenBack => self.scheduler.give_back(lease.as_ref(), &mut ()),
+            Outcome::GivenBack => self.scheduler.give_back(lease.as_ref()),
             Outcome::Failed(retry) => self.retry(id, retry, now),
         }
         self.settle(id);
@@ -372,7 +371,7 @@ impl<K: Key> Machine<K> {
             .first
             .saturating_add(now - trouble.map_or(now, |it| it.since));
         self.scheduler.set_failures(lease.as_ref(), attempt.saturating_sub(1));
-        let is_parked = self.scheduler.fail(lease.as_ref(), &error, retry, longest, &mut ());
+        let is_parked = self.scheduler.fail(lease.as_ref(), &error, retry, longest);
         self.effects.extend((attempt > 0).then(|| Effect::Failed {
             key: key.key.clone(),
             attempt,
@@ -419,19 +418,6 @@ impl<K: Key> Machine<K> {
             self.schedule(id, Trigger::After(Duration::ZERO), Priority::Normal);
         }
         self.departures_changed(id, finished);
-    }
-
-    /// Gives the scheduler the tenants of the keys that have become ready, if it has fairness.
-    #[inline]
-    fn classify(&mut self) {
-        if let Some(lanes) = self.scheduler.fair_lanes()
-            && let Some(newest) = lanes.newest_unclassified()
-        {
-            for (ticket, id) in lanes.unclassified(newest, usize::MAX) {
-                let record = entry(&mut self.records, id);
-                lanes.classify(ticket, record.map_or(TenantId::UNKNOWN, |(_, it)| it.home.tenant));
-            }
-        }
     }
 }
 

@@ -14,7 +14,6 @@ use crate::controller::gate::RunGuard;
 use crate::controller::report::Reason;
 use crate::queue::options::Priority;
 use crate::queue::scheduler::{Scheduler, Trigger};
-use crate::status::Stats;
 use crate::time::Time;
 use crate::util::hash::Key;
 
@@ -160,8 +159,8 @@ impl<K: Key> Machine<K> {
         self.review(now);
     }
 
-    /// Frees the keys of a controller that has stopped. Returns its last stats, which it keeps.
-    pub(crate) fn clear(&mut self) -> Stats {
+    /// Frees the keys of a controller that has stopped. It keeps its last stats.
+    pub(crate) fn clear(&mut self) {
         let held = self.admission.shards().filter(|(_, shard)| shard.guard.is_some());
         self.close(Vec::from_iter(held.map(|(number, _)| number)));
         (self.dropped_blocked, self.totals) = (self.count_blocked(), self.stats());
@@ -174,7 +173,6 @@ impl<K: Key> Machine<K> {
             departures.into_iter().for_each(|departure| self.discard(departure));
             wait.into_iter().for_each(|wait| self.discard(wait));
         }
-        self.stats()
     }
 
     /// Lets go of the shards whose terms are closed or drained, and schedules the keys of the others

@@ -131,7 +131,9 @@ where
         });
         let new = Arc::new(Watched { layout, start_source, has_started: false.into() });
         let watched = registry.share(query, form, &new);
-        watched.reader().keeping_alive(Arc::clone(&watched))
+        let mut reader = watched.reader().clone();
+        reader.owner = Some(watched);
+        reader
     }
 }
 

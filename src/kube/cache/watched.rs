@@ -134,7 +134,7 @@ impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
                 Layout::Whole(store) => _ = store.wait_synced_async(Duration::MAX).await,
                 Layout::ByNamespace(store, _) => {
                     for part in store.partitions() {
-                        _ = store.wait_partition_synced_async(&part.name, Duration::MAX).await;
+                        store.partition_synced(&part.name).await;
                     }
                 }
             }

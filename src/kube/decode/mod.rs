@@ -141,7 +141,7 @@ impl<P: Placement> Decoder<P> {
     #[cold]
     fn undecodable(&self, object: &Cursor<'_>, fault: &str) -> Undecodable<P::Key> {
         let mut refused = Undecodable::new(self.key(object), fault).identity(metadata::uid(object));
-        refused.object.owner = metadata::owner(object);
+        refused.record.owner = metadata::owner(object);
         refused
     }
 

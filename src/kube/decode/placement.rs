@@ -10,7 +10,6 @@ use crate::util::hash::Key;
 pub(crate) trait Placement: Send + Sync + 'static {
     /// What the server's JSON is decoded to.
     type Resource: Storable + DeserializeOwned + 'static;
-    /// Its leading text must be the namespace, as that of an [`ObjectKey`] is.
     type Key: Key;
     type Object: Send + Sync + 'static;
 
@@ -19,7 +18,7 @@ pub(crate) trait Placement: Send + Sync + 'static {
     fn object(&self, object: Self::Resource) -> Self::Object;
 
     /// The key by which the server knows it.
-    fn key_at_source(key: Self::Key) -> ObjectKey;
+    fn key_at_source(key: &Self::Key) -> &ObjectKey;
 }
 
 /// For a store that holds one cluster's objects, as they are.
@@ -40,7 +39,7 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> Placement for OneCl
         object
     }
 
-    fn key_at_source(key: ObjectKey) -> ObjectKey {
+    fn key_at_source(key: &ObjectKey) -> &ObjectKey {
         key
     }
 }

@@ -26,8 +26,14 @@ pub(super) async fn drive<P: Placement>(
     let mut budget = INPUTS_PER_TURN;
     let mut input = Input::Tick;
     loop {
-        let is_tick = matches!(input, Input::Tick);
         next_watch = next_watch.after(&input);
+        while session.can_hold(&input)
+            && let Poll::Ready(next) = poll_fn(|cx| Poll::Ready(active.poll_next_unpin(cx))).await
+        {
+            session.hold(std::mem::replace(&mut input, next.unwrap_or(Input::Ended)));
+            (next_watch, budget) = (next_watch.after(&input), budget.saturating_sub(1));
+        }
+        let is_tick = matches!(input, Input::Tick);
         match session.handle(input) {
             Some(Command::Call(Call::List(request))) => {
                 active = calls::list(collection, decoder, request);
@@ -42,7 +48,7 @@ pub(super) async fn drive<P: Placement>(
         if is_tick {
             session.wake_on_demand(ticker.waker());
         }
-        budget -= 1;
+        budget = budget.saturating_sub(1);
         if budget == 0 {
             budget = INPUTS_PER_TURN;
             yield_now().await;

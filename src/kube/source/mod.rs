@@ -6,6 +6,7 @@ mod events;
 mod live_reads;
 mod ticker;
 
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::{Pin, pin};
@@ -25,7 +26,7 @@ use super::key::scope_of;
 use super::wire::collection::Collection;
 use super::{ObjectKey, Packed, Storable};
 use crate::informer::{AttachError, InformerOptions, Session};
-use crate::store::Store;
+use crate::store::{Namespace, Store};
 use crate::util::sync::OsMutex;
 
 /// A source that lists and watches one collection on a Kubernetes API server.
@@ -158,12 +159,13 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let has_bookmarks = !self.collection.requests.url_path.ends_with("/events");
         (options.may_lack_versions, options.reports_version) = (true, has_bookmarks);
         options.traits.has_selector = self.collection.selectors != ListParams::default();
-        options.traits.namespace.clone_from(&self.collection.namespace);
+        let limit = |name| -> Namespace { (name, namespace_of::<P>) };
+        options.traits.namespace = self.collection.namespace.clone().map(limit);
         let session = Session::attach(store.clone(), options)?;
         let (sender, reads) = futures_channel::mpsc::unbounded();
         // A request that cannot be sent is dropped, and its reply then reports the failure.
         let request_read =
-            move |key, reply| drop(sender.unbounded_send((P::key_at_source(key), reply)));
+            move |key, reply| drop(sender.unbounded_send((P::key_at_source(&key).clone(), reply)));
         store.set_live_reader(Arc::new(request_read));
         let fingerprints = OsMutex::new(Fingerprints::new());
         let is_secret = self.collection.requests.url_path.ends_with("/secrets");
@@ -182,6 +184,10 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         };
         Ok(Driver(both.boxed().fuse()))
     }
+}
+
+fn namespace_of<P: Placement>(key: &dyn Any) -> Option<&str> {
+    Some(P::key_at_source(key.downcast_ref()?).namespace().unwrap_or_default())
 }
 
 impl<T> fmt::Debug for KubeSource<T> {

@@ -1,26 +1,27 @@
 //! One key's work, and the running totals over all the work in a scheduler.
 
+use super::TenantId;
 use crate::queue::options::Priority;
 use crate::time::Time;
 
 /// What a key carries through the scheduler: its deltas, or nothing.
 pub(crate) trait Payload: Clone {
-    type DeferredDrops: Default;
+    type Displaced: Default;
 
     /// Returns the number of deltas, which is zero once they have cancelled out.
     fn len(&self) -> usize;
     /// Adds `newer` and keeps the history.
     fn append(&mut self, newer: Self);
     /// Reduces the payload to its net change.
-    fn coalesce(&mut self, drops: &mut Self::DeferredDrops);
+    fn coalesce(&mut self, displaced: &mut Self::Displaced);
     /// `append`, then `coalesce`.
-    fn merge(&mut self, newer: Self, drops: &mut Self::DeferredDrops);
+    fn merge(&mut self, newer: Self, displaced: &mut Self::Displaced);
     /// Returns a copy for a handler, and records that the handler may act on it from now on.
     fn lend(&mut self) -> Self;
 }
 
 impl Payload for () {
-    type DeferredDrops = ();
+    type Displaced = ();
 
     #[inline]
     fn len(&self) -> usize {
@@ -41,6 +42,7 @@ pub(super) struct Item<P> {
     /// Leases that failed in a row.
     pub(super) failures: u32,
     pub(super) priority: Priority,
+    pub(super) tenant: TenantId,
     /// Whether the queue's sync is waiting for this item to be popped or attempted.
     initial: bool,
 }
@@ -52,7 +54,7 @@ impl<P: Payload> Item<P> {
     }
 }
 
-pub(super) struct Counters {
+pub(super) struct Counters<P: Payload> {
     /// Past this many deltas, merging coalesces.
     limit: usize,
     deltas: usize,
@@ -60,11 +62,14 @@ pub(super) struct Counters {
     in_initial_list: bool,
     initial: usize,
     coalesced: u64,
+    /// What coalescing has displaced, for the caller to drop after unlocking.
+    pub(super) displaced: P::Displaced,
 }
 
-impl Counters {
+impl<P: Payload> Counters<P> {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, deltas: 0, in_initial_list: true, initial: 0, coalesced: 0 }
+        let displaced = P::Displaced::default();
+        Self { limit, deltas: 0, in_initial_list: true, initial: 0, coalesced: 0, displaced }
     }
 
     #[inline]
@@ -90,19 +95,15 @@ impl Counters {
     }
 
     #[inline]
-    pub(super) fn enter<P: Payload>(&mut self, payload: P, priority: Priority) -> Item<P> {
+    pub(super) fn enter(&mut self, payload: P, priority: Priority, tenant: TenantId) -> Item<P> {
         self.deltas += payload.len();
         self.initial += usize::from(self.in_initial_list);
-        Item { payload, since: Time::START, failures: 0, priority, initial: self.in_initial_list }
+        let initial = self.in_initial_list;
+        Item { payload, since: Time::START, failures: 0, priority, tenant, initial }
     }
 
     #[inline]
-    pub(super) fn merge<P: Payload>(
-        &mut self,
-        item: &mut Item<P>,
-        mut newer: Item<P>,
-        drops: &mut P::DeferredDrops,
-    ) {
+    pub(super) fn merge(&mut self, item: &mut Item<P>, mut newer: Item<P>) {
         if item.initial {
             self.clear_initial(&mut newer);
         }
@@ -110,30 +111,26 @@ impl Counters {
         item.priority = item.priority.max(newer.priority);
         let before = item.payload.len() + newer.payload.len();
         if self.is_over_limit() {
-            item.payload.merge(newer.payload, drops);
+            item.payload.merge(newer.payload, &mut self.displaced);
         } else {
             item.payload.append(newer.payload);
         }
         self.shrunk(before - item.payload.len());
     }
 
-    pub(super) fn coalesce<P: Payload>(
-        &mut self,
-        item: &mut Item<P>,
-        drops: &mut P::DeferredDrops,
-    ) {
+    pub(super) fn coalesce(&mut self, item: &mut Item<P>) {
         let before = item.payload.len();
-        item.payload.coalesce(drops);
+        item.payload.coalesce(&mut self.displaced);
         self.shrunk(before - item.payload.len());
     }
 
     #[inline]
-    pub(super) fn clear_initial<P>(&mut self, item: &mut Item<P>) {
+    pub(super) fn clear_initial(&mut self, item: &mut Item<P>) {
         self.initial -= usize::from(std::mem::take(&mut item.initial));
     }
 
     #[inline]
-    pub(super) fn release<P: Payload>(&mut self, mut item: Item<P>) -> P {
+    pub(super) fn release(&mut self, mut item: Item<P>) -> P {
         self.clear_initial(&mut item);
         self.deltas -= item.payload.len();
         item.payload

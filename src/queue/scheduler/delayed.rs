@@ -34,7 +34,7 @@ pub(super) struct Delayed<K, P> {
     unfinished: usize,
 }
 
-impl<K, P> Delayed<K, P> {
+impl<K: Eq, P> Delayed<K, P> {
     pub(super) fn new() -> Self {
         Self { entries: OrderedMap::default(), timers: BTreeMap::new(), issued: 0, unfinished: 0 }
     }
@@ -52,26 +52,17 @@ impl<K, P> Delayed<K, P> {
         self.unfinished > 0
     }
 
-    pub(super) fn contains(&self, key: Hashed<&K>) -> bool
-    where
-        K: Eq,
-    {
+    pub(super) fn contains(&self, key: Hashed<&K>) -> bool {
         self.entries.get(key).is_some()
     }
 
     #[inline]
-    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<(&mut Item<P>, Schedule)>
-    where
-        K: Eq,
-    {
+    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<(&mut Item<P>, Schedule)> {
         self.entries.get_mut(key).map(|entry| (&mut entry.item, entry.schedule))
     }
 
     /// Replaces a key's schedule by another with the same deadline.
-    pub(super) fn update(&mut self, key: Hashed<&K>, schedule: Schedule)
-    where
-        K: Eq,
-    {
+    pub(super) fn update(&mut self, key: Hashed<&K>, schedule: Schedule) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         debug_assert_eq!(entry.schedule.at, schedule.at);
         self.unfinished -= usize::from(entry.is_unfinished());

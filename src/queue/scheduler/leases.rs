@@ -3,20 +3,20 @@
 use std::borrow::Borrow;
 use std::time::Duration;
 
+use super::Scheduler;
 use super::counters::{Counters, Item, Payload};
 use super::schedule::Schedule;
-use super::{Scheduler, TenantId};
 use crate::status::Parked;
 use crate::time::Time;
-use crate::util::hash::Hashed;
+use crate::util::hash::{Hashed, Key};
 
 pub(super) struct InFlight<P> {
     item: Item<P>,
     /// The work that arrived for the key since the lease began.
     newer: Option<(Item<P>, Schedule)>,
     cancelled: bool,
-    /// The tenant that this lease holds a worker for.
-    tenant: Option<TenantId>,
+    /// Whether it counts against its tenant's limit.
+    holds_worker: bool,
 }
 
 impl<P: Payload> InFlight<P> {
@@ -28,13 +28,12 @@ impl<P: Payload> InFlight<P> {
         &mut self,
         newer: Item<P>,
         schedule: Schedule,
-        counters: &mut Counters,
-        drops: &mut P::DeferredDrops,
+        counters: &mut Counters<P>,
     ) {
         self.newer = match self.newer.take() {
             None => Some((newer, schedule)),
             Some((mut item, earlier)) => {
-                counters.merge(&mut item, newer, drops);
+                counters.merge(&mut item, newer);
                 if item.is_empty() {
                     counters.release(item);
                     None
@@ -79,20 +78,20 @@ impl Retry {
     pub(crate) const AFTER_BACKOFF: Self = Self::NoSoonerThan(Duration::ZERO);
 }
 
-impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
+impl<K: Key, P: Payload> Scheduler<K, P> {
     #[inline]
     pub(crate) fn lend(&mut self) -> Option<Leased<K, P>> {
-        let mut tenant = None;
-        let (key, mut item) = self.next(&mut tenant)?;
-        if let Some((tenant, fair)) = tenant.zip(self.ready.fair()) {
-            fair.hold_worker(tenant);
+        let (key, mut item) = self.next()?;
+        if let Some(tenants) = &mut self.ready.tenants {
+            tenants.count_worker(item.tenant, true);
         }
         let since = self.now();
         let waited = since - std::mem::replace(&mut item.since, since);
         let attempt = item.failures.saturating_add(1);
         let leased =
             Leased { key: key.clone(), payload: item.payload.lend(), attempt, waited, since };
-        self.in_flight.push(key, InFlight { item, newer: None, cancelled: false, tenant });
+        self.in_flight
+            .push(key, InFlight { item, newer: None, cancelled: false, holds_worker: true });
         Some(leased)
     }
 
@@ -117,7 +116,6 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         error: &str,
         retry: Retry,
         longest: Duration,
-        drops: &mut P::DeferredDrops,
     ) -> bool {
         let now = self.now();
         if self.in_flight.get(key).is_some_and(|in_flight| in_flight.cancelled) {
@@ -141,14 +139,14 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
         let mut retry_at = now + least.max(backoff);
         let (tried, mut untried) = (item.payload.len(), false);
         if let Some((newer, schedule)) = newer {
-            self.counters.merge(&mut item, newer, drops);
+            self.counters.merge(&mut item, newer);
             untried = schedule.retry_at <= now;
             // With no attempts left, only the change causes a retry, so the backoff does not apply.
             let backoff = if used_up && untried { Time::NEVER } else { retry_at };
             retry_at = backoff.min(schedule.retry_at.max(item.since));
         }
         if used_up || self.closed || self.counters.is_over_limit() {
-            self.counters.coalesce(&mut item, drops);
+            self.counters.coalesce(&mut item);
             // The net change skips the intermediate states, so it may succeed where they failed.
             untried |= item.payload.len() < tried;
         }
@@ -172,22 +170,24 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     }
 
     /// Stops counting a lease against its tenant's limit, because no worker is busy with it.
+    #[inline]
     pub(crate) fn release_worker(&mut self, key: Hashed<&K>) {
-        if let Some(fair) = self.ready.fair()
-            && let Some(tenant) = self.in_flight.get_mut(key).and_then(|lease| lease.tenant.take())
+        if let Some(tenants) = &mut self.ready.tenants
+            && let Some(lease) = self.in_flight.get_mut(key)
+            && std::mem::take(&mut lease.holds_worker)
         {
-            fair.release_worker(tenant);
+            tenants.count_worker(lease.item.tenant, false);
         }
     }
 
     /// Ends a lease without a failure, and makes its work ready again together with any newer work.
-    pub(crate) fn give_back(&mut self, key: Hashed<&K>, drops: &mut P::DeferredDrops) {
+    pub(crate) fn give_back(&mut self, key: Hashed<&K>) {
         let now = self.now();
         if self.in_flight.get(key).is_some_and(|in_flight| in_flight.cancelled) {
             self.succeed(key, || now);
         } else if let Some((key, InFlight { mut item, newer, .. })) = self.end_lease(key) {
             if let Some((newer, _)) = newer {
-                self.counters.merge(&mut item, newer, drops);
+                self.counters.merge(&mut item, newer);
             }
             self.place(key, item, Schedule::at(now));
         }
@@ -213,12 +213,11 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             .collect()
     }
 
-    /// Gives the oldest parked key another attempt. Returns `false` if no key is parked.
-    pub(crate) fn retry_oldest_parked(&mut self) -> bool {
-        let parked = self.parked.pop_front();
-        parked
-            .map(|(key, parked)| self.place(key, parked.item, Schedule::at(Time::START)))
-            .is_some()
+    /// Gives each parked key another attempt, the oldest first.
+    pub(crate) fn retry_all_parked(&mut self) {
+        while let Some((key, parked)) = self.parked.pop_front() {
+            self.place(key, parked.item, Schedule::at(Time::START));
+        }
     }
 
     pub(crate) fn retry_parked<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> bool
@@ -233,18 +232,12 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
 
     #[inline]
     fn end_lease(&mut self, key: Hashed<&K>) -> Option<(Hashed<K>, InFlight<P>)> {
+        self.release_worker(key);
         let ended = self.in_flight.remove(key);
         debug_assert!(ended.is_some(), "a key is in flight until its lease ends");
-        if let Some(tenant) = ended.as_ref().and_then(|(_, lease)| lease.tenant)
-            && let Some(fair) = self.ready.fair()
-        {
-            fair.release_worker(tenant);
-        }
         ended
     }
-}
 
-impl<K, P> Scheduler<K, P> {
     /// Returns how long each current lease has been held.
     pub(crate) fn lease_ages(&self) -> impl Iterator<Item = Duration> {
         self.in_flight.iter().map(|(_, in_flight)| self.limiter.now() - in_flight.item.since)

@@ -4,15 +4,12 @@
 
 pub(crate) mod counters;
 mod delayed;
-mod lanes;
 mod leases;
-mod line;
 mod ready;
-mod rotation;
 mod schedule;
 mod tenants;
 
-use std::borrow::{Borrow, Cow};
+use std::borrow::Borrow;
 use std::time::Duration;
 
 use counters::{Counters, Item, Payload};
@@ -20,10 +17,9 @@ use delayed::Delayed;
 use leases::{InFlight, ParkedEntry};
 pub(crate) use leases::{Leased, Retry};
 use ready::Ready;
-pub(crate) use rotation::TenantId;
 use schedule::Schedule;
 pub(crate) use schedule::Trigger;
-use tenants::FairLanes;
+pub(crate) use tenants::TenantId;
 
 use super::options::{Policy, Priority};
 use super::storage::QueueTopic;
@@ -31,7 +27,7 @@ use crate::status::Stats;
 use crate::time::Time;
 use crate::time::backoff::Jitter;
 use crate::time::rate_limiter::RateLimiter;
-use crate::util::hash::Hashed;
+use crate::util::hash::{Hashed, Key};
 use crate::util::map::OrderedMap;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
@@ -45,22 +41,22 @@ pub(crate) enum Place {
     Parked,
 }
 
-pub(crate) struct Scheduler<K, P> {
+pub(crate) struct Scheduler<K, P: Payload> {
     ready: Ready<K, P>,
     delayed: Delayed<K, P>,
     in_flight: OrderedMap<K, InFlight<P>>,
     parked: OrderedMap<K, ParkedEntry<P>>,
-    counters: Counters,
+    counters: Counters<P>,
     limiter: RateLimiter,
     jitter: Jitter,
     policy: Policy,
     closed: bool,
-    adds: u64,
+    pub(crate) adds: u64,
     enqueued: u64,
     retries: u64,
 }
 
-impl<K, P: Payload> Scheduler<K, P> {
+impl<K: Key, P: Payload> Scheduler<K, P> {
     /// Creates a scheduler. While it holds more than `limit` deltas, each add coalesces its key.
     pub(crate) fn new(limit: usize, policy: Policy, rng: fastrand::Rng) -> Self {
         Self {
@@ -93,13 +89,6 @@ impl<K, P: Payload> Scheduler<K, P> {
         }
     }
 
-    /// Removes and returns the next key, without a lease.
-    #[inline(always)]
-    pub(crate) fn pop(&mut self) -> Option<(K, P)> {
-        let (key, item) = self.next(&mut None)?;
-        Some((key.key, self.counters.release(item)))
-    }
-
     /// Closes the queue to new work, and makes every delayed key ready.
     pub(crate) fn close(&mut self, now: Time) {
         self.advance(now);
@@ -112,9 +101,10 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.closed
     }
 
-    /// Returns the ready keys, if the queue has fairness.
-    pub(crate) fn fair_lanes(&mut self) -> Option<&mut FairLanes<K, P>> {
-        self.ready.fair()
+    /// Returns what has to be dropped after unlocking.
+    #[inline]
+    pub(crate) fn displaced(&mut self) -> &mut P::Displaced {
+        &mut self.counters.displaced
     }
 
     /// Returns `true` if the queue is closed with nothing queued or leased.
@@ -154,15 +144,6 @@ impl<K, P: Payload> Scheduler<K, P> {
         self.limiter.now()
     }
 
-    /// Removes the next key. With fairness, sets `tenant` to its tenant.
-    #[inline(always)]
-    fn next(&mut self, tenant: &mut Option<TenantId>) -> Option<(Hashed<K>, Item<P>)> {
-        if self.limiter.is_limited() && !(self.ready.can_pop() && self.limiter.take_token()) {
-            return None;
-        }
-        self.ready.pop(self.limiter.now(), tenant)
-    }
-
     fn promote(&mut self, by: Time) {
         while let Some((key, item, schedule)) = self.delayed.pop_due(by) {
             self.enqueue(key, item, schedule.at.min(self.now()));
@@ -187,34 +168,47 @@ impl<K, P: Payload> Scheduler<K, P> {
             self.delayed.push(key, item, schedule);
         }
     }
-}
 
-impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
+    /// Removes and returns the next key, without a lease.
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) -> Option<(K, P)> {
+        let (key, item) = self.next()?;
+        Some((key.key, self.counters.release(item)))
+    }
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<(Hashed<K>, Item<P>)> {
+        if self.limiter.is_limited() && !(self.ready.can_pop() && self.limiter.take_token()) {
+            return None;
+        }
+        self.ready.pop(self.limiter.now())
+    }
+
     /// Adds work to an open queue. If the key already has work, the earlier time and the higher
     /// priority apply.
     #[inline(always)]
     pub(crate) fn add(
         &mut self,
-        key: Cow<'_, Hashed<K>>,
+        key: Hashed<K>,
         payload: P,
         trigger: Trigger,
         priority: Priority,
-        drops: &mut P::DeferredDrops,
+        tenant: TenantId,
     ) {
         debug_assert!(!self.closed && payload.len() > 0);
         self.adds += 1;
-        let newer = self.counters.enter(payload, priority);
-        let wanted = Hashed::as_ref(&key);
+        let newer = self.counters.enter(payload, priority, tenant);
+        let wanted = key.as_ref();
         if let Some(item) = self.ready.get_mut(wanted) {
             let raised = priority > item.priority;
-            self.counters.merge(item, newer, drops);
+            self.counters.merge(item, newer);
             if raised || item.is_empty() {
                 self.requeue(wanted);
             }
         } else if trigger.is_immediate(self.policy.debounce) && !self.may_hold_back(wanted) {
-            self.enqueue(key.into_owned(), newer, self.now());
+            self.enqueue(key, newer, self.now());
         } else {
-            self.add_unready(key, newer, trigger, drops);
+            self.add_unready(key, newer, trigger);
         }
     }
 
@@ -238,19 +232,13 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
 
     /// Adds work for a key that is not ready.
     #[inline(never)]
-    fn add_unready(
-        &mut self,
-        key: Cow<'_, Hashed<K>>,
-        newer: Item<P>,
-        trigger: Trigger,
-        drops: &mut P::DeferredDrops,
-    ) {
+    fn add_unready(&mut self, key: Hashed<K>, newer: Item<P>, trigger: Trigger) {
         let schedule = Schedule::new(trigger, self.policy.debounce, self.now());
-        let wanted = Hashed::as_ref(&key);
+        let wanted = key.as_ref();
         if let Some(in_flight) = self.in_flight.get_mut(wanted) {
-            in_flight.queue_behind(newer, schedule, &mut self.counters, drops);
+            in_flight.queue_behind(newer, schedule, &mut self.counters);
         } else if let Some((item, old)) = self.delayed.get_mut(wanted) {
-            self.counters.merge(item, newer, drops);
+            self.counters.merge(item, newer);
             let merged = match item.failures {
                 0 => old.merge(schedule),
                 _ => Schedule::at(old.at.min(schedule.retry_at.max(item.since))),
@@ -264,12 +252,12 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
             }
         } else if let Some((key, ParkedEntry { mut item, .. })) = self.parked.remove(wanted) {
             // Coalesce, so that the state that kept failing does not block the newer state.
-            self.counters.merge(&mut item, newer, drops);
-            self.counters.coalesce(&mut item, drops);
+            self.counters.merge(&mut item, newer);
+            self.counters.coalesce(&mut item);
             let schedule = Schedule::at(schedule.at.min(schedule.retry_at).max(item.since));
             self.place(key, item, schedule);
         } else {
-            self.place(key.into_owned(), newer, schedule);
+            self.place(key, newer, schedule);
         }
     }
 
@@ -289,7 +277,7 @@ impl<K: Eq + Clone, P: Payload> Scheduler<K, P> {
     }
 }
 
-impl<K> Scheduler<K, ()> {
+impl<K: Key> Scheduler<K, ()> {
     /// Removes the key's work, and returns `true` if it had any. A current lease continues, but is
     /// not retried.
     pub(crate) fn cancel<Q: Eq + ?Sized>(&mut self, key: Hashed<&Q>) -> bool
@@ -306,7 +294,7 @@ impl<K> Scheduler<K, ()> {
     }
 }
 
-impl<K, P: Payload> Waitable for Scheduler<K, P> {
+impl<K: Key, P: Payload> Waitable for Scheduler<K, P> {
     type Topic = QueueTopic;
 
     fn readiness(&self, topic: QueueTopic) -> Readiness {
@@ -322,26 +310,10 @@ impl<K, P: Payload> Waitable for Scheduler<K, P> {
     fn wake_policy(&self, topic: QueueTopic) -> WakePolicy {
         if topic != QueueTopic::Work || self.is_finished() {
             self.readiness(topic).wake_policy()
-        } else if !self.ready.can_pop() && !self.ready.has_unclassified() {
+        } else if !self.ready.can_pop() {
             WakePolicy::At(self.delayed.next_deadline())
         } else {
             self.limiter.next_token().map_or(WakePolicy::One, WakePolicy::At)
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A delay can end between a worker's classifying the keys and its looking for one.
-    #[test]
-    fn a_key_whose_tenant_is_not_known_yet_keeps_a_worker_from_sleeping() {
-        let policy = Policy { workers_per_tenant: Some(1), ..crate::QueueOptions::new().policy };
-        let mut scheduler = Scheduler::new(0, policy, fastrand::Rng::new());
-        let key = Cow::Owned(Hashed { hash: 0, key: 0 });
-        scheduler.add(key, (), Trigger::Change, Priority::Normal, &mut ());
-        assert!(scheduler.lend().is_none());
-        assert!(scheduler.wake_policy(QueueTopic::Work) == WakePolicy::One);
     }
 }

@@ -1,103 +1,102 @@
-//! The keys that wait only for a worker, with or without fairness between tenants.
+//! The keys that wait only for a worker, in a lane for each priority, and the choice of the next.
 
 use std::borrow::Borrow;
+use std::time::Duration;
 
 use super::counters::Item;
-use super::lanes::Lanes;
-use super::rotation::TenantId;
-use super::tenants::FairLanes;
-use crate::queue::options::Policy;
+use super::tenants::Tenants;
+use crate::queue::options::{Policy, Priority};
 use crate::time::Time;
 use crate::util::hash::Hashed;
+use crate::util::map::OrderedMap;
 
-#[expect(clippy::large_enum_variant, reason = "the usual kind is spared an indirection")]
-pub(super) enum Ready<K, P> {
-    /// Within a priority, the oldest key goes first.
-    Fifo(Lanes<K, P>),
-    /// Within a priority, tenants take turns.
-    Fair(Box<FairLanes<K, P>>),
+/// Every priority, the highest first.
+pub(super) const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+
+pub(super) struct Ready<K, P> {
+    /// The keys of each priority, in the order in which they became ready.
+    lanes: [OrderedMap<K, Item<P>>; 3],
+    /// With fairness, this decides which key of a lane goes next. Otherwise the oldest does.
+    pub(super) tenants: Option<Box<Tenants<K>>>,
+    /// After this long, a key takes turns with those of a higher priority.
+    aging: Option<Duration>,
+    /// Whether the last choice passed over an aged key, in which case the aged key goes next.
+    passed_over: bool,
 }
 
-/// Evaluates an expression on the lanes of either kind.
-macro_rules! on_lanes {
-    ($ready:expr, $method:ident($($argument:expr)?)) => {
-        match $ready {
-            Self::Fifo(lanes) => lanes.$method($($argument)?),
-            Self::Fair(fair) => fair.lanes.$method($($argument)?),
-        }
-    };
-}
-
-impl<K, P> Ready<K, P> {
+#[expect(clippy::indexing_slicing, reason = "each priority has a lane")]
+impl<K: Eq + Clone, P> Ready<K, P> {
     pub(super) fn new(policy: &Policy) -> Self {
-        match policy.workers_per_tenant {
-            None => Self::Fifo(Lanes::new(policy.aging)),
-            Some(limit) => Self::Fair(Box::new(FairLanes::new(policy.aging, limit))),
-        }
+        let tenants = policy.workers_per_tenant.map(|limit| Box::new(Tenants::new(limit)));
+        Self { lanes: Default::default(), tenants, aging: policy.aging, passed_over: false }
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
-        on_lanes!(self, len())
+        self.lanes.iter().map(OrderedMap::len).sum()
     }
 
     /// Returns `true` if the choice of the next key depends on the time.
     #[inline]
     pub(super) fn is_timed(&self) -> bool {
-        on_lanes!(self, is_timed())
+        self.aging.is_some() && self.lanes.iter().filter(|lane| !lane.is_empty()).count() > 1
     }
 
     pub(super) fn oldest(&self) -> Option<Time> {
-        on_lanes!(self, oldest())
-    }
-
-    pub(super) fn contains(&self, key: Hashed<&K>) -> bool
-    where
-        K: Eq,
-    {
-        on_lanes!(self, contains(key))
-    }
-
-    #[inline(always)]
-    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<&mut Item<P>>
-    where
-        K: Eq,
-    {
-        match self {
-            Self::Fifo(lanes) => lanes.get_mut(key),
-            Self::Fair(fair) => fair.get_mut(key),
-        }
+        self.lanes.iter().filter_map(OrderedMap::front).map(|item| item.since).min()
     }
 
     /// Returns `true` if [`pop`](Self::pop) would return a key.
     #[inline]
     pub(super) fn can_pop(&self) -> bool {
-        match self {
-            Self::Fifo(lanes) => lanes.len() > 0,
-            Self::Fair(fair) => fair.can_pop(),
-        }
+        self.open_lanes().next().is_some()
+    }
+
+    #[inline(always)]
+    fn open_lanes(&self) -> impl Iterator<Item = Priority> {
+        PRIORITIES.into_iter().filter(|&lane| match &self.tenants {
+            None => !self.lanes[lane as usize].is_empty(),
+            Some(tenants) => tenants.has_next(lane),
+        })
+    }
+
+    #[inline(never)]
+    fn choose_with_aging(&mut self, now: Time, aging: Duration) -> Option<Priority> {
+        let mut open = self.open_lanes();
+        let highest = open.next()?;
+        let since = |&lane: &Priority| self.lanes[lane as usize].front().map_or(now, |it| it.since);
+        let aged = open.min_by_key(since).filter(|lane| now - since(lane) >= aging);
+        self.passed_over = aged.is_some() && !self.passed_over;
+        Some(aged.filter(|_| !self.passed_over).unwrap_or(highest))
+    }
+
+    pub(super) fn contains(&self, key: Hashed<&K>) -> bool {
+        self.lanes.iter().any(|lane| lane.get(key).is_some())
+    }
+
+    #[inline(always)]
+    pub(super) fn get_mut(&mut self, key: Hashed<&K>) -> Option<&mut Item<P>> {
+        self.lanes.iter_mut().filter(|lane| !lane.is_empty()).find_map(|lane| lane.get_mut(key))
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, key: Hashed<K>, item: Item<P>) {
-        match self {
-            Self::Fifo(lanes) => lanes.lane(item.priority).push(key, (item, ())),
-            Self::Fair(fair) => fair.push(key, item),
+        if let Some(tenants) = &mut self.tenants {
+            tenants.push(&key, item.tenant, item.priority);
         }
+        self.lanes[item.priority as usize].push(key, item);
     }
 
-    /// Removes the next key. With fairness, sets `tenant` to its tenant.
     #[inline(always)]
-    pub(super) fn pop(
-        &mut self,
-        now: Time,
-        tenant: &mut Option<TenantId>,
-    ) -> Option<(Hashed<K>, Item<P>)> {
-        match self {
-            Self::Fifo(lanes) => {
-                let priority = lanes.choose(now, |_| true)?;
-                lanes.lane(priority).pop_front().map(|(key, (item, ()))| (key, item))
-            }
-            Self::Fair(fair) => fair.pop(now, tenant),
+    pub(super) fn pop(&mut self, now: Time) -> Option<(Hashed<K>, Item<P>)> {
+        let priority = match self.aging {
+            None => self.open_lanes().next()?,
+            Some(aging) => self.choose_with_aging(now, aging)?,
+        };
+        let lane = &mut self.lanes[priority as usize];
+        match &mut self.tenants {
+            None => lane.pop_front(),
+            Some(tenants) => lane.remove(tenants.pop(priority)?.as_ref()),
         }
     }
 
@@ -105,20 +104,11 @@ impl<K, P> Ready<K, P> {
     where
         K: Borrow<Q>,
     {
-        match self {
-            Self::Fifo(lanes) => lanes.remove(key).map(|(key, (item, ()))| (key, item)),
-            Self::Fair(fair) => fair.remove(key),
+        let in_lane = |lane: Priority| Some((lane, self.lanes[lane as usize].remove(key)?));
+        let (lane, (key, item)) = PRIORITIES.into_iter().find_map(in_lane)?;
+        if let Some(tenants) = &mut self.tenants {
+            tenants.remove(&key, item.tenant, lane);
         }
-    }
-
-    #[inline]
-    pub(super) fn fair(&mut self) -> Option<&mut FairLanes<K, P>> {
-        if let Self::Fair(fair) = self { Some(fair) } else { None }
-    }
-
-    /// Returns `true` if some key's tenant has yet to be found out.
-    #[inline]
-    pub(super) fn has_unclassified(&self) -> bool {
-        matches!(self, Self::Fair(fair) if fair.has_unclassified())
+        Some((key, item))
     }
 }

@@ -2,29 +2,22 @@
 
 use std::sync::Arc;
 
-use crate::delta::{Deleted, DeletionKind};
+use crate::delta::DeletionKind;
 use crate::token::Token;
-use crate::util::deferred_drops::DeferredDrops;
 use crate::util::hash::Hashed;
+use crate::util::unwind::{Displaced, DropGuard};
 
 /// One state of one object.
 pub(crate) struct Stored<T> {
-    pub(crate) object: Arc<T>,
+    pub(crate) object: DropGuard<Arc<T>>,
     pub(crate) identity: Token,
     pub(crate) version: Token,
-}
-
-impl<T> Stored<T> {
-    /// Returns the deletion that has this as its last known state.
-    pub(super) fn deleted(&self, kind: DeletionKind) -> Deleted<T> {
-        Deleted::new(Arc::clone(&self.object), kind)
-    }
 }
 
 impl<T> Clone for Stored<T> {
     #[inline]
     fn clone(&self) -> Self {
-        Self { object: Arc::clone(&self.object), ..*self }
+        Self { object: self.object.clone(), ..*self }
     }
 }
 
@@ -45,14 +38,8 @@ pub(crate) struct Commit<K, T> {
 impl<K, T> Commit<K, T> {
     #[inline]
     pub(crate) fn new(key: Hashed<K>, change: Change<T>) -> Self {
-        Self {
-            key,
-            change,
-            initial: false,
-            is_selected: false,
-            answered: 0,
-            index_values: Box::default(),
-        }
+        let (initial, is_selected, answered, index_values) = Default::default();
+        Self { key, change, initial, is_selected, answered, index_values }
     }
 }
 
@@ -64,79 +51,81 @@ pub(crate) struct IndexValue {
     pub(crate) moved: bool,
 }
 
-/// The old and the new state of a key, and how they are related.
-pub(crate) enum Change<T> {
-    Added(Stored<T>),
-    /// The same object in another version.
-    Updated {
-        old: Stored<T>,
-        new: Stored<T>,
-    },
-    /// An object with another identity replaced the stored object.
-    Replaced {
-        old: Stored<T>,
-        new: Stored<T>,
-    },
-    Deleted {
-        old: Stored<T>,
-        gone: Deleted<T>,
-    },
+/// A key's states before and after a change. Two consecutive changes coalesce into the first one's state
+/// before and the second one's state after.
+pub(crate) struct Change<T> {
+    pub(crate) before: Option<DropGuard<Arc<T>>>,
+    /// The identity of `before`, or else that of `object`.
+    pub(crate) was: Token,
+    pub(crate) after: After,
+    /// The state after the change. For a deletion that is the final state, or else the last known one.
+    pub(crate) object: DropGuard<Arc<T>>,
+    pub(crate) identity: Token,
+    /// Whether a queue has ever leased it, in which case a failed handler may have applied part of it.
+    pub(crate) lent: bool,
+}
+
+/// What a change does to its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum After {
+    Written,
     /// A resync queued the object again, and nothing was written.
-    Synced(Stored<T>),
-    /// The store took another copy of the same version. Only the indexes see this change.
-    Unchanged,
+    Same,
+    Deleted(DeletionKind),
 }
 
 impl<T> Change<T> {
-    /// Returns the key's state after the change, or `None` for `Deleted` and `Unchanged`.
-    pub(crate) fn new_state(&self) -> Option<&Stored<T>> {
-        match self {
-            Self::Added(new) | Self::Synced(new) => Some(new),
-            Self::Updated { new, .. } | Self::Replaced { new, .. } => Some(new),
-            Self::Deleted { .. } | Self::Unchanged => None,
+    #[inline]
+    pub(crate) fn new(before: Option<Stored<T>>, after: After, new: Stored<T>) -> Self {
+        let Stored { object, identity, .. } = new;
+        let was = before.as_ref().map_or(identity, |before| before.identity);
+        let before = before.map(|before| before.object);
+        Self { before, was, after, object, identity, lent: false }
+    }
+
+    /// Without a `final_state`, the deletion has the stored object as its last known state.
+    pub(super) fn deletion(
+        old: Stored<T>,
+        kind: DeletionKind,
+        final_state: Option<DropGuard<Arc<T>>>,
+    ) -> Self {
+        let last = Stored { object: final_state.unwrap_or_else(|| old.object.clone()), ..old };
+        Self::new(Some(old), After::Deleted(kind), last)
+    }
+
+    #[inline]
+    pub(crate) fn is_deletion(&self) -> bool {
+        matches!(self.after, After::Deleted(_))
+    }
+
+    /// Discards the change, but leaves its objects to be dropped after unlocking.
+    pub(crate) fn displace(self, displaced: &mut Displaced<T>) {
+        displaced.extend(self.before.into_iter().chain([self.object]));
+    }
+
+    /// Returns how much is known of an object that was deleted or replaced, other than with its partition.
+    #[inline]
+    pub(crate) fn departure(&self) -> Option<DeletionKind> {
+        match self.after {
+            After::Deleted(kind) => Some(kind).filter(|&kind| kind != DeletionKind::Unwatched),
+            _ => (!self.was.matches(self.identity)).then_some(DeletionKind::Tombstone),
         }
     }
 
-    /// Returns the object before the change, if there was a different state, and the object after
-    /// the change, or its last known state for a deletion.
-    pub(crate) fn objects(&self) -> (Option<&Arc<T>>, Option<&Arc<T>>) {
-        match self {
-            Self::Added(new) | Self::Synced(new) => (None, Some(&new.object)),
-            Self::Updated { old, new } | Self::Replaced { old, new } => {
-                (Some(&old.object), Some(&new.object))
-            }
-            Self::Deleted { old, gone } => (Some(&old.object), Some(gone.last_known())),
-            Self::Unchanged => (None, None),
-        }
-    }
-
-    /// Moves the objects to `drops`, so that none is dropped under a lock.
-    pub(crate) fn defer_drop(self, drops: &mut DeferredDrops<T>) {
-        match self {
-            Self::Added(only) | Self::Synced(only) => drops.put(only.object),
-            Self::Updated { old, new } | Self::Replaced { old, new } => {
-                drops.put(old.object);
-                drops.put(new.object);
-            }
-            Self::Deleted { old, gone } => {
-                drops.put(old.object);
-                drops.put(gone.into_last_known());
-            }
-            Self::Unchanged => {}
-        }
+    /// If an object with another identity takes the place of the one before, removes and returns the
+    /// tombstone of that one. What is left is an addition.
+    #[inline]
+    pub(crate) fn take_replaced(&mut self) -> Option<Self> {
+        let old = self.before.take_if(|_| !self.was.matches(self.identity))?;
+        let (before, after) = (Some(old.clone()), After::Deleted(DeletionKind::Tombstone));
+        let identity = std::mem::replace(&mut self.was, self.identity);
+        Some(Self { before, was: identity, after, object: old, identity, lent: self.lent })
     }
 }
 
 impl<T> Clone for Change<T> {
     fn clone(&self) -> Self {
-        match self {
-            Self::Added(new) => Self::Added(new.clone()),
-            Self::Updated { old, new } => Self::Updated { old: old.clone(), new: new.clone() },
-            Self::Replaced { old, new } => Self::Replaced { old: old.clone(), new: new.clone() },
-            Self::Deleted { old, gone } => Self::Deleted { old: old.clone(), gone: gone.clone() },
-            Self::Synced(same) => Self::Synced(same.clone()),
-            Self::Unchanged => Self::Unchanged,
-        }
+        Self { before: self.before.clone(), object: self.object.clone(), ..*self }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::partition::Partition;
-use super::{IndexId, Locator, StoreState};
+use super::{IndexId, StoreState};
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
 
@@ -82,6 +82,10 @@ pub(crate) enum Notice<K> {
     /// The refusal of the key with this hash was cleared, or replaced by a different one.
     RefusalEnded(u64),
     IndexRemoved(IndexId),
+    /// The store has synced.
+    Synced,
+    /// A resync is complete.
+    Resynced,
     Closed,
 }
 
@@ -107,7 +111,7 @@ impl<K> Partition<K> {
     fn source_doubt(&self, since: u64) -> Option<Doubt> {
         let cause = if !self.source.has_answered(since) {
             DoubtCause::Behind
-        } else if !self.has_synced() {
+        } else if !self.synced {
             DoubtCause::Unsynced
         } else if !self.is_current() {
             DoubtCause::Disconnected
@@ -131,7 +135,7 @@ impl<K> Partition<K> {
 /// or zero. Their cost does not depend on the number of partitions that are in good order.
 impl<K: Key, T> StoreState<K, T> {
     /// Returns the doubt about one key. One that spares no stored object comes before one that does.
-    pub(crate) fn key_doubt(&self, key: Hashed<&K>, at: Locator<'_>, since: u64) -> Option<Doubt> {
+    pub(crate) fn key_doubt(&self, key: Hashed<&K>, at: Option<&str>, since: u64) -> Option<Doubt> {
         let partition = match self.covering(key.key, at) {
             Ok(partition) => partition,
             Err(doubt) => return Some(doubt),
@@ -148,7 +152,7 @@ impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn scope_doubt(
         &self,
         scope: &Scope<'_, K>,
-        at: Locator<'_>,
+        at: Option<&str>,
         since: u64,
     ) -> Option<Doubt> {
         let refusal = |partition: &Partition<K>| {
@@ -175,20 +179,14 @@ impl<K: Key, T> StoreState<K, T> {
         self.partitions.unsettled().find_map(|partition| partition.source_doubt(since))
     }
 
-    fn covering(&self, key: &K, at: Locator<'_>) -> Result<&Partition<K>, Doubt> {
-        self.partitions.covering(key, at).ok_or_else(|| match at {
-            Locator::Named(name) if self.partitions.was_removed(name) => {
-                Doubt::unwatched(DoubtCause::Removed, Some(name))
-            }
-            Locator::Named(name) if self.partition_id(name).is_none() => {
-                Doubt::unwatched(DoubtCause::Unwatched, Some(name))
-            }
-            Locator::Nowhere => Doubt::unwatched(DoubtCause::Unwatched, None),
-            // The partition exists, but its source is limited to another namespace.
-            _ => Doubt {
-                detail: crate::util::hash::leading_text(key).map(Into::into),
-                ..Doubt::unwatched(DoubtCause::Unwatched, at.name())
-            },
+    fn covering(&self, key: &K, at: Option<&str>) -> Result<&Partition<K>, Doubt> {
+        self.partitions.covering(key, at).ok_or_else(|| {
+            let was_removed = at.is_some_and(|name| self.partitions.was_removed(name));
+            let cause = if was_removed { DoubtCause::Removed } else { DoubtCause::Unwatched };
+            // If the partition exists, its source is limited to another namespace.
+            let source = at.and_then(|name| self.source(self.partition_id(name)?));
+            let detail = source.map_or(at, |source| source.excluded_namespace(key)).map(Into::into);
+            Doubt { detail, ..Doubt::unwatched(cause, at) }
         })
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 
-use super::commit::Stored;
 use super::sources::SourceState;
 use crate::token::Token;
 use crate::util::hash::Hashed;
@@ -35,13 +34,13 @@ impl Expected {
         })
     }
 
-    /// Returns `true` if this stored state of the key shows the write.
-    pub(super) fn is_shown_by<T>(&self, stored: Option<&Stored<T>>) -> bool {
+    /// Returns `true` if the identity and the version that are stored under the key show the write.
+    pub(super) fn is_shown_by(&self, stored: Option<(Token, Token)>) -> bool {
         match self {
-            Self::Deletion(identity) => {
-                stored.is_none_or(|stored| !stored.identity.matches(*identity))
+            Self::Deletion(deleted) => {
+                stored.is_none_or(|(identity, _)| !identity.matches(*deleted))
             }
-            _ => stored.is_some_and(|stored| self.is_version(stored.version)),
+            _ => stored.is_some_and(|(_, version)| self.is_version(version)),
         }
     }
 }

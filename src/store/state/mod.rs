@@ -1,6 +1,6 @@
 //! A store's state machine. It holds no lock, reads no clock and calls no user code.
 //!
-//! Each write changes the objects and the indexes, and puts one [`Commit`] in an [`Outbox`]. The
+//! Each write changes the objects and the indexes, and puts one [`Commit`] in its [`Outbox`]. The
 //! outbox also collects the objects to drop and the wakers to wake, which the caller handles after
 //! unlocking.
 
@@ -23,24 +23,24 @@ mod writes;
 
 use std::borrow::Borrow;
 use std::cell::Cell;
-use std::hash::Hash;
 use std::sync::Arc;
 
-pub(crate) use commit::{Change, Commit, Stored};
+pub(crate) use commit::{After, Change, Commit, Stored};
 pub(crate) use doubts::{Doubt, DoubtCause, Notice, Scope};
 pub(crate) use expectations::Expected;
 pub(crate) use indexes::{
     AnyIndexTable, AnySharedIndex, IndexId, IndexTable, IndexValues, Indexes, SharedIndex, Values,
     value_hash,
 };
+pub(crate) use lists::ResyncScan;
 pub(crate) use outbox::Outbox;
 use partition::Mark;
 pub(crate) use partition::{Freshness, ListId, Origin, PartitionId};
 use partition_set::PartitionSet;
-pub(crate) use partition_set::{Locator, SourceCounts};
+pub(crate) use partition_set::SourceCounts;
 use recent_versions::RecentVersions;
-pub(crate) use refusals::{Rejected, Rejection};
-pub(crate) use sources::{Demand, Request, SourceState, SourceTraits, compare_versions};
+pub(crate) use refusals::RefusalRecord;
+pub(crate) use sources::{Demand, Namespace, Request, SourceState, SourceTraits, compare_versions};
 use waits::RequestNumbers;
 pub(crate) use waits::{ExpectationId, ExpectationState, StoreTopic};
 pub(crate) use writes::Incoming;
@@ -53,8 +53,7 @@ use crate::util::map::{MarkedMap, SharedMap};
 /// The objects as they were at one moment.
 pub(crate) type SharedObjects<K, T> = SharedMap<K, Stored<T>>;
 
-/// The store's state that subscribers receive along with commits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct StoreStatus {
     pub(crate) synced: bool,
     pub(crate) closed: bool,
@@ -72,26 +71,24 @@ pub(crate) struct StoreState<K, T> {
     objects: MarkedMap<K, Stored<T>, Mark>,
     /// The position after that of the key which a controller read last.
     next_read: Cell<u32>,
-    indexes: Indexes<K>,
+    pub(crate) indexes: Indexes<K>,
     partitions: PartitionSet<K>,
     totals: Arc<Totals>,
-    status: StoreStatus,
-    revision: u64,
+    pub(crate) status: StoreStatus,
     requests: RequestNumbers,
     pub(crate) recent: RecentVersions,
-    expectations: u64,
+    /// Numbers the expectations and the resyncs.
+    serial: u64,
+    pub(crate) out: Outbox<K, T>,
     /// Whether a [`StoreTopic`] may have changed. Writes to objects never set this.
     topics_changed: bool,
 }
 
 impl<K, T> StoreState<K, T> {
-    #[inline]
-    pub(crate) fn status(&self) -> StoreStatus {
-        self.status
-    }
-
-    pub(crate) fn revision(&self) -> u64 {
-        self.revision
+    /// Returns the notices that tell a new subscriber of the store's status.
+    pub(crate) fn status_notices(&self) -> impl Iterator<Item = Notice<K>> {
+        let StoreStatus { synced, closed } = self.status;
+        synced.then_some(Notice::Synced).into_iter().chain(closed.then_some(Notice::Closed))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -103,20 +100,12 @@ impl<K, T> StoreState<K, T> {
         self.objects.share()
     }
 
-    pub(crate) fn indexes(&self) -> &Indexes<K> {
-        &self.indexes
-    }
-
-    pub(crate) fn indexes_mut(&mut self) -> &mut Indexes<K> {
-        &mut self.indexes
-    }
-
-    pub(crate) fn close(&mut self, out: &mut Outbox<K, T>) {
+    pub(crate) fn close(&mut self) {
         (self.status.closed, self.topics_changed) = (true, true);
-        out.notices.push(Notice::Closed);
+        self.out.notices.push(Notice::Closed);
         for partition in self.partitions.iter_mut() {
-            partition.expectations.wake_all(&mut out.woken);
-            partition.source.wake_driver(&mut out.woken);
+            partition.expectations.wake_all(&mut self.out.woken);
+            partition.source.wake_driver(&mut self.out.woken);
         }
     }
 }
@@ -124,16 +113,16 @@ impl<K, T> StoreState<K, T> {
 impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn new(layout: Layout, indexes: Indexes<K>, totals: Arc<Totals>) -> Self {
         Self {
-            objects: MarkedMap::default(),
+            objects: MarkedMap::new(layout == Layout::Partitioned),
             next_read: Cell::new(0),
             indexes,
             partitions: PartitionSet::new(layout),
             totals,
             status: StoreStatus::default(),
-            revision: 0,
             requests: RequestNumbers::new(),
             recent: RecentVersions::default(),
-            expectations: 0,
+            serial: 0,
+            out: Outbox::new(),
             topics_changed: false,
         }
     }
@@ -155,21 +144,20 @@ impl<K: Key, T> StoreState<K, T> {
         self.objects.value(position)
     }
 
-    pub(crate) fn lookup<Q: Hash + Eq + ?Sized>(
-        &self,
-        key: Hashed<&Q>,
-        locator: Locator<'_>,
-    ) -> Lookup<T>
-    where
-        K: Borrow<Q>,
-    {
-        if let Some(stored) = self.get(key) {
-            return Lookup::Found(Arc::clone(&stored.object));
-        }
-        match self.partitions.covering(key.key, locator) {
-            Some(own) if own.is_current() && own.refusals.of_key(key).is_none() => Lookup::Absent,
+    pub(crate) fn lookup(&self, key: Hashed<&K>, partition: Option<&str>) -> Lookup<T> {
+        match (self.get(key), self.partitions.covering(key.key, partition)) {
+            (Some(stored), _) => Lookup::Found(Arc::clone(&stored.object)),
+            (_, Some(own)) if own.is_current() && own.refusals.of_key(key).is_none() => {
+                Lookup::Absent
+            }
             _ => Lookup::Unknown,
         }
+    }
+
+    /// Loads what writes of these keys will need into the CPU's cache.
+    #[inline]
+    pub(crate) fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a Hashed<K>>) {
+        self.objects.prefetch(keys, |stored| Arc::strong_count(&stored.object));
     }
 
     pub(crate) fn refusals(&self) -> Vec<Refusal<K>> {

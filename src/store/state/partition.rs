@@ -12,7 +12,7 @@ use crate::status::Phase;
 use crate::store::{LiveReader, Sweep};
 use crate::token::{Token, TokenBits};
 use crate::util::hash::Hashed;
-use crate::util::map::OrderedMap;
+use crate::util::map::{Grouped, OrderedMap};
 
 /// Identifies a partition. A partition that is removed and added again gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,8 +26,8 @@ impl PartitionId {
         Self(self.0.saturating_add(1))
     }
 
-    pub(super) fn get(self) -> u32 {
-        self.0.get()
+    pub(super) fn get(self) -> u64 {
+        self.0.get().into()
     }
 }
 
@@ -68,6 +68,12 @@ pub(super) struct Epoch(u64);
 pub(super) struct Mark {
     pub(super) partition: PartitionId,
     epoch: u32,
+}
+
+impl Grouped for Mark {
+    fn group(&self) -> u64 {
+        self.partition.get()
+    }
 }
 
 struct OpenList<K> {
@@ -125,11 +131,11 @@ pub(super) struct Partition<K> {
     pub(super) live_reader: Option<LiveReader<K>>,
     /// The summary that the store last took account of.
     pub(super) counted: Summary,
-    len: usize,
+    pub(super) len: usize,
     /// How many lists have begun.
     lists: u64,
     open_list: Option<OpenList<K>>,
-    synced: bool,
+    pub(super) synced: bool,
 }
 
 impl<K> Partition<K> {
@@ -147,10 +153,6 @@ impl<K> Partition<K> {
             open_list: None,
             synced: false,
         }
-    }
-
-    pub(super) fn has_synced(&self) -> bool {
-        self.synced
     }
 
     /// Returns `true` if the partition has synced and its source is not cut off.

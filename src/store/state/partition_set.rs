@@ -1,35 +1,16 @@
 //! Adds, finds and removes a store's partitions, and attaches and detaches their sources.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::Hash;
 use std::sync::Arc;
 
 use super::partition::{Partition, PartitionId, Summary};
 use super::removed_names::RemovedNames;
 use super::sources::{SourceState, SourceTraits};
-use super::{Layout, Notice, Outbox, StoreState};
+use super::{Layout, Notice, StoreState};
 use crate::error::AttachError;
 use crate::status::{Health, PartitionStatus, Phase};
 use crate::store::LiveReader;
-use crate::util::hash::{Key, leading_text};
-
-/// How to find the partition of a key.
-#[derive(Clone, Copy)]
-pub(crate) enum Locator<'a> {
-    /// The store is not split.
-    Whole,
-    Named(&'a str),
-    /// The partition's name is the key's [`leading_text`].
-    LeadingText,
-    /// The partition cannot be determined.
-    Nowhere,
-}
-
-impl<'a> Locator<'a> {
-    pub(crate) fn name(self) -> Option<&'a str> {
-        if let Self::Named(name) = self { Some(name) } else { None }
-    }
-}
+use crate::util::hash::Key;
 
 /// How many partitions a store has, and in which states.
 #[derive(Clone, Copy, Default)]
@@ -50,8 +31,7 @@ impl SourceCounts {
 
 pub(super) struct PartitionSet<K> {
     layout: Layout,
-    /// In order of id.
-    all: Vec<Partition<K>>,
+    all: BTreeMap<PartitionId, Box<Partition<K>>>,
     by_name: BTreeMap<Arc<str>, PartitionId>,
     next_id: PartitionId,
     counts: SourceCounts,
@@ -65,7 +45,7 @@ impl<K> PartitionSet<K> {
     pub(super) fn new(layout: Layout) -> Self {
         let mut set = Self {
             layout,
-            all: Vec::new(),
+            all: BTreeMap::new(),
             by_name: BTreeMap::new(),
             next_id: PartitionId::FIRST,
             counts: SourceCounts::default(),
@@ -79,38 +59,30 @@ impl<K> PartitionSet<K> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Partition<K>> + Clone {
-        self.all.iter()
+        self.all.values().map(Box::as_ref)
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Partition<K>> {
-        self.all.iter_mut()
+        self.all.values_mut().map(Box::as_mut)
     }
 
     #[inline]
     pub(super) fn get(&self, id: PartitionId) -> Option<&Partition<K>> {
-        self.all.get(self.position(id)?)
+        self.all.get(&id).map(Box::as_ref)
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, id: PartitionId) -> Option<&mut Partition<K>> {
-        let position = self.position(id)?;
-        self.all.get_mut(position)
+        self.all.get_mut(&id).map(Box::as_mut)
     }
 
-    /// Returns the partition whose source would list this key, if there is one.
-    pub(super) fn covering<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        locator: Locator<'_>,
-    ) -> Option<&Partition<K>> {
-        let partition = match locator {
-            Locator::Whole => self.all.first(),
-            Locator::Named(name) => self.get(*self.by_name.get(name)?),
-            Locator::LeadingText => self.get(*self.by_name.get(leading_text(key)?.as_str())?),
-            Locator::Nowhere => None,
-        }?;
-        let namespace = partition.source.traits().namespace.as_deref();
-        namespace.is_none_or(|own| leading_text(key).as_deref() == Some(own)).then_some(partition)
+    /// Returns the partition of this name, if its source would list `key`.
+    pub(super) fn covering(&self, key: &K, name: Option<&str>) -> Option<&Partition<K>>
+    where
+        K: Key,
+    {
+        let partition = self.get(*self.by_name.get(name?)?)?;
+        partition.source.excluded_namespace(key).is_none().then_some(partition)
     }
 
     pub(super) fn have_all_synced(&self) -> bool {
@@ -144,20 +116,12 @@ impl<K> PartitionSet<K> {
         *self.by_name.entry(Arc::clone(name)).or_insert_with(|| {
             let id = self.next_id;
             self.next_id = id.next();
-            self.all.push(Partition::new(id, Arc::clone(name)));
+            self.all.insert(id, Box::new(Partition::new(id, Arc::clone(name))));
             self.counts.all += 1;
             self.unsettled.insert(id);
             self.removed.remove(name);
             id
         })
-    }
-
-    #[inline]
-    fn position(&self, id: PartitionId) -> Option<usize> {
-        if self.all.first().is_some_and(|first| first.id == id) {
-            return Some(0);
-        }
-        self.all.binary_search_by_key(&id, |partition| partition.id).ok()
     }
 }
 
@@ -174,26 +138,22 @@ impl<K, T> StoreState<K, T> {
 
     /// Ends writes to a partition, and returns it to be dropped after unlocking. Its objects stay in
     /// the store until a [scan](Self::scan) removes them.
-    pub(crate) fn remove_partition(
-        &mut self,
-        id: PartitionId,
-        out: &mut Outbox<K, T>,
-    ) -> Option<impl Sized + use<K, T>>
+    pub(crate) fn remove_partition(&mut self, id: PartitionId) -> Option<impl Sized + use<K, T>>
     where
         K: Key,
     {
         let set = &mut self.partitions;
-        let mut partition = set.all.remove(set.position(id)?);
+        let mut partition = set.all.remove(&id)?;
         set.by_name.remove(&partition.name);
         set.recount(id, partition.counted, Summary::default());
         set.unsettled.remove(&id);
         set.removed.insert(Arc::clone(&partition.name), set.counts.all);
         set.counts.all -= 1;
 
-        partition.expectations.wake_all(&mut out.woken);
-        partition.source.wake_driver(&mut out.woken);
-        partition.refusals.end_all(&mut out.notices);
-        out.notices.push(Notice::Partition(Arc::clone(&partition.name)));
+        partition.expectations.wake_all(&mut self.out.woken);
+        partition.source.wake_driver(&mut self.out.woken);
+        partition.refusals.end_all(&mut self.out.notices);
+        self.out.notices.push(Notice::Partition(Arc::clone(&partition.name)));
         self.objects.end_scan(id.get());
         self.update_status();
         Some(partition)
@@ -209,18 +169,13 @@ impl<K, T> StoreState<K, T> {
         &mut self,
         id: PartitionId,
         traits: SourceTraits,
-        out: &mut Outbox<K, T>,
     ) -> Result<(), AttachError> {
         let attach = |source: &mut SourceState| source.attach(traits);
-        match self.is_open(id).then(|| self.update_source(id, out, attach)).flatten() {
+        match self.is_open(id).then(|| self.update_source(id, attach)).flatten() {
             Some(true) => Ok(()),
             Some(false) => Err(AttachError::HasSource),
             None => Err(AttachError::Closed),
         }
-    }
-
-    pub(crate) fn detach(&mut self, id: PartitionId, out: &mut Outbox<K, T>) {
-        self.update_source(id, out, SourceState::detach);
     }
 
     pub(crate) fn allow_no_partitions(&mut self) {
@@ -241,9 +196,8 @@ impl<K, T> StoreState<K, T> {
         self.partitions.counts.synced > 0
             && (since == 0
                 || self.partitions.unsettled.len() < self.partitions.counts.all
-                || unsettled.any(|partition| {
-                    partition.has_synced() && partition.source.has_answered(since)
-                }))
+                || unsettled
+                    .any(|partition| partition.synced && partition.source.has_answered(since)))
     }
 
     pub(crate) fn items_listed(&self) -> usize {
@@ -258,11 +212,11 @@ impl<K, T> StoreState<K, T> {
         self.partitions.get_mut(id)?.live_reader.replace(reader)
     }
 
-    pub(crate) fn live_reader(&self, key: &K, locator: Locator<'_>) -> Option<LiveReader<K>>
+    pub(crate) fn live_reader(&self, key: &K, name: Option<&str>) -> Option<LiveReader<K>>
     where
         K: Key,
     {
-        self.partitions.covering(key, locator)?.live_reader.clone()
+        self.partitions.covering(key, name)?.live_reader.clone()
     }
 
     pub(crate) fn source(&self, id: PartitionId) -> Option<&SourceState> {
@@ -274,36 +228,23 @@ impl<K, T> StoreState<K, T> {
     pub(crate) fn update_source<R>(
         &mut self,
         id: PartitionId,
-        out: &mut Outbox<K, T>,
         update: impl FnOnce(&mut SourceState) -> R,
     ) -> Option<R> {
         let result = update(&mut self.partitions.get_mut(id)?.source);
-        self.refresh(id, out);
+        self.refresh(id);
         Some(result)
     }
 
     /// Moves a source's high-water mark. The cost does not depend on the number of unrelated
     /// waiters.
     #[inline]
-    pub(crate) fn source_reached(
-        &mut self,
-        id: PartitionId,
-        version: &str,
-        out: &mut Outbox<K, T>,
-    ) {
+    pub(crate) fn source_reached(&mut self, id: PartitionId, version: &str) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
         partition.source.reached(version);
         if partition.source.has_target() {
-            self.refresh(id, out);
+            self.refresh(id);
         } else if !partition.expectations.is_empty() {
-            partition.expectations.source_moved(&partition.source, &mut out.woken);
-        }
-    }
-
-    /// Notes that nothing has changed up to `version`, which the source is about to reach.
-    pub(crate) fn source_passed(&mut self, id: PartitionId, version: &str) {
-        if let Some(partition) = self.partitions.get_mut(id) {
-            partition.source.passed(version);
+            partition.expectations.source_moved(&partition.source, &mut self.out.woken);
         }
     }
 
@@ -313,7 +254,7 @@ impl<K, T> StoreState<K, T> {
         let ids = set.by_name.values().filter(|_| set.layout == Layout::Partitioned);
         let status = |partition: &Partition<K>| PartitionStatus {
             name: partition.name.to_string(),
-            synced: partition.has_synced(),
+            synced: partition.synced,
             health: Health {
                 refused: partition.refusals.len(),
                 refusal: partition.refusals.oldest().map(ToString::to_string),
@@ -347,28 +288,31 @@ impl<K, T> StoreState<K, T> {
 
     /// Brings everything that is derived from a partition's state up to date, and tells those who
     /// wait for it. Each change to a partition other than to its objects must end with this.
-    pub(super) fn refresh(&mut self, id: PartitionId, out: &mut Outbox<K, T>) {
+    pub(super) fn refresh(&mut self, id: PartitionId) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
-        partition.source.settle(&mut out.woken);
-        partition.expectations.source_moved(&partition.source, &mut out.woken);
+        partition.source.settle(&mut self.out.woken);
+        partition.expectations.source_moved(&partition.source, &mut self.out.woken);
         let after = partition.summary();
         let before = std::mem::replace(&mut partition.counted, after);
         if after.is_better_than(before) {
-            out.notices.push(Notice::Partition(Arc::clone(&partition.name)));
+            self.out.notices.push(Notice::Partition(Arc::clone(&partition.name)));
         }
         if before.is_current && !after.is_current {
             // A wait may give up on a partition that has begun to fail.
-            partition.expectations.wake_catch_ups(&mut out.woken);
+            partition.expectations.wake_catch_ups(&mut self.out.woken);
         }
         if after.is_stopped && !before.is_stopped {
-            out.notices.push(Notice::SourceStopped(Arc::clone(&partition.name)));
+            self.out.notices.push(Notice::SourceStopped(Arc::clone(&partition.name)));
         }
         self.partitions.recount(id, before, after);
         self.update_status();
     }
 
     fn update_status(&mut self) {
-        self.status.synced |= !self.status.closed && self.partitions.have_all_synced();
+        if !self.status.synced && !self.status.closed && self.partitions.have_all_synced() {
+            self.status.synced = true;
+            self.out.notices.push(Notice::Synced);
+        }
         self.topics_changed = true;
     }
 }

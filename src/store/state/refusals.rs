@@ -1,19 +1,19 @@
 //! Refused objects, which are remembered until a later write, delete or list clears them.
 
-use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Notice;
 use super::partition::Epoch;
-use super::{Notice, Outbox};
 use crate::status::Refusal;
 use crate::token::{Token, TokenBits};
 use crate::util::hash::Hashed;
 use crate::util::map::OrderedMap;
 
-/// What is known about an object that the store refused.
+/// What the store records of an object that it has refused.
 #[derive(Clone, Debug)]
-pub(crate) struct Rejected {
+pub(crate) struct RefusalRecord<K> {
+    pub(crate) key: Option<Hashed<K>>,
     pub(crate) identity: Token,
     pub(crate) version: Token,
     /// The identity of the object's owner, which is [`Token::NONE`] if it has none. It is `None` if
@@ -22,44 +22,35 @@ pub(crate) struct Rejected {
     /// Whether the key belongs to another partition, so that this one lacks nothing.
     pub(crate) is_misplaced: bool,
     pub(crate) reason: String,
-}
-
-impl Rejected {
-    pub(crate) fn because(reason: String) -> Self {
-        let (identity, version) = (Token::NONE, Token::NONE);
-        Self { identity, version, owner: None, is_misplaced: false, reason }
-    }
-}
-
-/// A refusal that is ready to be recorded.
-pub(crate) struct Rejection<K> {
-    pub(crate) key: Option<Hashed<K>>,
-    pub(crate) object: Rejected,
     /// The key and the reason, in words.
     pub(crate) description: Arc<str>,
 }
 
-struct Entry {
-    epoch: Epoch,
-    object: Rejected,
-    description: Arc<str>,
+impl<K> RefusalRecord<K> {
+    pub(crate) fn new(key: Option<Hashed<K>>, reason: String) -> Self {
+        let (identity, version, description) = (Token::NONE, Token::NONE, Arc::default());
+        Self { key, identity, version, owner: None, is_misplaced: false, reason, description }
+    }
+
+    fn owner(&self) -> Option<TokenBits> {
+        self.owner.map(Token::bits)
+    }
 }
 
-impl Entry {
-    fn owner(&self) -> Option<TokenBits> {
-        self.object.owner.map(Token::bits)
-    }
+struct Entry<K> {
+    epoch: Epoch,
+    record: RefusalRecord<K>,
 }
 
 /// The hash of a refused object's key, if it has one, and the refusal in words.
 pub(super) type Found<'a> = (Option<u64>, &'a Arc<str>);
 
 pub(super) struct Refusals<K> {
-    keyed: OrderedMap<K, Entry>,
+    keyed: OrderedMap<K, Entry<K>>,
     /// The keys of the objects that belong in this partition, by their owners and hashes.
     by_owner: BTreeMap<(Option<TokenBits>, u64), Hashed<K>>,
     /// The latest refusal without a key, which could concern any key.
-    unkeyable: Option<Entry>,
+    unkeyable: Option<Entry<K>>,
 }
 
 impl<K> Refusals<K> {
@@ -76,23 +67,14 @@ impl<K> Refusals<K> {
     }
 
     pub(super) fn oldest(&self) -> Option<&Arc<str>> {
-        self.keyed.front().or(self.unkeyable.as_ref()).map(|entry| &entry.description)
-    }
-
-    /// Returns a refusal that could concern `key`.
-    pub(super) fn of_key<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<Found<'_>>
-    where
-        K: Borrow<Q>,
-    {
-        let keyed = self.keyed.get(key).map(|entry| (Some(key.hash), &entry.description));
-        keyed.or_else(|| Some((None, &self.unkeyable.as_ref()?.description)))
+        self.keyed.front().or(self.unkeyable.as_ref()).map(|entry| &entry.record.description)
     }
 
     /// Clears every refusal from before a list began. Called when that list is complete.
     pub(super) fn settle_before(&mut self, listed: Epoch, notices: &mut Vec<Notice<K>>) {
         self.unkeyable.take_if(|entry| entry.epoch < listed);
         for (key, entry) in self.keyed.iter().filter(|(_, entry)| entry.epoch < listed) {
-            self.by_owner.remove(&(entry.owner(), key.hash));
+            self.by_owner.remove(&(entry.record.owner(), key.hash));
             notices.push(Notice::RefusalEnded(key.hash));
         }
         self.keyed.retain(|entry| entry.epoch >= listed);
@@ -100,8 +82,14 @@ impl<K> Refusals<K> {
 }
 
 impl<K: Eq + Clone> Refusals<K> {
+    /// Returns a refusal that could concern `key`.
+    pub(super) fn of_key(&self, key: Hashed<&K>) -> Option<Found<'_>> {
+        let keyed = self.keyed.get(key).map(|entry| (Some(key.hash), &entry.record.description));
+        keyed.or_else(|| Some((None, &self.unkeyable.as_ref()?.record.description)))
+    }
+
     pub(super) fn version_of(&self, key: Hashed<&K>) -> Option<Token> {
-        self.keyed.get(key).map(|entry| entry.object.version)
+        self.keyed.get(key).map(|entry| entry.record.version)
     }
 
     /// Returns a refusal of an object that could have this owner, and a key that `includes` accepts.
@@ -120,29 +108,29 @@ impl<K: Eq + Clone> Refusals<K> {
             return self.of_key(key.as_ref());
         }
         let entry = self.unkeyable.as_ref()?;
-        Some((None, &entry.description))
+        Some((None, &entry.record.description))
     }
 
     pub(super) fn insert(
         &mut self,
-        Rejection { key, object, description }: Rejection<K>,
+        record: RefusalRecord<K>,
         epoch: Epoch,
         notices: &mut Vec<Notice<K>>,
     ) {
-        let entry = Entry { epoch, object, description };
+        let (key, entry) = (record.key.clone(), Entry { epoch, record });
         let Some(key) = key else {
             self.unkeyable = Some(entry);
             return;
         };
-        let (owner, is_misplaced) = (entry.owner(), entry.object.is_misplaced);
+        let (owner, is_misplaced) = (entry.record.owner(), entry.record.is_misplaced);
         match self.keyed.get_mut(key.as_ref()) {
             Some(known) if known.epoch > epoch => return,
             Some(known) => {
                 let old = std::mem::replace(known, entry);
-                if (old.owner(), &old.object.reason) == (owner, &known.object.reason) {
+                if (old.record.owner(), &old.record.reason) == (owner, &known.record.reason) {
                     return;
                 }
-                self.by_owner.remove(&(old.owner(), key.hash));
+                self.by_owner.remove(&(old.record.owner(), key.hash));
                 notices.push(Notice::RefusalEnded(key.hash));
             }
             None => self.keyed.push(key.clone(), entry),
@@ -156,29 +144,31 @@ impl<K: Eq + Clone> Refusals<K> {
     /// Clears the key's refusal after a successful write, unless the write is a list's item and the
     /// refusal concerns a newer state. Returns `true` if it cleared one.
     #[inline]
-    pub(super) fn written<T>(
+    pub(super) fn written(
         &mut self,
         key: &Hashed<K>,
         epoch: Epoch,
-        out: &mut Outbox<K, T>,
+        notices: &mut Vec<Notice<K>>,
     ) -> bool {
-        !self.keyed.is_empty() && self.clear_if(key, |entry| entry.epoch <= epoch, &mut out.notices)
+        !self.keyed.is_empty() && self.clear_if(key, |entry| entry.epoch <= epoch, notices)
     }
 
     /// Clears the refusal of a deleted object. Returns `true` if there was such a refusal.
-    pub(super) fn deleted<T>(
+    pub(super) fn deleted(
         &mut self,
         key: &Hashed<K>,
         identity: Token,
-        out: &mut Outbox<K, T>,
+        notices: &mut Vec<Notice<K>>,
     ) -> bool {
-        self.clear_if(key, |entry| entry.object.identity.matches(identity), &mut out.notices)
+        self.clear_if(key, |entry| entry.record.identity.matches(identity), notices)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Refusal<K>> {
-        let keyed = self.keyed.iter().map(|(key, entry)| (Some(key.key.clone()), entry));
-        let all = keyed.chain(self.unkeyable.iter().map(|entry| (None, entry)));
-        all.map(|(key, entry)| Refusal { key, reason: entry.object.reason.clone() })
+        let all = self.keyed.iter().map(|(_, entry)| entry).chain(&self.unkeyable);
+        all.map(|Entry { record, .. }| Refusal {
+            key: record.key.clone().map(|key| key.key),
+            reason: record.reason.clone(),
+        })
     }
 
     /// Tells those who wait for these refusals that they are gone, along with their partition.
@@ -190,13 +180,13 @@ impl<K: Eq + Clone> Refusals<K> {
     fn clear_if(
         &mut self,
         key: &Hashed<K>,
-        is_over: impl FnOnce(&Entry) -> bool,
+        is_over: impl FnOnce(&Entry<K>) -> bool,
         notices: &mut Vec<Notice<K>>,
     ) -> bool {
         let Some(entry) = self.keyed.get(key.as_ref()).filter(|entry| is_over(entry)) else {
             return false;
         };
-        self.by_owner.remove(&(entry.owner(), key.hash));
+        self.by_owner.remove(&(entry.record.owner(), key.hash));
         notices.push(Notice::RefusalEnded(key.hash));
         self.keyed.remove(key.as_ref()).is_some()
     }

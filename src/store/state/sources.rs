@@ -1,6 +1,7 @@
 //! What a store knows about one source: whether it is connected, which version it has reached, and
 //! which requests to catch up it has yet to answer.
 
+use std::any::Any;
 use std::cmp::Ordering;
 use std::task::Waker;
 use std::time::Duration;
@@ -21,13 +22,16 @@ fn is_decimal(version: &str) -> bool {
         && version.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// The name of a namespace, and the function that returns the namespace of a key.
+pub(crate) type Namespace = (Box<str>, fn(&dyn Any) -> Option<&str>);
+
 /// The properties that a source declares when it is attached.
 #[derive(Clone, Debug)]
 pub(crate) struct SourceTraits {
     /// Whether its versions are decimal numbers that increase with each change.
     pub(crate) ordered_versions: bool,
-    /// If set, it lists only the keys with this [leading text](crate::util::hash::leading_text).
-    pub(crate) namespace: Option<Box<str>>,
+    /// If set, it lists only the keys in this namespace.
+    pub(crate) namespace: Option<Namespace>,
     /// Whether an object can leave the source's view and still exist.
     pub(crate) has_selector: bool,
     /// How long a wait for a write continues without a watch event before it asks for a catch-up.
@@ -148,7 +152,7 @@ impl SourceState {
     }
 
     /// Like [`reached`](Self::reached), for a bookmark.
-    pub(super) fn passed(&mut self, version: &str) {
+    pub(crate) fn passed(&mut self, version: &str) {
         let before = self.version_of_latest_change().into();
         self.reached(version);
         self.before_bookmarks = Some((before, self.progress));
@@ -204,7 +208,7 @@ impl SourceState {
         is_free
     }
 
-    pub(super) fn detach(&mut self) {
+    pub(crate) fn detach(&mut self) {
         self.health.phase = Phase::Stopped;
         self.cut_off = true;
         (self.driver, self.target) = (None, None);
@@ -243,6 +247,12 @@ impl SourceState {
 
     pub(super) fn wake_driver(&mut self, woken: &mut Wakers) {
         woken.extend(self.driver.take().map(|(_, waker)| waker));
+    }
+
+    /// Returns the key's namespace if the source is limited to another.
+    pub(super) fn excluded_namespace<'a>(&self, key: &'a dyn Any) -> Option<&'a str> {
+        let (own, namespace_of) = self.traits.namespace.as_ref()?;
+        namespace_of(key).filter(|&namespace| namespace != &**own)
     }
 
     pub(super) fn answered(&self) -> u64 {

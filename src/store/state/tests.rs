@@ -1,13 +1,11 @@
 //! What only the crate's own sources and controllers can see of a store's state.
 
-use std::sync::Arc;
-
 use super::partition::Partition;
 use super::refusals::Refusals;
 use super::*;
-use crate::store::source::{Attachment, Event};
-use crate::store::{AnyStore, Reader, Store, Undecodable};
-use crate::{Delta, Mode};
+use crate::store::source::Attachment;
+use crate::store::{AnyStore, Batch, IntoPrepared, Reader, Store, Sweep, Undecodable};
+use crate::{Ordered, QueueOptions};
 
 type Name = (&'static str, u8);
 
@@ -28,7 +26,8 @@ fn doubt(store: &Reader<Name, Name>, key: Name, since: u64) -> Option<String> {
 #[test]
 fn a_key_outside_the_namespace_of_a_source_is_named_as_unwatched() {
     let split = names().build_partitioned(|key| ["east"][usize::from(key.1)]);
-    let in_shop = SourceTraits { namespace: Some("shop".into()), ..SourceTraits::default() };
+    let shop: Namespace = ("shop".into(), |key| Some(key.downcast_ref::<Name>()?.0));
+    let in_shop = SourceTraits { namespace: Some(shop), ..SourceTraits::default() };
     let _source = attach(&split.add("east"), in_shop);
     assert_eq!(doubt(&split, ("shop", 0), 0), None);
     assert_eq!(doubt(&split, ("bank", 0), 0).unwrap(), r#""bank" is not watched"#);
@@ -57,12 +56,15 @@ fn a_repeated_request_reaches_a_partition_that_was_added_since() {
 fn the_version_of_the_latest_change_ignores_bookmarks() {
     let store = names().build();
     let source = attach(&store, SourceTraits { ordered_versions: true, ..SourceTraits::default() });
-    let after = |event: Event<Name, Name>, version: &str| {
-        source.apply(event, version);
+    let after = |is_change: bool, version: &str| {
+        match is_change {
+            true => source
+                .apply(&mut Batch::from_iter([("a", 0).into_prepared(&store)]), &[version.into()]),
+            false => source.update(|source| source.passed(version)),
+        };
         store.latest_changes(0).remove(0).1.unwrap()
     };
-    let change = || Event::Update(("a", 0));
-    let events = [(change(), "1"), (Event::Bookmark, "2"), (Event::Bookmark, "3"), (change(), "4")];
+    let events = [(true, "1"), (false, "2"), (false, "3"), (true, "4")];
     assert_eq!(events.map(|(event, version)| after(event, version)), ["1", "1", "1", "4"]);
 }
 
@@ -86,10 +88,9 @@ fn a_refusal_is_announced_again_only_if_it_is_a_different_one() {
     let (mut refusals, partition) =
         (Refusals::new(), Partition::<u8>::new(PartitionId::FIRST, "".into()));
     let notices = ["x", "x", "y"].map(|reason| {
-        let (key, object) = (Some(Hashed { hash: 0, key: 0 }), Rejected::because(reason.into()));
-        let (rejection, mut notices) =
-            (Rejection { key, object, description: Arc::default() }, Vec::new());
-        refusals.insert(rejection, partition.epoch(Origin::Live), &mut notices);
+        let (key, mut notices) = (Some(Hashed { hash: 0, key: 0 }), Vec::new());
+        let record = RefusalRecord::new(key, reason.into());
+        refusals.insert(record, partition.epoch(Origin::Live), &mut notices);
         notices.len()
     });
     assert_eq!(notices, [1, 0, 2]);
@@ -121,13 +122,26 @@ fn versions_are_remembered_from_the_start_of_a_write_until_none_is_open() {
 }
 
 #[test]
-fn an_object_that_is_no_longer_watched_stays_so_when_it_is_forwarded() {
-    let (split, copy) = (names().build_partitioned(|key| key.0), names().build());
-    let (from, to) = (split.subscribe(Mode::History), copy.subscribe(Mode::History));
-    split.add("a").update(("a", 0)).unwrap();
-    split.remove("a");
-    for delta in from.try_pop().unwrap() {
-        copy.forward(("a", 0), delta).unwrap();
+fn a_sweep_a_resync_and_a_removal_visit_no_other_partition() {
+    let split = Store::keyed_by(|&key: &(u16, u8)| (key.0.to_string(), key.1))
+        .build_partitioned(|key| &key.0);
+    let parts = Vec::from_iter((0..1000).map(|number| split.add(&number.to_string())));
+    // Their objects are interleaved in the store.
+    for (item, number) in (0..20).flat_map(|item| (0..1000).map(move |number| (item, number))) {
+        parts[usize::from(number)].update((number, item)).unwrap();
     }
-    assert!(matches!(&to.try_pop().unwrap()[..], [_, Delta::Deleted(gone)] if gone.is_unwatched()));
+    let (last, fifo) =
+        (&parts[999], split.subscribe_with(Ordered, QueueOptions::new().skip_existing()));
+    assert_eq!(last.begin_resync().step(), Ok(true));
+
+    let mut list = last.relist();
+    (0..19).for_each(|item| list.push((999, item)).unwrap());
+    assert_eq!(list.commit_step(), Ok(Some(Sweep::Done { tombstones: 1 })));
+
+    let is_removed_in_one_step = split.shared.write(|state| {
+        state.remove_partition(last.partition);
+        state.scan(last.partition, 20)
+    });
+    assert!(is_removed_in_one_step && fifo.try_iter().all(|changes| changes.key().0 == "999"));
+    assert_eq!((split.len(), fifo.stats().enqueued), (999 * 20, 20 + 20 + 19));
 }

@@ -3,12 +3,12 @@
 use std::task::Waker;
 use std::time::Duration;
 
+use super::StoreState;
 use super::expectations::{EntryId, Expected};
 use super::partition::{Partition, PartitionId};
 use super::sources::Request;
-use super::{Locator, Outbox, StoreState};
 use crate::util::hash::{Hashed, Key};
-use crate::wait::topic::Readiness;
+use crate::wait::topic::{Readiness, Waitable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum StoreTopic {
@@ -75,12 +75,14 @@ pub(crate) enum ExpectationState {
     },
 }
 
-impl<K, T> StoreState<K, T> {
-    pub(crate) fn readiness(&self, topic: StoreTopic) -> Readiness {
+impl<K, T> Waitable for StoreState<K, T> {
+    type Topic = StoreTopic;
+
+    fn readiness(&self, topic: StoreTopic) -> Readiness {
         let (ready, open) = match topic {
             StoreTopic::Synced => (self.status.synced, !self.status.closed),
             StoreTopic::PartitionSynced(id) => (
-                self.partitions.get(id).is_some_and(|partition| partition.has_synced()),
+                self.partitions.get(id).is_some_and(|partition| partition.synced),
                 self.is_open(id),
             ),
             StoreTopic::Relisted { request } => {
@@ -93,8 +95,7 @@ impl<K, T> StoreState<K, T> {
             }
             StoreTopic::CaughtUp(request) => {
                 let mut unsettled = self.partitions.unsettled();
-                let has_all =
-                    unsettled.all(|it| it.has_synced() && it.source.has_answered(request));
+                let has_all = unsettled.all(|it| it.synced && it.source.has_answered(request));
                 (has_all, !self.status.closed)
             }
         };
@@ -102,21 +103,18 @@ impl<K, T> StoreState<K, T> {
     }
 
     #[inline]
-    pub(crate) fn take_changed(&mut self) -> bool {
+    fn take_changed(&mut self) -> bool {
         std::mem::take(&mut self.topics_changed)
     }
+}
 
+impl<K, T> StoreState<K, T> {
     pub(crate) fn begin_proof(&mut self) -> u64 {
         self.requests.begin_proof()
     }
 
     /// Asks one source, or all of them, to catch up, and returns the request's number.
-    pub(crate) fn request(
-        &mut self,
-        only: Option<PartitionId>,
-        request: Request,
-        out: &mut Outbox<K, T>,
-    ) -> u64 {
+    pub(crate) fn request(&mut self, only: Option<PartitionId>, request: Request) -> u64 {
         let number = self.requests.next();
         let ids: Vec<PartitionId> = match only {
             Some(id) => vec![id],
@@ -127,7 +125,7 @@ impl<K, T> StoreState<K, T> {
             }
         };
         for id in ids {
-            self.update_source(id, out, |source| source.request(request, number));
+            self.update_source(id, |source| source.request(request, number));
         }
         number
     }
@@ -169,8 +167,7 @@ impl<K, T> StoreState<K, T> {
     /// synced, and whether its source is failing.
     pub(crate) fn behind(&self, request: u64) -> impl Iterator<Item = (PartitionId, bool, bool)> {
         let behind = self.partitions.unsettled().filter(move |it| !it.source.has_answered(request));
-        behind
-            .map(|partition| (partition.id, partition.has_synced(), partition.source.is_cut_off()))
+        behind.map(|partition| (partition.id, partition.synced, partition.source.is_cut_off()))
     }
 
     /// Returns how many partitions have not synced, are failing, or owe an urgent catch-up.
@@ -188,21 +185,21 @@ impl<K, T> StoreState<K, T> {
             .partitions
             .get_mut(id)
             .filter(|partition| !partition.source.has_answered(request))?;
-        self.expectations += 1;
-        let entry = (request, self.expectations);
+        self.serial += 1;
+        let entry = (request, self.serial);
         partition.expectations.insert(entry, None, Expected::CatchUp);
         Some(ExpectationId { partition: id, entry })
     }
 }
 
 impl<K: Key, T> StoreState<K, T> {
-    pub(crate) fn partition_of(&self, key: &K, locator: Locator<'_>) -> Option<PartitionId> {
-        self.partitions.covering(key, locator).map(|partition| partition.id)
+    pub(crate) fn partition_of(&self, key: &K, name: Option<&str>) -> Option<PartitionId> {
+        self.partitions.covering(key, name).map(|partition| partition.id)
     }
 
     /// Returns `true` if the key's latest state was refused, and has `version`. If the version could
     /// not be read and there is no source to report it, any refusal counts.
-    pub(crate) fn has_refused(&self, key: Hashed<&K>, at: Locator<'_>, version: &str) -> bool {
+    pub(crate) fn has_refused(&self, key: Hashed<&K>, at: Option<&str>, version: &str) -> bool {
         self.partitions.covering(key.key, at).is_some_and(|partition| {
             partition.refusals.version_of(key).is_some_and(|refused| {
                 Expected::Version(version.into()).is_version(refused)
@@ -217,12 +214,13 @@ impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn expect(
         &mut self,
         key: Hashed<K>,
-        locator: Locator<'_>,
+        name: Option<&str>,
         expected: Expected,
         began: Option<u64>,
     ) -> Option<ExpectationId> {
-        let partition = self.partitions.covering(&key.key, locator)?;
-        let is_shown = || expected.is_shown_by(self.get(key.as_ref()));
+        let partition = self.partitions.covering(&key.key, name)?;
+        let is_shown =
+            || expected.is_shown_by(self.get(key.as_ref()).map(|it| (it.identity, it.version)));
         let is_met = match expected.version() {
             Some(version) => {
                 let mut recent = began.into_iter().flat_map(|at| self.recent.of(key.hash, at));
@@ -231,10 +229,10 @@ impl<K: Key, T> StoreState<K, T> {
                     || recent.any(|seen| expected.is_version(seen))
             }
             // Before the first list, a missing key does not prove a deletion.
-            None => partition.has_synced() && is_shown(),
+            None => partition.synced && is_shown(),
         };
-        self.expectations += 1;
-        let entry = (self.requests.next(), self.expectations);
+        self.serial += 1;
+        let entry = (self.requests.next(), self.serial);
         let id = ExpectationId { partition: partition.id, entry };
         if !is_met {
             self.partitions.get_mut(id.partition)?.expectations.insert(entry, Some(key), expected);

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::indexes::IndexValues;
-use super::partition::{Origin, PartitionId};
-use super::refusals::Rejection;
-use super::{Change, Commit, Expected, Outbox, StoreState, Stored};
-use crate::delta::{Deleted, DeletionKind};
+use super::partition::{Origin, Partition, PartitionId};
+use super::refusals::RefusalRecord;
+use super::{After, Change, Commit, StoreState, Stored};
+use crate::delta::DeletionKind;
 use crate::status::Written;
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
+use crate::util::unwind::DropGuard;
 
 /// An object with the results of all the user's functions.
 pub(crate) struct Incoming<K, T> {
@@ -27,7 +28,6 @@ impl<K: Key, T> StoreState<K, T> {
         id: PartitionId,
         Incoming { key, stored: new, values }: Incoming<K, T>,
         origin: Origin,
-        out: &mut Outbox<K, T>,
     ) -> Written {
         debug_assert!(self.is_open(id));
         self.totals.writes.increment();
@@ -39,11 +39,13 @@ impl<K: Key, T> StoreState<K, T> {
         let entry = position.and_then(|position| self.objects.entry_mut(position));
         let mark = entry.as_ref().map(|(_, mark)| **mark);
         if origin == Origin::List && partition.is_outdated(key.as_ref(), new.identity, mark) {
-            out.drops.put(new.object);
+            self.out.displaced.push(new.object);
             return Written::Unchanged;
         }
-        let initial = origin == Origin::List && !partition.has_synced();
-        let was_refused = partition.refusals.written(&key, partition.epoch(origin), out);
+        let version = new.version;
+        let initial = origin == Origin::List && !partition.synced;
+        let was_refused =
+            partition.refusals.written(&key, partition.epoch(origin), &mut self.out.notices);
 
         let (written, change) = if let Some((stored, mark)) = entry {
             partition.renew(mark, origin);
@@ -54,39 +56,47 @@ impl<K: Key, T> StoreState<K, T> {
             let is_same_version = old.version.is_some()
                 && (old.identity, old.version) == (stored.identity, stored.version);
             if is_same_version || Arc::ptr_eq(&old.object, &stored.object) {
-                out.drops.put(old.object);
-                (Written::Unchanged, Change::Unchanged)
-            } else if old.identity.matches(stored.identity) {
-                (Written::Updated, Change::Updated { old, new: stored.clone() })
+                self.out.displaced.push(old.object);
+                (Written::Unchanged, None)
             } else {
-                (Written::Replaced, Change::Replaced { old, new: stored.clone() })
+                let is_same = old.identity.matches(stored.identity);
+                let written = if is_same { Written::Updated } else { Written::Replaced };
+                (written, Some(Change::new(Some(old), After::Written, stored.clone())))
             }
         } else {
             self.objects.push(key.clone(), (new.clone(), partition.enter(origin)));
-            (Written::Added, Change::Added(new))
+            (Written::Added, Some(Change::new(None, After::Written, new)))
         };
-        if was_refused {
-            self.refresh(id, out);
+        if let Some((position, left)) = position.zip(mark).filter(|(_, it)| it.partition != id) {
+            self.objects.regroup(position, left);
         }
-        self.commit(id, key, change, initial, values, out);
+        if was_refused {
+            self.refresh(id);
+        }
+        match change {
+            Some(change) => {
+                self.commit(id, Commit { initial, ..Commit::new(key, change) }, version, values)
+            }
+            // Only the indexes see another copy of the same version.
+            None => drop(self.indexes.apply(&key, Some(values), &mut self.out.notices)),
+        }
         written
     }
 
-    /// Deletes the object with this identity. Returns `true` if the store held it. Consumers receive
-    /// `gone`, unless that is a tombstone, for which they receive the stored object.
+    /// Deletes the object with this identity. Returns `true` if the store held it. Without a
+    /// `final_state`, consumers receive a tombstone.
     pub(crate) fn delete(
         &mut self,
         id: PartitionId,
         key: Hashed<K>,
         identity: Token,
-        gone: Option<&Deleted<T>>,
-        out: &mut Outbox<K, T>,
+        final_state: Option<&DropGuard<Arc<T>>>,
     ) -> bool {
         debug_assert!(self.is_open(id));
         self.totals.writes.increment();
         let Some(partition) = self.partitions.get_mut(id) else { return false };
         // If a refused object has taken over the key, the stored object was deleted before it.
-        let was_successor = partition.refusals.deleted(&key, identity, out);
+        let was_successor = partition.refusals.deleted(&key, identity, &mut self.out.notices);
         let position = self.objects.position(key.as_ref());
         let stored = position.and_then(|position| self.objects.value(position));
         let is_stored = stored.is_some_and(|stored| stored.identity.matches(identity));
@@ -104,38 +114,35 @@ impl<K: Key, T> StoreState<K, T> {
             }
         }
         if was_successor {
-            self.refresh(id, out);
+            self.refresh(id);
         }
         let Some((_, (old, _))) = removed else { return false };
-        let gone = match gone {
-            Some(gone) if is_stored && !gone.is_tombstone() => gone.clone(),
-            Some(gone) if gone.is_unwatched() => old.deleted(DeletionKind::Unwatched),
-            _ => old.deleted(DeletionKind::Tombstone),
-        };
-        self.commit(id, key, Change::Deleted { old, gone }, false, Vec::new(), out);
+        let final_state = final_state.filter(|_| is_stored).cloned();
+        let kind =
+            final_state.as_ref().map_or(DeletionKind::Tombstone, |_| DeletionKind::FinalState);
+        let change = Change::deletion(old, kind, final_state);
+        self.commit(id, Commit::new(key, change), Token::NONE, Vec::new());
         true
     }
 
-    /// Counts a refusal, and records it unless `rejection` is `None`.
-    pub(crate) fn reject(
+    /// Counts a refusal, and records it unless `refusal` is `None`.
+    pub(crate) fn refuse(
         &mut self,
         id: PartitionId,
-        rejection: Option<Rejection<K>>,
+        refusal: Option<RefusalRecord<K>>,
         origin: Origin,
-        out: &mut Outbox<K, T>,
     ) {
         self.totals.refusals.increment();
-        let Some((partition, rejection)) = self.partitions.get_mut(id).zip(rejection) else {
+        let Some((partition, refusal)) = self.partitions.get_mut(id).zip(refusal) else {
             return;
         };
-        if let Some(key) = &rejection.key {
-            let object = &rejection.object;
-            partition.expectations.key_changed(key, |_| false, &mut out.woken);
+        if let Some(key) = &refusal.key {
+            partition.expectations.key_changed(key, |_| false, &mut self.out.woken);
 
             let position = self.objects.position(key.as_ref());
             let mark = position.and_then(|position| self.objects.mark_mut(position));
             let copy = mark.as_deref().copied();
-            if origin == Origin::List && partition.is_outdated(key.as_ref(), object.identity, copy)
+            if origin == Origin::List && partition.is_outdated(key.as_ref(), refusal.identity, copy)
             {
                 return;
             }
@@ -146,20 +153,8 @@ impl<K: Key, T> StoreState<K, T> {
         } else if origin == Origin::List {
             partition.note_unkeyable();
         }
-        partition.refusals.insert(rejection, partition.epoch(origin), &mut out.notices);
-        self.refresh(id, out);
-    }
-
-    /// Commits a `Sync` for the key, if the partition holds it. The partition may be closed.
-    pub(crate) fn resync(&mut self, id: PartitionId, key: &Hashed<K>, out: &mut Outbox<K, T>) {
-        if let Some(position) = self.objects.position(key.as_ref())
-            && self.objects.mark_mut(position).is_some_and(|mark| mark.partition == id)
-            && let Some(stored) = self.objects.value(position)
-        {
-            let index_values = self.indexes.apply(key, Some(Vec::new()), &mut out.notices);
-            let change = Change::Synced(stored.clone());
-            out.commits.push(Commit { index_values, ..Commit::new(key.clone(), change) });
-        }
+        partition.refusals.insert(refusal, partition.epoch(origin), &mut self.out.notices);
+        self.refresh(id);
     }
 
     /// Sets an object's values in a late index, unless a write has replaced the object since.
@@ -174,38 +169,28 @@ impl<K: Key, T> StoreState<K, T> {
     pub(super) fn commit(
         &mut self,
         id: PartitionId,
-        key: Hashed<K>,
-        change: Change<T>,
-        initial: bool,
+        mut commit: Commit<K, T>,
+        version: Token,
         values: Vec<IndexValues>,
-        out: &mut Outbox<K, T>,
     ) {
-        self.revision += 1;
-        let values = Some(values).filter(|_| !matches!(change, Change::Deleted { .. }));
-        let index_values = self.indexes.apply(&key, values, &mut out.notices);
-        match &change {
-            Change::Unchanged => return,
-            Change::Replaced { .. } => self.totals.tombstones.increment(),
-            Change::Deleted { gone, .. } if gone.kind() == DeletionKind::Tombstone => {
-                self.totals.tombstones.increment();
-            }
-            _ => {}
+        let (key, change) = (&commit.key, &commit.change);
+        let values = Some(values).filter(|_| !change.is_deletion());
+        commit.index_values = self.indexes.apply(key, values, &mut self.out.notices);
+        if let Some(kind) = change.departure() {
+            self.totals.departures.increment();
+            (kind == DeletionKind::Tombstone).then(|| self.totals.tombstones.increment());
         }
-        let (mut is_selected, mut answered) = (false, 0);
-        if let Some(partition) = self.partitions.get_mut(id) {
-            let traits = partition.source.traits();
-            (is_selected, answered) = (traits.has_selector, partition.source.answered_up_to());
-            if self.recent.is_recording()
-                && !traits.ordered_versions
-                && let Some(stored) = change.new_state()
-            {
-                self.recent.record(key.hash, stored.version);
+        if let Some(Partition { source, expectations, .. }) = self.partitions.get_mut(id) {
+            (commit.is_selected, commit.answered) =
+                (source.traits().has_selector, source.answered_up_to());
+            let stored = (!change.is_deletion()).then_some((change.identity, version));
+            if self.recent.is_recording() && !source.traits().ordered_versions && stored.is_some() {
+                self.recent.record(key.hash, version);
             }
-            if !partition.expectations.is_empty() {
-                let is_met = |expected: &Expected| expected.is_shown_by(change.new_state());
-                partition.expectations.key_changed(&key, is_met, &mut out.woken);
+            if !expectations.is_empty() {
+                expectations.key_changed(key, |it| it.is_shown_by(stored), &mut self.out.woken);
             }
         }
-        out.commits.push(Commit { key, change, initial, is_selected, answered, index_values });
+        self.out.commits.push(commit);
     }
 }

@@ -1,48 +1,56 @@
-//! Single writes. Each runs the user's functions, and then takes the lock for one short step.
+//! Writes, single and in batches. Each runs the user's functions, and then locks for one short step.
 
 mod pipeline;
 mod refusal;
 mod relist;
 mod report;
 mod resync;
-mod undecodable;
 
 use std::borrow::Borrow;
-use std::sync::Arc;
 
-use pipeline::reclaim;
+use pipeline::Unwritten;
 pub(super) use pipeline::{IndexFn, Pipeline, index_fn, run};
 pub(crate) use pipeline::{IntoPrepared, Prepared};
+#[cfg(feature = "metrics")]
 pub(super) use refusal::RefusalMetric;
+pub use refusal::Undecodable;
 pub(crate) use refusal::key_text;
 pub use relist::Relist;
 pub use report::{ListReport, Sweep};
-pub(crate) use resync::{Resync, ResyncProgress};
-pub use undecodable::Undecodable;
+pub(crate) use resync::Resync;
+use smallvec::SmallVec;
 
 use super::Store;
-use super::late_index::LateIndex;
 use super::shared::StoreLock;
-use super::state::{Incoming, IndexId, ListId, Origin, Outbox, Rejected, Rejection, StoreState};
-use crate::delta::{Deleted, Delta};
-use crate::error::{
-    Closed, DeleteError, DeleteErrorKind, ListError, Refused, WriteError, WriteErrorKind,
-};
+use super::state::{IndexId, ListId, Origin, StoreState};
+use crate::error::{Closed, ListError, WriteError};
 use crate::status::Written;
-use crate::token::Token;
-use crate::util::hash::{Hashed, Key};
-use crate::util::unwind::discard;
-use crate::wait::Unlock;
+use crate::util::hash::Key;
 
-/// An extra step to run in a write's critical section, unless the store is closed.
-pub(super) trait Then<K, T>: FnOnce(&mut StoreState<K, T>, &mut Outbox<K, T>) {}
+/// How many writes of a batch are applied while the store is locked once.
+pub(crate) const BATCH: usize = 64;
 
-impl<K, T, F: FnOnce(&mut StoreState<K, T>, &mut Outbox<K, T>)> Then<K, T> for F {}
+/// The writes of one such step. For a block of this size, glibc would first merge all small free blocks.
+pub(crate) type Batch<K, T> = SmallVec<[Prepared<K, T>; BATCH]>;
 
-fn nothing<K, T>(_: &mut StoreState<K, T>, _: &mut Outbox<K, T>) {}
+/// One change in a [batch](Store::write_batch).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write<K, T> {
+    /// Acts like [`Store::update`].
+    Update(T),
+    /// Acts like [`Store::delete`].
+    Delete(T),
+    /// Acts like [`Store::delete_key`].
+    DeleteKey(K),
+}
 
-/// An object that was not written, and the reason if the store or its list was not open.
-type Unwritten<K, T> = (WriteError<K, Arc<T>>, Option<ListError>);
+impl<K, T> Write<K, T> {
+    #[expect(clippy::unreachable, reason = "an error holds the write that was passed in")]
+    fn into_object(self) -> T {
+        let (Self::Update(object) | Self::Delete(object)) = self else { unreachable!() };
+        object
+    }
+}
 
 impl<K: Key, T> Store<K, T> {
     /// Adds or updates an object. Use it for both the ADDED and the MODIFIED events of a watch.
@@ -58,7 +66,7 @@ impl<K: Key, T> Store<K, T> {
     /// and the error holds the object.
     #[inline]
     pub fn update(&self, object: T) -> Result<Written, WriteError<K, T>> {
-        self.put(object.into_prepared(self), None, nothing).map_err(|(error, _)| hand_back(error))
+        self.write_one(object.into_prepared(self), None).map_err(|(error, _)| hand_back(error))
     }
 
     /// Deletes an object, given its final state. Returns `false` if the store holds nothing under
@@ -70,8 +78,9 @@ impl<K: Key, T> Store<K, T> {
     ///
     /// Fails if the key function or the identity function fails or panics, the key belongs to
     /// another partition, or the store is closed.
-    pub fn delete(&self, object: T) -> Result<bool, DeleteError<K, T>> {
-        self.delete_then(object, nothing)
+    pub fn delete(&self, object: T) -> Result<bool, WriteError<K, T>> {
+        let written = self.write_one(self.prepare_write(Write::Delete(object)), None);
+        written.map(|written| written != Written::Unchanged).map_err(|(error, _)| hand_back(error))
     }
 
     /// Deletes the object under `key`, whatever its identity. Consumers receive a tombstone.
@@ -85,171 +94,128 @@ impl<K: Key, T> Store<K, T> {
         K: Borrow<Q>,
         Q: ToOwned<Owned = K> + ?Sized,
     {
-        self.delete_key_then(key.to_owned(), nothing)
+        match self.write_one(self.prepare_write(Write::DeleteKey(key.to_owned())), None) {
+            Err((_, Some(_))) => Err(Closed),
+            written => Ok(written.is_ok_and(|written| written != Written::Unchanged)),
+        }
     }
 
-    /// Applies a delta from another store unchanged. The two stores then share the object.
+    /// Applies many writes in order, with the same result as one call for each, but faster. Up to 64
+    /// of them share one lock and one wake-up, and are applied before the iterator is asked for more.
+    /// So pass what has already arrived, and not an iterator that waits.
     ///
-    /// Neither the key function nor the transform runs. A tombstone stays a tombstone, and a `Sync`
-    /// stays a `Sync` if this store already holds that state of the object.
+    /// Returns an error for each write that was refused, which holds that write. The others go ahead.
     ///
-    /// # Errors
+    /// ```
+    /// use deltafifo::{Store, Write};
     ///
-    /// Fails if the identity function, the version function or an index function fails or panics,
-    /// the key belongs to another partition, or the store is closed.
-    pub fn forward(&self, key: K, delta: Delta<T>) -> Result<(), WriteError<K, Delta<T>>> {
-        let is_deletion = matches!(delta, Delta::Deleted(_));
-        let object = self.prepare(Some(key), Arc::clone(delta.object()), is_deletion);
-        let outcome = match (&delta, object) {
-            (Delta::Deleted(gone), Prepared::Accepted(Incoming { key, stored, .. })) => {
-                let deleted = self.remove(key, stored.identity, Some(gone), nothing);
-                deleted.map(drop).map_err(|key| closed(key, stored.object))
+    /// let ports = Store::builder(|port: &&str| port.parse::<u16>()).build();
+    /// let refused = ports.write_batch(["80", "http", "443"].map(Write::Update));
+    /// assert_eq!(refused[0].object(), &Write::Update("http"));
+    /// assert_eq!(ports.keys(), [80, 443]);
+    /// ```
+    #[must_use = "it holds the writes that were refused"]
+    pub fn write_batch(
+        &self,
+        writes: impl IntoIterator<Item = Write<K, T>>,
+    ) -> Vec<WriteError<K, Write<K, T>>> {
+        let mut writes = writes.into_iter().map(|write| self.prepare_write(write)).fuse();
+        let (mut batch, mut errors) = (Batch::new(), Vec::new());
+        loop {
+            batch.extend(writes.by_ref().take(BATCH));
+            if batch.is_empty() {
+                return errors;
             }
-            (_, object) => {
-                let sync = match (&delta, &object) {
-                    (Delta::Sync(_), Prepared::Accepted(incoming)) => Some(incoming.key.clone()),
-                    _ => None,
-                };
-                let resync = |state: &mut StoreState<K, T>, out: &mut Outbox<K, T>| {
-                    if let Some(key) = sync.filter(|_| out.commits.is_empty()) {
-                        state.resync(self.partition, &key, out);
-                    }
-                };
-                self.put(object, None, resync).map(drop).map_err(|(error, _)| error)
-            }
-        };
-        let Err(error) = outcome else {
-            delta.discard();
-            return Ok(());
-        };
-        let kind = error.kind();
-        Err(error.convert(kind, |_| delta))
+            let _ = self.write_all(&mut batch, None, &mut errors, |_| ());
+        }
     }
 
     /// Reports a watch event whose object could not be decoded. If the event is a deletion, call
     /// [`delete_key`](Self::delete_key) instead.
     pub fn refuse(&self, object: Undecodable<K>) {
-        let _ = self.reject(object.rejection(self.hasher()), None, nothing);
+        let _ = self.write_one(object.prepare(self), None);
     }
 
-    /// Writes an object, as an item of `list` if one is given, or records that it was refused.
+    /// Applies a write of the user's, as an item of `list` if one is given. An error comes with the
+    /// reason why the store or the list is not open, if that is so.
     #[inline(always)]
-    pub(super) fn put(
+    fn write_one(
         &self,
-        object: Prepared<K, T>,
+        mut write: Prepared<K, T>,
         list: Option<ListId>,
-        then: impl Then<K, T>,
-    ) -> Result<Written, Unwritten<K, T>> {
-        let mut incoming = match object {
-            Prepared::Accepted(incoming) => incoming,
-            Prepared::Refused(refused) => {
-                return Err((refused.1, self.reject(refused.0, list, then).err()));
+    ) -> Result<Written, (Box<Unwritten<K, T>>, Option<ListError>)> {
+        match self.lock_for(std::slice::from_mut(&mut write), list) {
+            Ok(store) => self.shared.write_locked(store, false, |state| {
+                self.apply(write, Origin::of(list), state).map_err(|error| (error, None))
+            }),
+            Err(why) => {
+                write.into_error().map_or(Ok(Written::Unchanged), |it| Err((it.into(), Some(why))))
             }
-        };
-        match self.lock_indexed(list, |index| index.add_values(&mut incoming)) {
-            Ok(store) => Ok(self.shared().write_locked(store, Unlock::Fast, |state, out| {
-                let written = state.put(self.partition, incoming, Origin::of(list), out);
-                then(state, out);
-                written
-            })),
-            Err(error) => Err((closed(incoming.key, incoming.stored.object), Some(error))),
         }
     }
 
-    pub(super) fn delete_then(
+    /// Empties `writes` in one critical section, and calls `after` there for each.
+    pub(super) fn write_all(
         &self,
-        object: T,
-        then: impl Then<K, T>,
-    ) -> Result<bool, DeleteError<K, T>> {
-        let error = match self.prepare(None, Arc::new(object), true) {
-            Prepared::Accepted(Incoming { key, mut stored, .. }) => {
-                let transformed = run(|| self.writer.pipeline.transform(&mut stored.object));
-                let gone = match transformed.map_err(discard) {
-                    Ok(()) => Deleted::with_final_state(stored.object),
-                    Err(()) => Deleted::tombstone(stored.object),
-                };
-                match self.remove(key, stored.identity, Some(&gone), then) {
-                    Ok(was_held) => {
-                        discard(gone);
-                        return Ok(was_held);
-                    }
-                    Err(key) => closed(key, gone.into_last_known()),
-                }
-            }
-            Prepared::Refused(refused) => {
-                let _ = self.reject(refused.0, None, then);
-                refused.1
-            }
-        };
-        let kind = match error.kind() {
-            WriteErrorKind::Unkeyable => DeleteErrorKind::Unkeyable,
-            WriteErrorKind::OutsidePartition => DeleteErrorKind::OutsidePartition,
-            WriteErrorKind::Closed => DeleteErrorKind::Closed,
-            _ => DeleteErrorKind::Identity,
-        };
-        Err(error.convert(kind, reclaim))
-    }
-
-    pub(super) fn delete_key_then(&self, key: K, then: impl Then<K, T>) -> Result<bool, Closed> {
-        let key = self.hasher().hash(key);
-        let Err(cause) = self.check_partition(&key.key) else {
-            return self.remove(key, Token::NONE, None, then).map_err(|_| Closed);
-        };
-        let object = Rejected::at(WriteErrorKind::OutsidePartition, Some(&cause));
-        self.reject(Rejection::new(Some(key), object), None, then).map(|()| false).or(Err(Closed))
-    }
-
-    /// Reports a refusal, and records it if the store and `list` are open.
-    #[cold]
-    pub(super) fn reject(
-        &self,
-        rejection: Rejection<K>,
+        writes: &mut Batch<K, T>,
         list: Option<ListId>,
-        then: impl Then<K, T>,
+        errors: &mut Vec<Unwritten<K, T>>,
+        mut after: impl FnMut(&mut StoreState<K, T>),
     ) -> Result<(), ListError> {
-        let rejection = self.report(rejection);
-        self.shared().write(Unlock::Fast, |state, out| {
-            state.check_open(self.partition, list)?;
-            state.reject(self.partition, rejection, Origin::of(list), out);
-            then(state, out);
-            Ok(())
-        })
-    }
-
-    /// Applies a deletion, or returns `Err(key)` if this handle is closed.
-    fn remove(
-        &self,
-        key: Hashed<K>,
-        identity: Token,
-        gone: Option<&Deleted<T>>,
-        then: impl Then<K, T>,
-    ) -> Result<bool, Hashed<K>> {
-        self.shared().write(Unlock::Fast, |state, out| {
-            if !state.is_open(self.partition) {
-                return Err(key);
+        let store = self.lock_for(writes, list);
+        let store = store
+            .inspect_err(|_| errors.extend(writes.drain(..).filter_map(Prepared::into_error)))?;
+        self.shared.write_locked(store, false, |state| {
+            if writes.len() > 1 {
+                state.prefetch(writes.iter().filter_map(Prepared::key));
             }
-            let was_held = state.delete(self.partition, key, identity, gone, out);
-            then(state, out);
-            Ok(was_held)
-        })
+            for write in writes.drain(..) {
+                errors.extend(self.apply(write, Origin::of(list), state).err().map(|it| *it));
+                after(state);
+            }
+        });
+        Ok(())
     }
 
-    /// Locks the store for a write of objects, if it and `list` are open.
-    ///
-    /// Before locking, it calls `index` to run each late index on those objects. If another late
-    /// index was added meanwhile, it unlocks, runs that index too, and tries again.
+    /// A deletion counts as [`Written::Updated`] if the store held the object.
     #[inline(always)]
-    fn lock_indexed(
+    fn apply(
         &self,
+        write: Prepared<K, T>,
+        origin: Origin,
+        state: &mut StoreState<K, T>,
+    ) -> Result<Written, Box<Unwritten<K, T>>> {
+        match write {
+            Prepared::Update(incoming) => Ok(state.put(self.partition, incoming, origin)),
+            Prepared::Delete { key, identity, object, is_final } => {
+                let final_state = object.as_ref().filter(|_| is_final);
+                let was_held = state.delete(self.partition, key, identity, final_state);
+                state.out.displaced.extend(object);
+                Ok(if was_held { Written::Updated } else { Written::Unchanged })
+            }
+            Prepared::Refused(record, error) => {
+                state.refuse(self.partition, record.map(|record| *record), origin);
+                error.map_or(Ok(Written::Unchanged), Err)
+            }
+        }
+    }
+
+    /// Locks the store for these writes, if it and `list` are open.
+    ///
+    /// Before locking, it runs each late index on their objects. If another late index was added
+    /// meanwhile, it unlocks, runs that index too, and tries again.
+    #[inline(always)]
+    fn lock_for(
+        &self,
+        writes: &mut [Prepared<K, T>],
         list: Option<ListId>,
-        mut index: impl FnMut(&LateIndex<T>),
     ) -> Result<StoreLock<'_, K, T>, ListError> {
-        let (shared, mut known) = (self.shared(), IndexId::default());
+        let mut known = IndexId::default();
         loop {
-            shared.late_indexes.for_each_after(&mut known, &mut index);
-            let store = shared.monitor.lock();
-            store.state.check_open(self.partition, list)?;
-            if store.state.indexes().newest_late() <= known {
+            self.shared.late_indexes.run_after(&mut known, writes);
+            let store = self.shared.monitor.lock();
+            store.check_open(self.partition, list)?;
+            if store.indexes.newest_late() <= known {
                 return Ok(store);
             }
         }
@@ -257,12 +223,7 @@ impl<K: Key, T> Store<K, T> {
 }
 
 #[cold]
-fn closed<K, T>(key: Hashed<K>, object: Arc<T>) -> WriteError<K, Arc<T>> {
-    Refused::new(WriteErrorKind::Closed, Some(key.key), None, object)
-}
-
-#[cold]
-fn hand_back<K, T>(error: WriteError<K, Arc<T>>) -> WriteError<K, T> {
+fn hand_back<K, T>(error: Box<Unwritten<K, T>>) -> WriteError<K, T> {
     let kind = error.kind();
-    error.convert(kind, reclaim)
+    error.convert(kind, Write::into_object)
 }

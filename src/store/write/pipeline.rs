@@ -3,12 +3,13 @@
 use std::error::Error;
 use std::sync::{Arc, Weak};
 
+use super::Write;
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
 use crate::store::Store;
-use crate::store::state::{Incoming, IndexId, IndexValues, Rejected, Rejection, Stored, Values};
+use crate::store::state::{Incoming, IndexId, IndexValues, RefusalRecord, Stored, Values};
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
-use crate::util::unwind::catch;
+use crate::util::unwind::{DropGuard, catch, describe_chain};
 
 type Reading<T, R> = Box<dyn Fn(&T) -> Result<R, Cause> + Send + Sync>;
 pub(in crate::store) type IndexFn<T> = Reading<T, Values>;
@@ -23,20 +24,55 @@ pub(in crate::store) struct Pipeline<K, T> {
     pub(in crate::store) indexes: Vec<(IndexId, IndexFn<T>)>,
 }
 
-/// An object that the store's functions have accepted or refused, and that is not written yet.
-pub(crate) enum Prepared<K, T> {
-    Accepted(Incoming<K, T>),
-    Refused(Box<Refusal<K, T>>),
-}
+/// The error of a write of any kind.
+pub(super) type Unwritten<K, T> = WriteError<K, Write<K, T>>;
 
-/// What the store records of a refused object, and what the writer is told.
-type Refusal<K, T> = (Rejection<K>, WriteError<K, Arc<T>>);
+/// A write that the store's functions have accepted or refused, and that is not applied yet.
+pub(crate) enum Prepared<K, T> {
+    Update(Incoming<K, T>),
+    Delete {
+        key: Hashed<K>,
+        identity: Token,
+        /// `None` for a deletion by key.
+        object: Option<DropGuard<Arc<T>>>,
+        /// Whether the transform has succeeded on `object`. If not, consumers get a tombstone.
+        is_final: bool,
+    },
+    /// What the store records, unless it ignores unkeyable objects, and what the writer is told, unless
+    /// it has reported the object itself.
+    Refused(Option<Box<RefusalRecord<K>>>, Option<Box<Unwritten<K, T>>>),
+}
 
 impl<K, T> Prepared<K, T> {
     /// Returns the key's hash and the object as it will be stored, or `None` if it was refused.
     pub(crate) fn accepted(&self) -> Option<(u64, &Arc<T>)> {
-        let Self::Accepted(incoming) = self else { return None };
+        let Self::Update(incoming) = self else { return None };
         Some((incoming.key.hash, &incoming.stored.object))
+    }
+
+    #[inline]
+    pub(super) fn key(&self) -> Option<&Hashed<K>> {
+        match self {
+            Self::Update(Incoming { key, .. }) | Self::Delete { key, .. } => Some(key),
+            Self::Refused(..) => None,
+        }
+    }
+
+    /// Returns the error of this write if the store is closed.
+    #[cold]
+    pub(super) fn into_error(self) -> Option<Unwritten<K, T>>
+    where
+        K: Clone,
+    {
+        let (key, write) = match self {
+            Self::Update(Incoming { key, stored, .. }) => {
+                (key.key, Write::Update(reclaim(stored.object)))
+            }
+            Self::Delete { key, object: Some(last), .. } => (key.key, Write::Delete(reclaim(last))),
+            Self::Delete { key, .. } => (key.key.clone(), Write::DeleteKey(key.key)),
+            Self::Refused(_, error) => return error.map(|error| *error),
+        };
+        Some(Refused::new(WriteErrorKind::Closed, Some(key), None, write))
     }
 }
 
@@ -49,7 +85,7 @@ impl<K: Key, T> IntoPrepared<K, T> for T {
     /// Moves the object to the heap first, because each move of a large object is a copy.
     #[inline(always)]
     fn into_prepared(self, store: &Store<K, T>) -> Prepared<K, T> {
-        store.prepare(None, Arc::new(self), false)
+        store.prepare(Arc::new_cyclic(|_| self), false)
     }
 }
 
@@ -63,8 +99,8 @@ impl<K, T> IntoPrepared<K, T> for Prepared<K, T> {
 /// Unwraps an object that was put in an `Arc` before locking, but was never stored.
 #[cold]
 #[expect(clippy::expect_used, reason = "no clone of it was ever made")]
-pub(super) fn reclaim<T>(object: Arc<T>) -> T {
-    Arc::into_inner(object).expect("an object that was not stored is not shared")
+fn reclaim<T>(object: DropGuard<Arc<T>>) -> T {
+    Arc::into_inner(object.into_inner()).expect("an object that was not stored is not shared")
 }
 
 /// Runs user code, and treats its panic as its error.
@@ -89,7 +125,7 @@ where
 impl<K, T> Pipeline<K, T> {
     #[inline]
     #[expect(clippy::expect_used, reason = "no clone of it was made yet")]
-    pub(super) fn transform(&self, object: &mut Arc<T>) -> Result<(), Cause> {
+    fn transform(&self, object: &mut Arc<T>) -> Result<(), Cause> {
         let Some(transform) = &self.transform else { return Ok(()) };
         transform(Arc::get_mut(object).expect("an object that is not stored yet is not shared"))
     }
@@ -105,85 +141,104 @@ impl<K, T> Pipeline<K, T> {
 }
 
 impl<K: Key, T> Store<K, T> {
-    /// Runs the store's functions on `object`. The key, identity and version are read before the
-    /// transform, which may strip the fields that they come from.
-    ///
-    /// An object that comes with its `key` is from another store, and is not transformed again. Any
-    /// other object must not be shared. A deletion needs only the key and the identity.
+    pub(crate) fn prepare_write(&self, write: Write<K, T>) -> Prepared<K, T> {
+        let key = match write {
+            Write::Update(object) => return object.into_prepared(self),
+            Write::Delete(object) => return self.prepare(Arc::new(object), true),
+            Write::DeleteKey(key) => self.hasher().hash(key),
+        };
+        let Err(cause) = self.check_partition(&key.key) else {
+            return Prepared::Delete { key, identity: Token::NONE, object: None, is_final: false };
+        };
+        let (write, step) = (Write::DeleteKey(key.key.clone()), WriteErrorKind::OutsidePartition);
+        self.failed(step, Some(cause), RefusalRecord::new(Some(key), String::new()), write)
+    }
+
+    /// Runs the store's functions on `object`, which must not be shared. The key, identity and version
+    /// are read before the transform, which may strip the fields that they come from. A deletion needs
+    /// only the key and the identity.
     #[inline(always)]
     #[allow(unused_assignments, reason = "`step` is also read after a panic")]
-    pub(super) fn prepare(
-        &self,
-        key: Option<K>,
-        object: Arc<T>,
-        is_deletion: bool,
-    ) -> Prepared<K, T> {
-        let (pipeline, hasher, is_forwarded) =
-            (&self.writer.pipeline, self.hasher(), key.is_some());
-        let (mut step, mut key) = (WriteErrorKind::Unkeyable, key.map(|key| hasher.hash(key)));
-        let mut stored = Stored { object, identity: Token::NONE, version: Token::NONE };
+    fn prepare(&self, mut object: Arc<T>, is_deletion: bool) -> Prepared<K, T> {
+        let (pipeline, mut step, mut key) =
+            (&self.writer.pipeline, WriteErrorKind::Unkeyable, None);
+        let (mut identity, mut version) = (Token::NONE, Token::NONE);
         let values = run(|| {
-            let Stored { object, identity, version } = &mut stored;
-            let key = match &mut key {
-                Some(key) => key,
-                unknown => unknown.insert(hasher.hash((pipeline.key)(object)?)),
-            };
+            let key = key.insert(self.hasher().hash((pipeline.key)(&object)?));
             step = WriteErrorKind::OutsidePartition;
             self.check_partition(&key.key)?;
             step = WriteErrorKind::Identity;
-            *identity = pipeline.identity.as_ref().map_or(Token::NONE, |read| read(object));
+            identity = pipeline.identity.as_ref().map_or(Token::NONE, |read| read(&object));
             if is_deletion {
                 return Ok(Vec::new());
             }
             step = WriteErrorKind::Version;
-            *version = pipeline.version.as_ref().map_or(Token::NONE, |read| read(object));
-            if !is_forwarded {
-                step = WriteErrorKind::Transform;
-                pipeline.transform(object)?;
-            }
+            version = pipeline.version.as_ref().map_or(Token::NONE, |read| read(&object));
+            step = WriteErrorKind::Transform;
+            pipeline.transform(&mut object)?;
             step = WriteErrorKind::Index;
-            pipeline.values(object)
+            pipeline.values(&object)
         });
+        let mut object = DropGuard::new(object);
         match (key, values) {
-            (Some(key), Ok(values)) => Prepared::Accepted(Incoming { key, stored, values }),
-            (key, values) => self.refused(step, key, stored, values.err()),
+            (Some(key), Ok(_)) if is_deletion => {
+                let is_final = run(|| pipeline.transform(&mut object)).is_ok();
+                Prepared::Delete { key, identity, object: Some(object), is_final }
+            }
+            (Some(key), Ok(values)) => Prepared::Update(Incoming {
+                key,
+                stored: Stored { object, identity, version },
+                values,
+            }),
+            (key, values) => {
+                // With the owner known, the children of other owners are not in doubt.
+                let owner = catch(|| Some(self.metadata(&object)?.owner.into())).ok().flatten();
+                let record = RefusalRecord {
+                    identity,
+                    version,
+                    owner,
+                    ..RefusalRecord::new(key, String::new())
+                };
+                let write = if is_deletion { Write::Delete } else { Write::Update };
+                self.failed(step, values.err(), record, write(reclaim(object)))
+            }
         }
     }
 
     /// Prepares to write `object` again, if it is the same allocation that the store holds under
     /// `key`. Of the store's functions, only the index functions run.
     pub(crate) fn prepare_again(&self, key: Hashed<K>, object: &Weak<T>) -> Option<Prepared<K, T>> {
-        let stored = self.shared().read(|state| {
+        let stored = self.shared.read(|state| {
             let stored = state.get(key.as_ref());
             stored.filter(|stored| Arc::as_ptr(&stored.object) == object.as_ptr()).cloned()
         })?;
         let values = run(|| self.writer.pipeline.values(&stored.object)).ok()?;
-        Some(Prepared::Accepted(Incoming { key, stored, values }))
+        Some(Prepared::Update(Incoming { key, stored, values }))
     }
 
     #[inline]
-    pub(super) fn check_partition(&self, key: &K) -> Result<(), Cause> {
+    fn check_partition(&self, key: &K) -> Result<(), Cause> {
         let Some(own) = self.partition_name.as_deref() else { return Ok(()) };
-        match self.locate(key).name() {
+        match self.locate(key) {
             Some(name) if name == own => Ok(()),
             Some(name) => Err(format!("it belongs to {name:?}, and not to {own:?}").into()),
             None => Err("the partition function panicked".into()),
         }
     }
 
+    /// Refuses a write, one step of which has failed.
     #[cold]
-    fn refused(
+    fn failed(
         &self,
         step: WriteErrorKind,
-        key: Option<Hashed<K>>,
-        Stored { object, identity, version }: Stored<T>,
         cause: Option<Cause>,
+        mut record: RefusalRecord<K>,
+        write: Write<K, T>,
     ) -> Prepared<K, T> {
-        // With the owner known, the children of other owners are not in doubt.
-        let owner = || self.metadata(&object).map(|metadata| Token::from(metadata.owner));
-        let owner = catch(owner).ok().flatten();
-        let rejected = Rejected { identity, version, owner, ..Rejected::at(step, cause.as_ref()) };
-        let error = Refused::new(step, key.as_ref().map(|key| key.key.clone()), cause, object);
-        Prepared::Refused(Box::new((Rejection::new(key, rejected), error)))
+        let why = cause.as_ref().map(|cause| describe_chain(&**cause)).unwrap_or_default();
+        record.reason = format!("{step}: {why}");
+        record.is_misplaced = step == WriteErrorKind::OutsidePartition;
+        let error = Refused::new(step, record.key.clone().map(|key| key.key), cause, write);
+        Prepared::Refused(self.report(record), Some(Box::new(error)))
     }
 }

@@ -1,41 +1,71 @@
-//! Reports a refused object in the logs and the metrics, and describes it for the store's record.
+//! Objects that a source could not decode, and how any refusal is reported.
 
-use crate::error::{Cause, WriteErrorKind};
+use std::fmt::Display;
+
+use super::Prepared;
 use crate::store::Store;
-use crate::store::state::{Rejected, Rejection};
-use crate::util::hash::{Hashed, Key};
+use crate::store::state::RefusalRecord;
+use crate::token::Token;
+use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::{catch, describe_chain};
+use crate::util::unwind::{catch, describe};
 
-/// The keys and reasons that a store has put into the labels of a metric.
-#[derive(Default)]
-pub(in crate::store) struct RefusalMetric {
-    #[cfg(feature = "metrics")]
-    series: crate::util::sync::OsMutex<std::collections::BTreeSet<[String; 2]>>,
+/// An object that exists at the source but could not be decoded.
+///
+/// When you report such an object, the store keeps its last good state, does not delete it at the
+/// end of a list, and includes it in [`refusals`](crate::Reader::refusals).
+#[derive(Clone, Debug)]
+pub struct Undecodable<K> {
+    key: Option<K>,
+    pub(crate) record: RefusalRecord<K>,
 }
 
+impl<K: Key> Undecodable<K> {
+    /// Describes an object that could not be decoded. Pass `None` as `key` if even the key could
+    /// not be read. `reason` appears in logs and refusals, so keep secrets out of it. Note that a
+    /// decoder's errors can quote values.
+    pub fn new(key: Option<K>, reason: impl Display) -> Self {
+        let reason = format!("the object does not decode: {}", describe(reason));
+        Self { key, record: RefusalRecord::new(None, reason) }
+    }
+
+    /// Sets the object's identity, if that could be read. Without an identity, the next delete of
+    /// this key is assumed to refer to this object, and so also deletes any earlier object that the
+    /// store still holds under the key.
+    #[must_use]
+    pub fn identity(mut self, identity: impl Into<Token>) -> Self {
+        self.record.identity = identity.into();
+        self
+    }
+
+    pub(crate) fn prepare<T>(self, store: &Store<K, T>) -> Prepared<K, T> {
+        let key = self.key.map(|key| store.hasher().hash(key));
+        Prepared::Refused(store.report(RefusalRecord { key, ..self.record }), None)
+    }
+}
+
+/// The keys and reasons that a store has put into the labels of a metric.
+#[cfg(feature = "metrics")]
+#[derive(Default)]
+pub(in crate::store) struct RefusalMetric(crate::util::sync::OsMutex<Vec<[String; 2]>>);
+
+#[cfg(feature = "metrics")]
 impl RefusalMetric {
     /// Counts a refusal. A recorder keeps each series for ever, so only the first few are named.
-    #[cfg(feature = "metrics")]
     fn count(&self, store: &str, key: &str, reason: &str) {
         const MAX_SERIES: usize = 32;
         const MAX_LABEL: usize = 200;
 
         let labels = [key, reason].map(|text| text.chars().take(MAX_LABEL).collect::<String>());
-        let mut series = self.series.lock();
-        if series.len() < MAX_SERIES {
-            series.insert(labels.clone());
+        let mut series = self.0.lock();
+        if series.len() < MAX_SERIES && !series.contains(&labels) {
+            series.push(labels.clone());
         }
-        let [key, reason] = series.get(&labels).cloned().unwrap_or_default();
+        let [key, reason] = if series.contains(&labels) { labels } else { Default::default() };
         drop(series);
         let labels = [("store", store.to_owned()), ("object", key), ("reason", reason)];
-        crate::util::unwind::contain(|| {
-            metrics::counter!("deltafifo_refused_objects_total", &labels).increment(1);
-        });
+        metrics::counter!("deltafifo_refused_objects_total", &labels).increment(1);
     }
-
-    #[cfg(not(feature = "metrics"))]
-    fn count(&self, _store: &str, _key: &str, _reason: &str) {}
 }
 
 /// Returns a key in its `Debug` form. That is user code, so no lock may be held.
@@ -43,33 +73,15 @@ pub(crate) fn key_text(key: &impl Key) -> String {
     catch(|| format!("{key:?}")).unwrap_or_default()
 }
 
-impl Rejected {
-    /// Describes an object on which one step of a write failed.
-    pub(super) fn at(step: WriteErrorKind, cause: Option<&Cause>) -> Self {
-        let cause = cause.map(|cause| describe_chain(&**cause)).unwrap_or_default();
-        let is_misplaced = step == WriteErrorKind::OutsidePartition;
-        Self { is_misplaced, ..Self::because(format!("{step}: {cause}")) }
-    }
-}
-
-impl<K: Key> Rejection<K> {
-    pub(super) fn new(key: Option<Hashed<K>>, object: Rejected) -> Self {
-        let description = format!("{}: {}", name(key.as_ref()), object.reason).into();
-        Self { key, object, description }
-    }
-}
-
-fn name(key: Option<&Hashed<impl Key>>) -> String {
-    key.map_or_else(|| "an object".to_owned(), |key| key_text(&key.key))
-}
-
 impl<K: Key, T> Store<K, T> {
     /// Reports a refusal. Returns it for the store to record, unless `ignore_unkeyable` applies.
-    pub(super) fn report(&self, rejection: Rejection<K>) -> Option<Rejection<K>> {
-        let (key, reason) = (rejection.key.as_ref(), &rejection.object.reason);
-        let plain = key.map(|key| &key.key);
-        log!(WARN, self.name(), "refused the object with key {plain:?}: {reason}");
-        self.shared().refusal_metric.count(self.name(), name(key).trim_matches('"'), reason);
-        (key.is_some() || !self.writer.ignore_unkeyable).then_some(rejection)
+    pub(super) fn report(&self, mut record: RefusalRecord<K>) -> Option<Box<RefusalRecord<K>>> {
+        let (key, reason) = (record.key.as_ref().map(|key| &key.key), &record.reason);
+        let name = key.map_or_else(|| "an object".to_owned(), key_text);
+        log!(WARN, self.name(), "refused the object with key {key:?}: {reason}");
+        #[cfg(feature = "metrics")]
+        self.shared.refusal_metric.count(self.name(), name.trim_matches('"'), reason);
+        record.description = format!("{name}: {reason}").into();
+        (key.is_some() || !self.writer.ignore_unkeyable).then(|| Box::new(record))
     }
 }

@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use super::{IntoPrepared, ListReport, Prepared, Sweep, Undecodable, hand_back, nothing, reclaim};
+use super::{Batch, IntoPrepared, ListReport, Prepared, Sweep, Undecodable, Write, hand_back};
 use crate::error::{Closed, ListError, PushError, Refused, ReplaceError, WriteError};
 use crate::store::state::{Freshness, ListId, Origin};
 use crate::store::{STEP, Store};
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::wait::Unlock;
 
 /// A list that is applied to the store item by item, so that it is never held in memory twice.
 ///
@@ -46,10 +45,8 @@ impl<K: Key, T> Store<K, T> {
         self.begin_relist(Freshness::Newest)
     }
 
-    pub(in crate::store) fn begin_relist(&self, freshness: Freshness) -> Relist<K, T> {
-        let id = self
-            .shared()
-            .write(Unlock::Fast, |state, _| state.begin_list(self.partition, freshness));
+    pub(crate) fn begin_relist(&self, freshness: Freshness) -> Relist<K, T> {
+        let id = self.shared.write(|state| state.begin_list(self.partition, freshness));
         Relist { store: self.clone(), id, refused: Vec::new() }
     }
 
@@ -67,34 +64,18 @@ impl<K: Key, T> Store<K, T> {
         &self,
         list: impl IntoIterator<Item = T>,
     ) -> Result<ListReport<K, T>, ReplaceError<K, T>> {
-        let prepare = |object: T| match object.into_prepared(self) {
-            Prepared::Accepted(incoming) => Ok(incoming),
-            Prepared::Refused(refused) => Err(Box::new((self.report(refused.0), refused.1))),
-        };
-        let mut items: Vec<_> = list.into_iter().map(prepare).collect();
-        let locked = self.lock_indexed(None, |index| {
-            items.iter_mut().flatten().for_each(|incoming| index.add_values(incoming));
-        });
-        let Ok(store) = locked else {
-            let objects = items.into_iter().map(|item| match item {
-                Ok(incoming) => reclaim(incoming.stored.object),
-                Err(refused) => reclaim(refused.1.into_object()),
-            });
+        let mut items = Vec::from_iter(list.into_iter().map(|object| object.into_prepared(self)));
+        let Ok(store) = self.lock_for(&mut items, None) else {
+            let errors = items.into_iter().filter_map(Prepared::into_error);
+            let objects = errors.map(|error| error.into_object().into_object());
             return Err(Refused::new(Closed, None, None, objects.collect()));
         };
-        let report = self.shared().write_locked(store, Unlock::Fast, |state, out| {
-            let (partition, mut refused) = (self.partition, Vec::new());
+        let report = self.shared.write_locked(store, false, |state| {
+            let partition = self.partition;
             state.begin_list(partition, Freshness::Newest);
-            for item in items {
-                match item {
-                    Ok(incoming) => _ = state.put(partition, incoming, Origin::List, out),
-                    Err(item) => {
-                        state.reject(partition, item.0, Origin::List, out);
-                        refused.push(hand_back(item.1));
-                    }
-                }
-            }
-            let sweep = state.sweep(partition, usize::MAX, out);
+            let errors = items.into_iter().map(|item| self.apply(item, Origin::List, state));
+            let refused = errors.filter_map(Result::err).map(hand_back).collect();
+            let sweep = state.sweep(partition, usize::MAX);
             ListReport { refused, sweep: sweep.unwrap_or(Sweep::Done { tombstones: 0 }) }
         });
         self.log_complete(report.sweep);
@@ -118,25 +99,17 @@ impl<K: Key, T> Relist<K, T> {
     /// Fails if a newer list has begun, or the store is closed.
     #[inline]
     pub fn push(&mut self, object: T) -> Result<(), PushError<K, T>> {
-        match self.store.put(object.into_prepared(&self.store), Some(self.id), nothing) {
+        match self.store.write_one(object.into_prepared(&self.store), Some(self.id)) {
             Ok(_) => {}
             Err((error, None)) => self.refused.push(hand_back(error)),
-            Err((error, Some(kind))) => return Err(error.convert(kind, reclaim)),
+            Err((error, Some(kind))) => return Err(error.convert(kind, Write::into_object)),
         }
         Ok(())
     }
 
-    /// Like [`push`](Self::push), but for a source, which does not need a refused object back. The
-    /// store still records the refusal.
-    #[inline]
-    pub(crate) fn push_from_source(
-        &mut self,
-        object: impl IntoPrepared<K, T>,
-    ) -> Result<(), ListError> {
-        match self.store.put(object.into_prepared(&self.store), Some(self.id), nothing) {
-            Err((_, Some(error))) => Err(error),
-            _ => Ok(()),
-        }
+    /// Empties `items` for a source, which needs no refused object back. The store still records those.
+    pub(crate) fn push_all(&mut self, items: &mut Batch<K, T>) -> Result<(), ListError> {
+        self.store.write_all(items, Some(self.id), &mut Vec::new(), |_| ())
     }
 
     /// Reports an item of the list that could not be decoded.
@@ -145,7 +118,7 @@ impl<K: Key, T> Relist<K, T> {
     ///
     /// Fails if a newer list has begun, or the store is closed.
     pub fn refuse(&mut self, item: Undecodable<K>) -> Result<(), ListError> {
-        self.store.reject(item.rejection(self.store.hasher()), Some(self.id), nothing)
+        self.push_all(&mut Batch::from_iter([item.prepare(&self.store)]))
     }
 
     /// Returns the pushed objects that have been refused so far.
@@ -155,7 +128,7 @@ impl<K: Key, T> Relist<K, T> {
 
     /// Declares the list complete, and marks the store as synced. Stored keys that were missing
     /// from the list are deleted with tombstones, in the order in which they were first stored.
-    /// This takes O(store), in short steps between which readers and writers can run.
+    /// This takes O(the partition's objects), in short steps between which readers and writers can run.
     ///
     /// # Errors
     ///
@@ -172,9 +145,9 @@ impl<K: Key, T> Relist<K, T> {
     /// Runs one step of [`commit`](Self::commit). Returns `Some` once the list is complete.
     pub(crate) fn commit_step(&mut self) -> Result<Option<Sweep>, ListError> {
         let partition = self.store.partition;
-        let sweep = self.store.shared().write(Unlock::Fair, |state, out| {
+        let sweep = self.store.shared.write_fairly(|state| {
             state.check_open(partition, Some(self.id))?;
-            Ok(state.sweep(partition, STEP, out))
+            Ok(state.sweep(partition, STEP))
         })?;
         Ok(sweep.inspect(|&sweep| self.store.log_complete(sweep)))
     }
@@ -183,7 +156,7 @@ impl<K: Key, T> Relist<K, T> {
 impl<K, T> Drop for Relist<K, T> {
     fn drop(&mut self) {
         let Self { store, id, .. } = self;
-        store.shared().monitor.write(|locked| locked.state.abandon_list(store.partition, *id));
+        store.shared.monitor.write(|state| state.abandon_list(store.partition, *id));
     }
 }
 

@@ -70,6 +70,11 @@ impl Buckets {
     }
 
     #[inline]
+    pub(super) fn home(&self, hash: u32) -> Option<Entry> {
+        self.buckets.get(home(hash, self.buckets.len())).copied()
+    }
+
+    #[inline]
     pub(super) fn find(&self, hash: u32, is_match: impl Fn(u32) -> bool) -> Option<u32> {
         let at = probe(&self.buckets, hash, |entry| entry.hash == hash && is_match(entry.position));
         self.buckets.get(at).filter(|entry| entry.hash == hash).map(|entry| entry.position)

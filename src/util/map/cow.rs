@@ -3,7 +3,6 @@
 use triomphe::Arc;
 
 use super::fill;
-use crate::util::unwind::discard;
 
 const BITS: u32 = 5;
 const FANOUT: usize = 1 << BITS;
@@ -20,18 +19,8 @@ pub(crate) struct CowArray<X, const LEAF: usize> {
 
 enum Node<X, const LEAF: usize> {
     Empty,
-    Leaf(Arc<Leaf<X, LEAF>>),
+    Leaf(Arc<[Option<X>; LEAF]>),
     Branch(Arc<[Self; FANOUT]>),
-}
-
-#[derive(Clone)]
-struct Leaf<X, const LEAF: usize>([Option<X>; LEAF]);
-
-/// Drops the items one by one. If two `Drop`s panicked in one unwind, the process would abort.
-impl<X, const LEAF: usize> Drop for Leaf<X, LEAF> {
-    fn drop(&mut self) {
-        self.0.iter_mut().filter_map(Option::take).for_each(discard);
-    }
 }
 
 /// Like `Arc::make_mut`, but keeps the code that copies the node out of line.
@@ -53,7 +42,7 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
     }
 
     #[inline(always)]
-    fn leaf(&self, leaf: usize) -> Option<&Leaf<X, LEAF>> {
+    fn leaf(&self, leaf: usize) -> Option<&[Option<X>; LEAF]> {
         let (mut node, mut bits) = (self.reaches(leaf).then_some(&self.root)?, self.bits);
         while let Node::Branch(children) = node {
             bits -= BITS;
@@ -64,15 +53,12 @@ impl<X, const LEAF: usize> CowArray<X, LEAF> {
 
     #[inline(always)]
     pub(crate) fn get(&self, position: u32) -> Option<&X> {
-        self.leaf(position as usize / LEAF)?.0.get(position as usize % LEAF)?.as_ref()
+        self.leaf(position as usize / LEAF)?.get(position as usize % LEAF)?.as_ref()
     }
 
     /// The items before `end`, in order of position.
     pub(super) fn iter(&self, end: u32) -> impl Iterator<Item = &X> {
-        (0..(end as usize).div_ceil(LEAF))
-            .filter_map(|leaf| self.leaf(leaf))
-            .flat_map(|leaf| &leaf.0)
-            .flatten()
+        (0..(end as usize).div_ceil(LEAF)).filter_map(|leaf| self.leaf(leaf)).flatten().flatten()
     }
 
     /// Removes the levels that positions up to `end` do not need. There must be no item after
@@ -101,7 +87,7 @@ impl<X: Clone, const LEAF: usize> CowArray<X, LEAF> {
                     node = unshared(children).get_mut((leaf >> bits) % FANOUT)?;
                 }
                 Node::Leaf(leaf) => {
-                    return unshared(leaf).0.get_mut(position as usize % LEAF)?.as_mut();
+                    return unshared(leaf).get_mut(position as usize % LEAF)?.as_mut();
                 }
                 Node::Empty => return None,
             }
@@ -131,7 +117,7 @@ impl<X: Clone, const LEAF: usize> CowArray<X, LEAF> {
                     bits -= BITS;
                     node = unshared(children).get_mut(((position / LEAF) >> bits) % FANOUT)?;
                 }
-                Node::Leaf(leaf) => return unshared(leaf).0.get_mut(position % LEAF),
+                Node::Leaf(leaf) => return unshared(leaf).get_mut(position % LEAF),
                 Node::Empty => node.allocate(bits),
             }
         }
@@ -147,7 +133,7 @@ impl<X: Clone, const LEAF: usize> Node<X, LEAF> {
     #[cold]
     fn allocate(&mut self, bits: u32) {
         *self = match bits {
-            0 => Self::Leaf(Arc::new(Leaf([const { None }; LEAF]))),
+            0 => Self::Leaf(Arc::new([const { None }; LEAF])),
             _ => Self::Branch(Arc::new([const { Self::Empty }; FANOUT])),
         };
     }
@@ -156,7 +142,7 @@ impl<X: Clone, const LEAF: usize> Node<X, LEAF> {
         let (item, is_empty) = match self {
             Self::Empty => return None,
             Self::Leaf(leaf) => {
-                let slots = &mut unshared(leaf).0;
+                let slots = unshared(leaf);
                 (slots.get_mut(position % LEAF)?.take(), slots.iter().all(Option::is_none))
             }
             Self::Branch(children) => {

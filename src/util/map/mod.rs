@@ -11,6 +11,7 @@
 mod buckets;
 mod chunked;
 mod cow;
+mod marked;
 mod slots;
 mod table;
 #[cfg(test)]
@@ -19,7 +20,8 @@ mod tests;
 use std::borrow::Borrow;
 
 pub(crate) use chunked::ChunkedArray;
-pub(crate) use slots::{MarkedMap, OrderedMap, SharedMap};
+pub(crate) use marked::{Grouped, MarkedMap};
+pub(crate) use slots::{OrderedMap, SharedMap};
 use slots::{Slots, SlotsMut};
 use table::{Load, PositionTable};
 
@@ -66,7 +68,7 @@ pub(crate) struct Map<S> {
     end: u32,
     gap: Option<Gap>,
     /// The scans in progress, each as its owner and its next position.
-    scans: Vec<(u32, u32)>,
+    scans: Vec<(u64, u32)>,
     /// Where a search that expects some order looks first.
     guess: u32,
 }
@@ -138,19 +140,8 @@ impl<S: Slots> Map<S> {
         Some(position)
     }
 
-    /// The next position of `owner`'s scan, which may be a hole, or `None` at the end. The map may
-    /// change between calls, and still no entry is missed or seen twice.
-    pub(crate) fn scan(&mut self, owner: u32) -> Option<Position> {
-        debug_assert_eq!(self.start, 0, "only a map that does not slide can be scanned");
-        if !self.scans.iter().any(|&(other, _)| other == owner) {
-            self.scans.push((owner, 0));
-        }
-        let (_, next) = self.scans.iter_mut().find(|(other, _)| *other == owner)?;
-        (*next < self.end).then(|| Position(std::mem::replace(next, *next + 1)))
-    }
-
     /// Ends `owner`'s scan, so that its next one starts from the front.
-    pub(crate) fn end_scan(&mut self, owner: u32) {
+    pub(crate) fn end_scan(&mut self, owner: u64) {
         self.scans.retain(|&(other, _)| other != owner);
     }
 

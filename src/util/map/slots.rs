@@ -1,4 +1,4 @@
-//! The three ways in which a map stores its entries, and what each adds to the map's methods.
+//! How a map stores its entries, alone or shared with clones, and the methods that each way adds.
 
 use std::borrow::Borrow;
 
@@ -67,11 +67,6 @@ impl<K, V> OrderedMap<K, V> {
     #[inline]
     pub(crate) fn front(&self) -> Option<&V> {
         self.slots.get(self.start).map(|(_, value)| value)
-    }
-
-    #[inline]
-    pub(crate) fn front_key(&self) -> Option<&K> {
-        self.slots.get(self.start).map(|(key, _)| &key.key)
     }
 
     #[inline(always)]
@@ -153,7 +148,7 @@ pub(crate) type SharedMap<K, V> = Map<SharedSlots<K, V>>;
 /// Stores keys and values separately, so that overwriting a value never has to clone a key.
 pub(crate) struct SharedSlots<K, V> {
     keys: CowArray<Hashed<K>, 16>,
-    values: CowArray<V, 8>,
+    pub(super) values: CowArray<V, 8>,
 }
 
 impl<K, V> Default for SharedSlots<K, V> {
@@ -210,15 +205,6 @@ impl<K, V> SharedMap<K, V> {
         self.keys().zip(self.values())
     }
 
-    /// Returns the first entry at or after `from`, and advances `from` past it. The map must not
-    /// change between calls.
-    pub(crate) fn next_from(&self, from: &mut Position) -> Option<(&Hashed<K>, &V)> {
-        (from.0..self.end).find_map(|position| {
-            from.0 = position + 1;
-            self.slots.key(position).zip(self.slots.values.get(position))
-        })
-    }
-
     #[inline]
     pub(crate) fn get<Q: Eq + ?Sized>(&self, key: Hashed<&Q>) -> Option<&V>
     where
@@ -233,74 +219,5 @@ impl<K, V> SharedMap<K, V> {
         V: Clone,
     {
         self.slots.values.get_mut(self.position(key)?.0)
-    }
-}
-
-/// A [`SharedMap`] with a mark on each entry. Marks are not shared, so setting one copies nothing.
-pub(crate) type MarkedMap<K, V, M> = Map<MarkedSlots<K, V, M>>;
-
-pub(crate) struct MarkedSlots<K, V, M> {
-    shared: SharedSlots<K, V>,
-    marks: ChunkedArray<M, 64>,
-}
-
-impl<K, V, M> Default for MarkedSlots<K, V, M> {
-    fn default() -> Self {
-        Self { shared: SharedSlots::default(), marks: ChunkedArray::default() }
-    }
-}
-
-impl<K, V, M> Slots for MarkedSlots<K, V, M> {
-    type Key = K;
-
-    #[inline(always)]
-    fn key(&self, position: u32) -> Option<&Hashed<K>> {
-        self.shared.key(position)
-    }
-}
-
-impl<K: Clone, V: Clone, M> SlotsMut for MarkedSlots<K, V, M> {
-    type Value = (V, M);
-    const SLIDES: bool = false;
-
-    #[inline(always)]
-    fn put(&mut self, position: u32, key: Hashed<K>, (value, mark): (V, M)) {
-        self.shared.put(position, key, value);
-        self.marks.put(position, mark);
-    }
-
-    fn take(&mut self, position: u32) -> Option<(Hashed<K>, (V, M))> {
-        let ((key, value), mark) = self.shared.take(position).zip(self.marks.take(position))?;
-        Some((key, (value, mark)))
-    }
-
-    fn trim(&mut self, start: u32, end: u32) {
-        self.shared.trim(start, end);
-        self.marks.trim(start, end);
-    }
-}
-
-impl<K, V, M> MarkedMap<K, V, M> {
-    /// The entries as they are now, without their marks. O(1).
-    pub(crate) fn share(&self) -> SharedMap<K, V> {
-        self.with_slots(self.slots.shared.clone())
-    }
-
-    #[inline]
-    pub(crate) fn value(&self, position: Position) -> Option<&V> {
-        self.slots.shared.values.get(position.0)
-    }
-
-    #[inline(always)]
-    pub(crate) fn entry_mut(&mut self, position: Position) -> Option<(&mut V, &mut M)>
-    where
-        V: Clone,
-    {
-        self.slots.shared.values.get_mut(position.0).zip(self.slots.marks.get_mut(position.0))
-    }
-
-    #[inline]
-    pub(crate) fn mark_mut(&mut self, position: Position) -> Option<&mut M> {
-        self.slots.marks.get_mut(position.0)
     }
 }

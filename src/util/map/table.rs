@@ -62,11 +62,22 @@ impl PositionTable {
     /// The position with this hash that `is_match` accepts.
     #[inline]
     pub(super) fn find(&self, hash: u64, is_match: impl Fn(u32) -> bool) -> Option<u32> {
-        let (hash, mut node, mut depth) = (fold(hash), self, 0);
+        self.leaf(fold(hash))?.find(fold(hash), is_match)
+    }
+
+    /// Reads the bucket at which a search for this hash starts, and does not wait for the result.
+    #[inline]
+    pub(super) fn touch(&self, hash: u64) {
+        std::hint::black_box(self.leaf(fold(hash)).and_then(|table| table.home(fold(hash))));
+    }
+
+    #[inline]
+    fn leaf(&self, hash: u32) -> Option<&Buckets> {
+        let (mut node, mut depth) = (self, 0);
         loop {
             match node {
                 Self::Empty => return None,
-                Self::Leaf(table) => return table.find(hash, is_match),
+                Self::Leaf(table) => return Some(table),
                 Self::Branch(branch) => node = branch.children.get(child_index(hash, depth))?,
             }
             depth += 1;

@@ -41,11 +41,19 @@ fn a_sliding_map_agrees_with_a_vector_while_positions_wrap() {
     }
 }
 
+impl Grouped for u32 {
+    fn group(&self) -> u64 {
+        (*self).into()
+    }
+}
+
 #[test]
 fn scans_miss_nothing_and_shared_copies_stay_as_they_were() {
     for seed in 0..40 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut map = MarkedMap::<u32, u32, ()>::default();
+        // With two groups, each scan has its own.
+        let groups = 1 + seed as u32 % 2;
+        let mut map = MarkedMap::<u32, u32, u32>::new(groups > 1);
         // Each key with its value, and whether each of two scans has passed it.
         let mut plain: Vec<(u32, u32, [bool; 2])> = Vec::new();
         let mut copy = (map.share(), plain.clone());
@@ -56,30 +64,37 @@ fn scans_miss_nothing_and_shared_copies_stay_as_they_were() {
                 (0, _) if step % 10 == 0 => copy = (map.share(), plain.clone()),
                 (0..4, _) => {
                     let scan = rng.usize(..2);
-                    let next = plain.iter().position(|entry| !entry.2[scan]);
-                    match map.scan(scan as u32).map(|position| map.slots.key(position.0)) {
+                    let group = scan as u32 % groups;
+                    let next = plain.iter().position(|it| !it.2[scan] && it.0 % groups == group);
+                    match map
+                        .scan(scan as u64, group.into())
+                        .map(|position| map.slots.key(position.0))
+                    {
                         Some(Some(seen)) => {
                             assert_eq!(seen.key, plain[next.unwrap()].0, "seed {seed}");
                             plain[next.unwrap()].2[scan] = true;
                         }
-                        Some(None) => {}
+                        Some(None) => assert_eq!(groups, 1),
                         None => {
                             assert_eq!(next, None, "seed {seed}");
-                            map.end_scan(scan as u32);
+                            map.end_scan(scan as u64);
                             plain.iter_mut().for_each(|entry| entry.2[scan] = false);
                         }
                     }
                 }
                 (4..9, _) if !plain.is_empty() => {
                     let (key, value, _) = plain.remove(rng.usize(..plain.len()));
-                    assert_eq!(map.remove(colliding(key).as_ref()).unwrap().1, (value, ()));
+                    assert_eq!(
+                        map.remove(colliding(key).as_ref()).unwrap().1,
+                        (value, key % groups)
+                    );
                 }
                 (_, Some(at)) => {
                     let position = map.position_in_sequence(colliding(key).as_ref()).unwrap();
                     (*map.entry_mut(position).unwrap().0, plain[at].1) = (step, step);
                 }
                 (_, None) => {
-                    map.push(colliding(key), (step, ()));
+                    map.push(colliding(key), (step, key % groups));
                     plain.push((key, step, [false; 2]));
                 }
             }

@@ -118,12 +118,12 @@ fn an_object_without_a_key_makes_absence_unknown_until_the_next_list() {
 #[test]
 fn an_object_that_a_late_index_cannot_place_makes_that_index_unknown() {
     let (apps, clock) = listed("a1");
-    let pods = named("pods", "p1!late", &clock);
-    let index = pods.try_add_index(|pod| pod.check("late").map(|()| [pod.key()]));
+    let pods = named("pods", "p1?late", &clock);
+    let index = pods.add_index(|pod| pod.check("late").map(|()| pod.key()));
     let mut rig =
         Rig::new(Controller::new(&apps), async |cx| cx.indexed(&index, "q").map(|_| DONE)?)
             .after(["a1"]);
-    assert!(rig.wait_of("a").contains("late said no"), "{}", rig.wait_of("a"));
+    assert!(rig.wait_of("a").contains("late blew up"), "{}", rig.wait_of("a"));
     put(&pods, "p2");
     assert_eq!((rig.runs().len(), rig.explain("a").state), (1, KeyState::Idle));
 }

@@ -40,7 +40,7 @@ impl Split {
         let item = Item { key, uid: held.map_or(step, |(_, item)| item.uid), version };
         source.update(key, item.clone());
         if informer.is_none() {
-            return assert_eq!(self.store.lookup_key(&key), Lookup::Unknown);
+            return assert_eq!(self.store.lookup(&key), Lookup::Unknown);
         }
 
         let version = source.version();

@@ -1,7 +1,7 @@
 //! Static and dynamic types, both scopes, and fetching or keeping less than the whole object.
 
 use deltafifo::Store;
-use deltafifo::kube::{KubeSource, ObjectKey, strip_managed_fields};
+use deltafifo::kube::{KubeSource, ObjectKey};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
@@ -50,7 +50,9 @@ async fn metadata_only_fetches_no_data_and_managed_fields_can_be_stripped() {
         Api::default_namespaced(thin.client(cluster.admin().await));
     let whole = Api::<ConfigMap>::default_namespaced(full.client(cluster.admin().await));
     let mut plain = Consumer::start(KubeSource::new(metadata));
-    let store = Store::for_resource().transform(strip_managed_fields).build();
+    let store = Store::for_resource()
+        .transform(|it: &mut ConfigMap| it.metadata.managed_fields = None)
+        .build();
     let mut stripped = Consumer::start_on(store, KubeSource::new(whole));
     plain.watching().await;
     stripped.watching().await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deltafifo::informer::InformerOptions;
-use deltafifo::kube::{Cache, ObjectKey, strip_managed_fields};
+use deltafifo::kube::{Cache, ObjectKey};
 use deltafifo::{Lookup, Phase, WaitError};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use kube::Api;
@@ -86,7 +86,7 @@ async fn keeps_selections_and_transforms_apart(cluster: &Cluster) {
             "ConfigMap [labels app=web]",
             "ConfigMap [fields metadata.name=db]",
             "ConfigMap",
-            "ConfigMap [transform strip_managed_fields<ConfigMap>]",
+            "ConfigMap [transform strip_managed_fields]",
         ]
     );
     assert_eq!((names.len(), tap.seen("").len()), (6, 6));
@@ -154,4 +154,8 @@ async fn stops_every_watch(cluster: &Cluster) {
     assert!(stopped.reader::<Node>().is_closed());
     assert_eq!(stopped.wait_synced_async(PATIENCE).await.unwrap_err().kind, WaitError::Closed);
     assert!(tap.seen("nodes").is_empty());
+}
+
+fn strip_managed_fields(object: &mut ConfigMap) {
+    object.metadata.managed_fields = None;
 }

@@ -54,10 +54,7 @@ fn write_kind(stage: Stage) -> WriteErrorKind {
 }
 
 pub fn add_late_index(store: &Reader<Key, Object>) -> ByValue {
-    store.try_add_index(|object| match object.late_values() {
-        None if object.panics => raise(blame(object.serial)),
-        values => values.ok_or_else(|| blame(object.serial)),
-    })
+    store.add_index(|object| object.late_values().unwrap_or_else(|| raise(blame(object.serial))))
 }
 
 impl Callbacks {

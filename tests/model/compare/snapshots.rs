@@ -47,12 +47,6 @@ impl Held {
         )
     }
 
-    /// A snapshot that is behind has a lower revision than a new one.
-    pub fn check_revision(&self, store: &Reader<Key, Object>, model: &Model) -> Verdict {
-        let least = self.snapshot.revision() + u64::from(self.is_behind(model));
-        same("whether the revision has risen", store.snapshot().revision() >= least, true)
-    }
-
     fn table(&self, index: &ByValue) -> Option<Table> {
         let index = self.snapshot.index(index)?;
         let keys = |value| index.get(value).map(|(_, object)| object.key).collect();

@@ -1,18 +1,19 @@
 //! Runs a case on a store and its queues, and compares all that can be seen after each operation.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use deltafifo::testing::ManualClock;
-use deltafifo::{Lookup, Reader};
+use deltafifo::{Lookup, Reader, Write};
 
 use super::callbacks::{ByValue, Callbacks, Indexes, add_late_index, blamed};
 use super::input::{Below, KEYS, Options, Outcome};
 use super::queues::Subscriber;
 use super::snapshots::Held;
-use super::store_ops::{Burst, BurstAction, Delivery, Op, Spec, Which};
+use super::store_ops::{Batched, Burst, BurstAction, Delivery, Op, Spec, Which};
 use super::waits::{self, Task};
 use super::writes::{OpenList, Writers};
 use super::{Verdict, same};
@@ -53,6 +54,8 @@ struct Run {
     /// The newest first.
     lists: Vec<OpenList>,
     serial: u32,
+    /// How many more operations go unchecked.
+    unseen: u8,
 }
 
 /// All that outlives the writer.
@@ -94,6 +97,7 @@ impl Run {
             writers: Writers { store, part, partitions, model, callbacks },
             lists: Vec::new(),
             serial: 0,
+            unseen: 0,
         }
     }
 
@@ -115,7 +119,14 @@ impl Run {
             model.reached.extend(model.queues.remove(gone).line.reached);
             model.reached.insert("queue dropped");
         }
-        if matches!(op, Op::Advance(_)) { Ok(()) } else { self.view.check(model) }
+        // A wait makes progress only while it is polled.
+        let is_waiting = !self.view.waits.is_empty();
+        self.unseen = if is_waiting { 0 } else { self.unseen.saturating_sub(1) };
+        if matches!(op, Op::Advance(_)) || self.unseen > 0 {
+            Ok(())
+        } else {
+            self.view.check(model)
+        }
     }
 
     fn apply(&mut self, op: Op) -> Verdict {
@@ -124,12 +135,15 @@ impl Run {
             Op::Update(spec) => self.writers.update(spec.object(serial))?,
             Op::Delete(spec) => self.writers.delete(spec.object(serial))?,
             Op::DeleteKey(key) => self.writers.delete_key(key.key())?,
-            Op::Forward(kind, spec) => self.writers.forward(kind, Arc::new(spec.object(serial)))?,
-            Op::Echo(kind, key) => {
-                if let Some(stored) = self.view.reader.get(&key.key()) {
-                    self.writers.forward(kind, stored)?;
-                }
+            Op::Batch(writes) => {
+                let writes = writes.map(|write| match write {
+                    Batched::Update(spec) => Write::Update(self.object(spec)),
+                    Batched::Delete(spec) => Write::Delete(self.object(spec)),
+                    Batched::DeleteKey(key) => Write::DeleteKey(key.key()),
+                });
+                self.writers.batch(writes.into())?;
             }
+            Op::LookAway(steps) => self.unseen = steps.0,
             Op::Refuse(garbled) => self.writers.refuse(garbled, serial),
             Op::Resync => self.writers.resync()?,
             Op::Burst(burst) => self.burst(burst)?,
@@ -312,7 +326,6 @@ impl View {
         waits::check(&mut self.waits, &mut model.waits)?;
         for held in &self.snapshots {
             held.check(&self.indexes, self.late_index.as_ref())?;
-            held.check_revision(&self.reader, model)?;
             model.reached.extend(held.is_behind(model).then_some("snapshot left behind"));
         }
         self.check_partitions(model)?;
@@ -343,14 +356,7 @@ impl View {
                 Lookup::Unknown
             };
             same("get", &store.get(&key), &stored)?;
-            same(
-                "lookup",
-                (key, store.lookup_key(&key)),
-                (key, stored.map_or(miss, Lookup::Found)),
-            )?;
-            if model.partitions[0].name.is_none() {
-                same("lookup by a borrowed key", store.lookup(&key), store.lookup_key(&key))?;
-            }
+            same("lookup", (key, store.lookup(&key)), (key, stored.map_or(miss, Lookup::Found)))?;
         }
         // Their order is not promised.
         let refusals = store.refusals().into_iter();

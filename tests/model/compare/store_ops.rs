@@ -46,13 +46,11 @@ pub struct Garbled {
     pub legible: Below<6>,
 }
 
-#[derive(Arbitrary, Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Forwarded {
-    Added,
-    Updated,
-    Deleted,
-    Tombstone,
-    Sync,
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Batched {
+    Update(Spec),
+    Delete(Spec),
+    DeleteKey(SmallKey),
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -96,9 +94,7 @@ pub enum Op {
     Update(Spec),
     Delete(Spec),
     DeleteKey(SmallKey),
-    Forward(Forwarded, Spec),
-    /// Forwards the very `Arc` that is stored.
-    Echo(Forwarded, SmallKey),
+    Batch([Batched; 4]),
     Refuse(Garbled),
     Resync,
     Burst(Burst),
@@ -139,4 +135,6 @@ pub enum Op {
 
     /// Nothing is looked at after this, so the next operation must notice the time by itself.
     Advance(Below<6>),
+    /// Nothing is looked at for this many operations, so that changes gather in the queues' inboxes.
+    LookAway(Below<12>),
 }

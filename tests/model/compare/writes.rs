@@ -2,15 +2,14 @@
 
 use std::error::Error;
 use std::fmt::Display;
-use std::sync::Arc;
 
 use deltafifo::{
-    Closed, DeleteErrorKind, Deleted, Delta, Partitions, Refused, Relist, Store, Undecodable,
-    WriteError, WriteErrorKind, Written,
+    Closed, Partitions, Refused, Relist, Store, Undecodable, Write, WriteError, WriteErrorKind,
+    Written,
 };
 
 use super::callbacks::{Callbacks, Fault, blame, blamed};
-use super::store_ops::{Forwarded, Garbled};
+use super::store_ops::Garbled;
 use super::{Verdict, same};
 use crate::reference::object::{Object, Stage};
 use crate::reference::partition::{Origin, Refusal};
@@ -112,43 +111,48 @@ impl Writers {
         if self.open().is_err() { Err(sound(WriteErrorKind::Closed, *object)) } else { Ok(()) }
     }
 
-    pub fn update(&mut self, mut object: Object) -> Verdict {
+    pub fn update(&mut self, object: Object) -> Verdict {
         let result = self.store.update(object).map_err(|error| parts(&error));
-        let expected = self.admit(&mut object, &Stage::ALL);
-        same(
-            "update",
-            result.map(Some),
-            expected.map(|()| self.model.put(self.part, object, Origin::Live)),
-        )
+        same("update", result.map(Some), self.expect_update(object))
     }
 
-    pub fn delete(&mut self, mut object: Object) -> Verdict {
+    fn expect_update(
+        &mut self,
+        mut object: Object,
+    ) -> Result<Option<Written>, Parts<WriteErrorKind>> {
+        self.admit(&mut object, &Stage::ALL)?;
+        Ok(self.model.put(self.part, object, Origin::Live))
+    }
+
+    pub fn delete(&mut self, object: Object) -> Verdict {
         let result = self.store.delete(object).map_err(|error| parts(&error));
-        let expected = match self.examine(self.part, &mut object, &[Stage::Key, Stage::Identity]) {
-            Err(fault) => {
-                self.model.refuse(self.part, fault.refusal, Origin::Live);
-                let kind = match fault.kind {
-                    WriteErrorKind::Unkeyable => DeleteErrorKind::Unkeyable,
-                    WriteErrorKind::OutsidePartition => DeleteErrorKind::OutsidePartition,
-                    _ => DeleteErrorKind::Identity,
-                };
-                Err(faulty(kind, fault, object))
+        same("delete", result, self.expect_delete(object))
+    }
+
+    fn expect_delete(&mut self, mut object: Object) -> Result<bool, Parts<WriteErrorKind>> {
+        if let Err(fault) = self.examine(self.part, &mut object, &[Stage::Key, Stage::Identity]) {
+            self.model.refuse(self.part, fault.refusal, Origin::Live);
+            return Err(faulty(fault.kind, fault, object));
+        }
+        let is_final = self.callbacks.expect(&mut object, &[Stage::Transform]).is_ok();
+        self.open().map_err(|Closed| sound(WriteErrorKind::Closed, object))?;
+        Ok(self.model.delete(self.part, object.key, object.identity, is_final.then_some(object)))
+    }
+
+    /// A batch does what its writes would do one by one.
+    pub fn batch(&mut self, writes: Vec<Write<Key, Object>>) -> Verdict {
+        let errors = self.store.write_batch(writes.clone());
+        let errors = errors.iter().map(|error| (error.kind(), error.object().clone()));
+        let expected = writes.into_iter().filter_map(|write| match write {
+            Write::Update(it) => self.expect_update(it).err().map(|it| (it.0, Write::Update(it.3))),
+            Write::Delete(it) => self.expect_delete(it).err().map(|it| (it.0, Write::Delete(it.3))),
+            Write::DeleteKey(key) => {
+                let outside = self.check_partition(self.part, key).err().map(|fault| fault.kind);
+                let closed = self.expect_delete_key(key).err().map(|Closed| WriteErrorKind::Closed);
+                outside.or(closed).map(|kind| (kind, write))
             }
-            Ok(()) => {
-                let is_final = self.callbacks.expect(&mut object, &[Stage::Transform]).is_ok();
-                if self.open().is_err() {
-                    Err(sound(DeleteErrorKind::Closed, object))
-                } else {
-                    Ok(self.model.delete(
-                        self.part,
-                        object.key,
-                        object.identity,
-                        is_final.then_some(object),
-                    ))
-                }
-            }
-        };
-        same("delete", result, expected)
+        });
+        same("a batch's errors", Vec::from_iter(errors), Vec::from_iter(expected))
     }
 
     fn open(&self) -> Result<(), Closed> {
@@ -156,19 +160,21 @@ impl Writers {
     }
 
     pub fn delete_key(&mut self, key: Key) -> Verdict {
-        let expected = self.open().map(|()| match self.check_partition(self.part, key) {
+        same("delete_key", self.store.delete_key(&key), self.expect_delete_key(key))
+    }
+
+    fn expect_delete_key(&mut self, key: Key) -> Result<bool, Closed> {
+        self.open().map(|()| match self.check_partition(self.part, key) {
             Ok(()) => self.model.delete(self.part, key, None, None),
             Err(fault) => {
                 self.model.refuse(self.part, fault.refusal, Origin::Live);
                 false
             }
-        });
-        same("delete_key", self.store.delete_key(&key), expected)
+        })
     }
 
     pub fn resync(&mut self) -> Verdict {
-        let expected =
-            (!self.model.closed).then(|| self.model.resync(self.part, None)).ok_or(Closed);
+        let expected = (!self.model.closed).then(|| self.model.resync(self.part)).ok_or(Closed);
         same("resync", self.store.resync(), expected)
     }
 
@@ -176,37 +182,6 @@ impl Writers {
         let (object, refusal) = undecodable(garbled, serial);
         self.store.refuse(object);
         self.model.refuse(self.part, refusal, Origin::Live);
-    }
-
-    pub fn forward(&mut self, kind: Forwarded, shared: Arc<Object>) -> Verdict {
-        let mut object = *shared;
-        let delta = match kind {
-            Forwarded::Added => Delta::Added(shared),
-            Forwarded::Updated => {
-                Delta::Updated { old: Arc::new(Object { serial: 0, ..object }), new: shared }
-            }
-            Forwarded::Deleted => Delta::Deleted(Deleted::with_final_state(shared)),
-            Forwarded::Tombstone => Delta::Deleted(Deleted::tombstone(shared)),
-            Forwarded::Sync => Delta::Sync(shared),
-        };
-        let result = self.store.forward(object.key, delta).map_err(|error| {
-            (error.kind(), error.key().copied(), cause(&error), **error.object().object())
-        });
-        let expected = if matches!(kind, Forwarded::Deleted | Forwarded::Tombstone) {
-            self.admit(&mut object, &[Stage::Identity]).map(|()| {
-                let last = (kind == Forwarded::Deleted).then_some(object);
-                self.model.delete(self.part, object.key, object.identity, last);
-            })
-        } else {
-            let stages = [Stage::Identity, Stage::Version, Stage::Tags, Stage::Zone];
-            self.admit(&mut object, &stages).map(|()| {
-                let written = self.model.put(self.part, object, Origin::Live);
-                if (kind, written) == (Forwarded::Sync, Some(Written::Unchanged)) {
-                    self.model.resync(self.part, Some(object.key));
-                }
-            })
-        };
-        same("forward", result, expected)
     }
 
     /// Gives the reference an item of its open list, and returns the error that the report gets.

@@ -140,8 +140,7 @@ impl Queue {
         }
     }
 
-    /// Another look at these stored objects, and at every parked key if they are `all`.
-    pub fn resync(&mut self, objects: &[Object], all: bool) {
+    pub fn resync(&mut self, objects: &[Object]) {
         if self.line.closed {
             return;
         }
@@ -151,11 +150,9 @@ impl Queue {
                 self.push(object.key, &[Step::new(Some(object), Change::Sync(object))]);
             }
         }
-        if all {
-            for key in self.line.parked_keys() {
-                self.line.reached.insert("parked deletion resynced");
-                self.retry_parked(key);
-            }
+        for key in self.line.parked_keys() {
+            self.line.reached.insert("parked deletion resynced");
+            self.retry_parked(key);
         }
     }
 

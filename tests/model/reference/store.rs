@@ -193,10 +193,10 @@ impl Store {
     }
 
     /// Of one key, or of all in the partition.
-    pub fn resync(&mut self, part: usize, key: Option<Key>) {
+    pub fn resync(&mut self, part: usize) {
         let mut objects = self.objects_of(part);
-        objects.retain(|it| self.is_open(part) && key.is_none_or(|key| key == it.key));
-        self.queues.iter_mut().for_each(|queue| queue.resync(&objects, key.is_none()));
+        objects.retain(|_| self.is_open(part));
+        self.queues.iter_mut().for_each(|queue| queue.resync(&objects));
     }
 
     /// Makes `new` the state of `key`, and tells every queue.

@@ -23,7 +23,7 @@ async fn two_clusters_share_a_store_although_their_names_collide() {
         let source = KubeSource::new(Api::<ConfigMap>::default_namespaced(client));
         tokio::spawn(source.attach_cluster(&store, name).unwrap());
     }
-    let lookup = |cluster, name| store.lookup_key(&ClusterKey::new(cluster, key(name)));
+    let lookup = |cluster, name| store.lookup(&ClusterKey::new(cluster, key(name)));
     let version = |cluster| {
         let stored = store.get(&ClusterKey::new(cluster, key("a")));
         stored.map(|it| {
@@ -32,10 +32,10 @@ async fn two_clusters_share_a_store_although_their_names_collide() {
     };
 
     east.call("limit=500").await.page("900", "", &["a", "b"]);
-    store.wait_partition_synced_async("east", PATIENCE).await.unwrap();
+    until("east has synced", || store.partitions(), |all| all[0].synced).await;
     assert_eq!((lookup("east", "c"), lookup("west", "c")), (Lookup::Absent, Lookup::Unknown));
     let elsewhere = ClusterKey::new("east", ObjectKey::namespaced("other", "c"));
-    assert_eq!(store.lookup_key(&elsewhere), Lookup::Unknown);
+    assert_eq!(store.lookup(&elsewhere), Lookup::Unknown);
     west.call("limit=500").await.page("5", "", &["a"]);
     store.wait_synced_async(PATIENCE).await.unwrap();
     assert_eq!((store.len(), lookup("west", "b")), (3, Lookup::Absent));

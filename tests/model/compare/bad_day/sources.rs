@@ -30,8 +30,10 @@ impl IndexedStore {
             .try_transform(move |object| check(object, Flaw::Refused));
         let index = builder.index(|object| [object.owner]);
         let store = builder.build_partitioned(|key| PARTITIONS[partition_of(*key)]);
-        let late_index = store
-            .try_add_index(move |object| check(object, Flaw::Unindexable).map(|()| [object.owner]));
+        let late_index = store.add_index(move |object| match check(object, Flaw::Unindexable) {
+            Ok(()) => [object.owner],
+            Err(flaw) => std::panic::resume_unwind(Box::new(flaw)),
+        });
         Self { store, index, late_index }
     }
 }

@@ -1,0 +1,231 @@
+//! The hand-over from a store's writers to its queues and observers.
+//!
+//! A writer appends its commits to each subscriber's inbox. A subscriber takes all that has gathered
+//! by swapping two buffers, and does the work for each commit on its own side. All inboxes of a store
+//! share one lock, so a write that one subscriber has seen has reached the others too. That lock is
+//! taken under the store's or under a subscriber's, and no other is taken under it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use super::state::{After, Change, Commit, Notice, Outbox};
+use super::{BATCH, Reader, STEP};
+use crate::queue::subscriber::Subscriber;
+use crate::time::Time;
+use crate::time::clock::Clock;
+use crate::util::hash::Key;
+use crate::util::sync::{AtomicBool, Mutex, lock_spinning};
+
+/// A consumer that keeps up takes fewer messages at a time than this.
+pub(crate) const BURST: usize = 1024;
+
+pub(crate) enum Message<K, T> {
+    Commit(Commit<K, T>),
+    Notice(Notice<K>),
+}
+
+/// Messages in order, each with the time of its write.
+pub(crate) type Segment<K, T> = Vec<(Time, Message<K, T>)>;
+
+/// What a writer does for a subscriber once it has unlocked. It serves them in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// It takes its inbox by itself. The writer does so for it only if the inbox has `limit` messages
+    /// or a notice, or if the queue has asked for that, as it does while a consumer sleeps.
+    Queue { limit: usize },
+    /// An observer that a queue's consumers may be waiting for.
+    Feeder,
+    /// The writer always runs it, and its user code.
+    Observer,
+}
+
+/// Where a subscription starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    /// With an addition for each object that the store holds.
+    Existing,
+    Now,
+}
+
+/// The subscribers that a writer has to call, and whether that is urgent.
+pub(super) type Due = Vec<(Role, Arc<dyn Subscriber>, bool)>;
+
+/// Gives a value a cache line of its own, since two cores use it.
+#[repr(align(128))]
+struct Padded<X>(X);
+
+struct Inbox<K, T> {
+    id: u64,
+    segment: Segment<K, T>,
+    has_mail: Arc<Padded<AtomicBool>>,
+    is_eager: bool,
+    role: Role,
+    subscriber: Weak<dyn Subscriber>,
+}
+
+impl<K: Clone, T> Inbox<K, T> {
+    #[inline(always)]
+    fn post(
+        &mut self,
+        commits: impl Iterator<Item = Commit<K, T>>,
+        notices: &[Notice<K>],
+        now: Time,
+        due: &mut Due,
+    ) {
+        if self.segment.is_empty() {
+            self.has_mail.0.store(true, Ordering::Release);
+        }
+        commits.for_each(|commit| self.segment.push((now, Message::Commit(commit))));
+        notices.iter().for_each(|notice| self.segment.push((now, Message::Notice(notice.clone()))));
+        let is_urgent = self.is_eager || !notices.is_empty();
+        if is_urgent || !matches!(self.role, Role::Queue { limit } if self.segment.len() < limit) {
+            due.extend(self.subscriber.upgrade().map(|it| (self.role, it, is_urgent)));
+        }
+    }
+}
+
+/// A store's inboxes, in order of id.
+pub(super) struct Inboxes<K, T>(Padded<Mutex<Vec<Inbox<K, T>>>>);
+
+impl<K, T> Inboxes<K, T> {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self(Padded(Mutex::new(Vec::new()))))
+    }
+
+    /// Moves the commits and notices of a write to the inboxes. All but the last get clones.
+    #[inline(always)]
+    pub(super) fn post(&self, out: &mut Outbox<K, T>, clock: &Clock) -> Due
+    where
+        K: Clone,
+    {
+        let (Outbox { commits, notices, displaced, .. }, mut due) = (out, Due::new());
+        if commits.is_empty() && notices.is_empty() {
+            return due;
+        }
+        if let Some((last, others)) = lock_spinning(&self.0.0).split_last_mut() {
+            let now = clock.now();
+            for inbox in others {
+                inbox.post(commits.iter().cloned(), notices, now, &mut due);
+            }
+            last.post(commits.drain(..), notices, now, &mut due);
+        } else {
+            commits.drain(..).for_each(|commit| commit.change.displace(displaced));
+        }
+        notices.clear();
+        notices.shrink_to(BATCH);
+        commits.shrink_to(BATCH);
+        due
+    }
+
+    pub(super) fn subscribers(&self) -> Vec<(Role, Arc<dyn Subscriber>)> {
+        let subscriber = |inbox: &Inbox<K, T>| Some((inbox.role, inbox.subscriber.upgrade()?));
+        self.0.0.lock().iter().filter_map(subscriber).collect()
+    }
+}
+
+/// A subscriber's side of its inbox. Dropping it unsubscribes.
+pub(crate) struct Subscription<K, T> {
+    inboxes: Arc<Inboxes<K, T>>,
+    id: u64,
+    /// While this is `false`, a subscriber that looks for work touches nothing that a writer needs.
+    has_mail: Arc<Padded<AtomicBool>>,
+    is_eager: bool,
+    /// An empty segment, which changes places with that of the inbox.
+    spare: Segment<K, T>,
+    /// Whether the two segments have grown large. Reusing them is faster, so they are freed only by a look
+    /// that finds nothing.
+    had_burst: bool,
+    /// The store's total of departures when the subscription began.
+    pub(crate) departures_before: u64,
+}
+
+impl<K, T> Subscription<K, T> {
+    /// Passes all that the inbox holds to `absorb`. In the same step, it can set whether each writer
+    /// has to call the subscriber from now on.
+    #[inline]
+    pub(crate) fn take(&mut self, is_eager: Option<bool>, absorb: impl FnOnce(&mut Segment<K, T>)) {
+        let is_eager = is_eager.unwrap_or(self.is_eager);
+        let is_quiet = !self.has_mail.0.load(Ordering::Acquire);
+        if is_quiet && is_eager == self.is_eager && !self.had_burst {
+            return;
+        }
+        let mut inboxes = lock_spinning(&self.inboxes.0.0);
+        if let Some(inbox) = self.position(&inboxes).and_then(|at| inboxes.get_mut(at)) {
+            if is_quiet && std::mem::take(&mut self.had_burst) {
+                self.spare = Vec::new();
+            }
+            std::mem::swap(&mut inbox.segment, &mut self.spare);
+            (inbox.is_eager, self.is_eager) = (is_eager, is_eager);
+            self.has_mail.0.store(false, Ordering::Release);
+        }
+        drop(inboxes);
+        self.had_burst |= self.spare.len() >= BURST;
+        absorb(&mut self.spare);
+        self.spare.clear();
+        self.spare.shrink_to(if is_quiet { 0 } else { BURST });
+    }
+
+    fn position(&self, inboxes: &[Inbox<K, T>]) -> Option<usize> {
+        inboxes.binary_search_by_key(&self.id, |inbox| inbox.id).ok()
+    }
+}
+
+impl<K, T> Drop for Subscription<K, T> {
+    fn drop(&mut self) {
+        let mut inboxes = self.inboxes.0.0.lock();
+        let _dropped_after_unlocking = self.position(&inboxes).map(|at| inboxes.remove(at));
+        drop(inboxes);
+    }
+}
+
+impl<K: Key, T> Reader<K, T> {
+    /// Adds a subscriber that is still being built, so that no commit is missed or repeated. `fill`
+    /// gets the existing objects from a snapshot, while newer commits gather in the inbox. Let the
+    /// subscriber catch up once it is complete.
+    pub(crate) fn add_subscriber(
+        &self,
+        subscriber: Weak<dyn Subscriber>,
+        role: Role,
+        start: Start,
+        mut fill: impl FnMut(&mut Segment<K, T>),
+    ) -> Subscription<K, T> {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+
+        let (has_mail, inboxes) = (Arc::new(Padded(AtomicBool::new(true))), &self.shared.inboxes);
+        let (store, now) = (self.shared.monitor.lock(), self.clock().now());
+        let existing = (start == Start::Existing).then(|| store.share_objects());
+        let segment = store.status_notices().map(|notice| (now, Message::Notice(notice))).collect();
+        let (id, departures_before) =
+            (ISSUED.fetch_add(1, Ordering::Relaxed), self.totals().departures.get());
+        let inbox = Inbox {
+            id,
+            segment,
+            has_mail: Arc::clone(&has_mail),
+            is_eager: false,
+            role,
+            subscriber,
+        };
+        inboxes.0.0.lock().push(inbox);
+        drop(store);
+
+        let mut additions = existing.iter().flat_map(|all| all.iter()).map(|(key, stored)| {
+            let commit =
+                Commit::new(key.clone(), Change::new(None, After::Written, stored.clone()));
+            (now, Message::Commit(Commit { initial: true, ..commit }))
+        });
+        let mut steps = std::iter::repeat_with(|| Vec::from_iter(additions.by_ref().take(STEP)));
+        while let Some(mut step) = steps.next().filter(|step| !step.is_empty()) {
+            fill(&mut step);
+        }
+        let (inboxes, spare) = (Arc::clone(inboxes), Vec::new());
+        Subscription {
+            inboxes,
+            id,
+            has_mail,
+            is_eager: false,
+            spare,
+            had_burst: false,
+            departures_before,
+        }
+    }
+}
