@@ -1,13 +1,10 @@
 //! Runs the row that is named, and prints its number of events and its time. Without an argument,
 //! it lists the rows. The script `run` counts each row's instructions.
 
-#[cfg(feature = "unreleased")]
 mod controller;
-#[cfg(feature = "unreleased")]
 mod growth;
 #[path = "../../workloads/object.rs"]
 mod object;
-#[cfg(feature = "unreleased")]
 mod polling;
 #[path = "../../workloads/mod.rs"]
 pub mod workloads;
@@ -54,14 +51,12 @@ fn rows() -> Vec<Row> {
         events: EVENTS,
         run: Box::new(move || workloads::work(&WorkQueue::new(), size).elapsed),
     });
-    #[cfg(feature = "unreleased")]
     rows.push(Row {
         name: "K".to_owned(),
         title: "controller: edit one of 10,000 keys, and run it",
         events: size.keys,
         run: Box::new(move || controller::edits(size.keys)),
     });
-    #[cfg(feature = "unreleased")]
     for &(name, title, size, workload) in growth::WORKLOADS {
         rows.extend([size, 10 * size].map(|events| {
             let run = Box::new(move || workload(events));

@@ -1,23 +1,18 @@
 //! The workloads that show whether a cost grows faster than the work.
 
 use std::mem::ManuallyDrop;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use deltafifo::informer::InformerOptions;
-use deltafifo::{Delivery, Delta, Mode, Ordered, QueueOptions, WorkQueue};
+use deltafifo::{Delivery, Mode, QueueOptions, WorkQueue};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
+use crate::Object;
 use crate::feed::Feed;
 use crate::subjects::BareStore;
-use crate::workloads::{
-    Ours, Size, Source, Subject, Tally, Timed, key, load, store_builder, verify,
-};
-use crate::{Object, TIME_LIMIT, extrapolate};
+use crate::workloads::{Ours, Size, Source, Subject, Tally, Timed, load, store_builder, verify};
 
-/// Far shorter than a resync of a large store takes.
-pub const RESYNC_PERIOD: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Adds objects to a store that `size.keys` work queues follow.
@@ -62,21 +57,6 @@ pub fn waiters(size: Size) -> Timed {
     Timed { elapsed: start.elapsed(), digest: verify(&ours, &source, handler) }
 }
 
-/// Forwards one `Sync` for each key into a store whose `Ordered` queue nobody reads.
-pub fn forward(size: Size) -> Timed {
-    let (store, mut source) = (BareStore::default(), Source::new(size.keys));
-    load(&store, &mut source, &mut Tally::default());
-    let fifo = store.0.subscribe_with(Ordered, QueueOptions::new().skip_existing());
-    let objects = store.contents();
-    let start = Instant::now();
-    for object in objects {
-        store.0.forward(key(&object), Delta::Sync(object)).expect("the store is open");
-    }
-    let elapsed = start.elapsed();
-    assert_eq!(fifo.try_iter().count(), size.keys);
-    Timed { elapsed, digest: source.check(&store.contents()) }
-}
-
 /// Updates, leases and fails one key, whose history grows by one delta in each round.
 pub fn failing(size: Size) -> Timed {
     let (store, mut source) = (BareStore::default(), Source::new(1));
@@ -113,34 +93,4 @@ pub fn longest_add<M: Delivery>(mode: M, size: Size, burst: usize) -> Timed {
     let indexed = by_namespace.values().into_iter().map(|value| by_namespace.get(&value).len());
     assert_eq!(indexed.sum::<usize>(), size.keys);
     Timed { elapsed: longest, digest: verify(&*ours, &source, handler) }
-}
-
-/// How long a watch takes to bring one update each of `size.events` keys into the store, while a
-/// thread empties the queue. The digest is that of the first list, since a slow watch is cut short.
-pub fn watch<M: Delivery>(ours: &Ours<M>, size: Size, resync: Option<Duration>) -> Timed {
-    let mut source = Source::new(size.keys);
-    let (feed, sender) = Feed::new(&mut source);
-    let options = resync.into_iter().fold(InformerOptions::new(), InformerOptions::resync_every);
-    feed.attach(&ours.store, options);
-    thread::scope(|scope| {
-        scope.spawn(|| while ours.fifo.pop_batch(1_000).is_ok() {});
-        ours.store.wait_synced(PATIENCE).expect("the list is in memory");
-        let digest = source.check(&ours.contents());
-        let updates: Vec<_> = (0..size.events).map(|index| source.write(index)).collect();
-        let versions: Vec<_> =
-            updates.iter().map(|new| (key(new), new.metadata.resource_version.clone())).collect();
-        let is_stored = |(key, version): &(String, Option<String>)| {
-            ours.store.get(key).is_some_and(|stored| stored.metadata.resource_version == *version)
-        };
-
-        let start = Instant::now();
-        updates.into_iter().for_each(|object| sender.send(object).expect("the watch is open"));
-        while start.elapsed() < TIME_LIMIT && !versions.last().is_some_and(is_stored) {
-            thread::sleep(Duration::from_millis(1));
-        }
-        let done = versions.partition_point(is_stored);
-        let elapsed = extrapolate(start.elapsed(), done, size);
-        ours.store.close();
-        Timed { elapsed, digest }
-    })
 }

@@ -1,11 +1,11 @@
 //! The Rust side of the comparison: subjects, workloads, and how to build the Go side.
 
-#[cfg(feature = "unreleased")]
 pub mod controllers;
 pub mod feed;
 pub mod figures;
 pub mod go;
 pub mod growth;
+pub mod informer;
 pub mod request;
 pub mod snapshots;
 pub mod subjects;

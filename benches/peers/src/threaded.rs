@@ -5,24 +5,63 @@ use std::sync::mpsc::{self, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use deltafifo::Delivery;
+use deltafifo::{Delivery, Write};
 
+use crate::Object;
 use crate::workloads::{Ours, Relists, Size, Source, Subject, Tally, Timed, key, load, verify};
 
 /// A prime, so that stepping by it visits every key before any comes again.
-const STRIDE: usize = 48_271;
-const WRITE_GAP: Duration = Duration::from_micros(100);
+pub(crate) const STRIDE: usize = 48_271;
+pub(crate) const WRITE_GAP: Duration = Duration::from_micros(100);
 /// Lets the scheduler give a new thread a core of its own.
 const SETTLE: Duration = Duration::from_millis(30);
 /// About as long as a relist.
 const CONTROL: Duration = Duration::from_millis(100);
+
+/// A subject whose producers and consumers can be on different threads.
+pub trait Piped: Subject + Sync {
+    fn update_all(&self, objects: impl Iterator<Item = Object>);
+
+    /// Waits for changes, and tells `handler` of them, with a call of `after` for each. Returns `false`
+    /// once the subject is closed and drained.
+    fn pop_batch(&self, handler: &mut Tally, after: impl Fn()) -> bool;
+
+    fn close(&self);
+}
+
+impl<M: Delivery> Piped for Ours<M> {
+    fn update_all(&self, objects: impl Iterator<Item = Object>) {
+        assert!(self.store.write_batch(objects.map(Write::Update)).is_empty());
+    }
+
+    fn pop_batch(&self, handler: &mut Tally, after: impl Fn()) -> bool {
+        // client-go's informers pop in batches of this size too.
+        let Ok(batch) = self.fifo.pop_batch(1_000) else { return false };
+        for changes in batch {
+            handler.handle(&changes);
+            changes.iter().for_each(|_| after());
+        }
+        true
+    }
+
+    fn close(&self) {
+        self.store.close();
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Writes {
+    Single,
+    /// A producer hands over 64 objects with each call.
+    Batched,
+}
 
 /// Updates with `each` producers and as many consumers.
 ///
 /// The updates come in waves over half the keys. A wave is built while every thread is idle, and
 /// timed until its last update has been handled. No key is in a wave twice, since producers would
 /// race for it, and client-go's unlocked pops would too.
-pub fn threads<M: Delivery>(ours: &Ours<M>, size: Size, each: usize) -> Timed {
+pub fn threads(ours: &impl Piped, size: Size, each: usize, writes: Writes) -> Timed {
     let (mut source, mut handler) = loaded(ours, size);
     let pending = AtomicUsize::new(0);
     let (handled, wave_handled) = mpsc::channel();
@@ -45,7 +84,17 @@ pub fn threads<M: Delivery>(ours: &Ours<M>, size: Size, each: usize) -> Timed {
             let start = Instant::now();
             thread::scope(|scope| {
                 for share in &mut shares {
-                    scope.spawn(|| share.drain(..).for_each(|object| ours.update(object)));
+                    scope.spawn(|| {
+                        let mut objects = share.drain(..);
+                        match writes {
+                            Writes::Single => objects.for_each(|object| ours.update(object)),
+                            Writes::Batched => {
+                                while objects.len() > 0 {
+                                    ours.update_all(objects.by_ref().take(64));
+                                }
+                            }
+                        }
+                    });
                 }
             });
             wave_handled.recv_timeout(Duration::from_secs(60)).expect("every update is handled");
@@ -161,21 +210,15 @@ fn loaded(subject: &impl Subject, size: Size) -> (Source, Tally) {
 
 /// Runs consumers beside `produce`, lets them finish and adds up their counts. Each call of the
 /// handler ends with `after`.
-fn consume<M: Delivery>(
-    ours: &Ours<M>,
+fn consume(
+    ours: &impl Piped,
     count: usize,
     after: impl Fn() + Sync,
     produce: impl FnOnce(),
 ) -> Tally {
     let consumer = || {
         let mut handler = Tally::default();
-        // client-go's informers pop in batches of this size too.
-        while let Ok(batch) = ours.fifo.pop_batch(1_000) {
-            for changes in batch {
-                handler.handle(&changes);
-                changes.iter().for_each(|_| after());
-            }
-        }
+        while ours.pop_batch(&mut handler, &after) {}
         handler
     };
     thread::scope(|scope| {
@@ -192,10 +235,10 @@ fn consume<M: Delivery>(
 }
 
 /// Ends the consumers even if the producer panics, so that a failed check does not hang.
-struct CloseOnDrop<'a, M>(&'a Ours<M>);
+struct CloseOnDrop<'a, S: Piped>(&'a S);
 
-impl<M> Drop for CloseOnDrop<'_, M> {
+impl<S: Piped> Drop for CloseOnDrop<'_, S> {
     fn drop(&mut self) {
-        self.0.store.close();
+        self.0.close();
     }
 }

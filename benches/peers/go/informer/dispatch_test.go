@@ -76,10 +76,6 @@ func outcome(t *testing.T, calls <-chan call, store cache.Store) map[string][]st
 	return byName
 }
 
-type plainLists struct{ *cache.ListWatch }
-
-func (plainLists) IsWatchListSemanticsUnSupported() bool { return true }
-
 func realOutcome(t *testing.T) map[string][]string {
 	listed := 0
 	source := &cache.ListWatch{

@@ -3,7 +3,6 @@
 //! It is a program of its own so that counting allocations slows no timing. It counts the bytes
 //! that were asked for, not the allocator's headers or free lists.
 
-use std::hash::RandomState;
 use std::hint::black_box;
 
 use deltafifo::{Delivery, Mode, Ordered};
@@ -24,7 +23,7 @@ fn main() -> anyhow::Result<()> {
             ("History", "bytes") => bytes_per_key(&Ours::new(Mode::History), size),
             ("Ordered", "bytes") => bytes_per_key(&Ours::new(Ordered), size),
             ("reflector", "bytes") => bytes_per_key(&Reflector::default(), size),
-            ("HashMap", "bytes") => bytes_per_key(&Floor::<RandomState>::default(), size),
+            ("HashMap", "bytes") => bytes_per_key(&Floor::default(), size),
             ("History", "peak") => relist_peak(&Ours::new(Mode::History), size),
             ("Ordered", "peak") => relist_peak(&Ours::new(Ordered), size),
             ("reflector", "peak") => relist_peak(&Reflector::default(), size),
@@ -32,7 +31,6 @@ fn main() -> anyhow::Result<()> {
             ("Ordered", "burst") => burst(&Ours::new(Ordered), size),
             ("Store", "snapshot-held") => old_snapshot(size, |held, _| held),
             ("Store", "snapshot-dropped") => old_snapshot(size, |_, dropped| dropped),
-            #[cfg(feature = "unreleased")]
             ("tracked", "edges") => bytes_per_edge(size),
             _ => return None,
         })
@@ -99,7 +97,6 @@ fn old_snapshot(size: Size, pick: fn(f64, f64) -> f64) -> (f64, u64) {
 }
 
 /// What a settled controller needs more once each of its keys has read one key of another store.
-#[cfg(feature = "unreleased")]
 fn bytes_per_edge(size: Size) -> (f64, u64) {
     let tracked = peers::controllers::tracked::Tracked::start(size.keys, 10);
     let base = live_bytes();

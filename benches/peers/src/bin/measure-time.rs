@@ -1,14 +1,14 @@
 //! Takes one timing of one Rust subject.
 
-use std::hash::RandomState;
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use deltafifo::{Delivery, Mode, Ordered, WorkQueue};
 use peers::growth;
+use peers::informer::{self, RESYNC_PERIOD};
 use peers::snapshots::{self, Listed, Viewed};
 use peers::subjects::{BareStore, Floor, Reflector};
-use peers::threaded::{delivery, latency, stall, stall_control, threads};
+use peers::threaded::{Piped, Writes, delivery, latency, stall, stall_control, threads};
 use peers::workloads::{
     Ours, PAGE, Relists, Size, Subject, Timed, add, churn, relist, update, work,
 };
@@ -26,23 +26,18 @@ fn main() -> anyhow::Result<()> {
         "Store" => viewed::<BareStore>(workload, size).or_else(|| scaling(workload, size)),
         "reflector" => viewed::<Reflector>(workload, size)
             .or_else(|| listing(&*kept(Reflector::default()), workload, size)),
-        "HashMap" => plain(&*kept(Floor::<RandomState>::default()), workload, size),
-        "HashMap-foldhash" => {
-            plain(&*kept(Floor::<foldhash::fast::RandomState>::default()), workload, size)
+        "HashMap" => {
+            let floor = &*kept(Floor::default());
+            plain(floor, workload, size).or_else(|| piped(floor, workload, size))
         }
         "WorkQueue" if workload == "work" => per_event(work(&WorkQueue::new(), size), size),
-        #[cfg(feature = "unreleased")]
         "threads" => controller::<peers::controllers::OnThreads>(workload, size),
-        #[cfg(feature = "unreleased")]
         "tasks" => controller::<peers::controllers::AsTasks>(workload, size),
-        #[cfg(feature = "unreleased")]
         "manager" => controller::<peers::controllers::Managed>(workload, size),
-        #[cfg(feature = "unreleased")]
         "tracked" => {
             let dependents = workload.strip_prefix("change-")?.parse().ok()?;
             microseconds(peers::controllers::tracked::change(size, dependents))
         }
-        #[cfg(feature = "unreleased")]
         "kube-controller" => controller::<peers::controllers::KubeRuntime>(workload, size),
         _ => None,
     })
@@ -58,18 +53,26 @@ fn ours<M: Delivery>(mode: M, workload: &str, size: Size) -> Measured {
     match workload {
         "longest-add" => microseconds(growth::longest_add(mode, size, PAGE)),
         "longest-add-unread" => microseconds(growth::longest_add(mode, size, size.keys)),
-        "watch" => per_event(growth::watch(ours, size, None), size),
-        "watch-resyncs" => per_event(growth::watch(ours, size, Some(growth::RESYNC_PERIOD)), size),
-        "threads-1" => per_event(threads(ours, size, 1), size),
-        "threads-4" => per_event(threads(ours, size, 4), size),
+        "watch" => per_event(informer::watch(ours, size, None), size),
+        "watch-resyncs" => per_event(informer::watch(ours, size, Some(RESYNC_PERIOD)), size),
+        "watch-delivery" => microseconds(informer::delivery(ours, size)),
         "latency" => microseconds(latency(ours, size, Duration::ZERO)),
         "latency-slow" => microseconds(latency(ours, size, Duration::from_millis(1))),
         "delivery-50" => microseconds(delivery(ours, size, 50)),
         "delivery-99" => microseconds(delivery(ours, size, 99)),
         "stall" => microseconds(stall(ours, size)),
         "stall-control" => microseconds(stall_control(ours, size)),
-        _ => listing(ours, workload, size),
+        _ => listing(ours, workload, size).or_else(|| piped(ours, workload, size)),
     }
+}
+
+fn piped(subject: &impl Piped, workload: &str, size: Size) -> Measured {
+    let (writes, each) = match workload.split_once('-')? {
+        ("threads", each) => (Writes::Single, each),
+        ("batches", each) => (Writes::Batched, each),
+        _ => return None,
+    };
+    per_event(threads(subject, size, each.parse().ok()?, writes), size)
 }
 
 fn viewed<S: Viewed>(workload: &str, size: Size) -> Measured {
@@ -86,14 +89,12 @@ fn scaling(workload: &str, size: Size) -> Measured {
     let run = match workload {
         "followers" => growth::followers,
         "waiters" => growth::waiters,
-        "forward" => growth::forward,
         "failing" => growth::failing,
         _ => return None,
     };
     per_event(run(size), size)
 }
 
-#[cfg(feature = "unreleased")]
 fn controller<C: peers::controllers::Runner>(workload: &str, size: Size) -> Measured {
     use peers::controllers::{edit_wait, edits, first_list};
     match workload {

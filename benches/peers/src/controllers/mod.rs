@@ -11,9 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::kube_runtime::KubeRuntime;
-#[cfg(feature = "unreleased")]
-pub use self::ours::Managed;
-pub use self::ours::{AsTasks, OnThreads};
+pub use self::ours::{AsTasks, Managed, OnThreads};
 use crate::feed::Feed;
 use crate::threaded::spin;
 use crate::workloads::{Size, Source, Timed};

@@ -42,10 +42,8 @@ impl Runner for AsTasks {
 }
 
 /// Under a manager that serves its metrics. It has no election, since there is no server.
-#[cfg(feature = "unreleased")]
 pub struct Managed(Reader<String, Object>);
 
-#[cfg(feature = "unreleased")]
 impl Runner for Managed {
     fn start(feed: Feed, workers: u16, handler: impl Handler) -> Self {
         let (store, controller) = set_up(feed, workers);

@@ -38,13 +38,7 @@ impl Viewed for BareStore {
         || self.0.list()
     }
 
-    #[cfg(feature = "unreleased")]
     fn snapshot(&self) -> impl Sized {
         self.0.snapshot()
-    }
-
-    #[cfg(not(feature = "unreleased"))]
-    fn snapshot(&self) -> impl Sized {
-        self.0.list()
     }
 }

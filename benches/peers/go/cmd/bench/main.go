@@ -11,12 +11,15 @@ import (
 )
 
 var workloads = map[string]func(r *run, events int) float64{
-	"add":           add,
-	"update":        update,
-	"churn":         churn,
-	"relist":        relist,
-	"threads-1":     func(r *run, events int) float64 { return threads(r, events, 1) },
-	"threads-4":     func(r *run, events int) float64 { return threads(r, events, 4) },
+	"add":       add,
+	"update":    update,
+	"churn":     churn,
+	"relist":    relist,
+	"threads-1": func(r *run, events int) float64 { return threads(r, events, 1) },
+	"threads-4": func(r *run, events int) float64 { return threads(r, events, 4) },
+	// client-go has no call that writes a batch of updates.
+	"batches-1":     func(r *run, events int) float64 { return threads(r, events, 1) },
+	"batches-4":     func(r *run, events int) float64 { return threads(r, events, 4) },
 	"latency":       func(r *run, events int) float64 { return latency(r, events, 0) },
 	"latency-slow":  func(r *run, events int) float64 { return latency(r, events, time.Millisecond) },
 	"delivery-50":   func(r *run, events int) float64 { return delivery(r, events, 50) },
@@ -33,6 +36,8 @@ func main() {
 		switch peer {
 		case "workqueue":
 			return work(keys, events)
+		case "SharedIndexInformer":
+			return watching(name, keys, events)
 		case "Store":
 			return workload.OnStore(newStore, name, keys, events)
 		}

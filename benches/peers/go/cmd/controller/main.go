@@ -65,7 +65,7 @@ func edits(s *subject, source *workload.Source, events int) float64 {
 	writes := workload.Objects(events, source.Write)
 	start := time.Now()
 	for _, o := range writes {
-		s.send(o)
+		s.informer.Send(o)
 	}
 	<-reached
 	return workload.Per(events, time.Since(start))
@@ -88,7 +88,7 @@ func editWait(s *subject, source *workload.Source, events int) float64 {
 		}
 		if runs++; runs%runsPerEdit == 0 && len(sent) < events {
 			sent = append(sent, time.Now())
-			s.send(writes[len(sent)-1])
+			s.informer.Send(writes[len(sent)-1])
 		}
 		workload.Spin(handlerTime)
 	})

@@ -7,10 +7,6 @@ import (
 	"log"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,20 +16,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"peers/informer"
 	"peers/workload"
 )
 
 type object = workload.Object
 
 type subject struct {
-	informer      cache.SharedIndexInformer
-	events        chan watch.Event
+	informer      *informer.Shared
 	priorityQueue bool
 }
-
-type plainLists struct{ *cache.ListWatch }
-
-func (plainLists) IsWatchListSemanticsUnSupported() bool { return true }
 
 // oneInformer is as much of a manager's cache as source.Kind uses.
 type oneInformer struct {
@@ -52,22 +44,7 @@ func (c oneInformer) WaitForCacheSync(context.Context) bool {
 
 // newSubject makes the set-up called "priority-queue", which is the default, or "plain-queue".
 func newSubject(setup string, objects []*object, events int) *subject {
-	list := &internalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: "1"}}
-	for _, o := range objects {
-		list.Items = append(list.Items, o)
-	}
-	s := &subject{events: make(chan watch.Event, events), priorityQueue: setup == "priority-queue"}
-	s.informer = cache.NewSharedIndexInformer(plainLists{&cache.ListWatch{
-		ListFunc: func(metav1.ListOptions) (runtime.Object, error) { return list, nil },
-		WatchFunc: func(metav1.ListOptions) (watch.Interface, error) {
-			return watch.NewProxyWatcher(s.events), nil
-		},
-	}}, &object{}, 0, cache.Indexers{})
-	return s
-}
-
-func (s *subject) send(o *object) {
-	s.events <- watch.Event{Type: watch.Modified, Object: o}
+	return &subject{informer.NewShared(objects, events), setup == "priority-queue"}
 }
 
 // start runs the controller until the process ends. Each run reads its object straight from the

@@ -2,7 +2,6 @@
 
 mod options;
 mod programs;
-mod released;
 mod report;
 mod results;
 mod rows;
@@ -27,7 +26,7 @@ fn main() -> Result<()> {
     ensure!(!cfg!(debug_assertions), "timings need an optimised build: add --release");
     let plan = options.plan();
     let sides = plan.iter().flat_map(|(_, peers)| peers).map(|peer| peer.side);
-    let programs = Programs::build(sides, options.release.as_deref())?;
+    let programs = Programs::build(sides)?;
     if options.criterion {
         programs::criterion(options.smoke)?;
     }

@@ -12,12 +12,11 @@ Prints a Markdown report to standard output, and progress to standard error. It 
 result is wrong, and not if a target is missed. The end-to-end rows are in `--bin pods`.
 
   --rows LIST     Rows to run, such as A,D,F3. A letter selects all its rows: A to H and S for
-                  queues, N for snapshots, W and R for costs that must not grow, K and T for
-                  controllers. Default: all
-  --sides LIST    Any of deltafifo, released, client-go, kube-runtime, StateDB, controller-runtime,
-                  floor and floor-foldhash. Default: all
+                  queues, N for snapshots, R for informers, W for costs that must not grow, K and T
+                  for controllers. Default: all
+  --sides LIST    Any of deltafifo, client-go, kube-runtime, StateDB, controller-runtime and
+                  floor. Default: all
   --set-ups LIST  Only the set-ups with these names, such as Ordered,RealFIFO. Default: all
-  --release REV   The commit that the side `released` runs. Default: the one in .ci/released
   --rounds N      How often to take each timing. Default: 3, or 1 with --smoke
   --no-criterion  Skip the criterion benches, as any of the three lists above does
   --smoke         A hundredth of the size, to check that everything runs
@@ -29,7 +28,6 @@ pub struct Options {
     rows: Vec<String>,
     sides: Vec<String>,
     set_ups: Vec<String>,
-    pub release: Option<String>,
     pub rounds: usize,
     pub criterion: bool,
     pub smoke: bool,
@@ -39,14 +37,13 @@ impl Options {
     /// `None` asks for help.
     pub fn parse(mut arguments: impl Iterator<Item = String>) -> Result<Option<Self>> {
         let [mut rows, mut sides, mut set_ups] = [const { Vec::new() }; 3];
-        let (mut release, mut rounds, mut criterion, mut smoke) = (None, None, true, false);
+        let (mut rounds, mut criterion, mut smoke) = (None, true, false);
         while let Some(flag) = arguments.next() {
             let mut value = || arguments.next().with_context(|| format!("{flag} needs a value"));
             match flag.as_str() {
                 "--rows" => rows.extend(value()?.split(',').map(str::to_uppercase)),
                 "--sides" => sides.extend(value()?.split(',').map(str::to_owned)),
                 "--set-ups" => set_ups.extend(value()?.split(',').map(str::to_owned)),
-                "--release" => release = Some(value()?),
                 "--rounds" => rounds = Some(value()?.parse().context("--rounds needs a number")?),
                 "--no-criterion" => criterion = false,
                 "--smoke" => smoke = true,
@@ -71,7 +68,7 @@ impl Options {
         criterion &= rows.is_empty() && sides.is_empty() && set_ups.is_empty();
         let rounds = rounds.unwrap_or(if smoke { 1 } else { 3 });
         ensure!(rounds > 0, "--rounds needs at least 1");
-        let options = Self { rows, sides, set_ups, release, rounds, criterion, smoke };
+        let options = Self { rows, sides, set_ups, rounds, criterion, smoke };
         ensure!(!options.plan().is_empty(), "none of those rows has such a side or set-up");
         Ok(Some(options))
     }
@@ -109,13 +106,13 @@ mod tests {
     fn a_letter_selects_all_its_rows() {
         let options = parse("--rows e,F3").unwrap().unwrap();
         let ids: Vec<_> = options.plan().iter().map(|(row, _)| row.id).collect();
-        assert_eq!(ids, ["E1", "E4", "F3"]);
+        assert_eq!(ids, ["E1", "E4", "EB1", "EB4", "F3"]);
     }
 
     #[test]
     fn sides_and_set_ups_narrow_the_peers_of_a_row() {
-        let options = parse("--rows A --sides released,floor --set-ups ordered").unwrap().unwrap();
-        assert_eq!(options.plan()[0].1, [Peer { side: Side::Released, name: "Ordered" }]);
+        let options = parse("--rows A --sides deltafifo,floor --set-ups ordered").unwrap().unwrap();
+        assert_eq!(options.plan()[0].1, [Peer { side: Side::Ours, name: "Ordered" }]);
     }
 
     #[test]

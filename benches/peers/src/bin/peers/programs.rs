@@ -8,40 +8,32 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use peers::workloads::Size;
 
-use crate::released;
 use crate::rows::{Kind, Row};
 use crate::sides::{Peer, Side};
 
-pub const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
+const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// For each side, the program that times it and the one that measures its memory.
 pub struct Programs(HashMap<Side, [PathBuf; 2]>);
 
 impl Programs {
     /// Builds only what these sides need.
-    pub fn build(sides: impl Iterator<Item = Side>, release: Option<&str>) -> Result<Self> {
+    pub fn build(sides: impl Iterator<Item = Side>) -> Result<Self> {
         let this = std::env::current_exe()?;
         let directory = this.parent().context("this program is in no directory")?;
         let target = directory.parent().context("there is no target directory")?;
         let go = |name| peers::go::build(name, directory).map(|both| [both.clone(), both]);
-        let rust = |manifest: &Path, names: [&str; 2]| {
-            build(manifest, names, target).map(|()| names.map(|name| directory.join(name)))
-        };
         let mut programs = HashMap::new();
         for side in sides.collect::<HashSet<_>>() {
             let built = match side {
                 Side::ClientGo => go("bench")?,
                 Side::StateDb => go("statedb")?,
                 Side::ControllerRuntime => go("controller")?,
-                Side::Released => {
-                    rust(&released::export(release, target)?, ["released-time", "released-memory"])?
-                }
-                Side::Ours | Side::Kube | Side::Floor | Side::FoldFloor => {
+                Side::Ours | Side::Kube | Side::Floor => {
                     // `cargo run` builds only the program that it runs.
-                    rust(
-                        &Path::new(PACKAGE).join("Cargo.toml"),
-                        ["measure-time", "measure-memory"],
-                    )?
+                    let names = ["measure-time", "measure-memory"];
+                    build(names, target)?;
+                    names.map(|name| directory.join(name))
                 }
             };
             programs.insert(side, built);
@@ -71,11 +63,11 @@ impl Programs {
     }
 }
 
-fn build(manifest: &Path, [time, memory]: [&str; 2], target: &Path) -> Result<()> {
+fn build([time, memory]: [&str; 2], target: &Path) -> Result<()> {
     let features = if cfg!(feature = "mimalloc") { "mimalloc" } else { "" };
     let mut command = cargo();
     command.args(["build", "--release", "--bin", time, "--bin", memory, "--features", features]);
-    run(command.arg("--manifest-path").arg(manifest).arg("--target-dir").arg(target))
+    run(command.args(["-p", "peers"]).arg("--target-dir").arg(target))
 }
 
 pub fn criterion(smoke: bool) -> Result<()> {
@@ -94,7 +86,7 @@ fn cargo() -> Command {
 }
 
 /// Keeps standard output for the report.
-pub fn run(command: &mut Command) -> Result<()> {
+fn run(command: &mut Command) -> Result<()> {
     let status = command.stdout(std::io::stderr()).status();
     let status = status.with_context(|| format!("could not run {command:?}"))?;
     ensure!(status.success(), "{command:?} failed: {status}");

@@ -36,16 +36,6 @@ impl Results {
         Some(self.best(row, above)?.1.over(&self.best(row, below)?.1))
     }
 
-    /// For the set-up of ours that has lost the most, its figure over the released one's.
-    pub fn regression(&self, row: &str) -> Option<Series> {
-        self.row(row)
-            .filter(|(peer, _)| peer.side == Side::Ours)
-            .filter_map(|(peer, ours)| {
-                Some(ours.over(&self.of(row, Peer { side: Side::Released, ..peer })?))
-            })
-            .max_by(|a, b| a.median().total_cmp(&b.median()))
-    }
-
     /// One row over another, for the side's set-up that is best on the first.
     pub fn growth(&self, side: Side, above: &str, below: &str) -> Option<Series> {
         let (peer, series) = self.best(above, side)?;

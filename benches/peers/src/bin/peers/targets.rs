@@ -6,7 +6,6 @@ use peers::figures::Series;
 
 use self::Bound::{AtLeast, AtMost, Over, Under};
 use crate::results::Results;
-use crate::rows::QUEUES;
 use crate::sides::Peer;
 use crate::sides::Side::{ClientGo, ControllerRuntime, Floor, Kube, Ours, StateDb};
 
@@ -57,10 +56,21 @@ pub fn judge(results: &Results) -> Vec<Target> {
     let versus = |row, side| results.ratio(row, side, Ours);
     let ours = |row| results.best(row, Ours).map(|(_, series)| series);
 
-    // F4 measures the machine, not the subject.
-    for row in QUEUES.iter().filter(|row| row.id != "F4") {
-        target(row.id, "our cost ÷ the release's", AtMost(1.1), results.regression(row.id));
+    for row in ["A", "B", "C", "D", "G"] {
+        target(row, "our rate ÷ client-go's", Over(1.0), versus(row, ClientGo));
     }
+    let set_up = |row, side, name| results.of(row, Peer { side, name });
+    for (row, lead) in [("E1", 1.2), ("E4", 1.2), ("EB1", 2.0), ("EB4", 2.0)] {
+        let both = results.best(row, ClientGo).zip(set_up(row, Ours, "Ordered"));
+        let ratio = both.map(|((_, go), ours)| go.over(&ours));
+        target(row, "the rate of Ordered ÷ client-go's", AtLeast(lead), ratio);
+    }
+    for row in ["E1", "E4"] {
+        let both = set_up(row, ClientGo, "DeltaFIFO").zip(set_up(row, Ours, "History"));
+        let ratio = both.map(|(go, ours)| go.over(&ours));
+        target(row, "the rate of History ÷ DeltaFIFO's", AtLeast(2.0), ratio);
+    }
+    target("R1", "our rate ÷ client-go's", AtLeast(2.0), versus("R1", ClientGo));
     for row in ["B", "D"] {
         target(row, "our throughput ÷ kube-runtime's", AtLeast(1.0), versus(row, Kube));
     }
@@ -70,8 +80,8 @@ pub fn judge(results: &Results) -> Vec<Target> {
     // A write that waited for the handler would be tens of times slower; twice allows for noise.
     let slowed = results.growth(Ours, "F2", "F1");
     target("F2", "our p99 with the slow handler ÷ without", AtMost(2.0), slowed);
-    for (row, lead) in [("B", 1.3), ("E4", 1.1), ("F1", 1.0), ("F5", 1.0), ("F6", 1.0)] {
-        target(row, "client-go's cost ÷ ours", AtLeast(lead), versus(row, ClientGo));
+    for row in ["F1", "F5", "F6"] {
+        target(row, "client-go's cost ÷ ours", AtLeast(1.0), versus(row, ClientGo));
     }
     let history = results.of("F3", Peer { side: Ours, name: "History" });
     let stalls = results.best("F3", ClientGo).zip(history).map(|((_, go), ours)| go.over(&ours));
@@ -124,23 +134,21 @@ pub fn judge(results: &Results) -> Vec<Target> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sides::Side::Released;
 
     #[test]
-    fn a_peer_is_compared_with_our_best_set_up_and_the_release_with_each() {
+    fn a_peer_is_compared_with_our_best_set_up_round_by_round() {
         let mut results = Results::default();
         for (side, name, figures) in [
             (Ours, "History", [90.0, 400.0, 400.0]),
             (Ours, "Ordered", [100.0, 200.0, 100.0]),
-            (Released, "History", [100.0, 200.0, 320.0]),
-            (Released, "Ordered", [100.0, 200.0, 100.0]),
+            (ClientGo, "RealFIFO", [90.0, 400.0, 80.0]),
             (Floor, "floor", [80.0, 160.0, 80.0]),
         ] {
             figures.into_iter().for_each(|figure| results.record("A", Peer { side, name }, figure));
         }
         let verdicts: Vec<_> =
             judge(&results).iter().map(|t| (t.measured.to_string(), t.is_met())).collect();
-        let expected = [("1.25 (0.90–2.00)", false), ("1.25 (1.25–1.25)", true)];
+        let expected = [("0.90 (0.80–2.00)", false), ("1.25 (1.25–1.25)", true)];
         assert_eq!(verdicts, expected.map(|(ratio, met)| (ratio.to_owned(), met)));
     }
 }
