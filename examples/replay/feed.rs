@@ -9,7 +9,7 @@ use deltafifo::{
 
 use crate::console::Console;
 use crate::message::{Event, Flaw, Item, Message, Object, Page};
-use crate::reader::Reader;
+use crate::reader::documents;
 use crate::report::{Report, count, or_none};
 
 #[derive(Clone, Copy)]
@@ -41,7 +41,6 @@ pub fn replay(input: impl Read, options: Options, console: &mut Console) -> Resu
     let report = Report::new(console, options.json);
     let feed = Feed { store: &store, list: None, next_list: NextList::MayLackPages, report };
 
-    let input = Reader::new(input);
     match options.mode {
         QueueMode::History => feed.run(input, &store.subscribe(Mode::History), options.drain),
         QueueMode::Coalesce => feed.run(input, &store.subscribe(Mode::Coalesce), options.drain),
@@ -82,22 +81,23 @@ enum NextList {
 impl Feed<'_, '_> {
     fn run(
         mut self,
-        mut input: Reader<impl Read>,
+        input: impl Read,
         fifo: &DeltaFifo<String, Object, impl Delivery>,
         drain: Drain,
     ) -> Result<()> {
+        let mut documents = documents(input);
         let outcome = loop {
-            let value = match input.next_value() {
-                Ok(Some(value)) => value,
+            let document = match documents.next().transpose() {
+                Ok(Some(document)) => document,
                 Ok(None) => break Ok(()),
                 // If nothing was read, a summary would only distract from the error.
                 Err(error) if self.report.is_blank() => return Err(error),
                 Err(error) => break Err(error),
             };
             // An array is a stream too, as `jq -s .` and `jq .items` write it.
-            for value in value.unwrapped() {
-                self.report.begin_value(value.line)?;
-                self.apply(Message::new(value), value.line)?;
+            for value in document.values() {
+                self.report.begin_value(value.line())?;
+                self.apply(Message::new(value), value.line())?;
                 if drain == Drain::Each {
                     fifo.try_iter().try_for_each(|changes| self.report.popped(&changes))?;
                 }

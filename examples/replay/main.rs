@@ -10,7 +10,6 @@
 
 mod args;
 mod console;
-mod cursor;
 mod feed;
 mod message;
 mod node;

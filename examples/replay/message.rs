@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::node::{Json, Node};
+use crate::node::{Fields, Node};
 
 pub enum Message {
     Page(Page),
@@ -52,16 +52,17 @@ pub struct Status {
 }
 
 impl Message {
-    pub fn new(value: &Node) -> Self {
-        if let Some(items) = value.get("items") {
-            return Self::Page(Page::new(value, items));
+    pub fn new(value: Node<'_>) -> Self {
+        let fields = value.fields().unwrap_or_default();
+        if let Some(&items) = fields.get("items") {
+            return Self::Page(Page::new(&fields, items));
         }
-        if let (Some(kind), Some(object)) = (value.get("type"), value.get("object")) {
+        if let (Some(&kind), Some(&object)) = (fields.get("type"), fields.get("object")) {
             return Self::Event(Event::new(kind, object));
         }
         match Object::new(value) {
-            Err(_) if text(value, "kind").is_ok_and(|kind| kind.as_deref() == Some("Status")) => {
-                Self::Status(Status::new(value))
+            Err(_) if text(&fields, "kind").is_ok_and(|kind| kind.as_deref() == Some("Status")) => {
+                Self::Status(Status::new(&fields))
             }
             item => Self::Bare(item),
         }
@@ -70,11 +71,11 @@ impl Message {
 
 impl Page {
     /// A part that cannot be read counts as an item without a key, so the list deletes nothing.
-    fn new(page: &Node, items: &Node) -> Self {
-        let mut items = match &items.json {
-            Json::Array(items) => items.iter().map(Object::new).collect(),
-            Json::Null => Vec::new(),
-            _ => vec![Err(Flaw::mistyped("`items`", items, "an array"))],
+    fn new(page: &Fields<'_>, items: Node<'_>) -> Self {
+        let mut items = match items.elements() {
+            Some(items) => items.into_iter().map(Object::new).collect(),
+            None if items.is_null() => Vec::new(),
+            None => vec![Err(Flaw::mistyped("`items`", items, "an array"))],
         };
         match (metadata(page, "resourceVersion"), metadata(page, "continue")) {
             (Ok(version), Ok(token)) => Self { version, is_last: token.is_none(), items },
@@ -88,35 +89,33 @@ impl Page {
 }
 
 impl Event {
-    fn new(kind: &Node, object: &Node) -> Self {
-        let Json::String(name) = &kind.json else {
-            return Self::Unknown(Flaw::mistyped("the event's `type`", kind, "a string"));
-        };
-        match name.as_str() {
-            "ADDED" => Self::Added(Object::new(object)),
-            "MODIFIED" => Self::Modified(Object::new(object)),
-            "DELETED" => Self::Deleted(Object::new(object)),
-            "BOOKMARK" => {
-                Self::Bookmark { version: metadata(object, "resourceVersion").unwrap_or(None) }
+    fn new(kind: Node<'_>, object: Node<'_>) -> Self {
+        let fields = || object.fields().unwrap_or_default();
+        match kind.parse::<String>().as_deref() {
+            Some("ADDED") => Self::Added(Object::new(object)),
+            Some("MODIFIED") => Self::Modified(Object::new(object)),
+            Some("DELETED") => Self::Deleted(Object::new(object)),
+            Some("BOOKMARK") => {
+                Self::Bookmark { version: metadata(&fields(), "resourceVersion").unwrap_or(None) }
             }
-            "ERROR" => Self::Error(Status::new(object)),
-            _ => Self::Unknown(Flaw::new(kind, format!("unknown event type `{name}`"))),
+            Some("ERROR") => Self::Error(Status::new(&fields())),
+            Some(name) => Self::Unknown(Flaw::new(kind, format!("unknown event type `{name}`"))),
+            None => Self::Unknown(Flaw::mistyped("the event's `type`", kind, "a string")),
         }
     }
 }
 
 impl Object {
-    fn new(object: &Node) -> Item {
-        if !matches!(object.json, Json::Object(_)) {
-            return Err(Flaw::mistyped("the value", object, "an object"));
-        }
-        let name = metadata(object, "name")?
+    fn new(object: Node<'_>) -> Item {
+        let fields =
+            object.fields().ok_or_else(|| Flaw::mistyped("the value", object, "an object"))?;
+        let name = metadata(&fields, "name")?
             .ok_or_else(|| Flaw::new(object, "the object has no name".to_owned()))?;
-        let key = match metadata(object, "namespace")? {
+        let key = match metadata(&fields, "namespace")? {
             Some(namespace) => format!("{namespace}/{name}"),
             None => name,
         };
-        match (metadata(object, "uid"), metadata(object, "resourceVersion")) {
+        match (metadata(&fields, "uid"), metadata(&fields, "resourceVersion")) {
             (Ok(uid), Ok(version)) => Ok(Self { key, uid, version }),
             (Err(flaw), _) | (_, Err(flaw)) => Err(Flaw { key: Some(key), ..flaw }),
         }
@@ -124,22 +123,25 @@ impl Object {
 }
 
 impl Flaw {
-    fn new(node: &Node, problem: String) -> Self {
-        Self { line: node.line, key: None, problem }
+    fn new(node: Node<'_>, problem: String) -> Self {
+        Self { line: node.line(), key: None, problem }
     }
 
-    fn mistyped(subject: impl fmt::Display, node: &Node, expected: &str) -> Self {
-        Self::new(node, format!("{subject} is {}, not {expected}", node.type_name()))
+    fn mistyped(subject: impl fmt::Display, node: Node<'_>, expected: &str) -> Self {
+        Self::new(
+            node,
+            match node.type_name() {
+                found if found == expected => format!("{subject} has half of a surrogate pair"),
+                found => format!("{subject} is {found}, not {expected}"),
+            },
+        )
     }
 }
 
 impl Status {
     /// The status is only printed, so a field of the wrong type is treated as missing.
-    fn new(status: &Node) -> Self {
-        let code = match status.get("code").map(|code| &code.json) {
-            Some(Json::Number(code)) => Some(*code),
-            _ => None,
-        };
+    fn new(status: &Fields<'_>) -> Self {
+        let code = status.get("code").and_then(|code| code.parse());
         let text = |name| text(status, name).unwrap_or(None);
         Self { code, reason: text("reason"), message: text("message") }
     }
@@ -160,20 +162,18 @@ impl fmt::Display for Status {
     }
 }
 
-fn metadata(owner: &Node, name: &str) -> Result<Option<String>, Flaw> {
-    let Some(metadata) = owner.get("metadata") else { return Ok(None) };
-    match metadata.json {
-        Json::Object(_) | Json::Null => text(metadata, name),
-        _ => Err(Flaw::mistyped("`metadata`", metadata, "an object")),
-    }
+fn metadata(owner: &Fields<'_>, name: &str) -> Result<Option<String>, Flaw> {
+    let Some(&metadata) = owner.get("metadata").filter(|it| !it.is_null()) else { return Ok(None) };
+    text(
+        &metadata.fields().ok_or_else(|| Flaw::mistyped("`metadata`", metadata, "an object"))?,
+        name,
+    )
 }
 
 /// Returns a string field. Kubernetes treats a missing, null or empty field alike.
-fn text(owner: &Node, name: &str) -> Result<Option<String>, Flaw> {
-    let Some(field) = owner.get(name) else { return Ok(None) };
-    match &field.json {
-        Json::Null => Ok(None),
-        Json::String(text) => Ok((!text.is_empty()).then(|| text.clone())),
-        _ => Err(Flaw::mistyped(format_args!("`{name}`"), field, "a string")),
-    }
+fn text(owner: &Fields<'_>, name: &str) -> Result<Option<String>, Flaw> {
+    let Some(&field) = owner.get(name) else { return Ok(None) };
+    let text: Option<String> =
+        field.parse().ok_or_else(|| Flaw::mistyped(format_args!("`{name}`"), field, "a string"))?;
+    Ok(text.filter(|text| !text.is_empty()))
 }

@@ -3,8 +3,6 @@
 
 #[path = "../../examples/replay/console.rs"]
 mod console;
-#[path = "../../examples/replay/cursor.rs"]
-mod cursor;
 #[path = "../../examples/replay/feed.rs"]
 mod feed;
 #[path = "../../examples/replay/message.rs"]
@@ -19,6 +17,7 @@ mod report;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use console::Console;
@@ -36,7 +35,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert_eq!(Run::of(Trickle(&utf16), timeline), told, "the encoding matters");
 
         let valid =
-            serde_json::Deserializer::from_str(text).into_iter::<Value>().all(|v| v.is_ok());
+            serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|v| v.is_ok());
         assert!(valid || told.failed || text.contains('\u{feff}'), "broken JSON was accepted");
     }
 

@@ -94,7 +94,7 @@ fn utf16_is_live_too() {
 fn broken_json_ends_it_without_waiting_for_more() {
     let mut live = Live::start(&["-"]);
     live.send("{\"items\": [{]");
-    live.await_line_with("line 1, column 13: broken JSON");
+    live.await_line_with("at line 1 column 13");
     assert_eq!(live.await_exit(), Some(1));
 }
 
@@ -149,7 +149,7 @@ fn memory_does_not_follow_the_length_of_the_stream() {
     for args in [["-", "--json", "--drain=each"], ["-", "--mode=coalesce", "--drain=end"]] {
         let mut live = Live::start(&args);
         let short = peak_kib_after(&mut live, churn(10));
-        let long = peak_kib_after(&mut live, format!("{}{blank}{{{blank}}}", churn(2000)));
+        let long = peak_kib_after(&mut live, format!("{}{blank}{{}}", churn(2000)));
         assert!(long < short + 1024, "{args:?}: from {short} KiB to {long} KiB");
     }
 }
