@@ -5,8 +5,8 @@
 #[path = "../../src/kube/decode/packed"]
 mod packed {
     mod compressed;
+    mod interner;
     mod packer;
-    mod weak_map;
 
     use arbitrary::Arbitrary;
     use packer::Packer;

@@ -225,8 +225,9 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             return Ok(self.relist.as_mut().ok_or_else(no_list)?.push_all(writes)?);
         }
         self.demand = self.source.apply(writes, versions);
-        let latest = versions.drain(..).rfind(|version| !version.is_empty());
-        self.advance_watch(now, latest.unwrap_or_default());
+        let mut versions = std::mem::take(versions);
+        versions.drain(..).for_each(|version| self.advance_watch(now, version));
+        self.batch.1 = versions;
         Ok(())
     }
 

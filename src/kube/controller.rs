@@ -11,7 +11,9 @@ use kube::Resource;
 use kube::core::Status;
 
 use super::ObjectKey;
-use super::storable::{Storable, metadata, require_annotations, require_labels, view};
+use super::storable::{
+    KnownMetadata, Storable, metadata, require_annotations, require_labels, view,
+};
 use crate::controller::{Context, Controller, Deletion, PendingWrite, Unknown};
 use crate::status::Phase;
 use crate::store::{Index, Metadata, Reader, Scope};
@@ -27,15 +29,31 @@ pub fn generation<T: Storable>(object: &T) -> Token {
     view.generation.map_or_else(|| Token::from(view.version), Token::from)
 }
 
-/// A [filter](Controller::filter) that runs a key when the object's labels change.
-pub fn labels<T: Storable>(object: &T) -> BTreeMap<String, String> {
+/// A [filter](Controller::filter) that runs a key when the object's labels change. It does not build for
+/// a slim or packed object whose [`SlimFields`](super::SlimFields) leave the labels out:
+///
+/// ```compile_fail,E0080
+/// use deltafifo::kube::{Slim, SlimFields, labels};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Bare {}
+///
+/// impl SlimFields for Bare {
+///     type Resource = k8s_openapi::api::core::v1::Pod;
+///     const LABELS: bool = false;
+///     const ANNOTATIONS: bool = true;
+/// }
+///
+/// labels(&Slim::new(Default::default(), Bare {}));
+/// ```
+pub fn labels<T: KnownMetadata>(object: &T) -> BTreeMap<String, String> {
     const { require_labels::<T>() };
     view(object).labels.cloned().unwrap_or_default()
 }
 
-/// A [filter](Controller::filter) that runs a key when the object's annotations change. A slim or
-/// packed object has them only if its [`SlimFields`](super::SlimFields) say so.
-pub fn annotations<T: Storable>(object: &T) -> BTreeMap<String, String> {
+/// A [filter](Controller::filter) that runs a key when the object's annotations change. Like [`labels`],
+/// it does not build for a form that leaves them out.
+pub fn annotations<T: KnownMetadata>(object: &T) -> BTreeMap<String, String> {
     const { require_annotations::<T>() };
     view(object).annotations.cloned().unwrap_or_default()
 }

@@ -46,8 +46,8 @@ pub use key::{KnownScope, ObjectKey, ParseKeyError};
 use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
 pub use source::{Driver, KubeSource};
-pub use storable::Storable;
 use storable::view;
+pub use storable::{KnownMetadata, Storable};
 pub use wire::renewal::renewing_client;
 
 use crate::fifo::{Delivery, DeltaFifo};

@@ -14,16 +14,27 @@ pub trait Storable: sealed::Sealed {
     type Resource: Resource;
 }
 
+/// A form for which it is known whether it keeps labels and annotations: a whole resource, which is one
+/// that can be serialized, or a [`Slim`](super::Slim) or [`Packed`](super::Packed) one.
+#[diagnostic::on_unimplemented(note = "filter with a closure, such as `|it| it.labels().clone()`")]
+pub trait KnownMetadata: Storable + Maps {}
+
+impl<T: Storable + Maps> KnownMetadata for T {}
+
+impl<T: Resource + serde::Serialize> Maps for T {}
+
 #[expect(unnameable_types, reason = "it seals the trait")]
 mod sealed {
     use super::{BTreeMap, OwnerReference};
 
     pub trait Sealed {
-        const HAS_LABELS: bool = true;
-        const HAS_ANNOTATIONS: bool = true;
-
         /// It takes no `self`, so that it hides no method of the type.
         fn view(this: &Self) -> View<'_>;
+    }
+
+    pub trait Maps {
+        const HAS_LABELS: bool = true;
+        const HAS_ANNOTATIONS: bool = true;
     }
 
     /// The metadata that this crate reads.
@@ -43,21 +54,21 @@ mod sealed {
     }
 }
 
-pub(super) use sealed::{Sealed, View};
+pub(super) use sealed::{Maps, Sealed, View};
 
 #[inline]
 pub(super) fn view<T: Storable>(object: &T) -> View<'_> {
     T::view(object)
 }
 
-pub(super) const fn require_labels<T: Sealed>() {
-    assert!(T::HAS_LABELS, "to read a packed object's labels, set `LABELS` in its `SlimFields`");
+pub(super) const fn require_labels<T: Maps>() {
+    assert!(T::HAS_LABELS, "a slim or packed object has labels only with `SlimFields::LABELS`");
 }
 
-pub(super) const fn require_annotations<T: Sealed>() {
+pub(super) const fn require_annotations<T: Maps>() {
     assert!(
         T::HAS_ANNOTATIONS,
-        "a packed object has annotations only with `SlimFields::ANNOTATIONS`"
+        "a slim or packed object has annotations only with `SlimFields::ANNOTATIONS`"
     );
 }
 

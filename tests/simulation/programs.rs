@@ -207,7 +207,7 @@ fn what_is_not_modelled_and_a_panic_are_named() {
 #[test]
 fn a_condition_that_looks_beside_the_cluster_fails_instead_of_checking_nothing() {
     let simulation = script(async |maps| create(&maps, "a").await)
-        .invariant("there is no map", |world| world.list::<ConfigMap>().is_empty());
+        .invariant("there is no parent", |world| world.list::<crate::bugs::Parent>().is_empty());
     let story = simulation.check(0..1).unwrap_err();
     assert!(matches!(story.violation(), Violation::NotModelled(why) if why.contains("cluster()")));
 }

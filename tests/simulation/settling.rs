@@ -57,22 +57,3 @@ fn the_story_says_when_a_filter_hides_an_edit() {
     let story = simulation.replay("w0 e0").unwrap_err().to_string();
     assert!(story.contains("the controller's filter hides that change"), "{story}");
 }
-
-#[cfg(feature = "kube")]
-#[test]
-fn an_object_is_not_recreated_while_it_has_a_finalizer() {
-    use k8s_openapi::api::core::v1::ConfigMap;
-
-    let kept = |finalizers: Option<[&'static str; 1]>| {
-        let map = serde_json::json!({"metadata": {"name": "a", "finalizers": finalizers}});
-        Simulation::new(|_| {})
-            .setup(move |world| {
-                drop(world.create::<ConfigMap>(serde_json::from_value(map.clone()).unwrap()))
-            })
-            .invariant("it is the first", |world| {
-                world.list::<ConfigMap>()[0].metadata.uid.as_deref() == Some("2")
-            })
-            .replay("n0")
-    };
-    assert_eq!([kept(Some(["a.io/b"])).is_ok(), kept(None).is_ok()], [true, false]);
-}

@@ -87,10 +87,8 @@ pub struct WatchesAllNamespaces;
 impl Cache {
     /// Creates a cache for all namespaces. It watches nothing until you request a reader.
     pub fn new(client: Client) -> Self {
-        let settings =
-            Settings { streaming_lists: true, skip_unchanged: true, ..Settings::default() };
         let (registry, runtime) = (Arc::default(), Handle::try_current().ok());
-        Self { registry, client, runtime, settings, namespaces: None }
+        Self { registry, client, runtime, settings: Settings::default(), namespaces: None }
     }
 
     /// Limits the cache to these namespaces. Each gets its own watch, so the client needs only a
@@ -113,10 +111,10 @@ impl Cache {
     }
 
     /// Makes the watches that the returned cache starts fetch their lists in pages, without first
-    /// trying to [stream](super::KubeSource::streaming_lists) them. Use it with a mock server that
+    /// trying to [stream](super::KubeSource) them. Use it with a mock server that
     /// cannot stream a list.
     pub fn paged_lists(mut self) -> Self {
-        self.settings.streaming_lists = false;
+        self.settings.paged_lists = true;
         self
     }
 

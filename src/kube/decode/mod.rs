@@ -36,8 +36,6 @@ pub(crate) struct Decoder<P: Placement> {
     pub(crate) store: Store<P::Key, P::Object>,
     pub(crate) placement: P,
     pub(crate) skip_managed_fields: bool,
-    /// Without this, the fingerprints stay empty.
-    pub(crate) skip_unchanged: bool,
     pub(crate) fingerprints: OsMutex<Fingerprints<P::Object>>,
     /// It is used only if the objects are packed.
     pub(crate) packing: OsMutex<Option<Box<packed::Source>>>,
@@ -149,8 +147,7 @@ impl<P: Placement> Decoder<P> {
     #[inline]
     fn prepare(&self, object: P::Resource, start: Cursor<'_>, end: &Cursor<'_>) -> Ready<P> {
         let prepared = self.placement.object(object).into_prepared(&self.store);
-        if self.skip_unchanged
-            && let Some((key, object)) = prepared.accepted()
+        if let Some((key, object)) = prepared.accepted()
             && let Ok(text) = content(start)
             && let Some(content) = text.get(..text.len().saturating_sub(end.rest().len()))
         {
@@ -162,7 +159,7 @@ impl<P: Placement> Decoder<P> {
     /// Moves past the next object if the store holds what was decoded from the same JSON.
     #[inline]
     fn unchanged(&self, cursor: &mut Cursor<'_>) -> Option<Ready<P>> {
-        let mut fingerprints = self.skip_unchanged.then(|| self.fingerprints.lock())?;
+        let mut fingerprints = self.fingerprints.lock();
         if fingerprints.is_first_list() {
             return None;
         }

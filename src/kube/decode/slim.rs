@@ -13,6 +13,8 @@ use serde::de::{
     MapAccess, Visitor,
 };
 
+use crate::kube::storable::Maps;
+
 /// A Kubernetes object with only the fields that you declare in `F`, and its basic metadata.
 ///
 /// The other fields are passed over in the JSON and never built, so a slim object decodes several
@@ -81,6 +83,11 @@ impl<F> Slim<F> {
     pub fn new(metadata: ObjectMeta, fields: F) -> Self {
         Self { metadata, fields }
     }
+}
+
+impl<F: SlimFields> Maps for Slim<F> {
+    const HAS_LABELS: bool = F::LABELS;
+    const HAS_ANNOTATIONS: bool = F::ANNOTATIONS;
 }
 
 impl<F> Deref for Slim<F> {

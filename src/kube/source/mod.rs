@@ -34,6 +34,14 @@ use crate::util::sync::OsMutex;
 /// `T` can be a built-in type, a custom resource or `DynamicObject`. With `PartialObjectMeta<_>`,
 /// only metadata is fetched. With [`Slim`](super::Slim), only the fields that you declare are
 /// decoded. Call [`packed`](Self::packed) to keep whole objects compressed.
+///
+/// A list comes as a stream through the watch, so neither side holds a whole page in memory. It is
+/// fetched in pages instead if the server refuses that, as it does when its `WatchList` feature gate is
+/// off, or if the stream breaks before its end marker.
+///
+/// A relist keeps each stored object whose JSON has not changed, instead of decoding it again. The JSON
+/// is compared by its length and a 64-bit hash, which take about 60 bytes for each object. The store's
+/// transform does not run again for such an object, so its result should depend only on the object.
 #[must_use = "call `attach` and spawn what it returns"]
 pub struct KubeSource<T> {
     pub(super) collection: Collection,
@@ -45,9 +53,8 @@ pub struct KubeSource<T> {
 #[derive(Clone, Default)]
 pub(super) struct Settings {
     pub(super) options: InformerOptions,
-    pub(super) streaming_lists: bool,
+    pub(super) paged_lists: bool,
     pub(super) skip_managed_fields: bool,
-    pub(super) skip_unchanged: bool,
 }
 
 impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
@@ -102,13 +109,10 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         self
     }
 
-    /// Fetches every list as a stream through the watch. The server then sends one object at a
-    /// time, so neither side holds a whole page in memory.
-    ///
-    /// A list is fetched in pages instead if the server refuses to stream it, as it does when its
-    /// `WatchList` feature gate is off, or if the stream breaks before its end marker.
-    pub fn streaming_lists(mut self) -> Self {
-        self.settings.streaming_lists = true;
+    /// Fetches lists in pages, without first trying to stream them. Use it with a mock server that
+    /// cannot stream a list.
+    pub fn paged_lists(mut self) -> Self {
+        self.settings.paged_lists = true;
         self
     }
 
@@ -116,17 +120,6 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// that field, and it can take more time and memory than the rest of the object.
     pub fn skip_managed_fields(mut self) -> Self {
         self.settings.skip_managed_fields = true;
-        self
-    }
-
-    /// Makes a relist keep each stored object whose JSON has not changed, instead of decoding it
-    /// again. A [`Cache`](super::Cache) always does this.
-    ///
-    /// The JSON is compared by its length and a 64-bit hash, which take about 60 bytes for each
-    /// object. The store's transform does not run again for an object that is kept, so its result
-    /// should depend only on the object.
-    pub fn skip_unchanged(mut self) -> Self {
-        self.settings.skip_unchanged = true;
         self
     }
 
@@ -151,10 +144,9 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         store: Store<P::Key, P::Object>,
         placement: P,
     ) -> Result<Driver, AttachError> {
-        let Settings { options, streaming_lists, skip_managed_fields, skip_unchanged } =
-            self.settings;
+        let Settings { options, paged_lists, skip_managed_fields } = self.settings;
         let mut options = options.ordered_versions();
-        options.streaming_lists = streaming_lists;
+        options.streaming_lists = !paged_lists;
         // The server keeps no watch cache of Events, so a quiet watch of them gets no bookmarks.
         let has_bookmarks = !self.collection.requests.url_path.ends_with("/events");
         (options.may_lack_versions, options.reports_version) = (true, has_bookmarks);
@@ -170,14 +162,7 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let fingerprints = OsMutex::new(Fingerprints::new());
         let is_secret = self.collection.requests.url_path.ends_with("/secrets");
         let packing = OsMutex::new(Some(packed::Source::new(is_secret)));
-        let decoder = Decoder {
-            store,
-            placement,
-            skip_managed_fields,
-            skip_unchanged,
-            fingerprints,
-            packing,
-        };
+        let decoder = Decoder { store, placement, skip_managed_fields, fingerprints, packing };
         let both = async move {
             let reads = live_reads::serve(&self.collection, decoder.store.clock(), reads);
             select(pin!(driver::drive(session, &self.collection, &decoder)), pin!(reads)).await;

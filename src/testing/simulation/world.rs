@@ -62,7 +62,7 @@ impl<T: Object, S: 'static> AnyKind<S> for Kind<T> {
             Box::new(move |world| {
                 // Neither call can fail: the object exists before the first, and does not before
                 // the second.
-                if world.get::<T>(&original.key()).is_some_and(|object| !object.has_finalizers()) {
+                if world.get::<T>(&original.key()).is_some() {
                     let _ = world.delete_key::<T>(&original.key());
                     let _ = world.create(T::clone(&original));
                 }

@@ -37,7 +37,8 @@ async fn selecting(clock: &ManualClock) -> (Store<ObjectKey, Pod>, Sender<Result
         }
     });
     let store = Store::for_resource().clock(clock).build_by_namespace().add("shop");
-    let source = KubeSource::new(Api::all(Client::new(server, "shop"))).labels("app=web");
+    let source =
+        KubeSource::new(Api::all(Client::new(server, "shop"))).paged_lists().labels("app=web");
     tokio::spawn(source.attach(store.clone()).unwrap());
     store.wait_synced_async(PATIENCE).await.unwrap();
     (store, answer)

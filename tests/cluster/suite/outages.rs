@@ -26,7 +26,7 @@ async fn work_pauses_and_resumes_when_the_api_server_and_then_etcd_is_killed() {
     let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
     let (first, cap) = (Duration::from_millis(100), Duration::from_secs(1));
     let options = InformerOptions::new().page_size(30).call_timeout(CALL).backoff(first, cap);
-    let mut consumer = Consumer::start(KubeSource::new(tapped).options(options));
+    let mut consumer = Consumer::start(KubeSource::new(tapped).paged_lists().options(options));
     consumer.agrees_with(&maps).await;
 
     for (server, step) in [(Server::Api, "first-step"), (Server::Etcd, "second-step")] {

@@ -17,7 +17,7 @@ async fn a_list_comes_in_pages_and_starts_over_whole_if_its_token_expires() {
     let tap = Tap::default();
     let tapped = Api::<ConfigMap>::default_namespaced(tap.client(admin.clone()));
     let options = InformerOptions::new().page_size(10);
-    let mut consumer = Consumer::start(KubeSource::new(tapped).options(options));
+    let mut consumer = Consumer::start(KubeSource::new(tapped).paged_lists().options(options));
     consumer.agrees_with(&maps).await;
     assert_eq!(tap.seen("limit=10").len(), 3);
     assert_eq!(consumer.news().len(), 25);

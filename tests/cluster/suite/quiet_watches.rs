@@ -21,7 +21,7 @@ async fn a_quiet_watch_follows_bookmarks_and_a_silent_one_is_noticed() {
     let options = InformerOptions::new()
         .watch_timeout(Duration::from_secs(4))
         .call_timeout(Duration::from_secs(4));
-    let mut consumer = Consumer::start(KubeSource::new(tapped).options(options));
+    let mut consumer = Consumer::start(KubeSource::new(tapped).paged_lists().options(options));
     consumer.watching().await;
 
     let lists = tap.seen("limit=500").len();

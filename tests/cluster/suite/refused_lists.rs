@@ -81,7 +81,7 @@ fn options() -> InformerOptions {
 }
 
 fn start(client: Client, options: InformerOptions) -> Consumer<ConfigMap> {
-    Consumer::start(KubeSource::new(Api::default_namespaced(client)).options(options))
+    Consumer::start(KubeSource::new(Api::default_namespaced(client)).paged_lists().options(options))
 }
 
 /// Jitter takes up to half off each wait, and a slow machine only adds to it.

@@ -84,7 +84,8 @@ where
     let tap = Tap::default();
     tap.hold("limit=1");
     let options = InformerOptions::new().watch_timeout(Duration::from_secs(1));
-    let source = select(KubeSource::new(api(tap.client(admin.clone())))).options(options);
+    let source =
+        select(KubeSource::new(api(tap.client(admin.clone()))).paged_lists()).options(options);
     let _consumer = Consumer::start(source);
     tap.holding("limit=1").await.uri
 }

@@ -18,7 +18,7 @@ async fn lists_are_streamed_and_one_that_loses_its_server_deletes_nothing() {
     create_many(&maps, 25).await;
     let tap = Tap::default();
     let tapped = Api::<ConfigMap>::default_namespaced(tap.client(admin.clone()));
-    let source = || KubeSource::new(tapped.clone()).streaming_lists();
+    let source = || KubeSource::new(tapped.clone());
     let mut consumer = Consumer::start(source());
     consumer.agrees_with(&maps).await;
     create(&maps, "watched", json!({})).await;
@@ -34,7 +34,7 @@ async fn lists_are_streamed_and_one_that_loses_its_server_deletes_nothing() {
     assert_eq!(consumer.news(), ["tombstone item-0003"]);
 
     let names = Api::<PartialObjectMeta<ConfigMap>>::default_namespaced(tap.client(admin));
-    Consumer::start(KubeSource::new(names).streaming_lists()).agrees_with(&maps).await;
+    Consumer::start(KubeSource::new(names)).agrees_with(&maps).await;
     assert_eq!((tap.seen("").len(), tap.seen(STREAM).len()), (3, 3));
 
     let warm = Store::for_resource().build();
@@ -87,7 +87,7 @@ async fn sync_three_objects(cluster: &Cluster) -> (Tap, Consumer<ConfigMap>) {
     let (tap, maps) = (Tap::default(), cluster.config_maps().await);
     create_many(&maps, 3).await;
     let tapped = Api::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped).streaming_lists());
+    let mut consumer = Consumer::start(KubeSource::new(tapped));
     consumer.agrees_with(&maps).await;
     (tap, consumer)
 }

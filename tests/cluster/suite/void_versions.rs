@@ -18,7 +18,7 @@ async fn one_process_converges_after_an_expired_version_and_after_a_restore() {
     let maps = cluster.config_maps().await;
     let tap = Tap::default();
     let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped));
+    let mut consumer = Consumer::start(KubeSource::new(tapped).paged_lists());
     populate(&maps).await;
     consumer.agrees_with(&maps).await;
     consumer.news();
@@ -102,7 +102,7 @@ async fn a_version_that_is_too_large_for_the_server_leads_to_a_new_list() {
     populate(&maps).await;
     let tap = Tap::default();
     let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped.clone()));
+    let mut consumer = Consumer::start(KubeSource::new(tapped.clone()).paged_lists());
     consumer.agrees_with(&maps).await;
     consumer.news();
 
@@ -120,7 +120,7 @@ async fn a_version_that_is_too_large_for_the_server_leads_to_a_new_list() {
     // To a streamed list, the server says it inside the stream.
     tap.rewrite_once("resourceVersion=", "resourceVersion=999999999");
     tap.hold("limit=500");
-    let mut streamer = Consumer::start(KubeSource::new(tapped).streaming_lists());
+    let mut streamer = Consumer::start(KubeSource::new(tapped));
     streamer.complains_of("Too large resource version").await;
     assert!(!streamer.store.has_synced());
     tap.release();
@@ -135,7 +135,7 @@ async fn kubes_reflector_converges_too_but_tells_only_of_deletions_that_it_watch
     create(&maps, "watched", json!({})).await;
     let tap = Tap::default();
     let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped.clone()));
+    let mut consumer = Consumer::start(KubeSource::new(tapped.clone()).paged_lists());
 
     let (cache, writer) = reflector::store();
     let deletions = Arc::new(Mutex::new(Vec::new()));
@@ -185,7 +185,7 @@ async fn get_ahead_of_a_backup(cluster: &Cluster) -> (Tap, Consumer<ConfigMap>, 
     create(&maps, "late", json!({})).await;
     let tap = Tap::default();
     let tapped = Api::<ConfigMap>::default_namespaced(tap.client(cluster.admin().await));
-    let mut consumer = Consumer::start(KubeSource::new(tapped));
+    let mut consumer = Consumer::start(KubeSource::new(tapped).paged_lists());
     let seen = run_far_ahead(&maps).await;
     consumer.agrees_with(&maps).await;
     consumer.news();

@@ -42,10 +42,20 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {
 fn decode_or_explain<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     let decode = || {
         let mut json = serde_json::Deserializer::from_slice(json);
-        let object = serde_path_to_error::deserialize(&mut json)
-            .map_err(|error| format!("a value is missing or does not fit at `{}`", error.path()))?;
+        let object =
+            serde_path_to_error::deserialize(&mut json).map_err(|error| explain(&error))?;
         json.end().map_err(|_| "its `Deserialize` did not read all of it")?;
         Ok(object)
     };
     catch(decode).unwrap_or_else(|_| Err("its `Deserialize` panicked".to_owned()))
+}
+
+fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+    // serde tells which field is missing only in its message. The name comes from the type.
+    let (path, message) = (error.path(), error.inner().to_string());
+    match message.strip_prefix("missing field `").and_then(|rest| rest.split_once('`')) {
+        Some((field, _)) if path.iter().len() == 0 => format!("`{field}` is missing"),
+        Some((field, _)) => format!("`{path}.{field}` is missing"),
+        None => format!("the value at `{path}` does not fit"),
+    }
 }

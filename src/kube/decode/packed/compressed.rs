@@ -6,13 +6,17 @@ use lz4_flex::block::{
     compress_into_with_dict, decompress_into_with_dict, get_maximum_output_size,
 };
 
+use super::interner::Interned;
+
+pub(super) type Dictionary = Arc<Interned<u64, Compressed>>;
+
 #[derive(Clone)]
 pub(super) struct Compressed {
     /// An LZ4 block, unless `expanded_size` is zero. Then it is the bytes themselves, or is empty if
     /// they are those of the dictionary.
     block: Box<[u8]>,
     expanded_size: usize,
-    dictionary: Option<Arc<Self>>,
+    dictionary: Option<Dictionary>,
 }
 
 /// Keeps its buffers. Large short-lived ones, between blocks that live on, would fragment the heap.
@@ -23,7 +27,7 @@ pub(super) struct Compressor {
 }
 
 impl Compressor {
-    pub(super) fn compress(&mut self, bytes: &[u8], with: Option<&Arc<Compressed>>) -> Compressed {
+    pub(super) fn compress(&mut self, bytes: &[u8], with: Option<&Dictionary>) -> Compressed {
         let output = &mut self.output;
         output.resize(output.len().max(get_maximum_output_size(bytes.len())), 0);
         let dictionary = with.map(|with| with.expand(&mut self.dictionary)).unwrap_or_default();
@@ -46,13 +50,18 @@ impl Compressed {
     }
 
     /// Returns the same bytes as `shared`, without a copy of them.
-    pub(super) fn same_as(shared: Arc<Self>) -> Self {
+    pub(super) fn same_as(shared: Dictionary) -> Self {
         Self { block: Box::default(), expanded_size: 0, dictionary: Some(shared) }
     }
 
     /// Returns the size of the block, without its dictionary.
     pub(super) fn size(&self) -> usize {
         self.block.len()
+    }
+
+    /// Returns the size of the bytes that were compressed.
+    pub(super) fn expanded_size(&self) -> usize {
+        self.expanded_size
     }
 
     pub(super) fn expand<'a>(&'a self, buffer: &'a mut Vec<u8>) -> &'a [u8] {
@@ -72,7 +81,7 @@ impl Compressed {
         output
     }
 
-    pub(super) fn dictionaries(&self) -> impl Iterator<Item = &Arc<Self>> {
+    pub(super) fn dictionaries(&self) -> impl Iterator<Item = &Dictionary> {
         std::iter::successors(self.dictionary.as_ref(), |dictionary| dictionary.dictionary.as_ref())
     }
 }

@@ -4,26 +4,25 @@
 //! same namespace, labels, owners and finalizers share one copy of them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::source::Source;
+use super::source::{SharedMeta, Source};
 use crate::kube::decode::json::{self, Cursor, Malformed};
 use crate::kube::decode::slim::SlimFields;
 use crate::kube::storable::View;
 
-#[derive(Clone, Debug)]
-pub(super) struct AtHand {
+#[derive(Clone)]
+pub(super) struct PackedMeta {
     /// The name, the uid and the version, one after another.
     text: Box<str>,
     uid_starts: u32,
     version_starts: u32,
     /// It is zero if the object has none.
     generation: i64,
-    pub(super) common: Arc<Common>,
+    pub(super) common: SharedMeta,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -46,7 +45,7 @@ struct Own {
     generation: Option<i64>,
 }
 
-impl AtHand {
+impl PackedMeta {
     pub(super) fn read<F: SlimFields>(json: &str) -> Result<Self, String> {
         let [own, common] =
             split::<F>(json).map_err(|Malformed| "its `metadata` is not an object")?;
@@ -66,7 +65,7 @@ impl AtHand {
     #[inline]
     pub(super) fn view(&self) -> View<'_> {
         let (uid, version, common) =
-            (self.uid_starts as usize, self.version_starts as usize, &*self.common);
+            (self.uid_starts as usize, self.version_starts as usize, &**self.common);
         let part =
             |start: usize, end: usize| self.text.get(start..end).filter(|part| !part.is_empty());
         View {

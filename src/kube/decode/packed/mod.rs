@@ -1,12 +1,12 @@
 //! Whole objects that are kept compressed, and decoded when they are needed.
 
 mod compressed;
+mod interner;
 mod metadata;
 mod packer;
 mod source;
 #[cfg(test)]
 mod tests;
-mod weak_map;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,7 +16,7 @@ use std::ops::{Deref, DerefMut};
 use compressed::Compressed;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::Resource;
-use metadata::AtHand;
+use metadata::PackedMeta;
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, Visitor};
 use serde_json::value::RawValue;
 pub(crate) use source::Source;
@@ -24,7 +24,7 @@ pub(crate) use source::Source;
 use super::json::{RAW_TEXT, SAFE_TO_SHOW, decode};
 use super::slim::SlimFields;
 use crate::kube::ObjectKey;
-use crate::kube::storable::{Sealed, Storable, View, require_annotations, require_labels};
+use crate::kube::storable::{Maps, Sealed, Storable, View, require_annotations, require_labels};
 
 static NO_ENTRIES: BTreeMap<String, String> = BTreeMap::new();
 
@@ -62,7 +62,7 @@ const MAX_BYTES: usize = 16 << 20;
 /// compressed without one, so the bytes of a Secret are freed with it. An object of more than 16 MiB
 /// is refused.
 pub struct Packed<T, F = MetadataFields<T>> {
-    metadata: AtHand,
+    metadata: PackedMeta,
     fields: F,
     json: Compressed,
     unpacks_to: PhantomData<fn() -> T>,
@@ -104,7 +104,7 @@ impl<T, F: SlimFields<Resource = T>> Packed<T, F> {
         if json.len() > MAX_BYTES {
             return Err(format!("its JSON has {} bytes, and the limit is {MAX_BYTES}", json.len()));
         }
-        let metadata = AtHand::read::<F>(json)?;
+        let metadata = PackedMeta::read::<F>(json)?;
         let fields = decode(json)?;
         let json =
             Source::compress(json, metadata.view().owners.first().map(|owner| owner.uid.as_str()));
@@ -221,10 +221,12 @@ impl<T: Resource, F: SlimFields> Storable for Packed<T, F> {
     type Resource = T;
 }
 
-impl<T, F: SlimFields> Sealed for Packed<T, F> {
+impl<T, F: SlimFields> Maps for Packed<T, F> {
     const HAS_LABELS: bool = F::LABELS;
     const HAS_ANNOTATIONS: bool = F::ANNOTATIONS;
+}
 
+impl<T, F: SlimFields> Sealed for Packed<T, F> {
     #[inline]
     fn view(this: &Self) -> View<'_> {
         this.metadata.view()

@@ -2,19 +2,24 @@
 //!
 //! Objects that have the same owner are nearly the same. So the first of them is the dictionary of
 //! the others, which costs no memory for as long as that first object is stored. It is itself
-//! compressed with the common dictionary, which is a sample of recent objects of different owners.
-//! Each object holds on to its dictionary, and nothing else but the packer does.
+//! compressed with a common dictionary, which is a sample of recent objects of different owners.
+//!
+//! Only objects keep a dictionary alive, and one object may outlive all the others that shared it. So no
+//! object gets a dictionary that is much larger than the object would be if it were decoded.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::fast::FixedState;
 
-use super::compressed::{Compressed, Compressor};
-use super::weak_map::WeakMap;
+use super::compressed::{Compressed, Compressor, Dictionary};
+use super::interner::{Interned, Interner};
 
-/// The size of the common dictionary. LZ4 reads all of it for each object that uses it.
-const SAMPLE_BYTES: usize = 24 * 1024;
+/// The sizes of the common dictionaries. LZ4 reads all of one for each object that uses it.
+const SAMPLE_BYTES: [usize; 6] = [24 << 10, 12 << 10, 6 << 10, 3 << 10, 2 << 10, 512];
+
+/// About the least that a JSON object takes when it is decoded, beyond its text.
+const BYTES_PER_OBJECT: usize = 200;
 
 /// LZ4 looks back only 64 KiB, so a larger object gains nothing from being compared with another.
 const MAX_SHARED_BYTES: usize = 60 * 1024;
@@ -27,14 +32,20 @@ const USES_PER_DICTIONARY: usize = 4;
 pub(crate) struct Packer {
     /// Whether the objects are secret, so that none may outlive its deletion in a dictionary.
     is_secret: bool,
-    common: Option<Arc<Compressed>>,
-    /// How many bytes were compressed to with the common dictionary since a new one was last tried.
-    common_output: usize,
-    /// What the next common dictionary would be.
-    sample: Vec<u8>,
+    common: [Common; SAMPLE_BYTES.len()],
     /// The dictionary of each owner, by the hash of its uid. Any dictionary gives a correct result.
-    owners: WeakMap<u64, Compressed>,
+    owners: Interner<u64, Compressed>,
     compressor: Compressor,
+}
+
+/// The common dictionary of one size.
+#[derive(Default)]
+struct Common {
+    current: Weak<Interned<u64, Compressed>>,
+    /// How many bytes were compressed to with it since a new one was last tried.
+    output: usize,
+    /// What the next one would be.
+    sample: Vec<u8>,
 }
 
 impl Packer {
@@ -48,32 +59,39 @@ impl Packer {
         }
         let Some(owner) = owner else { return self.with_common(json) };
         let owner = FixedState::default().hash_one(owner);
-        if let Some(first) = self.owners.get(&owner) {
+        if let Some(first) =
+            self.owners.get(owner).filter(|it| it.expanded_size() <= 2 * json.len())
+        {
             let compressed = self.compressor.compress(json, Some(&first));
             // Otherwise the first is unlike the others, as a Pod is before it has a status.
             if compressed.size() <= json.len() / 8 || compressed.size() <= first.size() / 2 {
                 return compressed;
             }
         }
-        let first = Arc::new(self.with_common(json));
-        self.owners.insert(owner, &first);
-        Compressed::same_as(first)
+        let first = self.with_common(json);
+        Compressed::same_as(self.owners.insert(owner, first))
     }
 
     fn with_common(&mut self, json: &[u8]) -> Compressed {
-        let mut compressed = self.compressor.compress(json, self.common.as_ref());
-        self.common_output += compressed.size();
-        let size = self.common.as_deref().map_or(0, Compressed::size);
-        if !self.sample.is_empty() && self.common_output >= USES_PER_DICTIONARY * size {
-            self.common_output = 0;
-            let candidate = Arc::new(Compressed::plain(&self.sample));
+        let decoded = json.len() + BYTES_PER_OBJECT * memchr::memchr_iter(b'{', json).count();
+        let mut sizes = SAMPLE_BYTES.into_iter().zip(&mut self.common);
+        let Some((size, common)) = sizes.find(|&(size, _)| size <= decoded * 3 / 2) else {
+            return self.compressor.compress(json, None);
+        };
+        let current = common.current.upgrade();
+        let mut compressed = self.compressor.compress(json, current.as_ref());
+        common.output += compressed.size();
+        let served = current.map_or(0, |current| USES_PER_DICTIONARY * current.size());
+        if !common.sample.is_empty() && common.output >= served {
+            common.output = 0;
+            let candidate: Dictionary = Interned::alone(Compressed::plain(&common.sample));
             let trial = self.compressor.compress(json, Some(&candidate));
             if trial.size() < compressed.size() / 5 * 4 {
-                (self.common, compressed) = (Some(candidate), trial);
+                (common.current, compressed) = (Arc::downgrade(&candidate), trial);
             }
         }
-        self.sample.extend(json.iter().take(SAMPLE_BYTES));
-        self.sample.drain(..self.sample.len().saturating_sub(SAMPLE_BYTES));
+        common.sample.extend(json.iter().take(size));
+        common.sample.drain(..common.sample.len().saturating_sub(size));
         compressed
     }
 }

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::compressed::Compressed;
+use super::interner::{Interned, Interner};
 use super::metadata::Common;
 use super::packer::Packer;
-use super::weak_map::WeakMap;
 use crate::token::{Token, TokenBits};
 
 thread_local! {
@@ -14,15 +14,17 @@ thread_local! {
     static CURRENT: RefCell<Option<Box<Source>>> = const { RefCell::new(None) };
 }
 
+pub(super) type SharedMeta = Arc<Interned<TokenBits, Common>>;
+
 pub(crate) struct Source {
     packer: Packer,
     /// By the digest of its JSON.
-    metadata: WeakMap<TokenBits, Common>,
+    metadata: Interner<TokenBits, Common>,
 }
 
 impl Source {
     pub(crate) fn new(is_secret: bool) -> Box<Self> {
-        Box::new(Self { packer: Packer::new(is_secret), metadata: WeakMap::default() })
+        Box::new(Self { packer: Packer::new(is_secret), metadata: Interner::default() })
     }
 
     /// Runs `decode`, which must not panic, with the source in `slot` as the thread's current one.
@@ -45,15 +47,15 @@ impl Source {
     pub(super) fn common_metadata<E>(
         json: &str,
         decode: impl FnOnce() -> Result<Common, E>,
-    ) -> Result<Arc<Common>, E> {
+    ) -> Result<SharedMeta, E> {
         let digest = Token::from(json).bits();
-        if let Some(known) = CURRENT.with_borrow(|source| source.as_ref()?.metadata.get(&digest)) {
+        if let Some(known) = CURRENT.with_borrow(|source| source.as_ref()?.metadata.get(digest)) {
             return Ok(known);
         }
-        let new = Arc::new(decode()?);
-        CURRENT.with_borrow_mut(|source| {
-            source.as_mut().map(|source| source.metadata.insert(digest, &new))
-        });
-        Ok(new)
+        let new = decode()?;
+        Ok(CURRENT.with_borrow(|source| match source {
+            Some(source) => source.metadata.insert(digest, new),
+            None => Interned::alone(new),
+        }))
     }
 }

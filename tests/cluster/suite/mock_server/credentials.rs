@@ -56,7 +56,7 @@ impl Plugin {
         let api = Api::default_namespaced(renewing_client(connect).await.unwrap());
         let store = Store::for_resource().clock(&rig.clock).build();
         self.expire_at(FUTURE);
-        tokio::spawn(KubeSource::new(api).attach(store.clone()).unwrap());
+        tokio::spawn(KubeSource::new(api).paged_lists().attach(store.clone()).unwrap());
         Rig { store, ..rig }
     }
 }

@@ -106,7 +106,7 @@ async fn a_large_page_is_decoded_once_and_other_tasks_run_meanwhile() {
     });
     let api = Api::<Counted>::all(Client::new(server, "default"));
     let store = Store::for_resource().build();
-    let mut driver = KubeSource::new(api).attach(store.clone()).unwrap();
+    let mut driver = KubeSource::new(api).paged_lists().attach(store.clone()).unwrap();
 
     let mut progress = 0;
     within("the store syncs", async {

@@ -40,7 +40,7 @@ struct Rig {
 
 impl Rig {
     async fn new() -> Self {
-        Self::with(|source| source).await
+        Self::with(KubeSource::paged_lists).await
     }
 
     async fn with(choose: fn(KubeSource<ConfigMap>) -> KubeSource<ConfigMap>) -> Self {

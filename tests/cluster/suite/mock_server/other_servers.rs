@@ -65,7 +65,7 @@ async fn a_watch_whose_events_have_no_version_is_followed_by_a_list_and_health_s
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_server_that_ignores_selectors_and_paging_syncs_and_is_not_listed_at_each_renewal() {
-    let rig = Rig::with(|source| source.labels("app").fields("x=y")).await;
+    let rig = Rig::with(|source| source.paged_lists().labels("app").fields("x=y")).await;
     rig.call("limit=500").await.page("10", "", &["a", "b"]);
     for renewal in 0..3 {
         if renewal == 1 {
@@ -82,7 +82,7 @@ async fn a_server_that_ignores_selectors_and_paging_syncs_and_is_not_listed_at_e
 #[tokio::test(flavor = "multi_thread")]
 async fn a_server_that_refuses_to_select_by_name_is_checked_without_it_and_not_listed_again() {
     for status in [400, 403] {
-        let rig = Rig::with(|source| source.labels("app")).await;
+        let rig = Rig::with(|source| source.paged_lists().labels("app")).await;
         drop(rig.watching("10").await);
         rig.sit_out().await;
         rig.call("restore-check").await.answer(status, "", "field label not supported");

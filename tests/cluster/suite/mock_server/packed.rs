@@ -97,7 +97,7 @@ async fn a_bad_field_fails_whoever_needs_it_and_is_named_without_its_value() {
     let error = get("bad-inside").unpack().unwrap_err().to_string();
     assert_eq!(
         error,
-        "cannot unpack \"default/bad-inside\": a value is missing or does not fit at `data.size`"
+        "cannot unpack \"default/bad-inside\": the value at `data.size` does not fit"
     );
     let refusals = format!("{:?}", maps.refusals());
     assert!(

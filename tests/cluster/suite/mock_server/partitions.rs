@@ -20,7 +20,7 @@ async fn two_clusters_share_a_store_although_their_names_collide() {
     let store = Store::for_clusters().build_partitioned(ClusterKey::cluster);
     let ((east, east_client), (west, west_client)) = (idle_server().await, idle_server().await);
     for (name, client) in [("east", east_client), ("west", west_client)] {
-        let source = KubeSource::new(Api::<ConfigMap>::default_namespaced(client));
+        let source = KubeSource::new(Api::<ConfigMap>::default_namespaced(client)).paged_lists();
         tokio::spawn(source.attach_cluster(&store, name).unwrap());
     }
     let lookup = |cluster, name| store.lookup(&ClusterKey::new(cluster, key(name)));

@@ -31,7 +31,7 @@ impl Rig {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_resource_without_versions_or_watches_syncs_and_is_polled() {
-    let rig = Rig::with(|source| source.streaming_lists().skip_unchanged()).await;
+    let rig = Rig::with(|streaming| streaming).await;
     rig.call("sendInitialEvents=true").await.answer(405, "", CANNOT_WATCH);
     rig.call("limit=500").await.page_without_versions(&[("a", "1"), ("b", "1"), ("c", "1")]);
     rig.store.wait_synced_async(PATIENCE).await.unwrap();
@@ -56,7 +56,7 @@ async fn a_request_for_a_list_waits_for_the_next_poll_which_serves_it() {
         rig.store.subscribe_with(Mode::Coalesce, deltafifo::QueueOptions::new().skip_existing());
     let serve = async {
         assert!(rig.await_poll().await >= 30 * SECOND);
-        rig.call("limit=500").await.page_without_versions(&[("a", "1")]);
+        rig.call("limit=500").await.page_without_versions(&[("a", "2")]);
         fifo.pop_async().await.unwrap();
     };
     let both = async { tokio::join!(biased; fifo.wait_caught_up_async(Duration::MAX), serve) };
@@ -65,8 +65,10 @@ async fn a_request_for_a_list_waits_for_the_next_poll_which_serves_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_poll_that_fails_makes_misses_unknown_until_the_next_one_succeeds() {
-    let rig =
-        Rig::with(|source| source.options(InformerOptions::new().relist_every(5 * SECOND))).await;
+    let rig = Rig::with(|source| {
+        source.paged_lists().options(InformerOptions::new().relist_every(5 * SECOND))
+    })
+    .await;
     rig.call("limit=500").await.page_without_versions(&[("a", "1")]);
     assert_eq!(rig.await_poll().await, 5 * SECOND);
     rig.call("limit=500").await.answer(503, "", "");

@@ -32,9 +32,12 @@ async fn only_decimal_versions_of_any_length_can_show_that_the_server_went_back(
 async fn the_check_keeps_both_selectors_and_names_one_object() {
     type Select = fn(KubeSource<ConfigMap>) -> KubeSource<ConfigMap>;
     let selections: [(Select, &str); 2] = [
-        (|source| source.labels("app").fields("metadata.name=a"), "metadata.name%3Da"),
         (
-            |source| source.labels("app").fields("x=y"),
+            |source| source.paged_lists().labels("app").fields("metadata.name=a"),
+            "metadata.name%3Da",
+        ),
+        (
+            |source| source.paged_lists().labels("app").fields("x=y"),
             "x%3Dy%2Cmetadata.name%3Ddeltafifo-restore-check",
         ),
     ];
@@ -61,8 +64,8 @@ async fn a_watch_that_is_cut_in_mid_line_resumes_from_its_last_whole_event_with_
 async fn the_check_names_one_object_with_a_field_selector_alone_or_with_none() {
     type Select = fn(KubeSource<ConfigMap>) -> KubeSource<ConfigMap>;
     let selections: [(Select, &str); 2] = [
-        (|source| source.fields("spec.nodeName=n1"), "spec.nodeName%3Dn1%2C"),
-        (|source| source, ""),
+        (|source| source.paged_lists().fields("spec.nodeName=n1"), "spec.nodeName%3Dn1%2C"),
+        (|source| source.paged_lists(), ""),
     ];
     for (select, own) in selections {
         let rig = Rig::with(select).await;

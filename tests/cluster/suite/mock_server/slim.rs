@@ -83,11 +83,13 @@ async fn a_slim_object_is_refused_only_for_a_field_that_it_declares() {
     let cache = cache(&[
         pod("a", json!({"nodeName": "n1", "containers": 7, "ports": {"80": "http"}})),
         pod("b", json!({"nodeName": 7})),
+        pod("c", json!({})),
     ]);
     let pods = cache.reader::<Slim<Placed<true>>>();
     assert_eq!(synced(&pods, "a").await.spec.ports[&80], "http");
     let refusals = format!("{:?}", pods.refusals());
-    assert!(pods.len() == 1 && refusals.contains("`spec.nodeName`"), "{refusals}");
+    assert!(pods.len() == 1 && refusals.contains("`spec.nodeName` does not fit"), "{refusals}");
+    assert!(refusals.contains("`spec.nodeName` is missing"), "{refusals}");
 }
 
 #[tokio::test]

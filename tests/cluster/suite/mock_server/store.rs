@@ -15,7 +15,10 @@ async fn a_miss_outside_the_sources_namespace_is_unknown() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_resync_of_many_steps_ends_while_the_watch_is_quiet() {
-    let rig = Rig::with(|source| source.options(InformerOptions::new().resync_every(SECOND))).await;
+    let rig = Rig::with(|source| {
+        source.paged_lists().options(InformerOptions::new().resync_every(SECOND))
+    })
+    .await;
     let names: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
     rig.call("limit=500").await.page("10", "", &names.iter().map(|it| &**it).collect::<Vec<_>>());
     let _watch = rig.open_watch("10").await;

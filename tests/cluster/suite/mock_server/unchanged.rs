@@ -1,4 +1,4 @@
-//! With `skip_unchanged`, a relist keeps an object only if its JSON is the same as before.
+//! A relist keeps an object only if its JSON is the same as before.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ impl Rig {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_relist_keeps_what_a_list_or_a_watch_brought_and_deletes_what_it_lacks() {
-    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let rig = Rig::new().await;
     let [a, b, c] = ["a", "b", "c"].map(|name| config(name, "x"));
     let mut watch = rig.list("10", &[&a, &b]).await;
     watch.chunk(event("ADDED", &c));
@@ -57,18 +57,8 @@ async fn a_relist_keeps_what_a_list_or_a_watch_brought_and_deletes_what_it_lacks
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn by_default_a_relist_decodes_every_object() {
-    let rig = Rig::new().await;
-    let _watch = rig.list("10", &[&config("a", "x")]).await;
-    let before = rig.held("a");
-    rig.store.request_relist();
-    let _watch = rig.list("11", &[&config("a", "x")]).await;
-    assert!(!Arc::ptr_eq(&before, &rig.held("a")));
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn other_content_under_the_same_version_is_decoded() {
-    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let rig = Rig::new().await;
     let mut watches = vec![rig.list("10", &[&config("a", "x")]).await];
     for value in ["y", "longer", "", "x"] {
         rig.store.request_relist();
@@ -79,7 +69,7 @@ async fn other_content_under_the_same_version_is_decoded() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_relist_undoes_what_the_program_wrote_into_the_store() {
-    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let rig = Rig::new().await;
     let [a, b] = ["a", "b"].map(|name| config(name, "server"));
     let _watch = rig.list("10", &[&a, &b]).await;
     rig.store.update(serde_json::from_str(&config("a", "local")).unwrap()).unwrap();
@@ -91,7 +81,7 @@ async fn a_relist_undoes_what_the_program_wrote_into_the_store() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_object_that_goes_back_to_its_last_good_json_is_no_longer_refused() {
-    let rig = Rig::with(KubeSource::skip_unchanged).await;
+    let rig = Rig::new().await;
     let good = config("a", "x");
     let mut watch = rig.list("10", &[&good]).await;
     watch.chunk(event("MODIFIED", &good.replace(r#""x""#, "7")));
@@ -103,7 +93,7 @@ async fn an_object_that_goes_back_to_its_last_good_json_is_no_longer_refused() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_streamed_relist_keeps_unchanged_objects_too() {
-    let rig = Rig::with(|source| source.skip_unchanged().streaming_lists()).await;
+    let rig = Rig::with(|streaming| streaming).await;
     let stream = async |version: &str, objects: &[String]| {
         let mut watch = rig.call("sendInitialEvents=true").await;
         watch.write("HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");

@@ -1,5 +1,8 @@
 //! Memory follows the live keys, and comes back after a burst.
 
+#[cfg(feature = "kube")]
+mod packed;
+
 use std::alloc::System;
 use std::sync::Mutex;
 use std::time::Duration;
