@@ -149,10 +149,6 @@
 #![warn(missing_docs, missing_debug_implementations, unnameable_types, unreachable_pub)]
 #![warn(clippy::missing_errors_doc)]
 #![cfg_attr(
-    not(all(feature = "manager", feature = "kube-testing")),
-    allow(dead_code, unused_imports, reason = "some of the core serves only those features")
-)]
-#![cfg_attr(
     not(test),
     warn(
         clippy::unwrap_used,
@@ -163,6 +159,7 @@
     )
 )]
 
+#[cfg(feature = "controller")]
 pub mod controller;
 mod delta;
 mod error;
@@ -177,6 +174,7 @@ mod store;
 pub mod testing;
 mod time;
 mod token;
+#[cfg(feature = "controller")]
 mod type_name;
 mod util;
 mod wait;

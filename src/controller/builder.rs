@@ -9,10 +9,8 @@ use std::time::Duration;
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::attempt::{FailureCallback, KnownKeys, Runner};
-use super::barrier::Barrier;
 use super::filters::Filters;
 use super::handle::Handle;
-use super::handover::{Follower, Following};
 use super::lifecycle::StopOnDrop;
 use super::machine::{NewKey, Settings, Stage};
 use super::metrics::Metrics;
@@ -24,11 +22,16 @@ use super::triggers::{Mapper, Primary, Triggers};
 use crate::queue::fairness::Fairness;
 use crate::queue::options::QueueOptions;
 use crate::store::{Reader, StoreId};
-use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::type_name::short_type_name;
 use crate::util::hash::Key;
 use crate::util::unwind::describe;
+#[cfg(feature = "manager")]
+use {
+    super::barrier::Barrier,
+    super::handover::{Follower, Following},
+    crate::time::Time,
+};
 
 /// How long a replica keeps a deletion in another replica's shard, unless the user says otherwise.
 const DELETION_TTL: Duration = Duration::from_secs(600);
@@ -72,6 +75,7 @@ pub(crate) struct Launch<K: Key, T> {
 }
 
 impl<K: Key, T> Launch<K, T> {
+    #[cfg(feature = "manager")]
     pub(crate) fn follower(&self) -> Box<dyn Follower> {
         Box::new(Following {
             shared: Arc::clone(&self.stop.0),
@@ -353,6 +357,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         Handle { shared: Arc::clone(&self.shared.0) }
     }
 
+    #[cfg(feature = "kube")]
     pub(crate) fn primary(&self) -> &Reader<K, T> {
         &self.primary
     }

@@ -268,6 +268,7 @@ impl<K: Key, T> Context<K, T> {
 
     /// Returns the one index that the controller keeps on `store` for its own use. The first call
     /// adds it with `make`, and other workers wait meanwhile.
+    #[cfg(feature = "kube")]
     pub(crate) fn own_index<J: Key, U: Send + Sync + 'static, V: Key>(
         &self,
         store: &Reader<J, U>,
@@ -278,6 +279,7 @@ impl<K: Key, T> Context<K, T> {
         index.downcast_ref().cloned().unwrap_or_else(make)
     }
 
+    #[cfg(feature = "kube")]
     pub(crate) fn has_lost_shard(&self) -> bool {
         self.run.has_lost_shard(&self.runner.shared.clock)
     }

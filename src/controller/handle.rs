@@ -11,7 +11,9 @@ use super::report::{HotKey, KeyReport, Reason, Stopped};
 use super::run::CancelCause;
 use super::shared::Shared;
 use crate::error::Closed;
-use crate::status::{Parked, Stats};
+#[cfg(feature = "manager")]
+use crate::status::Parked;
+use crate::status::Stats;
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::wait::{Poller, block, suspend};
@@ -156,15 +158,18 @@ impl<K: Key> Handle<K> {
     }
 
     /// Returns every key that the controller knows, the oldest first.
+    #[cfg(any(feature = "manager", feature = "testing"))]
     pub(crate) fn keys(&self) -> Vec<K> {
         self.shared.apply(|machine, _| machine.records().map(|(key, _)| key.clone()).collect())
     }
 
+    #[cfg(feature = "manager")]
     pub(crate) fn running(&self) -> Vec<K> {
         self.shared.machine.read(|machine| machine.runs().map(|run| run.key.clone()).collect())
     }
 
     /// Returns, for each shard, whether the controller works on it. It is empty without an election.
+    #[cfg(feature = "testing")]
     pub(crate) fn shards(&self) -> Vec<bool> {
         self.shared.machine.read(|machine| {
             let shards = machine.admission.shards().filter(|_| machine.settings.shards.is_some());
@@ -172,15 +177,18 @@ impl<K: Key> Handle<K> {
         })
     }
 
+    #[cfg(feature = "manager")]
     pub(crate) fn name(&self) -> &str {
         self.shared.name()
     }
 
+    #[cfg(feature = "manager")]
     pub(crate) fn parked(&self) -> Vec<Parked<K>> {
         self.shared.apply(|machine, _| machine.parked())
     }
 
     /// Waits until the controller has started and its declared stores have synced, or it has stopped.
+    #[cfg(feature = "manager")]
     pub(crate) async fn synced(&self) {
         let _ =
             suspend(&self.shared.clock, Duration::MAX, self.shared.machine.signal(Topic::Synced))

@@ -60,11 +60,14 @@ mod builder;
 mod context;
 mod edges;
 mod filters;
+#[cfg_attr(not(feature = "manager"), allow(dead_code, reason = "only a manager holds elections"))]
 pub(crate) mod gate;
 mod handle;
+#[cfg_attr(not(feature = "manager"), allow(dead_code, reason = "only a manager holds elections"))]
 mod handover;
 mod lifecycle;
 mod machine;
+#[cfg_attr(not(feature = "manager"), allow(dead_code, reason = "only a manager holds elections"))]
 pub(crate) mod mail;
 mod metrics;
 #[cfg(all(any(test, fuzzing), feature = "testing", not(deltafifo_loom)))]
@@ -86,10 +89,13 @@ mod writes;
 pub use builder::Controller;
 pub use context::Context;
 pub use handle::Handle;
+#[cfg(feature = "manager")]
 pub(crate) use handover::Follower;
 pub use outcome::{Action, Error, Failure, Unknown};
+#[cfg(feature = "kube")]
 pub(crate) use proofs::Deletion;
 pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped, Wait};
+#[cfg(feature = "manager")]
 pub(crate) use shared::Sharding;
 pub use workers::Worker;
 pub use writes::PendingWrite;

@@ -110,6 +110,7 @@ pub(crate) struct WatchedStore {
     /// Stops the controller if all of the store's sources stay stopped.
     pub(crate) give_up: OsMutex<Option<Alarm>>,
     /// An index that the controller has added to the store for its own use.
+    #[cfg_attr(not(feature = "kube"), expect(dead_code))]
     pub(crate) own_index: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 

@@ -7,7 +7,7 @@ use super::machine::{Finding, Proof};
 use super::proofs::{Deletion, Step, Writer};
 use super::run::Run;
 use super::shared::Shared;
-use crate::store::expectation::OpenWrite;
+use crate::store::own_writes::OpenWrite;
 use crate::store::{Expected, Reader, Request};
 use crate::token::Token;
 use crate::util::hash::Key;

@@ -37,6 +37,7 @@ pub(crate) enum Input<K, T, O = T> {
     Tick,
     Page(Page<K, O>),
     /// The source's newest version, read after the present watch was requested.
+    #[cfg_attr(not(any(feature = "kube", feature = "testing")), expect(dead_code))]
     CurrentVersion(String),
     Connected,
     /// A watch event, with the version to resume from.

@@ -50,12 +50,15 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::{Sender, bounded};
 #[cfg(feature = "testing")]
 pub(crate) use driver::channel_waker;
+#[cfg(feature = "kube")]
+pub(crate) use input::Items;
 pub use options::InformerOptions;
 pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;
 pub use sink::Sink;
+#[cfg(any(feature = "kube", feature = "testing"))]
 pub(crate) use {
-    input::{Command, Event, Input, Items},
+    input::{Command, Event, Input},
     state::Call,
 };
 

@@ -11,6 +11,7 @@ use crate::util::unwind::describe;
 pub(crate) struct LeaseInfo {
     pub(crate) hash: u64,
     pub(crate) attempt: u32,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     pub(crate) since: Time,
 }
 

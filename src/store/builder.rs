@@ -7,9 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::inbox::Inboxes;
 use super::late_index::LateIndexes;
-use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
-use super::shared::{StoreId, StoreShared};
+use super::shared::StoreShared;
 use super::state::{AnyIndexTable, IndexId, IndexTable, Indexes, Layout, PartitionId, StoreState};
 use super::write::{Pipeline, index_fn};
 use super::{Index, Partitions, Reader, Store, Writer};
@@ -32,7 +31,8 @@ pub struct StoreBuilder<K, T> {
     name: Box<str>,
     ignore_unkeyable: bool,
     pub(crate) clock: Clock,
-    pub(super) metadata: Option<MetadataFn<T>>,
+    #[cfg(feature = "controller")]
+    pub(super) metadata: Option<super::metadata::MetadataFn<T>>,
 }
 
 impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
@@ -62,6 +62,7 @@ impl<K: Key, T: Send + Sync + 'static> Store<K, T> {
             name: std::any::type_name::<T>().into(),
             ignore_unkeyable: false,
             clock: Clock::current(),
+            #[cfg(feature = "controller")]
             metadata: None,
         }
     }
@@ -188,18 +189,20 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
 
     /// [`build_partitioned`](Self::build_partitioned) for a function that returns the key's
     /// namespace.
+    #[cfg(feature = "kube")]
     pub(crate) fn build_namespaced(self, partition: fn(&K) -> &str) -> Partitions<K, T> {
         let partitioner = Partitioner { name_of: Box::new(partition), is_by_namespace: true };
         Partitions { writer: self.into_writer(Some(partitioner)) }
     }
 
     fn into_writer(self, partitioner: Option<Partitioner<K>>) -> Arc<Writer<K, T>> {
-        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, metadata } = self;
+        let Self { pipeline, tables, built, name, ignore_unkeyable, clock, .. } = self;
         let layout = if partitioner.is_some() { Layout::Partitioned } else { Layout::Whole };
         let totals = Arc::default();
         let state = StoreState::new(layout, Indexes::new(tables), Arc::clone(&totals));
         let shared = StoreShared {
-            id: StoreId::new(),
+            #[cfg(feature = "controller")]
+            id: super::StoreId::new(),
             monitor: Monitor::new(state),
             inboxes: Inboxes::new(),
             clock,
@@ -208,7 +211,8 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
             totals,
             late_indexes: LateIndexes::new(),
             partitioner,
-            metadata,
+            #[cfg(feature = "controller")]
+            metadata: self.metadata,
             #[cfg(feature = "metrics")]
             refusal_metric: Default::default(),
         };

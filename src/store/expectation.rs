@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::Reader;
-use super::state::{ExpectationId, ExpectationState, Expected, PartitionId, Request};
+use super::state::{ExpectationId, ExpectationState, Expected, PartitionId, Request, StoreState};
 use crate::error::{Closed, WaitError};
 use crate::time::Time;
 use crate::token::Token;
@@ -16,30 +16,6 @@ use crate::wait::{Progress, block, suspend};
 /// How many times the wait is extended while the watch makes progress. There must be a limit,
 /// because the watch may never reach the version, for example if it is from before a restore.
 const EXTENSIONS: u32 = 11;
-
-/// A write that is on its way to the source. While it lives, the store remembers the versions that
-/// it sees, in case the watch is quicker than the write's response.
-pub(crate) struct OpenWrite<K: Key, T> {
-    pub(crate) store: Reader<K, T>,
-    began: u64,
-}
-
-impl<K: Key, T> OpenWrite<K, T> {
-    pub(crate) fn new(store: &Reader<K, T>) -> Self {
-        let began = store.shared.monitor.write(|state| state.recent.open());
-        Self { store: store.clone(), began }
-    }
-
-    pub(crate) fn expect(&self, key: &K, expected: Expected) -> Expectation<K, T> {
-        self.store.expect_since(key, expected, Some(self.began))
-    }
-}
-
-impl<K: Key, T> Drop for OpenWrite<K, T> {
-    fn drop(&mut self) {
-        self.store.shared.monitor.write(|state| state.recent.close());
-    }
-}
 
 /// A wait for a store to reach a version or to catch up. Dropping it ends the wait.
 pub(crate) struct Expectation<K: Key, T> {
@@ -58,6 +34,7 @@ struct Patience {
 }
 
 /// An expectation that is not met yet.
+#[cfg_attr(not(feature = "controller"), expect(dead_code))]
 pub(crate) struct Unmet {
     /// When to check it again, if its waker has not been woken by then.
     pub(crate) until: Time,
@@ -151,57 +128,26 @@ impl<K: Key, T> Reader<K, T> {
     }
 
     pub(crate) fn expect(&self, key: &K, expected: Expected) -> Expectation<K, T> {
-        self.expect_since(key, expected, None)
+        self.expect_unless(key, expected, |_, _, _| false)
     }
 
-    /// Asks the key's source to catch up, and starts a wait for that. Returns `None` if the key has
-    /// no source.
-    pub(crate) fn expect_catch_up_of(&self, key: &K) -> Option<Expectation<K, T>> {
-        let name = self.locate(key);
-        let partition = self.shared.read(|state| state.partition_of(key, name))?;
-        let request = self.request_catch_up_of(partition);
-        let id = self.shared.monitor.write(|state| state.expect_answer(partition, request));
-        Some(Expectation::of_answer(self, id?))
-    }
-
-    /// Starts a wait for a partition that has not answered `request`, and says whether that is a likely
-    /// place for a write from a key whose own partition has the name `home`. If the store has no
-    /// partition of that name, each one that has synced is. An unlikely one that fails is passed over.
-    pub(crate) fn expect_next_answer(
-        &self,
-        request: u64,
-        home: Option<&str>,
-    ) -> Option<(Expectation<K, T>, bool)> {
-        let home = if self.shared.partitioner.is_some() { home } else { Some("") };
-        let (id, is_likely) = self.shared.monitor.write(|state| {
-            let home = home.and_then(|name| state.partition_id(name));
-            let (partition, is_likely) =
-                state.behind(request).find_map(|(id, has_synced, is_cut_off)| {
-                    let is_likely = home.map_or(has_synced, |home| home == id);
-                    (is_likely || !is_cut_off).then_some((id, is_likely))
-                })?;
-            Some((state.expect_answer(partition, request)?, is_likely))
-        })?;
-        Some((Expectation::of_answer(self, id), is_likely))
-    }
-
-    pub(crate) fn has_answered(&self, request: u64) -> bool {
-        self.shared.read(|state| state.behind(request).next().is_none())
-    }
-
-    pub(crate) fn has_refused(&self, key: &K, version: &str) -> bool {
-        let (name, key) = (self.locate(key), self.hasher().hash(key));
-        self.shared.read(|state| state.has_refused(key, name, version))
-    }
-
-    fn request_catch_up_of(&self, partition: PartitionId) -> u64 {
+    pub(super) fn request_catch_up_of(&self, partition: PartitionId) -> u64 {
         let request = Request::PacedCatchUp;
         self.shared.write(|state| state.request(Some(partition), request))
     }
 
-    fn expect_since(&self, key: &K, expected: Expected, began: Option<u64>) -> Expectation<K, T> {
+    /// `was_seen` gets the key's hash, and tells whether the write has already passed through the store.
+    pub(super) fn expect_unless(
+        &self,
+        key: &K,
+        expected: Expected,
+        was_seen: impl FnOnce(&StoreState<K, T>, u64, &Expected) -> bool,
+    ) -> Expectation<K, T> {
         let (name, key) = (self.locate(key), self.hasher().hash(key.clone()));
-        let id = self.shared.monitor.write(|state| state.expect(key, name, expected, began));
+        let id = self.shared.monitor.write(|state| {
+            let was_seen = was_seen(state, key.hash, &expected);
+            state.expect(key, name, expected, was_seen)
+        });
         Expectation::new(self, id)
     }
 }
@@ -212,7 +158,8 @@ impl<K: Key, T> Expectation<K, T> {
     }
 
     /// The source has been asked already, so there is no patience to run out.
-    fn of_answer(store: &Reader<K, T>, id: ExpectationId) -> Self {
+    #[cfg(feature = "controller")]
+    pub(super) fn of_answer(store: &Reader<K, T>, id: ExpectationId) -> Self {
         let patience = Patience { deadline: Some((Time::NEVER, None)), extensions: 0 };
         Self { store: store.clone(), id: Some(id), patience: OsMutex::new(patience) }
     }

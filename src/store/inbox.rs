@@ -136,6 +136,7 @@ pub(crate) struct Subscription<K, T> {
     /// that finds nothing.
     had_burst: bool,
     /// The store's total of departures when the subscription began.
+    #[cfg_attr(not(feature = "controller"), expect(dead_code))]
     pub(crate) departures_before: u64,
 }
 

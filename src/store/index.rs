@@ -50,11 +50,13 @@ impl<K: Key, T, V: Key> Index<K, T, V> {
     }
 
     /// Returns the store, or `None` if it has not been built yet.
+    #[cfg(feature = "controller")]
     pub(crate) fn store(&self) -> Option<&Reader<K, T>> {
         self.store.get()
     }
 
     /// Returns `true` if the index is removed from its store when its last handle is dropped.
+    #[cfg(feature = "controller")]
     pub(crate) fn is_late(&self) -> bool {
         self.registration.is_some()
     }

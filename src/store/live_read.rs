@@ -49,6 +49,7 @@ impl Drop for Reply {
     }
 }
 
+#[cfg(any(feature = "kube", feature = "testing"))]
 impl<K: Key, T> super::Store<K, T> {
     /// Gives this handle's partition a way to read single objects.
     pub(crate) fn set_live_reader(&self, reader: LiveReader<K>) {

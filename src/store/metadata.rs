@@ -1,6 +1,6 @@
 //! The facts about an object's life that a store can read, if its source has such notions.
 
-use super::{Reader, StoreBuilder};
+use super::Reader;
 use crate::util::hash::Key;
 
 #[derive(Clone, Copy, Default)]
@@ -17,7 +17,8 @@ pub(crate) struct Metadata<'a> {
 
 pub(crate) type MetadataFn<T> = for<'a> fn(&'a T) -> Metadata<'a>;
 
-impl<K, T> StoreBuilder<K, T> {
+#[cfg(feature = "kube")]
+impl<K, T> super::StoreBuilder<K, T> {
     pub(crate) fn metadata(mut self, read: MetadataFn<T>) -> Self {
         self.metadata = Some(read);
         self

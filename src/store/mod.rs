@@ -5,15 +5,20 @@ pub(crate) mod expectation;
 mod inbox;
 mod index;
 mod late_index;
+#[cfg(feature = "controller")]
 pub(crate) mod live_read;
+#[cfg(feature = "controller")]
 pub(crate) mod metadata;
 mod observer;
+#[cfg(feature = "controller")]
+pub(crate) mod own_writes;
 mod partitions;
 mod reader;
 mod shared;
 mod snapshot;
 pub(crate) mod source;
 mod state;
+#[cfg(feature = "controller")]
 mod tracked;
 mod write;
 
@@ -24,23 +29,28 @@ use std::sync::Arc;
 pub use builder::StoreBuilder;
 pub(crate) use inbox::{BURST, Message, Role, Segment, Start, Subscription};
 pub use index::Index;
-use live_read::LiveReader;
-pub(crate) use metadata::Metadata;
 pub(crate) use observer::Observer;
 pub use partitions::Partitions;
 pub use reader::Reader;
-pub(crate) use shared::StoreId;
 use shared::StoreShared;
 pub use snapshot::{IndexSnapshot, Snapshot};
+#[cfg(feature = "kube")]
+pub(crate) use state::Namespace;
 use state::PartitionId;
 pub(crate) use state::{
-    After, Change, Commit, Demand, Doubt, DoubtCause, Expected, Freshness, Namespace, Notice,
-    Request, Scope, SourceState, SourceTraits, compare_versions,
+    After, Change, Demand, Freshness, Notice, Request, SourceState, SourceTraits,
 };
-pub(crate) use tracked::AnyStore;
 use write::Pipeline;
-pub(crate) use write::{BATCH, Batch, IntoPrepared, Prepared, Resync, key_text};
+pub(crate) use write::{BATCH, Batch, IntoPrepared, Prepared, Resync};
 pub use write::{ListReport, Relist, Sweep, Undecodable, Write};
+#[cfg(feature = "controller")]
+pub(crate) use {
+    live_read::LiveReader,
+    metadata::Metadata,
+    state::{Commit, Doubt, DoubtCause, Expected, Scope, compare_versions},
+    tracked::{AnyStore, StoreId},
+    write::key_text,
+};
 
 use crate::util::hash::Key;
 

@@ -13,6 +13,7 @@ use crate::util::unwind::catch;
 pub(super) struct Partitioner<K> {
     pub(super) name_of: Box<dyn Fn(&K) -> &str + Send + Sync>,
     /// Whether that is the key's namespace, which is the same rule for every store.
+    #[cfg_attr(not(feature = "controller"), expect(dead_code))]
     pub(super) is_by_namespace: bool,
 }
 
@@ -57,6 +58,7 @@ pub struct Partitions<K, T> {
 
 impl<K: Key, T> Partitions<K, T> {
     /// Lets a controller start, and count as ready, while this store has no partitions.
+    #[cfg(feature = "kube")]
     pub(crate) fn allow_none(&self) {
         self.shared.write(|state| state.allow_no_partitions());
     }

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::{StoreId, StoreShared};
+use super::shared::StoreShared;
 use super::state::{Request, StoreState, StoreTopic};
 use crate::error::{Closed, WaitError};
 use crate::queue::storage::Totals;
@@ -30,10 +30,6 @@ pub struct Reader<K, T> {
 impl<K, T> Reader<K, T> {
     pub(crate) fn totals(&self) -> &Arc<Totals> {
         &self.shared.totals
-    }
-
-    pub(crate) fn id(&self) -> StoreId {
-        self.shared.id
     }
 
     pub(crate) fn name(&self) -> &str {

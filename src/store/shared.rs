@@ -1,12 +1,10 @@
 //! The state that all handles of one store share, and the critical section of a write.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Role;
 use super::inbox::{Due, Inboxes};
 use super::late_index::LateIndexes;
-use super::metadata::MetadataFn;
 use super::partitions::Partitioner;
 use super::state::{Outbox, StoreState, StoreTopic};
 use crate::queue::storage::Totals;
@@ -16,19 +14,9 @@ use crate::util::hash::Hasher;
 use crate::util::unwind::{Displaced, wake_all};
 use crate::wait::{Held, Monitor, Wakers};
 
-/// Identifies a store within the process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct StoreId(u64);
-
-impl StoreId {
-    pub(super) fn new() -> Self {
-        static ISSUED: AtomicU64 = AtomicU64::new(0);
-        Self(ISSUED.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
 pub(super) struct StoreShared<K, T> {
-    pub(super) id: StoreId,
+    #[cfg(feature = "controller")]
+    pub(super) id: super::StoreId,
     pub(super) monitor: Monitor<StoreState<K, T>, StoreTopic>,
     pub(super) inboxes: Arc<Inboxes<K, T>>,
     pub(super) clock: Clock,
@@ -38,7 +26,8 @@ pub(super) struct StoreShared<K, T> {
     pub(super) late_indexes: LateIndexes<T>,
     /// `None` for a store that is not split.
     pub(super) partitioner: Option<Partitioner<K>>,
-    pub(super) metadata: Option<MetadataFn<T>>,
+    #[cfg(feature = "controller")]
+    pub(super) metadata: Option<super::metadata::MetadataFn<T>>,
     #[cfg(feature = "metrics")]
     pub(super) refusal_metric: super::write::RefusalMetric,
 }

@@ -4,20 +4,26 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
-
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::state::{
-    Doubt, DoubtCause, IndexId, Request, Scope, SourceCounts, SourceState, StoreTopic, Stored,
-    value_hash,
+    Doubt, DoubtCause, IndexId, Request, Scope, SourceCounts, SourceState, Stored, value_hash,
 };
-use super::{Reader, Role, Snapshot, StoreId, key_text};
+use super::{Reader, Role, Snapshot, key_text};
 use crate::queue::subscriber::run_observers;
 use crate::status::{Health, PartitionStatus};
 use crate::util::hash::{Hashed, Key};
-use crate::wait::suspend;
+
+/// Identifies a store within the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StoreId(u64);
+
+impl StoreId {
+    pub(super) fn new() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(ISSUED.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 /// The state of a store's sources, whatever the types of its keys and objects.
 pub(crate) trait AnyStore: Send + Sync {
@@ -29,12 +35,14 @@ pub(crate) trait AnyStore: Send + Sync {
     fn request(&self, request: Request) -> u64;
     fn counts(&self) -> SourceCounts;
     /// Returns how many partitions have not synced, are failing, or owe an urgent catch-up.
+    #[cfg(feature = "manager")]
     fn count_troubled(&self) -> usize;
     /// Returns once each observer has received all that the store shows.
     fn flush(&self);
     /// Waits until every source has synced and has answered the request `since`, or the store is
     /// closed.
-    fn caught_up(&self, since: u64) -> BoxFuture<'_, ()>;
+    #[cfg(feature = "manager")]
+    fn caught_up(&self, since: u64) -> futures_util::future::BoxFuture<'_, ()>;
     /// Returns `true` if any partition has synced, and has answered the request `since`.
     fn has_any_caught_up(&self, since: u64) -> bool;
     /// Returns how many objects the lists that are open have brought so far. O(partitions).
@@ -75,6 +83,7 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
         self.shared.read(|state| state.source_counts())
     }
 
+    #[cfg(feature = "manager")]
     fn count_troubled(&self) -> usize {
         self.shared.read(|state| state.count_troubled())
     }
@@ -86,9 +95,12 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
         );
     }
 
-    fn caught_up(&self, since: u64) -> BoxFuture<'_, ()> {
-        let caught_up = self.shared.monitor.signal(StoreTopic::CaughtUp(since));
-        suspend(self.clock(), Duration::MAX, caught_up).map(drop).boxed()
+    #[cfg(feature = "manager")]
+    fn caught_up(&self, since: u64) -> futures_util::future::BoxFuture<'_, ()> {
+        let caught_up = self.shared.monitor.signal(super::state::StoreTopic::CaughtUp(since));
+        Box::pin(async {
+            _ = crate::wait::suspend(self.clock(), std::time::Duration::MAX, caught_up).await
+        })
     }
 
     fn has_any_caught_up(&self, since: u64) -> bool {
@@ -122,6 +134,10 @@ fn source_name(store: &str, partition: &str) -> String {
 /// In these methods, `since` is the number of a request to catch up that must have been answered,
 /// or zero.
 impl<K: Key, T> Reader<K, T> {
+    pub(crate) fn id(&self) -> StoreId {
+        self.shared.id
+    }
+
     /// Returns the state stored under `key`, and the reason to doubt that state or its absence.
     pub(crate) fn read_key(
         &self,

@@ -70,6 +70,7 @@ impl ManualClock {
     }
 
     /// Makes this the clock of all that this thread creates, until the result is dropped.
+    #[cfg(feature = "kube-testing")]
     pub(super) fn make_current(&self) -> impl Sized + use<> {
         self.clock().make_current()
     }

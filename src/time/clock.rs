@@ -1,8 +1,10 @@
 //! The crate's only source of time. It tells the current time and wakes waiters at deadlines.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
-use std::task::{Wake, Waker};
+#[cfg(any(feature = "controller", feature = "metrics"))]
+use std::sync::Arc;
+use std::sync::LazyLock;
+use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,10 +26,10 @@ thread_local! {
 }
 
 /// Makes the previous clock current again when it is dropped.
-#[cfg(feature = "testing")]
+#[cfg(feature = "kube-testing")]
 pub(crate) struct Previous(Clock);
 
-#[cfg(feature = "testing")]
+#[cfg(feature = "kube-testing")]
 impl Drop for Previous {
     fn drop(&mut self) {
         CURRENT.replace(self.0.clone());
@@ -43,7 +45,7 @@ impl Clock {
         Self::Real
     }
 
-    #[cfg(feature = "testing")]
+    #[cfg(feature = "kube-testing")]
     pub(crate) fn make_current(self) -> Previous {
         Previous(CURRENT.replace(self))
     }
@@ -99,6 +101,7 @@ impl Clock {
 
     /// Runs `call` at `deadline`, unless the alarm is dropped first. `call` may run on the timer
     /// thread, so it must be quick. It may also run before this method returns.
+    #[cfg(any(feature = "controller", feature = "metrics"))]
     pub(crate) fn call_at(
         &self,
         deadline: Time,
@@ -132,6 +135,7 @@ impl Alarm {
     /// Stores `alarm` in `slot`, unless the slot holds a later alarm, which a callback that has
     /// already run may have set. Returns the alarm that was not kept, to be dropped after
     /// unlocking.
+    #[cfg(any(feature = "controller", feature = "metrics"))]
     pub(crate) fn keep_later(slot: &mut Option<Self>, alarm: Option<Self>) -> Option<Self> {
         let deadline = |alarm: &Option<Self>| alarm.as_ref().map(|alarm| alarm.id.0);
         if deadline(slot) < deadline(&alarm) { std::mem::replace(slot, alarm) } else { alarm }
@@ -139,9 +143,11 @@ impl Alarm {
 }
 
 /// A waker that runs a function once its deadline has passed.
+#[cfg(any(feature = "controller", feature = "metrics"))]
 struct Callback<F>(Clock, Time, F);
 
-impl<F: Fn()> Wake for Callback<F> {
+#[cfg(any(feature = "controller", feature = "metrics"))]
+impl<F: Fn()> std::task::Wake for Callback<F> {
     fn wake(self: Arc<Self>) {
         // If the timer thread cannot start, alarms fire at once. Without this check, a callback
         // that schedules itself again would recurse forever.

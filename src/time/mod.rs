@@ -1,5 +1,7 @@
 //! A point in time as a plain value, so that the state machines never have to read a clock.
 
+#[cfg(feature = "controller")]
+mod atomic;
 pub(crate) mod backoff;
 pub(crate) mod clock;
 #[cfg(feature = "testing")]
@@ -7,8 +9,10 @@ pub(crate) mod manual;
 pub(crate) mod rate_limiter;
 
 use std::ops::{Add, Sub};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
+
+#[cfg(feature = "controller")]
+pub(crate) use atomic::AtomicTime;
 
 /// Nanoseconds since the clock started. Arithmetic saturates, so a huge delay means never.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,30 +22,9 @@ impl Time {
     pub(crate) const START: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
     /// The latest time that a clock can show.
+    #[cfg(feature = "controller")]
+    #[cfg(feature = "controller")]
     pub(crate) const LATEST: Self = Self(u64::MAX - 1);
-}
-
-/// A time that threads read and set without a lock.
-pub(crate) struct AtomicTime(AtomicU64);
-
-impl AtomicTime {
-    pub(crate) fn new(time: Time) -> Self {
-        Self(AtomicU64::new(time.0))
-    }
-
-    pub(crate) fn get(&self) -> Time {
-        Time(self.0.load(SeqCst))
-    }
-
-    /// Returns the previous time.
-    pub(crate) fn replace(&self, time: Time) -> Time {
-        Time(self.0.swap(time.0, SeqCst))
-    }
-
-    /// Moves it to `time` if that is earlier, and then returns `true`.
-    pub(crate) fn bring_forward(&self, time: Time) -> bool {
-        time.0 < self.0.fetch_min(time.0, SeqCst)
-    }
 }
 
 #[inline]

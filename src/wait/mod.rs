@@ -10,10 +10,11 @@ mod waiters;
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
 pub(crate) use all::all;
+#[cfg(feature = "controller")]
 use futures_util::FutureExt;
 pub(crate) use monitor::{Held, Monitor};
 pub(crate) use waiters::{WaiterKind, Wakers};
@@ -93,15 +94,17 @@ pub(crate) async fn suspend<R>(
 }
 
 /// Returns a poller that runs a future.
+#[cfg(feature = "controller")]
 pub(crate) fn polling<F: Future + Unpin>(mut future: F) -> impl Poller<F::Output> {
     move |waker: Option<&Waker>| match future
-        .poll_unpin(&mut Context::from_waker(waker.unwrap_or(Waker::noop())))
+        .poll_unpin(&mut std::task::Context::from_waker(waker.unwrap_or(Waker::noop())))
     {
         Poll::Ready(output) => Progress::Done(output),
         Poll::Pending => Progress::Until(Time::NEVER),
     }
 }
 
+#[cfg(any(feature = "kube", feature = "testing"))]
 pub(crate) async fn sleep(clock: &Clock, span: Duration) {
     let _ = suspend(clock, span, |_: Option<&Waker>| Progress::<()>::Until(Time::NEVER)).await;
 }

@@ -11,6 +11,7 @@ mod inbox;
 mod record;
 mod reports;
 mod runs;
+#[cfg_attr(not(feature = "manager"), allow(dead_code, reason = "only a manager holds elections"))]
 mod shards;
 mod triggers;
 
@@ -158,6 +159,7 @@ pub(super) enum Topic {
     OnlyStopping,
     NoWorkers,
     /// The controller has started, and its declared stores have synced.
+    #[cfg(feature = "manager")]
     Synced,
 }
 
@@ -170,6 +172,7 @@ impl<K> Waitable for Machine<K> {
             Topic::NoneRunning => self.running.is_empty(),
             Topic::OnlyStopping => self.running.values().all(|running| running.is_stopping),
             Topic::NoWorkers => self.spawned_workers == 0,
+            #[cfg(feature = "manager")]
             Topic::Synced => self.has_synced || self.is_stopped(),
         })
     }
@@ -203,6 +206,7 @@ impl<K> Machine<K> {
         self.issued.runs > run && !self.running.is_empty()
     }
 
+    #[cfg(feature = "metrics")]
     pub(super) fn lease_ages(&self) -> Vec<Duration> {
         self.scheduler.lease_ages().collect()
     }

@@ -7,7 +7,9 @@ use super::{Effect, LONG_WAIT, Machine, Phase, Placed, entry};
 use crate::controller::edges::{ReadId, ReadKind};
 use crate::controller::report::{self, Dependency, KeyReport, KeyState};
 use crate::queue::scheduler::Place;
-use crate::status::{Parked, Stats};
+#[cfg(feature = "manager")]
+use crate::status::Parked;
+use crate::status::Stats;
 use crate::time::Time;
 use crate::util::hash::Key;
 
@@ -96,6 +98,7 @@ impl<K: Key> Machine<K> {
         }
     }
 
+    #[cfg(feature = "manager")]
     pub(crate) fn parked(&mut self) -> Vec<Parked<K>> {
         let parked = self.scheduler.parked().into_iter();
         let with_key = |Parked { work: (id, ()), attempts, error }| {

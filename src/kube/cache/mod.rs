@@ -18,6 +18,7 @@ use kube::core::DynamicResourceScope;
 use kube::discovery::Scope;
 use kube::{Client, Resource};
 use namespaces::NamespaceSet;
+#[cfg(feature = "manager")]
 pub(super) use namespaces::is_namespace_name;
 use registry::Registry;
 pub use selection::Selection;

@@ -12,7 +12,9 @@ use super::namespaces::NamespaceSet;
 use crate::error::Closed;
 use crate::kube::ObjectKey;
 use crate::status::{Health, Phase};
-use crate::store::{AnyStore, Partitions, Reader, Store};
+#[cfg(feature = "manager")]
+use crate::store::AnyStore;
+use crate::store::{Partitions, Reader, Store};
 
 /// A [`Watched`] of any type.
 pub(super) trait AnyWatched: Any + Send + Sync {
@@ -24,6 +26,7 @@ pub(super) trait AnyWatched: Any + Send + Sync {
 
     fn close(&self);
 
+    #[cfg(feature = "manager")]
     fn store(&self) -> Arc<dyn AnyStore>;
 
     fn sources(&self) -> Vec<SourceStatus>;
@@ -106,6 +109,7 @@ impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
         }
     }
 
+    #[cfg(feature = "manager")]
     fn store(&self) -> Arc<dyn AnyStore> {
         Arc::new(self.reader().clone())
     }

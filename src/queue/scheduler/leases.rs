@@ -61,6 +61,7 @@ pub(crate) struct Leased<K, P> {
     pub(crate) payload: P,
     pub(crate) attempt: u32,
     /// How long the key was ready before it was leased.
+    #[cfg_attr(not(any(feature = "controller", feature = "metrics")), expect(dead_code))]
     pub(crate) waited: Duration,
     pub(crate) since: Time,
 }
@@ -71,6 +72,7 @@ pub(crate) enum Retry {
     /// After the backoff, but no sooner than this, even if the key changes.
     NoSoonerThan(Duration),
     /// Only when there is new work for its key.
+    #[cfg(feature = "controller")]
     OnChange,
 }
 
@@ -132,6 +134,7 @@ impl<K: Key, P: Payload> Scheduler<K, P> {
         let used_up = self.policy.max_attempts.is_some_and(|max| item.failures >= max);
         let (least, used_up) = match retry {
             Retry::NoSoonerThan(least) => (least, used_up),
+            #[cfg(feature = "controller")]
             Retry::OnChange => (Duration::ZERO, true),
         };
         item.since = now + least.max(self.policy.backoff_floor);
@@ -163,6 +166,7 @@ impl<K: Key, P: Payload> Scheduler<K, P> {
     }
 
     /// Sets how many leases failed in a row before the one that is in flight.
+    #[cfg(feature = "controller")]
     pub(crate) fn set_failures(&mut self, key: Hashed<&K>, failures: u32) {
         if let Some(in_flight) = self.in_flight.get_mut(key) {
             in_flight.item.failures = failures;
@@ -181,6 +185,7 @@ impl<K: Key, P: Payload> Scheduler<K, P> {
     }
 
     /// Ends a lease without a failure, and makes its work ready again together with any newer work.
+    #[cfg(feature = "controller")]
     pub(crate) fn give_back(&mut self, key: Hashed<&K>) {
         let now = self.now();
         if self.in_flight.get(key).is_some_and(|in_flight| in_flight.cancelled) {
@@ -239,6 +244,7 @@ impl<K: Key, P: Payload> Scheduler<K, P> {
     }
 
     /// Returns how long each current lease has been held.
+    #[cfg(feature = "metrics")]
     pub(crate) fn lease_ages(&self) -> impl Iterator<Item = Duration> {
         self.in_flight.iter().map(|(_, in_flight)| self.limiter.now() - in_flight.item.since)
     }

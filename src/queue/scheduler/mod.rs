@@ -10,7 +10,6 @@ mod schedule;
 mod tenants;
 
 use std::borrow::Borrow;
-use std::time::Duration;
 
 use counters::{Counters, Item, Payload};
 use delayed::Delayed;
@@ -33,10 +32,11 @@ use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 
 /// Where a key is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg(feature = "controller")]
 pub(crate) enum Place {
     Ready,
     /// Delayed, with the remaining time.
-    Delayed(Duration),
+    Delayed(std::time::Duration),
     InFlight,
     Parked,
 }
@@ -261,6 +261,7 @@ impl<K: Key, P: Payload> Scheduler<K, P> {
         }
     }
 
+    #[cfg(feature = "controller")]
     pub(crate) fn place_of(&mut self, key: Hashed<&K>) -> Option<Place> {
         let now = self.now();
         (self.ready.contains(key).then_some(Place::Ready))

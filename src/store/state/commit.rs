@@ -1,7 +1,8 @@
-//! The record of one write, which indexes, queues, followers and controllers all consume.
+//! The record of one write, which queues, followers and controllers all consume, and the other notices.
 
 use std::sync::Arc;
 
+use super::IndexId;
 use crate::delta::DeletionKind;
 use crate::token::Token;
 use crate::util::hash::Hashed;
@@ -26,6 +27,7 @@ pub(crate) struct Commit<K, T> {
     pub(crate) key: Hashed<K>,
     pub(crate) change: Change<T>,
     /// Whether the commit is from a first list, or is an object that existed before subscribing.
+    #[cfg_attr(not(feature = "controller"), expect(dead_code))]
     pub(crate) initial: bool,
     /// Whether the source has a selector, so that an object which left the store may still exist.
     pub(crate) is_selected: bool,
@@ -43,8 +45,29 @@ impl<K, T> Commit<K, T> {
     }
 }
 
+/// A change to a store that is not a change to an object. Observers receive these among the
+/// commits.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "controller"), expect(dead_code))]
+pub(crate) enum Notice<K> {
+    /// This partition has synced, reconnected, caught up or been removed, or its refusal without a
+    /// key has ended.
+    Partition(Arc<str>),
+    SourceStopped(Arc<str>),
+    Refused(Hashed<K>),
+    /// The refusal of the key with this hash was cleared, or replaced by a different one.
+    RefusalEnded(u64),
+    IndexRemoved(IndexId),
+    /// The store has synced.
+    Synced,
+    /// A resync is complete.
+    Resynced,
+    Closed,
+}
+
 /// One value of one index.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "controller"), expect(dead_code))]
 pub(crate) struct IndexValue {
     pub(crate) hash: u64,
     /// Whether the write changed the object's values in this index.

@@ -1,10 +1,10 @@
-//! Why a store cannot answer a read, and the notices that it sends when that may have changed.
+//! Why a store cannot answer a read.
 
 use std::fmt;
 use std::sync::Arc;
 
+use super::StoreState;
 use super::partition::Partition;
-use super::{IndexId, StoreState};
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
 
@@ -68,25 +68,6 @@ impl fmt::Display for Doubt {
         }
         self.detail.iter().try_for_each(|error| write!(f, " ({error})"))
     }
-}
-
-/// A change to a store that is not a change to an object. Observers receive these among the
-/// commits.
-#[derive(Clone)]
-pub(crate) enum Notice<K> {
-    /// This partition has synced, reconnected, caught up or been removed, or its refusal without a
-    /// key has ended.
-    Partition(Arc<str>),
-    SourceStopped(Arc<str>),
-    Refused(Hashed<K>),
-    /// The refusal of the key with this hash was cleared, or replaced by a different one.
-    RefusalEnded(u64),
-    IndexRemoved(IndexId),
-    /// The store has synced.
-    Synced,
-    /// A resync is complete.
-    Resynced,
-    Closed,
 }
 
 /// The objects of which a read claims to return all.
@@ -162,7 +143,7 @@ impl<K: Key, T> StoreState<K, T> {
         match scope.near.map(|key| self.covering(key, at)) {
             Some(Ok(partition)) => partition.source_doubt(since).or_else(|| refusal(partition)),
             Some(Err(doubt)) => Some(doubt),
-            None if scope.home.is_some_and(|home| self.partitions.was_removed(home)) => {
+            None if scope.home.is_some_and(|home| self.partitions.removed.contains(home)) => {
                 Some(Doubt::unwatched(DoubtCause::Removed, scope.home))
             }
             None => {
@@ -181,7 +162,7 @@ impl<K: Key, T> StoreState<K, T> {
 
     fn covering(&self, key: &K, at: Option<&str>) -> Result<&Partition<K>, Doubt> {
         self.partitions.covering(key, at).ok_or_else(|| {
-            let was_removed = at.is_some_and(|name| self.partitions.was_removed(name));
+            let was_removed = at.is_some_and(|name| self.partitions.removed.contains(name));
             let cause = if was_removed { DoubtCause::Removed } else { DoubtCause::Unwatched };
             // If the partition exists, its source is limited to another namespace.
             let source = at.and_then(|name| self.source(self.partition_id(name)?));

@@ -26,7 +26,7 @@ impl Expected {
         Some(version)
     }
 
-    pub(super) fn is_version(&self, seen: Token) -> bool {
+    pub(crate) fn is_version(&self, seen: Token) -> bool {
         self.version().is_some_and(|version| {
             // The store's version function may give the same version as text or as a number.
             let number = version.parse::<u64>().ok().map(Token::from);

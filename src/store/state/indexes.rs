@@ -234,6 +234,7 @@ impl<K: Key> Indexes<K> {
         self.entries.push(IndexEntry { id, table, failures: OrderedMap::default(), filled: false });
     }
 
+    #[cfg(feature = "controller")]
     pub(crate) fn report_values(&mut self, hasher: &Hasher) {
         self.reporting = Some(hasher.clone());
     }
@@ -276,6 +277,7 @@ impl<K: Key> Indexes<K> {
     }
 
     /// Returns a stored object that the index lacks, among the keys that `includes` accepts.
+    #[cfg(feature = "controller")]
     pub(crate) fn first_failure(
         &self,
         id: IndexId,

@@ -5,6 +5,7 @@
 //! unlocking.
 
 mod commit;
+#[cfg(feature = "controller")]
 mod doubts;
 mod expectations;
 mod indexes;
@@ -12,8 +13,12 @@ mod lists;
 mod outbox;
 mod partition;
 mod partition_set;
+#[cfg(feature = "controller")]
+mod progress;
+#[cfg(feature = "controller")]
 mod recent_versions;
 mod refusals;
+#[cfg(feature = "controller")]
 mod removed_names;
 mod sources;
 #[cfg(all(test, not(deltafifo_loom)))]
@@ -22,25 +27,34 @@ mod waits;
 mod writes;
 
 use std::borrow::Borrow;
+#[cfg(feature = "controller")]
 use std::cell::Cell;
 use std::sync::Arc;
 
-pub(crate) use commit::{After, Change, Commit, Stored};
-pub(crate) use doubts::{Doubt, DoubtCause, Notice, Scope};
+pub(crate) use commit::{After, Change, Commit, Notice, Stored};
+#[cfg(feature = "controller")]
+pub(crate) use doubts::{Doubt, DoubtCause, Scope};
 pub(crate) use expectations::Expected;
+#[cfg(feature = "controller")]
+pub(crate) use indexes::value_hash;
 pub(crate) use indexes::{
     AnyIndexTable, AnySharedIndex, IndexId, IndexTable, IndexValues, Indexes, SharedIndex, Values,
-    value_hash,
 };
 pub(crate) use lists::ResyncScan;
 pub(crate) use outbox::Outbox;
 use partition::Mark;
 pub(crate) use partition::{Freshness, ListId, Origin, PartitionId};
 use partition_set::PartitionSet;
+#[cfg(feature = "controller")]
 pub(crate) use partition_set::SourceCounts;
+#[cfg(feature = "controller")]
 use recent_versions::RecentVersions;
 pub(crate) use refusals::RefusalRecord;
-pub(crate) use sources::{Demand, Namespace, Request, SourceState, SourceTraits, compare_versions};
+#[cfg(feature = "kube")]
+pub(crate) use sources::Namespace;
+#[cfg(feature = "controller")]
+pub(crate) use sources::compare_versions;
+pub(crate) use sources::{Demand, Request, SourceState, SourceTraits};
 use waits::RequestNumbers;
 pub(crate) use waits::{ExpectationId, ExpectationState, StoreTopic};
 pub(crate) use writes::Incoming;
@@ -70,12 +84,14 @@ pub(crate) struct StoreState<K, T> {
     /// In the order in which their keys were first stored. Every scan uses that order.
     objects: MarkedMap<K, Stored<T>, Mark>,
     /// The position after that of the key which a controller read last.
+    #[cfg(feature = "controller")]
     next_read: Cell<u32>,
     pub(crate) indexes: Indexes<K>,
     partitions: PartitionSet<K>,
     totals: Arc<Totals>,
     pub(crate) status: StoreStatus,
     requests: RequestNumbers,
+    #[cfg(feature = "controller")]
     pub(crate) recent: RecentVersions,
     /// Numbers the expectations and the resyncs.
     serial: u64,
@@ -114,12 +130,14 @@ impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn new(layout: Layout, indexes: Indexes<K>, totals: Arc<Totals>) -> Self {
         Self {
             objects: MarkedMap::new(layout == Layout::Partitioned),
+            #[cfg(feature = "controller")]
             next_read: Cell::new(0),
             indexes,
             partitions: PartitionSet::new(layout),
             totals,
             status: StoreStatus::default(),
             requests: RequestNumbers::new(),
+            #[cfg(feature = "controller")]
             recent: RecentVersions::default(),
             serial: 0,
             out: Outbox::new(),
@@ -133,15 +151,6 @@ impl<K: Key, T> StoreState<K, T> {
         K: Borrow<Q>,
     {
         self.objects.value(self.objects.position(key)?)
-    }
-
-    /// Like `get`, but faster while the keys come in the store's order, as a first list's runs do.
-    #[inline]
-    pub(crate) fn get_in_sequence(&self, key: Hashed<&K>) -> Option<&Stored<T>> {
-        let mut guess = self.next_read.get();
-        let position = self.objects.position_after(&mut guess, key)?;
-        self.next_read.set(guess);
-        self.objects.value(position)
     }
 
     pub(crate) fn lookup(&self, key: Hashed<&K>, partition: Option<&str>) -> Lookup<T> {

@@ -9,7 +9,7 @@ use super::expectations::Expectations;
 use super::refusals::Refusals;
 use super::sources::SourceState;
 use crate::status::Phase;
-use crate::store::{LiveReader, Sweep};
+use crate::store::Sweep;
 use crate::token::{Token, TokenBits};
 use crate::util::hash::Hashed;
 use crate::util::map::{Grouped, OrderedMap};
@@ -128,7 +128,8 @@ pub(super) struct Partition<K> {
     pub(super) source: SourceState,
     pub(super) refusals: Refusals<K>,
     pub(super) expectations: Expectations<K>,
-    pub(super) live_reader: Option<LiveReader<K>>,
+    #[cfg(feature = "controller")]
+    pub(super) live_reader: Option<crate::store::LiveReader<K>>,
     /// The summary that the store last took account of.
     pub(super) counted: Summary,
     pub(super) len: usize,
@@ -146,6 +147,7 @@ impl<K> Partition<K> {
             source: SourceState::default(),
             refusals: Refusals::new(),
             expectations: Expectations::new(),
+            #[cfg(feature = "controller")]
             live_reader: None,
             counted: Summary::default(),
             len: 0,
@@ -171,6 +173,7 @@ impl<K> Partition<K> {
         }
     }
 
+    #[cfg(feature = "controller")]
     pub(super) fn items_listed(&self) -> usize {
         self.open_list.as_ref().map_or(0, |list| self.len - list.unseen)
     }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::partition::{Partition, PartitionId, Summary};
+#[cfg(feature = "controller")]
 use super::removed_names::RemovedNames;
 use super::sources::{SourceState, SourceTraits};
 use super::{Layout, Notice, StoreState};
 use crate::error::AttachError;
 use crate::status::{Health, PartitionStatus, Phase};
-use crate::store::LiveReader;
 use crate::util::hash::Key;
 
 /// How many partitions a store has, and in which states.
@@ -19,9 +19,11 @@ pub(crate) struct SourceCounts {
     pub(crate) synced: usize,
     pub(crate) stopped: usize,
     /// Whether it is normal for the store to have no partitions, as when they follow the shards.
-    may_be_empty: bool,
+    #[cfg(feature = "controller")]
+    pub(super) may_be_empty: bool,
 }
 
+#[cfg(feature = "controller")]
 impl SourceCounts {
     /// Returns `true` if a controller need not wait for the store.
     pub(crate) fn has_synced(self) -> bool {
@@ -34,11 +36,12 @@ pub(super) struct PartitionSet<K> {
     all: BTreeMap<PartitionId, Box<Partition<K>>>,
     by_name: BTreeMap<Arc<str>, PartitionId>,
     next_id: PartitionId,
-    counts: SourceCounts,
+    pub(super) counts: SourceCounts,
     /// The partitions about which a read could have a doubt. Reads of all partitions visit only
     /// these.
-    unsettled: BTreeSet<PartitionId>,
-    removed: RemovedNames,
+    pub(super) unsettled: BTreeSet<PartitionId>,
+    #[cfg(feature = "controller")]
+    pub(super) removed: RemovedNames,
 }
 
 impl<K> PartitionSet<K> {
@@ -50,6 +53,7 @@ impl<K> PartitionSet<K> {
             next_id: PartitionId::FIRST,
             counts: SourceCounts::default(),
             unsettled: BTreeSet::new(),
+            #[cfg(feature = "controller")]
             removed: RemovedNames::new(),
         };
         if layout == Layout::Whole {
@@ -93,10 +97,6 @@ impl<K> PartitionSet<K> {
         self.all.is_empty()
     }
 
-    pub(super) fn was_removed(&self, name: &str) -> bool {
-        self.removed.contains(name)
-    }
-
     pub(super) fn unsettled(&self) -> impl Iterator<Item = &Partition<K>> {
         self.unsettled.iter().filter_map(|&id| self.get(id))
     }
@@ -119,6 +119,7 @@ impl<K> PartitionSet<K> {
             self.all.insert(id, Box::new(Partition::new(id, Arc::clone(name))));
             self.counts.all += 1;
             self.unsettled.insert(id);
+            #[cfg(feature = "controller")]
             self.removed.remove(name);
             id
         })
@@ -147,6 +148,7 @@ impl<K, T> StoreState<K, T> {
         set.by_name.remove(&partition.name);
         set.recount(id, partition.counted, Summary::default());
         set.unsettled.remove(&id);
+        #[cfg(feature = "controller")]
         set.removed.insert(Arc::clone(&partition.name), set.counts.all);
         set.counts.all -= 1;
 
@@ -176,47 +178,6 @@ impl<K, T> StoreState<K, T> {
             Some(false) => Err(AttachError::HasSource),
             None => Err(AttachError::Closed),
         }
-    }
-
-    pub(crate) fn allow_no_partitions(&mut self) {
-        self.partitions.counts.may_be_empty = true;
-    }
-
-    /// Returns each source, with the name of its partition.
-    pub(crate) fn sources(&self) -> impl Iterator<Item = (&str, &SourceState)> {
-        self.partitions.iter().map(|partition| (&*partition.name, &partition.source))
-    }
-
-    pub(crate) fn source_counts(&self) -> SourceCounts {
-        self.partitions.counts
-    }
-
-    pub(crate) fn has_any_caught_up(&self, since: u64) -> bool {
-        let mut unsettled = self.partitions.unsettled();
-        self.partitions.counts.synced > 0
-            && (since == 0
-                || self.partitions.unsettled.len() < self.partitions.counts.all
-                || unsettled
-                    .any(|partition| partition.synced && partition.source.has_answered(since)))
-    }
-
-    pub(crate) fn items_listed(&self) -> usize {
-        self.partitions.iter().map(Partition::items_listed).sum()
-    }
-
-    pub(crate) fn replace_live_reader(
-        &mut self,
-        id: PartitionId,
-        reader: LiveReader<K>,
-    ) -> Option<LiveReader<K>> {
-        self.partitions.get_mut(id)?.live_reader.replace(reader)
-    }
-
-    pub(crate) fn live_reader(&self, key: &K, name: Option<&str>) -> Option<LiveReader<K>>
-    where
-        K: Key,
-    {
-        self.partitions.covering(key, name)?.live_reader.clone()
     }
 
     pub(crate) fn source(&self, id: PartitionId) -> Option<&SourceState> {

@@ -46,7 +46,7 @@ impl RecentVersions {
         self.count += 1;
     }
 
-    pub(super) fn of(&self, key: u64, since: u64) -> impl Iterator<Item = Token> {
+    pub(crate) fn of(&self, key: u64, since: u64) -> impl Iterator<Item = Token> {
         let newer = self.latest.iter().rev().take((self.count - since) as usize);
         newer.filter(move |&&(hash, _)| hash == key).map(|&(_, version)| version)
     }

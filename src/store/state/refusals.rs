@@ -15,6 +15,7 @@ use crate::util::map::OrderedMap;
 pub(crate) struct RefusalRecord<K> {
     pub(crate) key: Option<Hashed<K>>,
     pub(crate) identity: Token,
+    #[cfg_attr(not(feature = "controller"), expect(dead_code))]
     pub(crate) version: Token,
     /// The identity of the object's owner, which is [`Token::NONE`] if it has none. It is `None` if
     /// that is not known.
@@ -88,11 +89,13 @@ impl<K: Eq + Clone> Refusals<K> {
         keyed.or_else(|| Some((None, &self.unkeyable.as_ref()?.record.description)))
     }
 
+    #[cfg(feature = "controller")]
     pub(super) fn version_of(&self, key: Hashed<&K>) -> Option<Token> {
         self.keyed.get(key).map(|entry| entry.record.version)
     }
 
     /// Returns a refusal of an object that could have this owner, and a key that `includes` accepts.
+    #[cfg(feature = "controller")]
     pub(super) fn first_in(
         &self,
         owner: Option<Token>,

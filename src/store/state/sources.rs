@@ -161,6 +161,7 @@ impl SourceState {
     /// Returns a version that another source of the same objects must reach to have all that this
     /// one has, which includes the catch-up `since`. It ignores bookmarks, since the
     /// other source gets its own at other times.
+    #[cfg(feature = "controller")]
     pub(crate) fn latest_change(&self, since: u64) -> Option<&str> {
         self.high_water()
             .filter(|_| self.has_answered(since) && self.has_served(self.demand.list))?;

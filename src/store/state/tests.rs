@@ -26,7 +26,7 @@ fn doubt(store: &Reader<Name, Name>, key: Name, since: u64) -> Option<String> {
 #[test]
 fn a_key_outside_the_namespace_of_a_source_is_named_as_unwatched() {
     let split = names().build_partitioned(|key| ["east"][usize::from(key.1)]);
-    let shop: Namespace = ("shop".into(), |key| Some(key.downcast_ref::<Name>()?.0));
+    let shop: sources::Namespace = ("shop".into(), |key| Some(key.downcast_ref::<Name>()?.0));
     let in_shop = SourceTraits { namespace: Some(shop), ..SourceTraits::default() };
     let _source = attach(&split.add("east"), in_shop);
     assert_eq!(doubt(&split, ("shop", 0), 0), None);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::StoreState;
 use super::expectations::{EntryId, Expected};
-use super::partition::{Partition, PartitionId};
+use super::partition::PartitionId;
 use super::sources::Request;
 use crate::util::hash::{Hashed, Key};
 use crate::wait::topic::{Readiness, Waitable};
@@ -13,12 +13,14 @@ use crate::wait::topic::{Readiness, Waitable};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum StoreTopic {
     Synced,
+    #[cfg(feature = "kube")]
     PartitionSynced(PartitionId),
     /// Every source has served this request for a list, and is connected.
     Relisted {
         request: u64,
     },
     /// Every source has synced, and has answered this request to catch up.
+    #[cfg(feature = "manager")]
     CaughtUp(u64),
 }
 
@@ -56,7 +58,7 @@ impl RequestNumbers {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ExpectationId {
     pub(crate) partition: PartitionId,
-    entry: EntryId,
+    pub(super) entry: EntryId,
 }
 
 /// The state of a wait for a write.
@@ -81,6 +83,7 @@ impl<K, T> Waitable for StoreState<K, T> {
     fn readiness(&self, topic: StoreTopic) -> Readiness {
         let (ready, open) = match topic {
             StoreTopic::Synced => (self.status.synced, !self.status.closed),
+            #[cfg(feature = "kube")]
             StoreTopic::PartitionSynced(id) => (
                 self.partitions.get(id).is_some_and(|partition| partition.synced),
                 self.is_open(id),
@@ -93,6 +96,7 @@ impl<K, T> Waitable for StoreState<K, T> {
                 let open = !self.status.closed;
                 (open && served && self.partitions.have_all_synced(), open)
             }
+            #[cfg(feature = "manager")]
             StoreTopic::CaughtUp(request) => {
                 let mut unsettled = self.partitions.unsettled();
                 let has_all = unsettled.all(|it| it.synced && it.source.has_answered(request));
@@ -162,72 +166,23 @@ impl<K, T> StoreState<K, T> {
     pub(crate) fn cancel_expectation(&mut self, id: ExpectationId) -> Option<Waker> {
         self.partitions.get_mut(id.partition)?.expectations.remove(id.entry)
     }
-
-    /// Returns the partitions that have not answered `request`. Each comes with whether it has
-    /// synced, and whether its source is failing.
-    pub(crate) fn behind(&self, request: u64) -> impl Iterator<Item = (PartitionId, bool, bool)> {
-        let behind = self.partitions.unsettled().filter(move |it| !it.source.has_answered(request));
-        behind.map(|partition| (partition.id, partition.synced, partition.source.is_cut_off()))
-    }
-
-    /// Returns how many partitions have not synced, are failing, or owe an urgent catch-up.
-    pub(crate) fn count_troubled(&self) -> usize {
-        let is_troubled = |partition: &&Partition<K>| {
-            let source = &partition.source;
-            !partition.is_current() || !source.has_answered(source.demand().catch_up)
-        };
-        self.partitions.unsettled().filter(is_troubled).count()
-    }
-
-    /// Starts a wait for the partition to answer `request`, unless it has.
-    pub(crate) fn expect_answer(&mut self, id: PartitionId, request: u64) -> Option<ExpectationId> {
-        let partition = self
-            .partitions
-            .get_mut(id)
-            .filter(|partition| !partition.source.has_answered(request))?;
-        self.serial += 1;
-        let entry = (request, self.serial);
-        partition.expectations.insert(entry, None, Expected::CatchUp);
-        Some(ExpectationId { partition: id, entry })
-    }
 }
 
 impl<K: Key, T> StoreState<K, T> {
-    pub(crate) fn partition_of(&self, key: &K, name: Option<&str>) -> Option<PartitionId> {
-        self.partitions.covering(key, name).map(|partition| partition.id)
-    }
-
-    /// Returns `true` if the key's latest state was refused, and has `version`. If the version could
-    /// not be read and there is no source to report it, any refusal counts.
-    pub(crate) fn has_refused(&self, key: Hashed<&K>, at: Option<&str>, version: &str) -> bool {
-        self.partitions.covering(key.key, at).is_some_and(|partition| {
-            partition.refusals.version_of(key).is_some_and(|refused| {
-                Expected::Version(version.into()).is_version(refused)
-                    || (!refused.is_some() && partition.source.is_absent())
-            })
-        })
-    }
-
-    /// Starts a wait for a write that has been made. `began` is the position in the
-    /// [recent versions](super::RecentVersions) at which it was sent, if that is known. Returns
-    /// `None` if no partition covers the key.
+    /// Starts a wait for a write that has been made. `was_seen` tells whether its version has already
+    /// passed through the store. Returns `None` if no partition covers the key.
     pub(crate) fn expect(
         &mut self,
         key: Hashed<K>,
         name: Option<&str>,
         expected: Expected,
-        began: Option<u64>,
+        was_seen: bool,
     ) -> Option<ExpectationId> {
         let partition = self.partitions.covering(&key.key, name)?;
         let is_shown =
             || expected.is_shown_by(self.get(key.as_ref()).map(|it| (it.identity, it.version)));
         let is_met = match expected.version() {
-            Some(version) => {
-                let mut recent = began.into_iter().flat_map(|at| self.recent.of(key.hash, at));
-                partition.source.has_reached(version)
-                    || is_shown()
-                    || recent.any(|seen| expected.is_version(seen))
-            }
+            Some(version) => was_seen || partition.source.has_reached(version) || is_shown(),
             // Before the first list, a missing key does not prove a deletion.
             None => partition.synced && is_shown(),
         };

@@ -184,6 +184,7 @@ impl<K: Key, T> StoreState<K, T> {
             (commit.is_selected, commit.answered) =
                 (source.traits().has_selector, source.answered_up_to());
             let stored = (!change.is_deletion()).then_some((change.identity, version));
+            #[cfg(feature = "controller")]
             if self.recent.is_recording() && !source.traits().ordered_versions && stored.is_some() {
                 self.recent.record(key.hash, version);
             }

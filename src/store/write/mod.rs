@@ -14,6 +14,7 @@ pub(crate) use pipeline::{IntoPrepared, Prepared};
 #[cfg(feature = "metrics")]
 pub(super) use refusal::RefusalMetric;
 pub use refusal::Undecodable;
+#[cfg(feature = "controller")]
 pub(crate) use refusal::key_text;
 pub use relist::Relist;
 pub use report::{ListReport, Sweep};

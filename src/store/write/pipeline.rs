@@ -1,7 +1,7 @@
 //! Runs the user's functions on an object, each once, before any lock is taken.
 
 use std::error::Error;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::Write;
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
@@ -45,6 +45,7 @@ pub(crate) enum Prepared<K, T> {
 
 impl<K, T> Prepared<K, T> {
     /// Returns the key's hash and the object as it will be stored, or `None` if it was refused.
+    #[cfg(feature = "kube")]
     pub(crate) fn accepted(&self) -> Option<(u64, &Arc<T>)> {
         let Self::Update(incoming) = self else { return None };
         Some((incoming.key.hash, &incoming.stored.object))
@@ -191,8 +192,10 @@ impl<K: Key, T> Store<K, T> {
                 values,
             }),
             (key, values) => {
+                let owner = None;
                 // With the owner known, the children of other owners are not in doubt.
-                let owner = catch(|| Some(self.metadata(&object)?.owner.into())).ok().flatten();
+                #[cfg(feature = "controller")]
+                let owner = catch(|| Some(self.metadata(&object)?.owner.into())).unwrap_or(owner);
                 let record = RefusalRecord {
                     identity,
                     version,
@@ -207,7 +210,12 @@ impl<K: Key, T> Store<K, T> {
 
     /// Prepares to write `object` again, if it is the same allocation that the store holds under
     /// `key`. Of the store's functions, only the index functions run.
-    pub(crate) fn prepare_again(&self, key: Hashed<K>, object: &Weak<T>) -> Option<Prepared<K, T>> {
+    #[cfg(feature = "kube")]
+    pub(crate) fn prepare_again(
+        &self,
+        key: Hashed<K>,
+        object: &std::sync::Weak<T>,
+    ) -> Option<Prepared<K, T>> {
         let stored = self.shared.read(|state| {
             let stored = state.get(key.as_ref());
             stored.filter(|stored| Arc::as_ptr(&stored.object) == object.as_ptr()).cloned()

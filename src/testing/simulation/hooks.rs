@@ -25,6 +25,7 @@ pub(super) enum Event {
     /// The key whose change a filter hid.
     Hidden(String),
     /// The way to send SIGTERM.
+    #[cfg(feature = "manager")]
     Listens(Box<dyn Fn()>),
 }
 
@@ -86,6 +87,7 @@ pub(crate) fn change_hidden(key: &impl Debug) {
 }
 
 /// Returns `true` if a simulation will call `terminate` in place of sending SIGTERM.
+#[cfg(feature = "manager")]
 pub(crate) fn listen_for_signals(terminate: impl Fn() + 'static) -> bool {
     report(|hooks| hooks.is_operator, || Event::Listens(Box::new(terminate)))
 }

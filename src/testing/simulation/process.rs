@@ -70,6 +70,7 @@ pub(super) enum Trouble {
 
 pub(super) enum Exit {
     Returned(String),
+    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
     Panicked(String),
 }
 
@@ -107,6 +108,7 @@ pub struct Process<S = ()> {
     pub(super) feeds: Vec<Box<dyn AnyFeed<S>>>,
     pub(super) number: u64,
     /// Its name in a story.
+    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
     pub(super) name: String,
     /// The operator, if it runs one.
     pub(super) program: Option<Box<dyn Program<S>>>,

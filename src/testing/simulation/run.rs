@@ -432,6 +432,7 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         for event in events {
             match event {
                 Event::Started(handle) => process.handles.push(handle),
+                #[cfg(feature = "manager")]
                 Event::Listens(terminate) => process.terminate = Some(terminate),
                 Event::Handler(what) => {
                     server.world.journal.note(|| format!("{on}the handler for {what}"))

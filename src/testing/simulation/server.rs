@@ -61,6 +61,7 @@ pub(super) enum Arrival<S> {
     /// The sender goes on, and does the rest itself.
     Wake(Waker),
     /// This happens whatever has become of the sender.
+    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
     Effect(Effect<S>),
 }
 
@@ -74,6 +75,7 @@ pub(super) struct Server<S> {
     /// The numbers of the processes whose requests are served.
     live: Vec<u64>,
     started: u64,
+    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
     pub(super) allows_late_writes: bool,
     /// How many writes could have had a fault.
     pub(super) writes: u32,
@@ -130,6 +132,7 @@ impl<S: 'static> Server<S> {
         }
     }
 
+    #[cfg(feature = "kube-testing")]
     pub(super) fn post(&mut self, is_delayed: bool, is_write: bool, effect: Effect<S>) {
         self.messages += 1;
         self.in_flight.push(Message {

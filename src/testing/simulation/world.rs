@@ -77,6 +77,7 @@ impl<T: Object, S: 'static> AnyKind<S> for Kind<T> {
 pub(super) enum Actor {
     Workload,
     Handler,
+    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
     Operator,
     Rule,
 }

@@ -105,6 +105,7 @@ impl<K, V> OrderedMap<K, V> {
     }
 
     /// Finds an entry by its key's hash and its value, for callers that keep no copy of the key.
+    #[cfg(feature = "controller")]
     pub(crate) fn find_mut(
         &mut self,
         hash: u64,
