@@ -19,10 +19,13 @@ use crate::util::hash::{Hashed, Hasher, Key};
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
 use crate::wait::topic::Readiness;
-use crate::wait::{Monitor, Poller, WaiterKind, block, suspend, untimed};
+use crate::wait::{Monitor, Poller, WaiterKind, block, suspend, untimed, yield_now};
 
 /// A thread that empties a queue under load sleeps for this long before it looks again.
 const PAUSE: Duration = Duration::from_micros(50);
+/// A task cannot sleep that briefly without its runtime's timer, so it spins, for less than a wake-up
+/// takes.
+const TASK_PAUSE: Duration = Duration::from_micros(10);
 /// A queue is under load if it received this much work since it was last found empty.
 const LOAD: u64 = 4;
 
@@ -146,7 +149,7 @@ impl<S: QueueStorage> QueueShared<S> {
         mut take: impl FnMut(&mut S) -> Option<R>,
     ) -> Result<R, WaitError> {
         self.try_take(&mut take).or_else(|_| {
-            self.pause_under_load(timeout);
+            std::thread::sleep(self.pause(PAUSE).min(timeout));
             WaitError::flatten(block(&self.clock, timeout, self.work(WaiterKind::Thread, take)))
         })
     }
@@ -154,8 +157,20 @@ impl<S: QueueStorage> QueueShared<S> {
     pub(crate) async fn take_async<R>(
         &self,
         kind: WaiterKind,
-        take: impl FnMut(&mut S) -> Option<R>,
+        mut take: impl FnMut(&mut S) -> Option<R>,
     ) -> Result<R, Closed> {
+        if let Ok(work) = self.try_take(&mut take) {
+            return Ok(work);
+        }
+        let pause = self.pause(TASK_PAUSE);
+        if !pause.is_zero() {
+            // Other tasks go first, and the time that they take counts as part of the pause.
+            let end = self.clock.after(pause);
+            yield_now().await;
+            while !self.clock.has_reached(end) {
+                std::hint::spin_loop();
+            }
+        }
         untimed(suspend(&self.clock, Duration::MAX, self.work(kind, take)).await)
     }
 
@@ -189,22 +204,20 @@ impl<S: QueueStorage> QueueShared<S> {
         work.or_else(|| storage.readiness(QueueTopic::Work).outcome()?.err().map(Err))
     }
 
-    /// Lets work gather. A thread that took each change as it came would cost the writer a wake-up, or
-    /// several cache misses, for every one.
+    /// Returns how long a consumer that found the queue empty should let work gather. One that took each
+    /// change as it came would cost the writer a wake-up, or several cache misses, for every one.
     #[cold]
-    fn pause_under_load(&self, timeout: Duration) {
+    fn pause(&self, under_load: Duration) -> Duration {
         if cfg!(deltafifo_loom) || !matches!(self.clock, Clock::Real) {
-            return;
+            return Duration::ZERO;
         }
         let (adds, now) = (self.monitor.read(S::adds), self.clock.now());
         let mut last_empty = self.last_empty.lock();
         if adds >= std::mem::replace(&mut last_empty.0, adds) + LOAD {
-            last_empty.1 = now + PAUSE;
+            last_empty.1 = now + under_load;
         }
-        // The other threads pause too, or the writer would wake them instead.
-        let pause = (last_empty.1 - now).min(timeout);
-        drop(last_empty);
-        std::thread::sleep(pause);
+        // The other consumers pause too, or the writer would wake them instead.
+        (last_empty.1 - now).min(under_load)
     }
 
     /// Advances the scheduler's time only if needed, because reading the clock costs as much as the
