@@ -1,7 +1,36 @@
-//! A library for writing controllers, for Kubernetes or for any source that can be listed and
-//! watched.
+//! A typed, keyed queue of changes, with a controller on top, for Kubernetes or for any source that
+//! can be listed and watched.
 //!
-//! A [`Controller`](controller::Controller) calls your handler with a key whenever that key's
+//! A [`Store`] holds the current objects, and a [`DeltaFifo`] delivers each change to them. If the
+//! watch missed a deletion, the next list turns it into a typed tombstone with the object's last
+//! known state. An object without a valid key is refused with an error that returns the object.
+//! Neither can cause a panic.
+//!
+//! ```
+//! use deltafifo::{Delta, Mode, Store};
+//!
+//! struct Pod { name: Option<&'static str>, node: &'static str }
+//!
+//! let pods = Store::builder(|pod: &Pod| pod.name.ok_or("the pod has no name")).build();
+//! let fifo = pods.subscribe(Mode::History);
+//! pods.update(Pod { name: Some("web"), node: "node-a" })?;
+//!
+//! let unkeyable = pods.update(Pod { name: None, node: "node-b" }).unwrap_err();
+//! assert_eq!(unkeyable.into_object().node, "node-b");
+//!
+//! // The watch broke, and the new list lacks the pod.
+//! let _ = pods.replace([])?;
+//!
+//! let changes = fifo.pop()?;
+//! let [Delta::Added(_), Delta::Deleted(gone)] = &changes[..] else { panic!() };
+//! assert!(gone.is_tombstone());
+//! assert_eq!(gone.last_known().node, "node-a");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # The controller
+//!
+//! A `controller::Controller` calls your handler with a key whenever that key's
 //! object changes, or anything else that the handler read. It retries failures, delivers deletions
 //! with the object's last state, and can hold a key back until the stores show the handler's own
 //! writes.
@@ -41,16 +70,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The controller is built on a store, a typed delta FIFO, a work queue and an informer. You can
-//! also use each of those by itself.
-//!
 //! # Where to look
 //!
 //! | to | use |
 //! |---|---|
-//! | write a controller | [`controller`] |
-//! | watch Kubernetes objects | `kube::Cache`, with the `kube` feature |
-//! | hold objects and write to them | [`Store`], and [`Relist`] for a list in pages |
+//! | hold objects and write to them | [`Store`], [`Store::write_batch`] for many writes, and [`Relist`] for a list in pages |
 //! | read them from a handler | [`Reader`], [`Index`], [`Snapshot`] |
 //! | give one store several sources | [`Partitions`] |
 //! | read your own write | [`Reader::wait_for_version`] |
@@ -61,38 +85,12 @@
 //! | fill a store from a source | [`informer`], or the `kube` module |
 //! | clean up what went away during a restart | [`QueueOptions::skip_existing`] |
 //! | wait for start-up | [`Reader::wait_synced`], [`wait_all_synced`] |
+//! | write a controller | the `controller` module |
+//! | watch Kubernetes objects | `kube::Cache`, with the `kube` feature |
 //! | test a controller | the `testing` module |
 //!
 //! Each call that can wait has a blocking version, and an `_async` version that works on any
 //! runtime. A time-out of `Duration::MAX` means no limit.
-//!
-//! # The store and the delta FIFO
-//!
-//! A [`DeltaFifo`] delivers each change to a [`Store`]. If the watch missed a deletion, the next
-//! list turns it into a typed tombstone with the object's last known state. An object without a
-//! valid key is refused with an error that returns the object.
-//!
-//! ```
-//! use deltafifo::{Delta, Mode, Store};
-//!
-//! struct Pod { name: Option<String>, uid: u64 }
-//!
-//! let pods = Store::builder(|pod: &Pod| pod.name.clone().ok_or("the pod has no name"))
-//!     .identity(|pod| pod.uid)
-//!     .build();
-//! let fifo = pods.subscribe(Mode::History);
-//!
-//! pods.update(Pod { name: Some("web".into()), uid: 1 })?;
-//! // The watch broke, and the new list holds another pod of that name.
-//! let report = pods.replace([Pod { name: Some("web".into()), uid: 2 }])?;
-//! assert!(report.refused.is_empty());
-//!
-//! let changes = fifo.pop()?;
-//! let [Delta::Added(_), Delta::Deleted(gone), Delta::Added(new)] = &changes[..] else { panic!() };
-//! assert!(gone.is_tombstone());
-//! assert_eq!((gone.last_known().uid, new.uid), (1, 2));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
 //!
 //! # The informer and the work queue
 //!
@@ -135,10 +133,11 @@
 //!
 //! # Features
 //!
-//! No feature is on by default, and each one only adds to the API.
+//! Only `controller` is on by default, and each feature only adds to the API.
 //!
 //! | feature | adds |
 //! |---|---|
+//! | `controller` | the `controller` module. Without it, the crate is the store, its queues and the informer. |
 //! | `kube` | the `kube` module: a shared cache, a source and controller helpers for kube 5 |
 //! | `manager` | `kube::manager`: an election, shards, probes and signals. It turns on `kube`, `tracing` and `metrics`. |
 //! | `tracing` | events for refusals, failures and parked keys, and a span for each run of a controller |
