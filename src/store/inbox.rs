@@ -5,9 +5,11 @@
 //! share one lock, so a write that one subscriber has seen has reached the others too. That lock is
 //! taken under the store's or under a subscriber's, and no other is taken under it.
 
+use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use super::shared::StoreLock;
 use super::state::{After, Change, Commit, Notice, Outbox};
 use super::{BATCH, Reader, STEP};
 use crate::queue::subscriber::Subscriber;
@@ -64,6 +66,25 @@ struct Inbox<K, T> {
 }
 
 impl<K: Clone, T> Inbox<K, T> {
+    /// All inboxes but the last get clones. If there is none, the commits stay where they are.
+    #[inline(always)]
+    fn post_to_all(
+        inboxes: &mut [Self],
+        commits: &mut Vec<Commit<K, T>>,
+        notices: &[Notice<K>],
+        clock: &Clock,
+    ) -> Due {
+        let mut due = Due::new();
+        if let Some((last, others)) = inboxes.split_last_mut() {
+            let now = clock.now();
+            for inbox in others {
+                inbox.post(commits.iter().cloned(), notices, now, &mut due);
+            }
+            last.post(commits.drain(..), notices, now, &mut due);
+        }
+        due
+    }
+
     #[inline(always)]
     fn post(
         &mut self,
@@ -92,28 +113,36 @@ impl<K, T> Inboxes<K, T> {
         Arc::new(Self(Padded(Mutex::new(Vec::new()))))
     }
 
-    /// Moves the commits and notices of a write to the inboxes. All but the last get clones.
+    /// Moves the commits and notices of a write to the inboxes, and has the store unlocked.
     #[inline(always)]
-    pub(super) fn post(&self, out: &mut Outbox<K, T>, clock: &Clock) -> Due
+    pub(super) fn post<'a>(
+        &self,
+        mut store: StoreLock<'a, K, T>,
+        clock: &Clock,
+        unlock: impl FnOnce(StoreLock<'a, K, T>),
+    ) -> Due
     where
         K: Clone,
     {
-        let (Outbox { commits, notices, displaced, .. }, mut due) = (out, Due::new());
-        if commits.is_empty() && notices.is_empty() {
-            return due;
-        }
-        if let Some((last, others)) = lock_spinning(&self.0.0).split_last_mut() {
-            let now = clock.now();
-            for inbox in others {
-                inbox.post(commits.iter().cloned(), notices, now, &mut due);
+        let (Outbox { commits, notices, displaced, .. }, mut due) = (&mut store.out, Due::new());
+        let count = commits.len() + notices.len();
+        if count > 0 {
+            let mut inboxes = lock_spinning(&self.0.0);
+            if inboxes.iter().any(|it| it.segment.capacity() - it.segment.len() < count) {
+                // An allocator can take a millisecond, which readers need not wait for.
+                let (mut commits, notices) = (take(commits), take(notices));
+                inboxes.iter().for_each(|it| it.has_mail.0.store(true, Ordering::Release));
+                unlock(store);
+                return Inbox::post_to_all(&mut inboxes, &mut commits, &notices, clock);
             }
-            last.post(commits.drain(..), notices, now, &mut due);
-        } else {
+            due = Inbox::post_to_all(&mut inboxes, commits, notices, clock);
+            drop(inboxes);
             commits.drain(..).for_each(|commit| commit.change.displace(displaced));
+            notices.clear();
+            notices.shrink_to(BATCH);
+            commits.shrink_to(BATCH);
         }
-        notices.clear();
-        notices.shrink_to(BATCH);
-        commits.shrink_to(BATCH);
+        unlock(store);
         due
     }
 
@@ -152,7 +181,7 @@ impl<K, T> Subscription<K, T> {
         }
         let mut inboxes = lock_spinning(&self.inboxes.0.0);
         if let Some(inbox) = self.position(&inboxes).and_then(|at| inboxes.get_mut(at)) {
-            if is_quiet && std::mem::take(&mut self.had_burst) {
+            if is_quiet && take(&mut self.had_burst) {
                 self.spare = Vec::new();
             }
             std::mem::swap(&mut inbox.segment, &mut self.spare);

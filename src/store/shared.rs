@@ -58,11 +58,13 @@ impl<K: Clone, T> StoreShared<K, T> {
         step: impl FnOnce(&mut StoreState<K, T>) -> R,
     ) -> R {
         let result = step(&mut store);
-        let due = self.inboxes.post(&mut store.out, &self.clock);
-        let Outbox { woken, displaced, .. } = &mut store.out;
-        let displaced = (!displaced.is_empty()).then(|| std::mem::take(displaced));
-        let mut woken = std::mem::take(woken);
-        store.unlock(is_fair, &mut woken);
+        let (mut woken, mut displaced) = (Wakers::new(), None);
+        let due = self.inboxes.post(store, &self.clock, |mut store| {
+            let out = &mut store.out;
+            displaced = (!out.displaced.is_empty()).then(|| std::mem::take(&mut out.displaced));
+            woken = std::mem::take(&mut out.woken);
+            store.unlock(is_fair, &mut woken);
+        });
         if !due.is_empty() || !woken.is_empty() {
             finish(woken, due, displaced);
         }
