@@ -6,7 +6,7 @@ use super::Role;
 use super::inbox::{Due, Inboxes};
 use super::late_index::LateIndexes;
 use super::partitions::Partitioner;
-use super::state::{Outbox, StoreState, StoreTopic};
+use super::state::{StoreState, StoreTopic};
 use crate::queue::storage::Totals;
 use crate::queue::subscriber::run_observers;
 use crate::time::clock::Clock;

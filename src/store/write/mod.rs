@@ -45,6 +45,9 @@ pub enum Write<K, T> {
     DeleteKey(K),
 }
 
+/// The second part is `Some` if the store or the list was closed, and the object is not at fault.
+type Rejected<K, T> = (Box<Unwritten<K, T>>, Option<ListError>);
+
 impl<K, T> Write<K, T> {
     #[expect(clippy::unreachable, reason = "an error holds the write that was passed in")]
     fn into_object(self) -> T {
@@ -144,7 +147,7 @@ impl<K: Key, T> Store<K, T> {
         &self,
         mut write: Prepared<K, T>,
         list: Option<ListId>,
-    ) -> Result<Written, (Box<Unwritten<K, T>>, Option<ListError>)> {
+    ) -> Result<Written, Rejected<K, T>> {
         match self.lock_for(std::slice::from_mut(&mut write), list) {
             Ok(store) => self.shared.write_locked(store, false, |state| {
                 self.apply(write, Origin::of(list), state).map_err(|error| (error, None))
@@ -224,6 +227,7 @@ impl<K: Key, T> Store<K, T> {
 }
 
 #[cold]
+#[expect(clippy::boxed_local, reason = "the box keeps the result of a write small")]
 fn hand_back<K, T>(error: Box<Unwritten<K, T>>) -> WriteError<K, T> {
     let kind = error.kind();
     error.convert(kind, Write::into_object)
