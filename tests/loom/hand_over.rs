@@ -7,7 +7,7 @@ use crate::support::*;
 /// The first write can end the writers' duty to wake the queue, just as the consumer asks for it again.
 #[test]
 fn no_write_is_left_in_the_inbox_of_a_sleeping_consumer() {
-    loom::model(|| {
+    bounded_model(|| {
         let store = store();
         let consumer =
             spawn(&store.subscribe(Ordered), |fifo| [(); 3].map(|()| *fifo.pop().unwrap().key()));

@@ -24,7 +24,7 @@ fn write_against_pop() {
 
 #[test]
 fn replacing_an_identity_against_pop() {
-    in_keyed_modes(|mode| {
+    bounded_in_keyed_modes(|mode| {
         let store = store();
         let consumer = spawn(&store.subscribe(mode), mirror);
         for object in [(1, 0, 0), (1, 0, 1), (1, 1, 2)] {

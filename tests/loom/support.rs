@@ -34,6 +34,12 @@ pub fn bounded_model(model: impl Fn() + Send + Sync + 'static) {
     builder.check(model);
 }
 
+pub fn bounded_in_keyed_modes(model: fn(Mode)) {
+    for mode in [Mode::History, Mode::Coalesce] {
+        bounded_model(move || model(mode));
+    }
+}
+
 pub fn in_keyed_modes(model: fn(Mode)) {
     for mode in [Mode::History, Mode::Coalesce] {
         loom::model(move || model(mode));
