@@ -26,7 +26,7 @@ use crate::time::clock::Clock;
 use crate::type_name::short_type_name;
 use crate::util::hash::Key;
 use crate::util::unwind::describe;
-#[cfg(feature = "manager")]
+#[cfg(any(feature = "manager", test, fuzzing))]
 use {
     super::barrier::Barrier,
     super::handover::{Follower, Following},
@@ -75,7 +75,7 @@ pub(crate) struct Launch<K: Key, T> {
 }
 
 impl<K: Key, T> Launch<K, T> {
-    #[cfg(feature = "manager")]
+    #[cfg(any(feature = "manager", test, fuzzing))]
     pub(crate) fn follower(&self) -> Box<dyn Follower> {
         Box::new(Following {
             shared: Arc::clone(&self.stop.0),

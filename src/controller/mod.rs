@@ -89,13 +89,13 @@ mod writes;
 pub use builder::Controller;
 pub use context::Context;
 pub use handle::Handle;
-#[cfg(feature = "manager")]
+#[cfg(any(feature = "manager", test, fuzzing))]
 pub(crate) use handover::Follower;
 pub use outcome::{Action, Error, Failure, Unknown};
 #[cfg(feature = "kube")]
 pub(crate) use proofs::Deletion;
 pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped, Wait};
-#[cfg(feature = "manager")]
+#[cfg(any(feature = "manager", test, fuzzing))]
 pub(crate) use shared::Sharding;
 pub use workers::Worker;
 pub use writes::PendingWrite;

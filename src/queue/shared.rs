@@ -164,11 +164,13 @@ impl<S: QueueStorage> QueueShared<S> {
         }
         let pause = self.pause(TASK_PAUSE);
         if !pause.is_zero() {
-            // Other tasks go first, and the time that they take counts as part of the pause.
             let end = self.clock.after(pause);
-            yield_now().await;
             while !self.clock.has_reached(end) {
                 std::hint::spin_loop();
+            }
+            // Otherwise a steady writer would keep other tasks from running.
+            if self.is_ready(QueueTopic::Work) {
+                yield_now().await;
             }
         }
         untimed(suspend(&self.clock, Duration::MAX, self.work(kind, take)).await)

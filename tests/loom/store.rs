@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn relist_against_write_and_pop() {
-    bounded_model(|| {
+    model_with_preemptions(2, || {
         let store = store();
         let _ = store.replace([(1, 0, 0), (2, 0, 0), (3, 0, 0)]).unwrap();
         let consumer = spawn(&store.subscribe(Mode::Coalesce), mirror);

@@ -29,8 +29,12 @@ pub fn spawn<H: Clone + 'static, R: 'static>(
 
 /// For models that are too large to explore in full.
 pub fn bounded_model(model: impl Fn() + Send + Sync + 'static) {
+    model_with_preemptions(3, model);
+}
+
+pub fn model_with_preemptions(bound: usize, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = builder.preemption_bound.or(Some(3));
+    builder.preemption_bound = builder.preemption_bound.or(Some(bound));
     builder.check(model);
 }
 
