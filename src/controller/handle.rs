@@ -188,7 +188,7 @@ impl<K: Key> Handle<K> {
     }
 
     /// Waits until the controller has started and its declared stores have synced, or it has stopped.
-    #[cfg(feature = "manager")]
+    #[cfg(any(feature = "manager", test))]
     pub(crate) async fn synced(&self) {
         let _ =
             suspend(&self.shared.clock, Duration::MAX, self.shared.machine.signal(Topic::Synced))

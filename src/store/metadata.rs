@@ -17,7 +17,7 @@ pub(crate) struct Metadata<'a> {
 
 pub(crate) type MetadataFn<T> = for<'a> fn(&'a T) -> Metadata<'a>;
 
-#[cfg(feature = "kube")]
+#[cfg(any(feature = "kube", test, fuzzing))]
 impl<K, T> super::StoreBuilder<K, T> {
     pub(crate) fn metadata(mut self, read: MetadataFn<T>) -> Self {
         self.metadata = Some(read);

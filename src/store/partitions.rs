@@ -58,7 +58,7 @@ pub struct Partitions<K, T> {
 
 impl<K: Key, T> Partitions<K, T> {
     /// Lets a controller start, and count as ready, while this store has no partitions.
-    #[cfg(feature = "kube")]
+    #[cfg(any(feature = "kube", test))]
     pub(crate) fn allow_none(&self) {
         self.shared.write(|state| state.allow_no_partitions());
     }

@@ -159,7 +159,7 @@ pub(super) enum Topic {
     OnlyStopping,
     NoWorkers,
     /// The controller has started, and its declared stores have synced.
-    #[cfg(feature = "manager")]
+    #[cfg(any(feature = "manager", test))]
     Synced,
 }
 
@@ -172,7 +172,7 @@ impl<K> Waitable for Machine<K> {
             Topic::NoneRunning => self.running.is_empty(),
             Topic::OnlyStopping => self.running.values().all(|running| running.is_stopping),
             Topic::NoWorkers => self.spawned_workers == 0,
-            #[cfg(feature = "manager")]
+            #[cfg(any(feature = "manager", test))]
             Topic::Synced => self.has_synced || self.is_stopped(),
         })
     }

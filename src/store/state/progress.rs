@@ -37,7 +37,7 @@ impl<K: Key, T> StoreState<K, T> {
         self.partitions.iter().map(Partition::items_listed).sum()
     }
 
-    #[cfg(feature = "kube")]
+    #[cfg(any(feature = "kube", test))]
     pub(crate) fn allow_no_partitions(&mut self) {
         self.partitions.counts.may_be_empty = true;
     }
