@@ -11,6 +11,8 @@ use serde_json::value::RawValue;
 
 use crate::node::Document;
 
+const MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// The line on which a value starts, and its first byte. It is `None` between two values.
 type Start = Rc<Cell<Option<(u64, u8)>>>;
 
@@ -18,7 +20,8 @@ type Start = Rc<Cell<Option<(u64, u8)>>>;
 pub fn documents(input: impl Read) -> impl Iterator<Item = Result<Document>> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let start = Start::default();
-    let lines = LineCounter { text: BufReader::new(text), line: 1, start: Rc::clone(&start) };
+    let lines =
+        LineCounter { text: BufReader::new(text), line: 1, mark: 0, start: Rc::clone(&start) };
     Deserializer::from_reader(lines).into_iter::<Box<RawValue>>().map(move |value| {
         let (line, first) = start.take().unwrap_or((1, b' '));
         value.map(|json| Document::new(json, line)).map_err(|error| match first {
@@ -37,6 +40,8 @@ pub fn documents(input: impl Read) -> impl Iterator<Item = Result<Document>> {
 struct LineCounter<R> {
     text: R,
     line: u64,
+    /// How many bytes of a byte order mark have just been read.
+    mark: usize,
     start: Start,
 }
 
@@ -45,10 +50,17 @@ impl<R: Read> Read for LineCounter<R> {
         let length = self.text.read(buffer)?;
         for byte in &mut buffer[..length] {
             match *byte {
+                // `cat` leaves the byte order mark of each later file between two values.
+                next if self.start.get().is_none() && next == MARK[self.mark] => {
+                    (*byte, self.mark) = (b' ', (self.mark + 1) % MARK.len());
+                }
+                // It was another character, which no JSON value starts with.
+                _ if self.mark > 0 => {
+                    (*byte, self.mark) = (MARK[0], 0);
+                    self.start.set(Some((self.line, *byte)));
+                }
                 b'\n' => self.line += 1,
                 _ if self.start.get().is_some() || byte.is_ascii_whitespace() => {}
-                // `cat` leaves the byte order mark of each later file between two values.
-                0xef | 0xbb | 0xbf => *byte = b' ',
                 first => self.start.set(Some((self.line, first))),
             }
         }

@@ -74,6 +74,7 @@ fn broken_json_delivers_what_came_before_and_names_its_line() {
         (br#"{"a": 1"#, "expected `,` or `}` at line 3 column 1"),
         (b"{\"a\": \"r\xe9gl\xe9\"}", "not valid JSON in UTF-8: invalid unicode"),
         (b"\xff", "line 2: this is not JSON"),
+        (b"\xef\xbf\xbb", "line 2: this is not JSON"),
     ] {
         for drain in DRAINS {
             let run = run(&["-", "--json", "--drain", drain], between(middle));
