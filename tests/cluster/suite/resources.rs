@@ -49,11 +49,11 @@ async fn metadata_only_fetches_no_data_and_managed_fields_can_be_stripped() {
     let metadata: Api<PartialObjectMeta<ConfigMap>> =
         Api::default_namespaced(thin.client(cluster.admin().await));
     let whole = Api::<ConfigMap>::default_namespaced(full.client(cluster.admin().await));
-    let mut plain = Consumer::start(KubeSource::new(metadata));
+    let mut plain = Consumer::start(KubeSource::new(metadata).paged_lists());
     let store = Store::for_resource()
         .transform(|it: &mut ConfigMap| it.metadata.managed_fields = None)
         .build();
-    let mut stripped = Consumer::start_on(store, KubeSource::new(whole));
+    let mut stripped = Consumer::start_on(store, KubeSource::new(whole).paged_lists());
     plain.watching().await;
     stripped.watching().await;
 
