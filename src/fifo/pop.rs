@@ -67,17 +67,14 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     /// Returns [`Closed`] once the queue is closed and drained.
     pub fn pop_batch(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
         let take = |queue: &mut FifoState<K, T>| self.batch(queue, max);
-        let batch = self.shared.try_take(take).or_else(|_| {
-            if !self.batch_pause.is_zero() {
-                let _ = block(
-                    &self.shared.clock,
-                    self.batch_pause,
-                    self.shared.signal(QueueTopic::Closed),
-                );
+        if !self.batch_pause.is_zero() {
+            if let Ok(batch) = self.shared.try_take(take) {
+                return Ok(present_all(batch));
             }
-            self.shared.take(Duration::MAX, take).or(Err(Closed))
-        });
-        Ok(batch?.into_iter().map(present).collect())
+            let closed = self.shared.signal(QueueTopic::Closed);
+            let _ = block(&self.shared.clock, self.batch_pause, closed);
+        }
+        self.shared.take(Duration::MAX, take).map(present_all).or(Err(Closed))
     }
 
     /// The async version of [`pop_batch`](Self::pop_batch). Cancel-safe, like
@@ -88,15 +85,14 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     /// Returns [`Closed`] once the queue is closed and drained.
     pub async fn pop_batch_async(&self, max: usize) -> Result<Vec<Changes<K, T>>, Closed> {
         let take = |queue: &mut FifoState<K, T>| self.batch(queue, max);
-        let mut batch = self.shared.try_take(take).or(Err(Closed));
-        if batch.is_err() {
-            if !self.batch_pause.is_zero() {
-                let closed = self.shared.signal(QueueTopic::Closed);
-                let _ = suspend(&self.shared.clock, self.batch_pause, closed).await;
+        if !self.batch_pause.is_zero() {
+            if let Ok(batch) = self.shared.try_take(take) {
+                return Ok(present_all(batch));
             }
-            batch = self.shared.take_async(WaiterKind::Task, take).await;
+            let closed = self.shared.signal(QueueTopic::Closed);
+            let _ = suspend(&self.shared.clock, self.batch_pause, closed).await;
         }
-        Ok(batch?.into_iter().map(present).collect())
+        self.shared.take_async(WaiterKind::Task, take).await.map(present_all)
     }
 
     pub(super) async fn pop_as(&self, kind: WaiterKind) -> Result<Changes<K, T>, Closed> {
@@ -120,4 +116,8 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
 #[inline(always)]
 fn present<K, T>((key, deltas): Popped<K, T>) -> Changes<K, T> {
     deltas.into_changes(key)
+}
+
+fn present_all<K, T>(batch: Vec<Popped<K, T>>) -> Vec<Changes<K, T>> {
+    batch.into_iter().map(present).collect()
 }

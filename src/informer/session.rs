@@ -168,8 +168,10 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             }
         }
         let is_streaming = self.state.is_streaming();
-        let (is_write, mut input) = (is_write(&input, is_streaming), Some(input));
-        input.take_if(|_| is_write).into_iter().for_each(|write| self.hold(write));
+        let mut input = Some(input);
+        if let Some(write) = input.take_if(|input| is_write(input, is_streaming)) {
+            self.hold(write);
+        }
         if let Err(error) = self.write_batch(now) {
             input.into_iter().for_each(Input::discard);
             self.demand = self.source.update(|_| ());

@@ -43,7 +43,10 @@ pub(crate) fn run_observers(observers: impl IntoIterator<Item = Arc<dyn Subscrib
             owed.extend(observers.by_ref());
             true
         }
-        idle => idle.replace(Owed::new()).is_some(),
+        idle => {
+            *idle = Some(Owed::new());
+            false
+        }
     });
     if matches!(is_nested, Ok(true)) {
         return;

@@ -23,7 +23,6 @@ impl Time {
     pub(crate) const NEVER: Self = Self(u64::MAX);
     /// The latest time that a clock can show.
     #[cfg(feature = "controller")]
-    #[cfg(feature = "controller")]
     pub(crate) const LATEST: Self = Self(u64::MAX - 1);
 }
 

@@ -178,7 +178,9 @@ impl<K: Key, T> StoreState<K, T> {
         commit.index_values = self.indexes.apply(key, values, &mut self.out.notices);
         if let Some(kind) = change.departure() {
             self.totals.departures.increment();
-            (kind == DeletionKind::Tombstone).then(|| self.totals.tombstones.increment());
+            if kind == DeletionKind::Tombstone {
+                self.totals.tombstones.increment();
+            }
         }
         if let Some(Partition { source, expectations, .. }) = self.partitions.get_mut(id) {
             (commit.is_selected, commit.answered) =
