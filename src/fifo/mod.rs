@@ -128,7 +128,8 @@ impl<K: Key, T: Send + Sync + 'static> Reader<K, T> {
         let mut deltas = Deltas::new(mode.keyed(), policy, options.clock.rng());
         let start = if options.skip_existing { Start::Now } else { Start::Existing };
         // In the inbox, the states that a coalescing queue will discard still take memory.
-        let limit = if matches!(mode.keyed(), None | Some(Mode::History)) { BURST } else { BATCH };
+        let limit =
+            if matches!(mode.keyed(), None | Some(Mode::History)) { BURST } else { BATCH / 2 };
         let queue = Arc::new_cyclic(|queue: &Weak<Monitor<FifoState<K, T>, QueueTopic>>| {
             let fill = |existing: &mut _| deltas.absorb(existing, TenantId::default);
             let subscribe =
