@@ -161,8 +161,8 @@ pub(crate) struct Subscription<K, T> {
     is_eager: bool,
     /// An empty segment, which changes places with that of the inbox.
     spare: Segment<K, T>,
-    /// Whether the two segments have grown large. Reusing them is faster, so they are freed only by a look
-    /// that finds nothing.
+    /// Whether the two segments have grown large. Reusing them is faster, so they are freed only when a
+    /// consumer goes to sleep, or when a look after such a burst finds nothing.
     had_burst: bool,
     /// The store's total of departures when the subscription began.
     #[cfg_attr(not(feature = "controller"), expect(dead_code))]
@@ -181,8 +181,8 @@ impl<K, T> Subscription<K, T> {
         }
         let mut inboxes = lock_spinning(&self.inboxes.0.0);
         if let Some(inbox) = self.position(&inboxes).and_then(|at| inboxes.get_mut(at)) {
-            if is_quiet && take(&mut self.had_burst) {
-                self.spare = Vec::new();
+            if is_quiet {
+                (self.spare, self.had_burst) = (Vec::new(), false);
             }
             std::mem::swap(&mut inbox.segment, &mut self.spare);
             (inbox.is_eager, self.is_eager) = (is_eager, is_eager);
