@@ -120,7 +120,7 @@ impl CatchUp {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session};
+    use crate::informer::{Call, Command, InformerOptions, Input, Page, Session};
     use crate::store::Store;
     use crate::testing::ManualClock;
 
@@ -162,7 +162,7 @@ mod tests {
         }
 
         fn reach(&mut self, version: u32) -> &'static str {
-            self.next(Input::Event(Event::Bookmark, version.to_string()))
+            self.next(Input::Bookmark(version.to_string()))
         }
 
         fn after(&mut self, span: Duration) -> &'static str {

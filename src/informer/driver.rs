@@ -11,15 +11,13 @@ use super::input::{Command, Input};
 use super::session::Session;
 use super::state::Call;
 use super::{ListWatch, Sink, SourceError};
-use crate::time::clock::Clock;
+use crate::store::Store;
 use crate::util::hash::Key;
 use crate::util::unwind::{catch, discard};
 
-/// Returns how many events a watch may queue for the store. Each time that they are too many, its thread
-/// sleeps and has to be woken. Room for them all is allocated at once, so large types get less.
-fn backlog<K, T>() -> usize {
-    (512 * 1024 / size_of::<Input<K, T>>()).clamp(64, 1024)
-}
+/// How many events a watch may queue for the store. Each time that they are too many, its thread sleeps
+/// and has to be woken.
+const BACKLOG: usize = 1024;
 
 struct ChannelWaker(Sender<()>);
 
@@ -48,20 +46,21 @@ impl<K, T> Drop for ActiveCall<K, T> {
     fn drop(&mut self) {
         self.received
             .drain(..)
-            .chain(self.inputs.try_iter().take(backlog::<K, T>() + 1))
+            .chain(self.inputs.try_iter().take(BACKLOG + 1))
             .for_each(Input::discard);
     }
 }
 
-impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
+impl<K: Key, T: Send + Sync + 'static> ActiveCall<K, T> {
     fn dead() -> Self {
         Self { inputs: never(), received: VecDeque::new(), _hangup: None }
     }
 
     /// Starts a call on its own thread, so that the informer can abandon a call that hangs.
-    fn open(source: Arc<impl ListWatch<K, T>>, call: Call, clock: Clock) -> Self {
-        let ((sender, inputs), (hangup, hung_up)) = (bounded(backlog::<K, T>()), bounded(0));
-        let sink = Sink { inputs: sender, hangup: hung_up, clock };
+    fn open(source: Arc<impl ListWatch<K, T>>, call: Call, store: &Store<K, T>) -> Self {
+        let ((sender, inputs), (hangup, hung_up)) = (bounded(BACKLOG), bounded(0));
+        let (clock, store) = (store.clock().clone(), Box::new(store.downgrade()));
+        let sink = Sink { inputs: sender, store, hangup: hung_up, clock };
         let run = move || {
             let answer = catch(|| match call {
                 Call::List(request) => source.list(request).map(Input::Page),
@@ -79,7 +78,7 @@ impl<K: Key, T: Send + 'static> ActiveCall<K, T> {
 }
 
 /// Runs until `stop` disconnects or the store is closed.
-pub(super) fn drive<K: Key, T: Send + 'static>(
+pub(super) fn drive<K: Key, T: Send + Sync + 'static>(
     mut session: Session<K, T>,
     source: impl ListWatch<K, T>,
     stop: &Receiver<()>,
@@ -99,7 +98,7 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
             discard(std::mem::replace(&mut active, ActiveCall::dead()));
             match command {
                 Command::Call(call) => {
-                    active = ActiveCall::open(Arc::clone(&source), call, clock.clone());
+                    active = ActiveCall::open(Arc::clone(&source), call, session.store());
                 }
                 Command::Rest => {}
                 Command::Stop => break,
@@ -128,7 +127,7 @@ pub(super) fn drive<K: Key, T: Send + 'static>(
         };
         let Some(next) = next else { break };
         input = next;
-        active.received.extend(active.inputs.try_iter().take(backlog::<K, T>()));
+        active.received.extend(active.inputs.try_iter().take(BACKLOG));
     }
     discard(active);
 }

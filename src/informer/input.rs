@@ -4,34 +4,10 @@ use std::collections::VecDeque;
 
 use super::protocol::{Page, SourceError};
 use super::state::Call;
-use crate::store::{IntoPrepared, Prepared, Store, Undecodable, Write};
-use crate::util::hash::Key;
+use crate::store::Prepared;
 use crate::util::unwind::discard;
 
-/// One event of a watch. `O` is either the object's type or its prepared form.
-pub(crate) enum Event<K, T, O = T> {
-    Update(O),
-    Delete(T),
-    DeleteKey(K),
-    Refuse(Undecodable<K>),
-    Bookmark,
-}
-
-impl<K: Key, T, O: IntoPrepared<K, T>> Event<K, T, O> {
-    /// Runs the store's functions. Returns `None` for a bookmark.
-    #[inline]
-    pub(super) fn prepare(self, store: &Store<K, T>) -> Option<Prepared<K, T>> {
-        Some(match self {
-            Self::Update(object) => object.into_prepared(store),
-            Self::Delete(object) => store.prepare_write(Write::Delete(object)),
-            Self::DeleteKey(key) => store.prepare_write(Write::DeleteKey(key)),
-            Self::Refuse(object) => object.prepare(store),
-            Self::Bookmark => return None,
-        })
-    }
-}
-
-/// `O` is the form in which the driver hands over the objects that are to be stored.
+/// `O` is the form in which the driver hands over the items of a page.
 pub(crate) enum Input<K, T, O = T> {
     /// The session's deadline has passed, or the store may have a request.
     Tick,
@@ -40,8 +16,9 @@ pub(crate) enum Input<K, T, O = T> {
     #[cfg_attr(not(any(feature = "kube", feature = "testing")), expect(dead_code))]
     CurrentVersion(String),
     Connected,
-    /// A watch event, with the version to resume from.
-    Event(Event<K, T, O>, String),
+    /// A watch event, on which the store's functions have run, with the version to resume from.
+    Event(Prepared<K, T>, String),
+    Bookmark(String),
     /// A streamed list is complete, at this version.
     InitialEventsEnd(String),
     /// The watch returned.

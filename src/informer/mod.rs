@@ -58,7 +58,7 @@ pub(crate) use session::Session;
 pub use sink::Sink;
 #[cfg(any(feature = "kube", feature = "testing"))]
 pub(crate) use {
-    input::{Command, Event, Input},
+    input::{Command, Input},
     state::Call,
 };
 

@@ -5,15 +5,15 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::InformerOptions;
-use super::input::{Command, Event, Input, Items};
+use super::input::{Command, Input, Items};
 use super::protocol::{Failure, Page, SourceError};
 use super::state::{Call, ListWatchState};
 use crate::error::AttachError;
 use crate::status::{Health, Phase};
 use crate::store::source::Attachment;
 use crate::store::{
-    BATCH, Batch, Demand, Freshness, IntoPrepared, Relist, Resync, STEP, SourceState, Store, Sweep,
-    Undecodable,
+    BATCH, Batch, Demand, Freshness, IntoPrepared, Prepared, Relist, Resync, STEP, SourceState,
+    Store, Sweep, Undecodable,
 };
 use crate::time::Time;
 use crate::time::clock::Clock;
@@ -84,6 +84,10 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         })
     }
 
+    pub(crate) fn store(&self) -> &Store<K, T> {
+        &self.source.store
+    }
+
     pub(crate) fn clock(&self) -> &Clock {
         self.source.store.clock()
     }
@@ -124,9 +128,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     /// Keeps an event, to be written together with the next input.
     #[inline]
     pub(crate) fn hold(&mut self, input: Input<K, T, O>) {
-        if let Input::Event(event, version) = input
-            && let Some(write) = event.prepare(&self.source.store)
-        {
+        if let Input::Event(write, version) = input {
             self.batch.0.push(write);
             self.batch.1.push(version);
         }
@@ -179,14 +181,14 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         }
         let Some(input) = input else { return Ok(()) };
         let applied = match input {
-            Input::Event(Event::Bookmark, _) | Input::Connected if is_streaming => Ok(()),
+            Input::Bookmark(_) | Input::Connected if is_streaming => Ok(()),
             // The source has moved on to changes, so it is not going to send the end marker.
-            Input::Event(deletion, _) if is_streaming => {
+            Input::Event(deletion, _) => {
                 discard(deletion);
                 Err(SourceError::failed("a deletion came before the list's end marker"))
             }
             Input::InitialEventsEnd(version) if is_streaming => self.commit_stream(version),
-            Input::Event(_, version) | Input::InitialEventsEnd(version) => {
+            Input::Bookmark(version) | Input::InitialEventsEnd(version) => {
                 self.source.update(|source| source.passed(&version));
                 self.advance_watch(now, version);
                 Ok(())
@@ -291,9 +293,8 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         let Some(Items(items)) = &mut self.page else { return Ok(()) };
         let relist = self.relist.as_mut().ok_or_else(no_list)?;
         for _ in 0..STEP / BATCH {
-            let events = iter::from_fn(|| items.pop_front()).take(BATCH);
-            let events = events.map(|item| item.map_or_else(Event::Refuse, Event::Update));
-            self.batch.0.extend(events.filter_map(|event| event.prepare(&self.source.store)));
+            let items = iter::from_fn(|| items.pop_front()).take(BATCH);
+            self.batch.0.extend(items.map(|item| self.source.store.prepare_item(item)));
             relist.push_all(&mut self.batch.0)?;
         }
         if !items.is_empty() {
@@ -408,11 +409,7 @@ fn commit_step<K: Key, T>(
 /// Returns `true` for an event that goes into a batch.
 #[inline]
 fn is_write<K, T, O>(input: &Input<K, T, O>, is_streaming: bool) -> bool {
-    match input {
-        Input::Event(Event::Update(_) | Event::Refuse(_), _) => true,
-        Input::Event(Event::Delete(_) | Event::DeleteKey(_), _) => !is_streaming,
-        _ => false,
-    }
+    matches!(input, Input::Event(write, _) if !(is_streaming && matches!(write, Prepared::Delete { .. })))
 }
 
 fn no_list() -> SourceError {
@@ -423,7 +420,7 @@ fn no_list() -> SourceError {
 mod tests {
     use super::*;
     use crate::informer::driver::channel_waker;
-    use crate::{Mode, QueueOptions};
+    use crate::{Mode, QueueOptions, Write};
 
     #[test]
     fn a_request_wakes_the_driver_once_so_that_it_does_not_spin() {
@@ -472,9 +469,12 @@ mod tests {
     #[test]
     fn held_events_are_written_with_the_next_input_and_before_it() {
         let (store, mut session) = listing(streaming());
-        let event = |n: usize| Input::Event(Event::Update(n), n.to_string());
+        let event = |n: usize| Input::Event(n.into_prepared(&store), n.to_string());
         session.hold(event(5000));
-        assert!(!session.can_hold(&Input::Event(Event::Delete(5000), String::new())));
+        assert!(
+            !session
+                .can_hold(&Input::Event(store.prepare_write(Write::Delete(5000)), String::new()))
+        );
         session.handle(Input::InitialEventsEnd("1".into()));
         session.handle(event(2));
         for n in 3..2 + BATCH {
@@ -493,7 +493,7 @@ mod tests {
     fn an_event_after_the_end_marker_comes_after_the_whole_sweep() {
         let (store, mut session) = listing(streaming());
         session.handle(Input::InitialEventsEnd("1".into()));
-        assert!(session.handle(Input::Event(Event::Update(7), "2".into())).is_none());
+        assert!(session.handle(Input::Event(7.into_prepared(&store), "2".into())).is_none());
         assert_eq!((store.keys(), store.health().phase), (vec![7], Phase::Watching));
     }
 
@@ -513,7 +513,7 @@ mod tests {
         let (mut events, mut synced) = (0, 0);
         while synced < KEYS {
             for _ in 0..EVENTS_PER_RESYNC_STEP {
-                assert!(session.handle(Input::Event(Event::Bookmark, String::new())).is_none());
+                assert!(session.handle(Input::Bookmark(String::new())).is_none());
             }
             (events, synced) = (events + EVENTS_PER_RESYNC_STEP, fifo.stats().depth);
             assert!(synced <= events / 4, "{synced} keys were synced in {events} events");

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::input::{Event, Input};
+use super::input::Input;
 use crate::error::Closed;
-use crate::store::Undecodable;
+use crate::store::{Prepared, Store, Undecodable, Write};
 use crate::time::clock::Clock;
+use crate::util::hash::Key;
+use crate::util::unwind::discard;
 
 /// Receives the events of one [`watch`](super::ListWatch::watch) call, in order.
 ///
@@ -22,6 +24,8 @@ use crate::time::clock::Clock;
 /// example with `?`.
 pub struct Sink<K, T> {
     pub(super) inputs: Sender<Input<K, T>>,
+    /// A call that hangs must not keep the store open.
+    pub(super) store: Box<dyn Fn() -> Option<Store<K, T>> + Send + Sync>,
     /// Disconnects when the informer abandons the call.
     pub(crate) hangup: Receiver<()>,
     #[cfg_attr(
@@ -32,7 +36,7 @@ pub struct Sink<K, T> {
 }
 
 #[expect(clippy::missing_errors_doc, reason = "the type says it for all")]
-impl<K, T> Sink<K, T> {
+impl<K: Key, T> Sink<K, T> {
     /// Reports that the watch is open. Call this at once, because the first event may take long.
     pub fn connected(&self) -> Result<(), Closed> {
         self.send(Input::Connected)
@@ -40,27 +44,27 @@ impl<K, T> Sink<K, T> {
 
     /// Reports that an object was added or changed.
     pub fn update(&self, object: T, version: impl Into<String>) -> Result<(), Closed> {
-        self.send(Input::Event(Event::Update(object), version.into()))
+        self.event(Write::Update(object), Store::prepare_write, version.into())
     }
 
     /// Reports that an object was deleted. `object` is its final state.
     pub fn delete(&self, object: T, version: impl Into<String>) -> Result<(), Closed> {
-        self.send(Input::Event(Event::Delete(object), version.into()))
+        self.event(Write::Delete(object), Store::prepare_write, version.into())
     }
 
     /// Reports the deletion of an object of which only the key is known.
     pub fn delete_key(&self, key: K, version: impl Into<String>) -> Result<(), Closed> {
-        self.send(Input::Event(Event::DeleteKey(key), version.into()))
+        self.event(Write::DeleteKey(key), Store::prepare_write, version.into())
     }
 
     /// Reports that an object was added or changed, but could not be decoded.
     pub fn refuse(&self, object: Undecodable<K>, version: impl Into<String>) -> Result<(), Closed> {
-        self.send(Input::Event(Event::Refuse(object), version.into()))
+        self.event(object, |store, object| object.prepare(store), version.into())
     }
 
     /// Reports that the watch is alive, and that there are no further changes up to `version`.
     pub fn bookmark(&self, version: impl Into<String>) -> Result<(), Closed> {
-        self.send(Input::Event(Event::Bookmark, version.into()))
+        self.send(Input::Bookmark(version.into()))
     }
 
     /// Ends a [streamed list](super::WatchRequest::send_initial_events): the objects sent so far
@@ -76,6 +80,24 @@ impl<K, T> Sink<K, T> {
     #[must_use]
     pub fn wait_closed(&self, timeout: Duration) -> bool {
         self.hangup.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected)
+    }
+
+    /// Runs the store's functions here, where the object is in the cache, and leaves only the write itself
+    /// to the informer's thread.
+    #[inline]
+    fn event<E>(
+        &self,
+        event: E,
+        prepare: impl FnOnce(&Store<K, T>, E) -> Prepared<K, T>,
+        version: String,
+    ) -> Result<(), Closed> {
+        let Some(store) = (self.store)() else {
+            discard(event);
+            return Err(Closed);
+        };
+        let write = prepare(&store, event);
+        drop(store);
+        self.send(Input::Event(write, version))
     }
 
     pub(super) fn send(&self, input: Input<K, T>) -> Result<(), Closed> {

@@ -121,6 +121,15 @@ impl<K: Key, T> Store<K, T> {
     }
 }
 
+impl<K, T> Store<K, T> {
+    /// Returns a function that gives this handle for as long as another one exists.
+    pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + use<K, T> {
+        let (writer, partition) = (Arc::downgrade(&self.writer), self.partition);
+        let name = self.partition_name.clone();
+        move || Some(Self { writer: writer.upgrade()?, partition, partition_name: name.clone() })
+    }
+}
+
 impl<K, T> Deref for Store<K, T> {
     type Target = Reader<K, T>;
 

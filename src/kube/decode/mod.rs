@@ -20,8 +20,8 @@ use kube::core::DynamicResourceScope;
 pub(super) use placement::{OneCluster, Placement};
 
 use super::storable::{Storable, view};
-use crate::informer::{Event, Input, Items, Page};
-use crate::store::{IntoPrepared, Prepared, Store, Undecodable};
+use crate::informer::{Input, Items, Page};
+use crate::store::{IntoPrepared, Prepared, Store, Undecodable, Write};
 use crate::util::sync::OsMutex;
 use crate::util::unwind::catch;
 
@@ -89,9 +89,9 @@ impl<P: Placement> Decoder<P> {
     pub(crate) fn update(&self, cursor: &mut Cursor<'_>) -> Result<Decoded<P>, Malformed> {
         let start = cursor.clone();
         let (version, event) = match self.object(cursor, &[])? {
-            Ok(object) => (version(&object), Event::Update(self.prepare(object, start, cursor))),
+            Ok(object) => (version(&object), self.prepare(object, start, cursor)),
             Err(fault) => {
-                (metadata::version(&start), Event::Refuse(self.undecodable(&start, &fault)))
+                (metadata::version(&start), self.undecodable(&start, &fault).prepare(&self.store))
             }
         };
         Ok(Input::Event(event, version))
@@ -104,9 +104,11 @@ impl<P: Placement> Decoder<P> {
             self.fingerprints.lock().remove(self.store.hasher().hash(key).hash);
         }
         let event = match (self.object(cursor, &[])?, key) {
-            (Ok(object), _) => Event::Delete(self.placement.object(object)),
-            (Err(_), Some(key)) => Event::DeleteKey(key),
-            (Err(fault), None) => Event::Refuse(self.undecodable(&start, &fault)),
+            (Ok(object), _) => {
+                self.store.prepare_write(Write::Delete(self.placement.object(object)))
+            }
+            (Err(_), Some(key)) => self.store.prepare_write(Write::DeleteKey(key)),
+            (Err(fault), None) => self.undecodable(&start, &fault).prepare(&self.store),
         };
         Ok(Input::Event(event, metadata::version(&start)))
     }

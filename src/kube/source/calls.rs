@@ -6,7 +6,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
 use super::events::{Events, answered_with_a_list};
-use crate::informer::{Event, Input, ListRequest, SourceError, WatchRequest};
+use crate::informer::{Input, ListRequest, SourceError, WatchRequest};
 use crate::kube::decode::{Decoded, Decoder, Placement};
 use crate::kube::wire::collection::Collection;
 use crate::store::compare_versions;
@@ -32,9 +32,9 @@ impl NextWatch {
             Input::Failed(error) if *error == answered_with_a_list() => Self::Ignored,
             Input::Page(_) => Self::AfterList,
             Input::Connected | Input::Failed(_) if self == Self::AfterList => Self::Resumed,
-            Input::Event(Event::Bookmark, version) if version.is_empty() => self,
+            Input::Bookmark(version) if version.is_empty() => self,
             Input::Event(_, version) if version.is_empty() => Self::Unversioned,
-            Input::Event(..) | Input::InitialEventsEnd(_) => Self::Resumed,
+            Input::Event(..) | Input::Bookmark(_) | Input::InitialEventsEnd(_) => Self::Resumed,
             _ => self,
         }
     }

@@ -3,7 +3,7 @@
 use futures_util::{AsyncBufReadExt, Stream, stream};
 use kube::core::{PartialObjectMeta, Status};
 
-use crate::informer::{Event, Input, SourceError};
+use crate::informer::{Input, SourceError};
 use crate::kube::decode::json::{Cursor, Malformed, read_event};
 use crate::kube::decode::{Decoded, Decoder, Placement};
 use crate::kube::wire::status;
@@ -49,7 +49,7 @@ impl<'a, P: Placement> Events<'a, P> {
         let decode = |event_type: &str, cursor: &mut Cursor<'_>| match event_type {
             // No watch resumes from an item of a streamed list, so its version is not needed.
             "ADDED" if *is_listing => {
-                let event = decoder.item(cursor, &[])?.map_or_else(Event::Refuse, Event::Update);
+                let event = decoder.store.prepare_item(decoder.item(cursor, &[])?);
                 Ok(Input::Event(event, String::new()))
             }
             "ADDED" | "MODIFIED" => decoder.update(cursor),
@@ -82,7 +82,7 @@ fn bookmark<P: Placement>(
     let version = metadata.resource_version.unwrap_or_default();
     let marker = metadata.annotations.as_ref().and_then(|all| all.get(INITIAL_EVENTS_END));
     if marker.is_none_or(|value| value != "true") {
-        return Input::Event(Event::Bookmark, version);
+        return Input::Bookmark(version);
     }
     if std::mem::take(is_listing) {
         decoder.fingerprints.lock().end_list();

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use super::Write;
+use super::{Undecodable, Write};
 use crate::error::{Cause, Refused, WriteError, WriteErrorKind};
 use crate::store::Store;
 use crate::store::state::{Incoming, IndexId, IndexValues, RefusalRecord, Stored, Values};
@@ -142,6 +142,14 @@ impl<K, T> Pipeline<K, T> {
 }
 
 impl<K: Key, T> Store<K, T> {
+    #[inline]
+    pub(crate) fn prepare_item(
+        &self,
+        item: Result<impl IntoPrepared<K, T>, Undecodable<K>>,
+    ) -> Prepared<K, T> {
+        item.map_or_else(|refused| refused.prepare(self), |object| object.into_prepared(self))
+    }
+
     pub(crate) fn prepare_write(&self, write: Write<K, T>) -> Prepared<K, T> {
         let key = match write {
             Write::Update(object) => return object.into_prepared(self),

@@ -8,9 +8,9 @@ use super::budget::RequestKind;
 use super::object::Object;
 use super::server::SharedServer;
 use super::world::World;
-use crate::informer::{Call, Command, Event, InformerOptions, Input, Page, Session, SourceError};
-use crate::store::Reader;
+use crate::informer::{Call, Command, InformerOptions, Input, Page, Session, SourceError};
 use crate::store::live_read::{LiveReader, Reply};
+use crate::store::{Reader, Write};
 use crate::testing::ManualClock;
 use crate::testing::stepping::handle_fully;
 use crate::time::Time;
@@ -180,7 +180,7 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
             {
                 let current = server.world.version();
                 (self.call, self.owes_bookmark) = (ActiveCall::Watching(current), false);
-                let bookmark = Input::Event(Event::Bookmark, current.to_string());
+                let bookmark = Input::Bookmark(current.to_string());
                 (bookmark, Box::new(|| "hears that it is up to date".to_owned()))
             }
             ActiveCall::Watching(version) => {
@@ -192,7 +192,8 @@ impl<T: Object, S: 'static> AnyFeed<S> for Feed<T> {
                 // An object that leaves the selection is delivered as a deletion. For an object
                 // that was never selected, that deletion has no effect.
                 let is_there = !event.is_deletion && self.selects(&object);
-                let event = if is_there { Event::Update(object) } else { Event::Delete(object) };
+                let event = if is_there { Write::Update(object) } else { Write::Delete(object) };
+                let event = self.session.as_ref()?.store().prepare_write(event);
                 (
                     Input::Event(event, version.to_string()),
                     Box::new(move || format!("hears of {what} {key:?}")),

@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use super::FakeSource;
 use super::serve::{Outgoing, Reception};
-use crate::informer::{
-    AttachError, Call, Command, Event, InformerOptions, Input, Session, SourceError,
-};
-use crate::store::Store;
+use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session, SourceError};
 use crate::store::live_read::{ReadError, Reply};
+use crate::store::{Store, Write};
 use crate::testing::stepping::handle_fully;
 use crate::time::Time;
 use crate::util::hash::Key;
@@ -202,9 +200,8 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
         watch.sent += 1;
         for object in std::iter::repeat_n(object, copies) {
             let event = match object {
-                Ok(object) if deleted => Event::Delete(T::clone(&object)),
-                Ok(object) => Event::Update(T::clone(&object)),
-                Err(undecodable) => Event::Refuse(undecodable),
+                Ok(object) if deleted => self.store.prepare_write(Write::Delete(T::clone(&object))),
+                other => self.store.prepare_item(other.map(Arc::unwrap_or_clone)),
             };
             self.in_flight.push_back(Input::Event(event, watch.sent.to_string()));
         }
