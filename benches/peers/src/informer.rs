@@ -8,8 +8,8 @@ use deltafifo::informer::InformerOptions;
 use deltafifo::{Delivery, Delta};
 
 use crate::feed::Feed;
-use crate::threaded::{STRIDE, WRITE_GAP, spin};
-use crate::workloads::{Ours, Size, Source, Subject, Timed};
+use crate::threaded::{Piped, STRIDE, WRITE_GAP, spin};
+use crate::workloads::{Ours, Size, Source, Subject, Tally, Timed, load, verify};
 use crate::{Object, median};
 
 /// Far shorter than a resync of a large store takes.
@@ -73,4 +73,25 @@ fn watching<M: Delivery>(
         elapsed
     });
     Timed { elapsed, digest: source.check(&ours.contents()) }
+}
+
+/// Like [`watch`], with one thread that writes whatever has arrived, and no informer.
+pub fn watch_directly(subject: &impl Piped, size: Size) -> Timed {
+    let (mut source, mut handler) = (Source::new(size.keys), Tally::default());
+    load(subject, &mut source, &mut handler);
+    let updates: Vec<_> = (0..size.events).map(|n| source.write(n * STRIDE % size.keys)).collect();
+    let (watch, mut events) = tokio::sync::mpsc::unbounded_channel();
+    let start = Instant::now();
+    thread::scope(|scope| {
+        scope.spawn(|| while subject.pop_batch(&mut handler, || ()) {});
+        scope.spawn(move || {
+            let mut batch = Vec::new();
+            while events.blocking_recv_many(&mut batch, 64) > 0 {
+                subject.update_all(batch.drain(..));
+            }
+            subject.close();
+        });
+        updates.into_iter().for_each(move |it| watch.send(it).expect("the watch is open"));
+    });
+    Timed { elapsed: start.elapsed(), digest: verify(subject, &source, handler) }
 }

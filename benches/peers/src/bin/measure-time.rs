@@ -26,6 +26,9 @@ fn main() -> anyhow::Result<()> {
         "Store" => viewed::<BareStore>(workload, size).or_else(|| scaling(workload, size)),
         "reflector" => viewed::<Reflector>(workload, size)
             .or_else(|| listing(&*kept(Reflector::default()), workload, size)),
+        "HashMap" if workload == "watch" => {
+            per_event(informer::watch_directly(&*kept(Floor::default()), size), size)
+        }
         "HashMap" => {
             let floor = &*kept(Floor::default());
             plain(floor, workload, size).or_else(|| piped(floor, workload, size))

@@ -184,7 +184,7 @@ const GROWTH: &[Row] = &[
 const INFORMERS: &[Row] = &[
     Row::time("R1", "100,000 watch events for 170,000 keys, each to its handler", "ns/event")
         .runs("watch", 170_000, 100_000)
-        .on(Informer, &[Ours, ClientGo]),
+        .on(Informer, &[Ours, ClientGo, Floor]),
     Row::time("R2", "the same, with a resync due every millisecond", "ns/event")
         .runs("watch-resyncs", 170_000, 100_000)
         .on(Informer, &[Ours]),
