@@ -96,8 +96,12 @@ impl<K: Clone, T> Inbox<K, T> {
         if self.segment.is_empty() {
             self.has_mail.0.store(true, Ordering::Release);
         }
-        commits.for_each(|commit| self.segment.push((now, Message::Commit(commit))));
-        notices.iter().for_each(|notice| self.segment.push((now, Message::Notice(notice.clone()))));
+        for commit in commits {
+            self.segment.push((now, Message::Commit(commit)));
+        }
+        for notice in notices {
+            self.segment.push((now, Message::Notice(notice.clone())));
+        }
         let is_urgent = self.is_eager || !notices.is_empty();
         if is_urgent || !matches!(self.role, Role::Queue { limit } if self.segment.len() < limit) {
             due.extend(self.subscriber.upgrade().map(|it| (self.role, it, is_urgent)));
@@ -137,10 +141,13 @@ impl<K, T> Inboxes<K, T> {
             }
             due = Inbox::post_to_all(&mut inboxes, commits, notices, clock);
             drop(inboxes);
-            commits.drain(..).for_each(|commit| commit.change.displace(displaced));
-            notices.clear();
-            notices.shrink_to(BATCH);
-            commits.shrink_to(BATCH);
+            // A lone commit that found an inbox has left nothing to tidy.
+            if count > 1 || !commits.is_empty() || !notices.is_empty() {
+                commits.drain(..).for_each(|commit| commit.change.displace(displaced));
+                notices.clear();
+                notices.shrink_to(BATCH);
+                commits.shrink_to(BATCH);
+            }
         }
         unlock(store);
         due

@@ -59,12 +59,17 @@ impl<K: Clone, T> StoreShared<K, T> {
     ) -> R {
         let result = step(&mut store);
         let (mut woken, mut displaced) = (Wakers::new(), None);
-        let due = self.inboxes.post(store, &self.clock, |mut store| {
-            let out = &mut store.out;
-            displaced = (!out.displaced.is_empty()).then(|| std::mem::take(&mut out.displaced));
-            woken = std::mem::take(&mut out.woken);
-            store.unlock(is_fair, &mut woken);
-        });
+        let due = self.inboxes.post(
+            store,
+            &self.clock,
+            #[inline(always)]
+            |mut store| {
+                let out = &mut store.out;
+                displaced = (!out.displaced.is_empty()).then(|| std::mem::take(&mut out.displaced));
+                woken = std::mem::take(&mut out.woken);
+                store.unlock(is_fair, &mut woken);
+            },
+        );
         if !due.is_empty() || !woken.is_empty() {
             finish(woken, due, displaced);
         }

@@ -30,7 +30,7 @@ impl<S: Waitable> Held<'_, S> {
 
     /// Unlocks, and adds the waiters that are due to `woken`. A fair unlock is for one of many steps
     /// in a row: a waiting thread gets the lock before the next step.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unlock(mut self, is_fair: bool, woken: &mut Wakers) {
         let Guarded { state, waiters } = &mut *self.0;
         if !waiters.is_empty() && state.take_changed() {
