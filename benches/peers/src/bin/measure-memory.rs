@@ -8,7 +8,7 @@ use std::hint::black_box;
 use deltafifo::{Delivery, Mode, Ordered};
 use peak_alloc::PeakAlloc;
 use peers::snapshots::Viewed;
-use peers::subjects::{BareStore, Floor, Reflector};
+use peers::subjects::{BareStore, Floor, Identified, Reflector};
 use peers::workloads::{Ours, PAGE, Relists, Size, Source, Subject, Tally, load, verify};
 
 #[global_allocator]
@@ -23,7 +23,8 @@ fn main() -> anyhow::Result<()> {
             ("History", "bytes") => bytes_per_key(&Ours::new(Mode::History), size),
             ("Ordered", "bytes") => bytes_per_key(&Ours::new(Ordered), size),
             ("reflector", "bytes") => bytes_per_key(&Reflector::default(), size),
-            ("HashMap", "bytes") => bytes_per_key(&Floor::default(), size),
+            ("HashMap", "bytes") => bytes_per_key(&<Floor>::default(), size),
+            ("HashMap-identified", "bytes") => bytes_per_key(&Floor::<Identified>::default(), size),
             ("History", "peak") => relist_peak(&Ours::new(Mode::History), size),
             ("Ordered", "peak") => relist_peak(&Ours::new(Ordered), size),
             ("reflector", "peak") => relist_peak(&Reflector::default(), size),

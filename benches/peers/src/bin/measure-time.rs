@@ -7,7 +7,7 @@ use deltafifo::{Delivery, Mode, Ordered, WorkQueue};
 use peers::growth;
 use peers::informer::{self, RESYNC_PERIOD};
 use peers::snapshots::{self, Listed, Viewed};
-use peers::subjects::{BareStore, Floor, Reflector};
+use peers::subjects::{BareStore, Floor, Identified, Reflector};
 use peers::threaded::{Piped, Writes, delivery, latency, stall, stall_control, threads};
 use peers::workloads::{
     Ours, PAGE, Relists, Size, Subject, Timed, add, churn, relist, update, work,
@@ -26,13 +26,8 @@ fn main() -> anyhow::Result<()> {
         "Store" => viewed::<BareStore>(workload, size).or_else(|| scaling(workload, size)),
         "reflector" => viewed::<Reflector>(workload, size)
             .or_else(|| listing(&*kept(Reflector::default()), workload, size)),
-        "HashMap" if workload == "watch" => {
-            per_event(informer::watch_directly(&*kept(Floor::default()), size), size)
-        }
-        "HashMap" => {
-            let floor = &*kept(Floor::default());
-            plain(floor, workload, size).or_else(|| piped(floor, workload, size))
-        }
+        "HashMap" => floor(&*kept(<Floor>::default()), workload, size),
+        "HashMap-identified" => floor(&*kept(Floor::<Identified>::default()), workload, size),
         "WorkQueue" if workload == "work" => per_event(work(&WorkQueue::new(), size), size),
         "threads" => controller::<peers::controllers::OnThreads>(workload, size),
         "tasks" => controller::<peers::controllers::AsTasks>(workload, size),
@@ -66,6 +61,13 @@ fn ours<M: Delivery>(mode: M, workload: &str, size: Size) -> Measured {
         "stall" => microseconds(stall(ours, size)),
         "stall-control" => microseconds(stall_control(ours, size)),
         _ => listing(ours, workload, size).or_else(|| piped(ours, workload, size)),
+    }
+}
+
+fn floor(floor: &impl Piped, workload: &str, size: Size) -> Measured {
+    match workload {
+        "watch" => per_event(informer::watch_directly(floor, size), size),
+        _ => plain(floor, workload, size).or_else(|| piped(floor, workload, size)),
     }
 }
 

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::hint::black_box;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use deltafifo::Token;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -12,33 +13,75 @@ use crate::Object;
 use crate::threaded::Piped;
 use crate::workloads::{Subject, Tally, key};
 
-/// It has no identities, versions, lists, snapshots or wake-ups, and clones a key only to store a new one.
+/// It has no lists, snapshots or wake-ups, and clones a key only to store a new one. `S` is what it keeps
+/// beside each object.
 #[derive(Default)]
-pub struct Floor(Mutex<State>);
+pub struct Floor<S = ()>(Mutex<State<S>>);
+
+pub trait Stamp: Default + Send {
+    fn of(object: &Object) -> Self;
+
+    /// Returns `true` if a write with this stamp changes nothing.
+    fn repeats(&self, stored: &Self) -> bool;
+}
+
+impl Stamp for () {
+    fn of(_: &Object) {}
+
+    fn repeats(&self, (): &()) -> bool {
+        false
+    }
+}
+
+/// What it takes to notice a recreated object or a repeated version, and to tell a change's age.
+#[derive(Default)]
+pub struct Identified(Option<[Token; 2]>);
+
+impl Stamp for Identified {
+    #[inline]
+    fn of(object: &Object) -> Self {
+        let tokens = [&object.metadata.uid, &object.metadata.resource_version].map(Token::from);
+        black_box(Instant::now());
+        Self(Some(tokens))
+    }
+
+    #[inline]
+    fn repeats(&self, stored: &Self) -> bool {
+        self.0 == stored.0
+    }
+}
 
 #[derive(Default)]
-struct State {
-    store: HashMap<String, Arc<Object>>,
+struct State<S> {
+    store: HashMap<String, (Arc<Object>, S)>,
     queue: VecDeque<(String, Option<Arc<Object>>, Arc<Object>)>,
     is_closed: bool,
 }
 
-impl State {
+type Prepared<S> = (String, S, Arc<Object>);
+
+#[inline]
+fn prepare<S: Stamp>(object: Object) -> Prepared<S> {
+    (key(&object), S::of(&object), Arc::new(object))
+}
+
+impl<S: Stamp> State<S> {
     #[inline]
-    fn put(&mut self, key: String, new: Arc<Object>) {
+    fn put(&mut self, (key, stamp, new): Prepared<S>) {
         let old = match self.store.get_mut(&key) {
-            Some(stored) => Some(std::mem::replace(stored, Arc::clone(&new))),
-            None => self.store.insert(key.clone(), Arc::clone(&new)),
+            Some((_, stored)) if stamp.repeats(stored) => return,
+            Some(stored) => Some(std::mem::replace(stored, (Arc::clone(&new), stamp))),
+            None => self.store.insert(key.clone(), (Arc::clone(&new), stamp)),
         };
-        self.queue.push_back((key, old, new));
+        self.queue.push_back((key, old.map(|(old, _)| old), new));
     }
 }
 
-impl Subject for Floor {
+impl<S: Stamp> Subject for Floor<S> {
     #[inline]
     fn update(&self, object: Object) {
-        let (key, new) = (key(&object), Arc::new(object));
-        self.0.lock().put(key, new);
+        let prepared = prepare(object);
+        self.0.lock().put(prepared);
     }
 
     #[inline]
@@ -48,17 +91,17 @@ impl Subject for Floor {
     }
 
     fn contents(&self) -> Vec<Arc<Object>> {
-        self.0.lock().store.values().cloned().collect()
+        self.0.lock().store.values().map(|(object, _)| Arc::clone(object)).collect()
     }
 }
 
-impl Piped for Floor {
+impl<S: Stamp> Piped for Floor<S> {
     fn update_all(&self, objects: impl Iterator<Item = Object>) {
-        let batch = Vec::from_iter(objects.map(|object| (key(&object), Arc::new(object))));
+        let batch: Vec<Prepared<S>> = objects.map(prepare).collect();
         let mut state = self.0.lock();
         // The cache misses of these look-ups overlap, which those of the writes cannot.
-        black_box(batch.iter().filter(|(key, _)| state.store.contains_key(key)).count());
-        batch.into_iter().for_each(|(key, new)| state.put(key, new));
+        black_box(batch.iter().filter(|(key, ..)| state.store.contains_key(key)).count());
+        batch.into_iter().for_each(|prepared| state.put(prepared));
     }
 
     /// It takes the whole queue, or else sleeps for a moment, so that no writer has to wake it.

@@ -5,5 +5,5 @@ mod floor;
 mod reflector;
 
 pub use bare_store::BareStore;
-pub use floor::Floor;
+pub use floor::{Floor, Identified};
 pub use reflector::Reflector;

@@ -64,7 +64,7 @@ impl Side {
             (Kube, Part::Controller) => &["kube-controller"],
             (Kube, _) => &["reflector"],
             (StateDb, _) => &["table"],
-            (Floor, _) => &["HashMap"],
+            (Floor, _) => &["HashMap", "HashMap-identified"],
         };
         names.iter().map(move |&name| Peer { side: self, name })
     }
