@@ -6,10 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
-use kube::api::{ListParams, PostParams};
-use kube::{Api, Client, Config};
+use kube::api::PostParams;
+use kube::{Api, Client, Config, Resource};
 
 use super::app::App;
+use super::backup::Backup;
 
 /// The group, resource and verbs of each rule in `deploy.yaml`.
 const PERMISSIONS: [(&str, &str, &[&str]); 5] = [
@@ -33,7 +34,8 @@ pub async fn checked_config() -> Result<Config> {
     Ok(config)
 }
 
-async fn check(client: &Client, url: &str) -> Result<()> {
+/// Checks the permissions, and asks discovery for the custom resources.
+pub async fn check(client: &Client, url: &str) -> Result<()> {
     let missing = missing_permissions(client).await.map_err(|error| explain(error, url))?;
     ensure!(
         missing.is_empty(),
@@ -41,14 +43,18 @@ async fn check(client: &Client, url: &str) -> Result<()> {
         client.default_namespace(),
         missing.join(", "),
     );
-    let apps = Api::<App>::default_namespaced(client.clone());
-    match apps.list_metadata(&ListParams::default().limit(1)).await {
-        Ok(_) => Ok(()),
-        Err(kube::Error::Api(status)) if status.code == 404 => {
-            bail!("the cluster has no App resource; install it with `kubectl apply -f crd.yaml`")
-        }
-        Err(error) => Err(explain(error, url)),
+    let served = match kube::discovery::group(client, &App::group(&())).await {
+        Ok(group) => group.versioned_resources(&App::version(&())),
+        Err(kube::Error::Discovery(_)) => Vec::new(),
+        Err(error) => return Err(explain(error, url)),
+    };
+    for kind in [App::kind(&()), Backup::kind(&())] {
+        ensure!(
+            served.iter().any(|(resource, _)| resource.kind == kind),
+            "the cluster has no {kind} resource; install it with `kubectl apply -f crd.yaml`",
+        );
     }
+    Ok(())
 }
 
 async fn missing_permissions(client: &Client) -> kube::Result<Vec<String>> {

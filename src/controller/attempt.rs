@@ -128,7 +128,7 @@ impl<'a, K: Key, T: Send + Sync + 'static> Attempt<'a, K, T> {
         shared.started.get().inspect(|started| started.metrics.run_began(waited, ended.was_called));
         #[cfg(feature = "testing")]
         if ended.was_called {
-            crate::testing::simulation::hooks::run_began(&run.key, &run.reason);
+            super::hooks::run_began(&run.key, &run.reason);
         }
         let has_object = matches!(subject, Some(Subject::Object(_)));
         (
@@ -166,13 +166,11 @@ impl<'a, K: Key, T: Send + Sync + 'static> Attempt<'a, K, T> {
             }
             Ending::Cancelled(cause) => (Verdict::Interrupted(cause), RunResult::Requeue),
         };
+        #[cfg(feature = "testing")]
+        super::hooks::run_moved(&self.run.reason);
         if let Verdict::Failed(failure) = &verdict {
             #[cfg(feature = "testing")]
-            crate::testing::simulation::hooks::run_failed(
-                &self.run.key,
-                failure,
-                result == RunResult::Panic,
-            );
+            super::hooks::run_failed(&self.run.key, failure, result == RunResult::Panic);
             self.runner.report_failure(&self.run, failure);
         }
         self.result = result;

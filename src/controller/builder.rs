@@ -413,7 +413,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         });
         shared.await_stores();
         #[cfg(feature = "testing")]
-        crate::testing::simulation::hooks::controller_started(Handle { shared });
+        super::hooks::controller_started(Handle { shared });
         Launch { runner: Arc::new(runner), workers, stop }
     }
 

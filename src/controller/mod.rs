@@ -65,6 +65,8 @@ pub(crate) mod gate;
 mod handle;
 #[cfg_attr(not(feature = "manager"), allow(dead_code, reason = "only a manager holds elections"))]
 mod handover;
+#[cfg(feature = "testing")]
+pub(crate) mod hooks;
 mod lifecycle;
 mod machine;
 #[cfg_attr(not(feature = "manager"), allow(dead_code, reason = "only a manager holds elections"))]

@@ -174,7 +174,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StoreObserver<K, J, U> {
                 shared.apply(|machine, _| machine.unwatched(key));
             } else if primary.filters.hide(&self.reader, change) {
                 #[cfg(feature = "testing")]
-                crate::testing::simulation::hooks::change_hidden(key.key);
+                super::hooks::change_hidden(key.key);
             } else {
                 let is_new = change.before.is_none();
                 let reason = reason(if is_new { Reason::Added } else { Reason::Updated });

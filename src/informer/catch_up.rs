@@ -148,7 +148,7 @@ mod tests {
         }
 
         fn next(&mut self, input: Input<u8, u8>) -> &'static str {
-            match crate::testing::stepping::handle_fully(&mut self.session, input) {
+            match self.session.handle_fully(input) {
                 Some(Command::Call(Call::List(_))) => "list",
                 Some(Command::Call(Call::Watch(watch))) if watch.asks_version => "probe",
                 Some(Command::Call(Call::Watch(_))) => "watch",

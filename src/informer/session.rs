@@ -161,6 +161,16 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         Some(Command::Call(call))
     }
 
+    /// Like `handle`, but also finishes the work that follows. Returns the last command.
+    #[cfg(feature = "testing")]
+    pub(crate) fn handle_fully(&mut self, input: Input<K, T, O>) -> Option<Command> {
+        let mut command = self.handle(input);
+        while self.is_busy() && !matches!(command, Some(Command::Stop)) {
+            command = self.handle(Input::Tick).or(command);
+        }
+        command
+    }
+
     #[inline]
     fn apply(&mut self, now: Time, input: Input<K, T, O>) -> Result<(), SourceError> {
         while self.holds_up_input() && !matches!(input, Input::Tick) {

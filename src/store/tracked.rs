@@ -34,6 +34,9 @@ pub(crate) trait AnyStore: Send + Sync {
     fn partitions(&self) -> Vec<PartitionStatus>;
     fn request(&self, request: Request) -> u64;
     fn counts(&self) -> SourceCounts;
+    /// Describes each object that it refuses now.
+    #[cfg(feature = "testing")]
+    fn refusals(&self) -> Vec<String>;
     /// Returns how many partitions have not synced, are failing, or owe an urgent catch-up.
     #[cfg(feature = "manager")]
     fn count_troubled(&self) -> usize;
@@ -86,6 +89,14 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
     #[cfg(feature = "manager")]
     fn count_troubled(&self) -> usize {
         self.shared.read(|state| state.count_troubled())
+    }
+
+    #[cfg(feature = "testing")]
+    fn refusals(&self) -> Vec<String> {
+        let name = |key: Option<K>| {
+            key.map_or_else(|| "an object".to_owned(), |key| super::key_text(&key))
+        };
+        self.refusals().into_iter().map(|it| format!("{}: {}", name(it.key), it.reason)).collect()
     }
 
     fn flush(&self) {

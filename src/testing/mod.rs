@@ -12,11 +12,10 @@ mod once;
 mod ops;
 pub mod simulation;
 mod source;
-pub(crate) mod stepping;
 
 pub use clock::ManualClock;
 #[cfg(feature = "kube-testing")]
-pub use cluster::Cluster;
+pub use cluster::{Access, Cluster, Permissions, RequestFault};
 pub use faults::Fault;
 pub use once::run_once;
 #[cfg(feature = "arbitrary")]

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use deltafifo::controller::{Action, Controller};
+use deltafifo::controller::{Action, Context, Controller, Failure};
 use deltafifo::testing::simulation::{
-    Choices, Object, Perturbation, Simulation, Stamp, World, WorldError,
+    Choices, Object, Perturbation, Process, Simulation, Stamp, World, WorldError,
 };
+
+use super::variations::Variation;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Twin {
@@ -47,6 +49,19 @@ pub fn item<const KIND: char>(name: &str, spec: u64) -> Item<KIND> {
     Item { name: name.to_owned(), spec, ..Item::default() }
 }
 
+fn run<S: Send + 'static>(
+    process: &mut Process<S>,
+    variation: Variation,
+    controller: Controller<String, Parent>,
+    handler: impl AsyncFn(String, Context<String, Parent>) -> Result<Action, Failure> + 'static,
+) {
+    process.run(variation.controller(controller), async move |name, cx| {
+        variation.sleep(Variation::SleepBefore, &cx).await;
+        let action = variation.action(cx.object().is_some());
+        handler(name, cx).await.map(|_| action)
+    });
+}
+
 fn create_parent<S: 'static>(world: &mut World<S>, choices: &mut Choices) {
     let _ = world.create::<Parent>(item(choices.pick(["a", "b", "c"]).unwrap(), 0));
 }
@@ -81,12 +96,12 @@ fn identities<S: 'static>(world: &World<S>) -> BTreeSet<u64> {
 }
 
 /// Each parent comes with a volume of its name, which the controller deletes after it.
-pub fn clean_up_by_name(twin: Twin) -> Simulation {
+pub fn clean_up_by_name(twin: Twin, variation: Variation) -> Simulation {
     Simulation::new(move |process| {
         let (parents, volumes) = (process.reader::<Parent>(), process.reader::<Other>());
         let client = process.client();
         let controller = Controller::new(&parents).reads(&volumes);
-        process.run(controller, async move |name, cx| {
+        run(process, variation, controller, async move |name, cx| {
             let Some(gone) = cx.deleted() else { return Ok(Action::Done) };
             let Some(volume) = cx.get(&volumes, &name)? else { return Ok(Action::Done) };
             let deleted = match twin {
@@ -118,22 +133,30 @@ pub fn clean_up_by_name(twin: Twin) -> Simulation {
 }
 
 /// A parent is marked as deleting and later removed. The controller then frees its address.
-pub fn clean_up_on_an_intermediate_state(twin: Twin) -> Simulation<BTreeSet<String>> {
+pub fn clean_up_on_an_intermediate_state(
+    twin: Twin,
+    variation: Variation,
+) -> Simulation<BTreeSet<String>> {
     Simulation::with_outside(BTreeSet::new(), move |process| {
         let (parents, client) = (process.reader::<Parent>(), process.client());
         let allocated = client.read(|world| world.outside.clone());
-        process.run(Controller::new(&parents).known_keys(allocated), async move |name, cx| {
-            let is_wanted = match cx.object() {
-                Some(parent) => !parent.deleting,
-                None if twin == Twin::Faulty => return Ok(Action::Done),
-                None => false,
-            };
-            match is_wanted {
-                true => client.outside("allocate an address", |all| all.insert(name)).await?,
-                false => client.outside("free an address", |all| all.remove(&name)).await?,
-            };
-            Ok(Action::Done)
-        });
+        run(
+            process,
+            variation,
+            Controller::new(&parents).known_keys(allocated),
+            async move |name, cx| {
+                let is_wanted = match cx.object() {
+                    Some(parent) => !parent.deleting,
+                    None if twin == Twin::Faulty => return Ok(Action::Done),
+                    None => false,
+                };
+                match is_wanted {
+                    true => client.outside("allocate an address", |all| all.insert(name)).await?,
+                    false => client.outside("free an address", |all| all.remove(&name)).await?,
+                };
+                Ok(Action::Done)
+            },
+        );
     })
     .edit("create a parent", create_parent)
     .edit("mark a parent as deleting", begin_deletion)
@@ -146,10 +169,10 @@ pub fn clean_up_on_an_intermediate_state(twin: Twin) -> Simulation<BTreeSet<Stri
 
 /// Each parent gets a bucket outside, and a finalizer so that the bucket goes with it. The bug is to
 /// make the bucket first.
-pub fn leak_between_two_writes(twin: Twin) -> Simulation<BTreeSet<u64>> {
+pub fn leak_between_two_writes(twin: Twin, variation: Variation) -> Simulation<BTreeSet<u64>> {
     Simulation::with_outside(BTreeSet::new(), move |process| {
         let (parents, client) = (process.reader::<Parent>(), process.client());
-        process.run(Controller::new(&parents), async move |_, cx| {
+        run(process, variation, Controller::new(&parents), async move |_, cx| {
             let Some(parent) = cx.object() else { return Ok(Action::Done) };
             let bucket = parent.stamp.identity;
             let make_bucket = || client.outside("make a bucket", move |all| all.insert(bucket));
@@ -160,9 +183,11 @@ pub fn leak_between_two_writes(twin: Twin) -> Simulation<BTreeSet<u64>> {
                 set_finalizer(false).through(&cx, &parents).await?;
             } else if twin == Twin::Faulty {
                 make_bucket().await?;
+                variation.sleep(Variation::SleepBetween, &cx).await;
                 set_finalizer(true).through(&cx, &parents).await?;
             } else {
                 set_finalizer(true).through(&cx, &parents).await?;
+                variation.sleep(Variation::SleepBetween, &cx).await;
                 make_bucket().await?;
             }
             Ok(Action::Done)
@@ -179,25 +204,31 @@ pub fn leak_between_two_writes(twin: Twin) -> Simulation<BTreeSet<u64>> {
 }
 
 /// A parent's status is a copy of the spec of the config that has its name.
-pub fn missed_dependency(twin: Twin) -> Simulation {
+pub fn missed_dependency(twin: Twin, variation: Variation) -> Simulation {
     Simulation::new(move |process| {
         let (parents, configs) = (process.reader::<Parent>(), process.reader::<Other>());
         let client = process.client();
-        process.run(Controller::new(&parents).reads(&configs), async move |name, cx| {
-            let Some(parent) = cx.object() else { return Ok(Action::Done) };
-            let config = match twin {
-                Twin::Faulty => configs.get(&name),
-                Twin::Corrected => cx.get(&configs, &name)?,
-            };
-            let status = config.map_or(0, |config| config.spec);
-            client
-                .update(Parent { status, ..Parent::clone(&parent) })
-                .through(&cx, &parents)
-                .await?;
-            Ok(Action::Done)
-        });
+        run(
+            process,
+            variation,
+            Controller::new(&parents).reads(&configs),
+            async move |name, cx| {
+                let Some(parent) = cx.object() else { return Ok(Action::Done) };
+                let config = match twin {
+                    Twin::Faulty => configs.get(&name),
+                    Twin::Corrected => cx.get(&configs, &name)?,
+                };
+                let status = config.map_or(0, |config| config.spec);
+                client
+                    .update(Parent { status, ..Parent::clone(&parent) })
+                    .through(&cx, &parents)
+                    .await?;
+                Ok(Action::Done)
+            },
+        );
     })
     .setup(|world| drop(world.create::<Other>(item("a", 1))))
+    .setup(|world| drop(world.create::<Parent>(item("a", 0))))
     .edit("create a parent", create_parent)
     .edit("edit a config", edit_spec::<'o', ()>)
     .settled("each parent shows its config", |world| {
@@ -211,14 +242,14 @@ pub fn missed_dependency(twin: Twin) -> Simulation {
 }
 
 /// The status counts the runs, as a timestamp would, so each write of it is a change.
-pub fn status_loop(twin: Twin) -> Simulation {
+pub fn status_loop(twin: Twin, variation: Variation) -> Simulation {
     Simulation::new(move |process| {
         let (parents, client) = (process.reader::<Parent>(), process.client());
         let controller = match twin {
             Twin::Faulty => Controller::new(&parents),
             Twin::Corrected => Controller::new(&parents).filter(|parent| parent.spec),
         };
-        process.run(controller, async move |name, cx| {
+        run(process, variation, controller, async move |name, cx| {
             if cx.object().is_some() {
                 client
                     .patch(&name, |parent: &mut Parent| parent.status += 1)
@@ -232,5 +263,40 @@ pub fn status_loop(twin: Twin) -> Simulation {
     .edit("edit a parent", edit_spec::<'p', ()>)
     .settled("each parent has a status", |world| {
         world.list::<Parent>().iter().all(|it| it.status > 0)
+    })
+}
+
+/// Each parent has as many children as its spec says. A child's spec is its parent's identity.
+pub fn duplicate_child(twin: Twin, variation: Variation) -> Simulation {
+    Simulation::new(move |process| {
+        let (parents, children, client) =
+            (process.reader::<Parent>(), process.reader::<Other>(), process.client());
+        run(process, variation, Controller::new(&parents).reads(&children), async move |_, cx| {
+            let Some(parent) = cx.object() else { return Ok(Action::Done) };
+            let own = cx
+                .list(&children)?
+                .iter()
+                .filter(|(_, it)| it.spec == parent.stamp.identity)
+                .count();
+            for _ in own as u64..parent.spec {
+                let create = client
+                    .create::<Other>(item(&client.generate_name("child"), parent.stamp.identity));
+                if twin == Twin::Faulty {
+                    create.await?
+                } else {
+                    create.through(&cx, &children).await?
+                };
+                variation.sleep(Variation::SleepBetween, &cx).await;
+            }
+            Ok(Action::Done)
+        });
+    })
+    .setup(|world| drop(world.create::<Parent>(item("a", 1))))
+    .edit("ask for one more", edit_spec::<'p', ()>)
+    .invariant("no parent has too many children", |world| {
+        let own = |parent: &Parent| {
+            world.list::<Other>().iter().filter(|it| it.spec == parent.stamp.identity).count()
+        };
+        world.list::<Parent>().iter().all(|parent| own(parent) as u64 <= parent.spec)
     })
 }

@@ -7,7 +7,7 @@ use deltafifo::kube::manager::{Manager, Shards};
 use deltafifo::kube::{Cache, ObjectKey, Packed};
 use deltafifo::testing::{Cluster, run_once};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
@@ -87,7 +87,7 @@ fn yaml_loads_as_users_save_it_or_the_error_names_the_cause() {
         ("kind: ConfigMap\nmetadata:\n\tname: [a", "line 3"),
         ("just text", "an apiVersion and a kind"),
         ("{apiVersion: v1, kind: ConfigMap, metadata: {name: A_b}}", "not a DNS subdomain"),
-        ("{apiVersion: example.com/v1, kind: App, metadata: {name: a}}", "no CRD defines App"),
+        ("{apiVersion: example.com/v1, kind: App, metadata: {name: a}}", "no CRD defines it"),
         ("{apiVersion: v1, kind: Binding, metadata: {name: a}}", "does not model Binding"),
     ] {
         let error = Cluster::new().load(yaml).unwrap_err().to_string();
@@ -98,7 +98,7 @@ fn yaml_loads_as_users_save_it_or_the_error_names_the_cause() {
 #[tokio::test]
 async fn it_refuses_by_name_what_it_does_not_model() {
     let cluster = Cluster::new();
-    cluster.load("{apiVersion: v1, kind: Namespace, metadata: {name: a}}\n---\n{apiVersion: v1, kind: Pod, metadata: {name: a}}").unwrap();
+    cluster.load("{apiVersion: v1, kind: Pod, metadata: {name: a}}").unwrap();
     let (pods, params) = (Api::<Pod>::default_namespaced(cluster.client()), PatchParams::default());
     let refusals = [
         (pods.logs("a", &Default::default()).await.map(drop), "pods/a/log"),
@@ -112,7 +112,7 @@ async fn it_refuses_by_name_what_it_does_not_model() {
                 .map(drop),
             "directives",
         ),
-        (cluster.delete::<Namespace>("a"), "the deletion of a Namespace"),
+        (cluster.load("{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler}"), "conversion"),
     ];
     for (result, named) in refusals {
         let Err(kube::Error::Api(status)) = result else { panic!("{named}: {result:?}") };
@@ -130,8 +130,10 @@ async fn two_managers_share_the_containers_of_a_deployment() {
         let applied = api.patch("web", &PatchParams::apply(manager), &patch).await;
         applied.map(|it| json!(it.spec.template.spec.unwrap().containers)).ok()
     };
-    let (app, proxy) =
-        (json!({"name": "app", "image": "app:1"}), json!({"name": "proxy", "image": "proxy:1"}));
+    let (app, proxy) = (
+        json!({"name": "app", "image": "app:1", "resources": {}}),
+        json!({"name": "proxy", "image": "proxy:1", "resources": {}}),
+    );
     apply("ours", json!([app])).await.unwrap();
     assert_eq!(apply("mesh", json!([proxy])).await, Some(json!([app, proxy])));
     assert_eq!(apply("mesh", json!([{"name": "app", "image": "app:2"}])).await, None);

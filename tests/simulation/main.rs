@@ -6,6 +6,8 @@
 mod budget;
 mod bugs;
 #[cfg(feature = "kube-examples")]
+mod cluster_answers;
+#[cfg(feature = "kube-examples")]
 mod fake_cluster;
 #[cfg(feature = "kube-examples")]
 mod fleet;
@@ -22,8 +24,13 @@ mod replicas;
 mod reported_bugs;
 mod settling;
 #[cfg(feature = "kube-examples")]
+mod speed;
+#[cfg(feature = "kube-examples")]
 mod tutorial;
 mod twins;
+mod variations;
+#[cfg(feature = "kube-examples")]
+mod verdicts;
 
 use std::ops::Range;
 use std::time::Duration;

@@ -8,6 +8,7 @@ use deltafifo::testing::simulation::{Client, Perturbation, Simulation, Violation
 use crate::bugs::*;
 use crate::find;
 use crate::replicas::{self, Writes};
+use crate::variations::Variation::Plain;
 
 const ALL: [Perturbation; 7] = [
     Perturbation::Lag,
@@ -30,6 +31,8 @@ fn only<S: Clone + Send + 'static>(
 pub fn with_handler(
     handler: impl AsyncFn(&Context<String, Parent>, &Client<u32>) -> Result<Action, Failure>
     + Clone
+    + Send
+    + Sync
     + 'static,
 ) -> Simulation<u32> {
     Simulation::with_outside(0, move |process| {
@@ -51,13 +54,15 @@ fn each_perturbation_alone_exposes_a_bug_that_a_calm_run_hides() {
         assert!(story.contains(tells), "{story}");
     }
     let duplicates = || replicas::simulation(Writes::Unannounced, 1);
-    let intermediate = || clean_up_on_an_intermediate_state(Twin::Faulty);
+    let intermediate = || clean_up_on_an_intermediate_state(Twin::Faulty, Plain);
     check(Perturbation::Lag, "The Pod store starts to lag", duplicates);
     check(Perturbation::Interleaving, "random order", duplicates);
     check(Perturbation::DroppedWatch, "store's watch", intermediate);
     check(Perturbation::Pause, "paused", intermediate);
-    check(Perturbation::Recreation, "created again", || clean_up_by_name(Twin::Faulty));
-    check(Perturbation::Crash, "the process crashes", || leak_between_two_writes(Twin::Faulty));
+    check(Perturbation::Recreation, "created again", || clean_up_by_name(Twin::Faulty, Plain));
+    check(Perturbation::Crash, "the process crashes", || {
+        leak_between_two_writes(Twin::Faulty, Plain)
+    });
     check(Perturbation::FailedWrite, "the answer is lost", || {
         let count = async |_: &Context<String, Parent>, client: &Client<u32>| {
             client.outside("charge the card", |charges| *charges += 1).blocking()?;
@@ -137,7 +142,7 @@ fn any_bytes_are_a_run_and_a_bad_line_is_an_error() {
         (replicas::simulation(Writes::Unannounced, 1), fastrand::Rng::with_seed(1));
     let bytes = |len| (0..len).map(|_| rng.u8(..)).collect::<Vec<u8>>();
     assert!((0..300).map(bytes).any(|bytes| faulty.check_bytes(&bytes).is_err()));
-    for (line, word) in [("w0 y1", "y1"), ("e", "e"), ("e70000", "e70000"), ("é1", "é1")] {
+    for (line, word) in [("w0 y1", "y1"), ("e", "e"), ("e-1", "e-1"), ("é1", "é1")] {
         assert_eq!(
             faulty.replay(line).unwrap_err().violation(),
             &Violation::InvalidReplay(word.into())

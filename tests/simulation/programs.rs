@@ -10,7 +10,7 @@ use deltafifo::kube::{Cache, generation};
 use deltafifo::testing::simulation::{Perturbation, Simulation, Violation};
 use futures_util::StreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::events::{self, EventType, Recorder};
@@ -106,7 +106,7 @@ fn a_kube_runtime_controller_runs_too() {
         controller.run(reconcile, retry, Arc::new(client)).for_each(async |_| {}).await;
         Ok::<_, Infallible>(())
     }));
-    assert_eq!(simulation.explore(0, Duration::MAX).unwrap().schedules, 1);
+    assert_eq!(simulation.explore(0, Duration::MAX).unwrap().summary.schedules, 1);
     let left_over = simulation.settled("a Deployment is never deleted", |world| {
         world.cluster().get::<Deployment>("web").is_some()
     });
@@ -115,7 +115,9 @@ fn a_kube_runtime_controller_runs_too() {
 }
 
 /// A program that is one function, and then idles.
-fn script(main: impl AsyncFn(Api<ConfigMap>) -> anyhow::Result<()> + 'static) -> Simulation {
+fn script(
+    main: impl AsyncFn(Api<ConfigMap>) -> anyhow::Result<()> + Send + Sync + 'static,
+) -> Simulation {
     Simulation::operator(async move |client| {
         main(Api::default_namespaced(client)).await?;
         std::future::pending::<anyhow::Result<()>>().await
@@ -141,7 +143,7 @@ fn sleeps_and_time_outs_are_on_simulated_time_and_a_crash_ends_spawned_tasks() {
         })
     };
     let created_at = |second: i64| {
-        sleeper().settled("it is created on time", move |world| {
+        sleeper().allow_polling().settled("it is created on time", move |world| {
             let map = world.cluster().get::<ConfigMap>("after-70").unwrap();
             map.creation_timestamp().unwrap().0.as_second() % 3600 == second
         })
@@ -191,10 +193,14 @@ fn a_run_that_cannot_be_repeated_says_so() {
 
 #[test]
 fn what_is_not_modelled_and_a_panic_are_named() {
-    let discovers = Simulation::operator(async |client| client.apiserver_version().await.map(drop));
-    let expected =
-        Violation::NotModelled("the simulated cluster does not model the path /version".into());
-    assert_eq!(discovers.check(0..1).unwrap_err().violation(), &expected);
+    let reads_logs = Simulation::operator(async |client| {
+        Api::<Pod>::default_namespaced(client).logs("a", &Default::default()).await.map(drop)
+    });
+    let expected = Violation::NotModelled(
+        "the simulated cluster does not model the path /api/v1/namespaces/default/pods/a/log"
+            .into(),
+    );
+    assert_eq!(reads_logs.check(0..1).unwrap_err().violation(), &expected);
 
     let panics = deployments(Simulation::operator(async |client| {
         let controller = Controller::new(&Cache::new(client).reader::<Deployment>());
@@ -219,11 +225,11 @@ fn exploring_says_exactly_what_it_covered_and_any_bytes_are_a_run() {
     // Eight faults of its one write, a wait before or after its start, and four troubles after that.
     assert_eq!(
         coverage.to_string(),
-        "15 schedules passed, including all with up to 1 perturbations"
+        "15 schedules passed, with 0 runs of handlers, 19 writes and 12 faults, including all schedules with up to 1 perturbations"
     );
     let cut_short = simulation().explore(3, Duration::ZERO).unwrap();
     assert_eq!(
-        (cut_short.schedules, cut_short.perturbations, cut_short.is_complete),
+        (cut_short.summary.schedules, cut_short.perturbations, cut_short.is_complete),
         (1, 0, false)
     );
     simulation().replicas(2).check_bytes(&Vec::from_iter(0..=255)).unwrap();

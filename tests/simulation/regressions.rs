@@ -6,6 +6,7 @@ use deltafifo::testing::simulation::Simulation;
 use crate::bugs::{Other, Parent, Twin, item, status_loop};
 use crate::mechanics::with_handler;
 use crate::replicas::{Writes, simulation};
+use crate::variations::Variation::Plain;
 
 #[test]
 fn a_key_runs_again_if_a_relist_hides_both_the_creation_and_the_deletion_of_its_child() {
@@ -30,7 +31,7 @@ fn a_write_that_only_the_selector_hides_brings_no_further_run() {
 #[test]
 fn a_backoff_that_faults_drove_past_the_time_for_settling_is_waited_for() {
     let line = "q0 q0 q0 q0 q0 q0 q0 q0 q0 q0 f0 f0 f0 f0 q0 q0 q0 e2 w3 w3 w3 e0";
-    status_loop(Twin::Corrected).replay(line).unwrap();
+    status_loop(Twin::Corrected, Plain).replay(line).unwrap();
 
     let hopeless = with_handler(async |_, _| Err(Failure::from(std::fmt::Error)));
     let story = hopeless.replay("w3 w3").unwrap_err();

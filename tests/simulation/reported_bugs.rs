@@ -4,12 +4,12 @@
 //! for the fields that matter.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use deltafifo::Reader;
 use deltafifo::controller::{Action, Context, Controller};
 use deltafifo::kube::ObjectKey;
-use deltafifo::kube::manager::Manager;
+use deltafifo::kube::manager::{Manager, Shards};
 use deltafifo::testing::simulation::{Perturbation, Simulation, World};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, Patch, Preconditions};
@@ -17,6 +17,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
 use crate::operator::app::App;
+use crate::variations::{self, SECOND, Variation, found_in_each};
 
 /// What a handler works with.
 #[derive(Clone)]
@@ -27,6 +28,7 @@ struct Kit {
     api: Api<ConfigMap>,
     maps: Reader<ObjectKey, ConfigMap>,
     has_bug: bool,
+    variation: Variation,
 }
 
 impl Kit {
@@ -49,7 +51,12 @@ impl Kit {
     }
 
     async fn create(&self, name: &str) -> kube::Result<ConfigMap> {
-        self.cx.write(&self.maps, self.api.create(&Default::default(), &self.child(name))).await
+        let created = self
+            .cx
+            .write(&self.maps, self.api.create(&Default::default(), &self.child(name)))
+            .await;
+        self.variation.sleep(Variation::SleepBetween, &self.cx).await;
+        created
     }
 
     async fn ensure(&self, name: &str) -> anyhow::Result<()> {
@@ -62,7 +69,10 @@ impl Kit {
     async fn delete(&self, map: &ConfigMap) -> kube::Result<()> {
         let params = DeleteParams::default()
             .preconditions(Preconditions { uid: map.uid(), resource_version: None });
-        self.cx.delete(&self.maps, map, self.api.delete(&map.name_any(), &params)).await
+        let deleted =
+            self.cx.delete(&self.maps, map, self.api.delete(&map.name_any(), &params)).await;
+        self.variation.sleep(Variation::SleepBetween, &self.cx).await;
+        deleted
     }
 
     fn cached(&self, name: &str) -> anyhow::Result<Option<Arc<ConfigMap>>> {
@@ -79,6 +89,7 @@ enum Runs {
 /// Simulates an operator in a cluster that starts without an app.
 fn operator<R>(
     has_bug: bool,
+    variation: Variation,
     runs: Runs,
     handler: impl Fn(Kit) -> R + Copy + Send + Sync + 'static,
 ) -> Simulation
@@ -86,19 +97,34 @@ where
     R: Future<Output = anyhow::Result<()>> + Send + 'static,
 {
     Simulation::operator(async move |client| {
-        let mut manager = Manager::new(client.clone(), "bug");
-        let maps = manager.cache().reader();
-        let controller = Controller::new(&manager.cache().reader()).owns(&maps);
+        let manager = Manager::new(client.clone(), "bug");
+        let mut manager = match variation {
+            Variation::SlowElection => {
+                manager.election(|it| it.timing(60 * SECOND, 40 * SECOND, 8 * SECOND))
+            }
+            Variation::Shards => manager.shards(Shards::by_name(4)),
+            Variation::ShardedCache => manager.shards(Shards::by_namespace(2)),
+            _ => manager,
+        };
+        // A controller that runs everywhere has no shard for its cache to follow.
+        let is_sharded = variation == Variation::ShardedCache && runs == Runs::Elected;
+        let cache = if is_sharded { manager.sharded_cache() } else { manager.cache() };
+        let maps = cache.reader();
+        let controller = variation.controller(Controller::new(&cache.reader()).owns(&maps));
         let (apps, api) =
             (Api::default_namespaced(client.clone()), Api::default_namespaced(client));
         let reconcile = move |_, cx: Context<ObjectKey, App>| {
             let (apps, api, maps) = (apps.clone(), api.clone(), maps.clone());
-            let run = cx.object().map(|app| handler(Kit { cx, app, apps, api, maps, has_bug }));
-            async {
-                futures_util::future::OptionFuture::from(run)
-                    .await
-                    .unwrap_or(Ok(()))
-                    .map(|()| Action::Done)
+            async move {
+                let Some(app) = cx.object() else { return anyhow::Ok(Action::Done) };
+                variation.sleep(Variation::SleepBefore, &cx).await;
+                let run = handler(Kit { cx, app, apps, api, maps, has_bug, variation });
+                if variation == Variation::Spawned {
+                    tokio::task::JoinSet::from_iter([run]).join_next().await.unwrap()??;
+                } else {
+                    run.await?;
+                }
+                Ok(variation.action(true))
             }
         };
         match runs {
@@ -108,6 +134,12 @@ where
         manager.run().await
     })
     .setup(|world| world.cluster().load(include_str!("../../examples/operator/crd.yaml")).unwrap())
+    .setup(|world| {
+        world
+            .cluster()
+            .load("{apiVersion: v1, kind: Namespace, metadata: {name: default}}")
+            .unwrap()
+    })
     .edit("create the app, or set its size to 2", |world, _| set_size(world, 2))
 }
 
@@ -132,8 +164,8 @@ fn count(world: &World, prefix: &str) -> usize {
 
 /// rabbitmq/cluster-operator 782: only a StatefulSet of the wrong size makes it resize the volume, and
 /// it deletes that StatefulSet first.
-fn a_resize_is_forgotten_in_a_crash(has_bug: bool) -> Simulation {
-    operator(has_bug, Runs::Elected, async |kit: Kit| {
+fn a_resize_is_forgotten_in_a_crash(has_bug: bool, variation: Variation) -> Simulation {
+    operator(has_bug, variation, Runs::Elected, async |kit: Kit| {
         let has_wrong_size = |map: &Arc<ConfigMap>| map.labels()["size"] != kit.size();
         let outdated_set = kit.cached("set")?.filter(has_wrong_size);
         if let Some(set) = &outdated_set {
@@ -156,8 +188,8 @@ fn a_resize_is_forgotten_in_a_crash(has_bug: bool) -> Simulation {
 }
 
 /// percona/percona-xtradb-cluster-operator 1043: it creates two Secrets if the first is missing.
-fn the_second_of_two_secrets_is_never_made(has_bug: bool) -> Simulation {
-    operator(has_bug, Runs::Elected, async |kit: Kit| {
+fn the_second_of_two_secrets_is_never_made(has_bug: bool, variation: Variation) -> Simulation {
+    operator(has_bug, variation, Runs::Elected, async |kit: Kit| {
         if kit.has_bug && kit.cached("tls")?.is_some() {
             return Ok(());
         }
@@ -168,8 +200,11 @@ fn the_second_of_two_secrets_is_never_made(has_bug: bool) -> Simulation {
 }
 
 /// instaclustr/cassandra-operator 398: it deletes a volume only while it can see the Pod terminate.
-fn a_volume_leaks_if_its_pod_is_not_seen_to_terminate(has_bug: bool) -> Simulation {
-    operator(has_bug, Runs::Elected, async |kit: Kit| {
+fn a_volume_leaks_if_its_pod_is_not_seen_to_terminate(
+    has_bug: bool,
+    variation: Variation,
+) -> Simulation {
+    operator(has_bug, variation, Runs::Elected, async |kit: Kit| {
         let pod = kit.cached("pod")?;
         if kit.app.spec.children > 1 {
             if pod.is_none() {
@@ -210,8 +245,8 @@ fn a_volume_leaks_if_its_pod_is_not_seen_to_terminate(has_bug: bool) -> Simulati
 }
 
 /// cryostatio/cryostat-operator 163: it looks for an object with a generated name in a stale cache.
-fn a_stale_cache_leads_to_a_second_link(has_bug: bool) -> Simulation {
-    operator(has_bug, Runs::Elected, async |kit: Kit| {
+fn a_stale_cache_leads_to_a_second_link(has_bug: bool, variation: Variation) -> Simulation {
+    operator(has_bug, variation, Runs::Elected, async |kit: Kit| {
         if !kit.has_bug {
             return kit.ensure("link").await;
         } else if kit.cx.owned(&kit.maps)?.is_empty() {
@@ -224,8 +259,8 @@ fn a_stale_cache_leads_to_a_second_link(has_bug: bool) -> Simulation {
 }
 
 /// aws-controllers-k8s/community 2062: only the status remembers which network it has created.
-fn an_interrupted_run_creates_a_second_network(has_bug: bool) -> Simulation {
-    operator(has_bug, Runs::Elected, async |kit: Kit| {
+fn an_interrupted_run_creates_a_second_network(has_bug: bool, variation: Variation) -> Simulation {
+    operator(has_bug, variation, Runs::Elected, async |kit: Kit| {
         if kit.apps.get("db").await?.status.ready == 0 {
             // The fix gives the request a token, with which the cloud refuses a repetition.
             match kit.create(if kit.has_bug { "network-" } else { "network" }).await {
@@ -241,8 +276,8 @@ fn an_interrupted_run_creates_a_second_network(has_bug: bool) -> Simulation {
 }
 
 /// kubernetes/kubernetes 67662: it takes a create that timed out for one that will succeed.
-fn a_create_that_timed_out_is_not_retried(has_bug: bool) -> Simulation {
-    operator(has_bug, Runs::Elected, async |kit: Kit| match kit.ensure("pod").await {
+fn a_create_that_timed_out_is_not_retried(has_bug: bool, variation: Variation) -> Simulation {
+    operator(has_bug, variation, Runs::Elected, async |kit: Kit| match kit.ensure("pod").await {
         Err(error)
             if kit.has_bug && matches!(error.downcast_ref(), Some(kube::Error::Service(_))) =>
         {
@@ -254,13 +289,21 @@ fn a_create_that_timed_out_is_not_retried(has_bug: bool) -> Simulation {
 }
 
 /// passmower/passmower 236: each replica runs the operator, and each creates a Job.
-fn replicas_without_an_election_each_start_a_job(has_bug: bool) -> Simulation {
-    operator(has_bug, if has_bug { Runs::Everywhere } else { Runs::Elected }, async |kit: Kit| {
-        if kit.cx.owned(&kit.maps)?.is_empty() {
-            kit.create("job-").await?;
-        }
-        Ok(())
-    })
+fn replicas_without_an_election_each_start_a_job(
+    has_bug: bool,
+    variation: Variation,
+) -> Simulation {
+    operator(
+        has_bug,
+        variation,
+        if has_bug { Runs::Everywhere } else { Runs::Elected },
+        async |kit: Kit| {
+            if kit.cx.owned(&kit.maps)?.is_empty() {
+                kit.create("job-").await?;
+            }
+            Ok(())
+        },
+    )
     .replicas(2)
     .without(Perturbation::LateWrite)
     .invariant("there is at most one Job", |world| count(world, "job") <= 1)
@@ -268,8 +311,8 @@ fn replicas_without_an_election_each_start_a_job(has_bug: bool) -> Simulation {
 
 /// rabbitmq/cluster-operator 648: it deletes a StatefulSet by its name alone, and hits a successor. In
 /// the report a stale server made the delete late. Here the request itself lands late.
-fn a_late_delete_hits_the_successor(has_bug: bool) -> Simulation {
-    operator(has_bug, Runs::Elected, async |kit: Kit| match kit.cached("set")? {
+fn a_late_delete_hits_the_successor(has_bug: bool, variation: Variation) -> Simulation {
+    operator(has_bug, variation, Runs::Elected, async |kit: Kit| match kit.cached("set")? {
         _ if kit.app.spec.children > 0 => kit.ensure("set").await,
         Some(set) if kit.has_bug => {
             Ok(kit.cx.delete(&kit.maps, &*set, kit.api.delete("set", &Default::default())).await?)
@@ -310,25 +353,14 @@ fn a_late_delete_hits_the_successor(has_bug: bool) -> Simulation {
     })
 }
 
-/// Prints a row of the table in `docs/simulation.md`.
-fn is_found_and_its_fix_passes(name: &str, simulation: fn(bool) -> Simulation) {
-    let start = Instant::now();
-    let explored =
-        simulation(true).explore(2, Duration::MAX).expect_err("exploring did not find it");
-    let (took, random) =
-        (start.elapsed(), simulation(true).check(0..5000).expect_err("no seed found it"));
-    let (schedules, seeds) = (explored.schedules().unwrap(), random.seed().unwrap() + 1);
-    println!("{explored}\n| {name} | {schedules} | {took:.1?} | {seeds} |");
-    assert!(explored.is_repeatable() && explored.steps() <= 6);
-    assert_eq!(
-        simulation(true).replay(explored.replay_line()).unwrap_err().to_string(),
-        explored.to_string()
-    );
-
-    simulation(false).replay(explored.replay_line()).unwrap();
-    let bound = std::env::var("EXPLORE_BOUND").map_or(1, |bound| bound.parse().unwrap());
-    assert!(simulation(false).explore(bound, Duration::MAX).unwrap().is_complete);
-    simulation(false).check(crate::seeds_from("OPERATOR_SEEDS", "0..20")).unwrap();
+fn is_found_and_its_fix_passes(name: &str, simulation: fn(bool, Variation) -> Simulation) {
+    found_in_each(name, &variations::ALL, simulation);
+    let [faulty, fixed] = [true, false].map(|has_bug| simulation(has_bug, Variation::Plain));
+    let story = faulty.check(0..5000).expect_err("no seed found it");
+    println!("{story}\nseed {}", story.seed().unwrap());
+    assert_eq!(faulty.replay(story.replay_line()).unwrap_err().to_string(), story.to_string());
+    assert!(fixed.explore(1, Duration::MAX).unwrap().is_complete);
+    fixed.check(crate::seeds_from("OPERATOR_SEEDS", "0..20")).unwrap();
 }
 
 macro_rules! tests {

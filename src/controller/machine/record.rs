@@ -190,6 +190,17 @@ impl Record {
         self.trouble.get_or_insert_with(|| Box::new(Trouble { since: now, ..Trouble::default() }))
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_in_trouble(&self) -> bool {
+        self.trouble.is_some()
+    }
+
+    /// Returns the time since its last run, if only that run's wish will bring the next.
+    #[cfg(feature = "testing")]
+    pub(crate) fn requeued_for(&self, now: Time) -> Option<std::time::Duration> {
+        (self.is_requeued && !self.is_triggered).then(|| now - self.last_run)
+    }
+
     pub(super) fn is_blocked(&self) -> bool {
         self.wait.as_ref().is_some_and(|wait| wait.blocked.is_some())
     }

@@ -99,7 +99,12 @@ impl Job {
                     biased;
                     () = held.ended() => continue,
                     result = AssertUnwindSafe(run).catch_unwind() => {
-                        let result = result.unwrap_or_else(|panic| Err(Panic::from(panic).to_string()));
+                        let result = result.unwrap_or_else(|panic| {
+                            let panic = Panic::from(panic);
+                            #[cfg(feature = "testing")]
+                            crate::controller::hooks::panicked(|| format!("the task {name} {panic}"));
+                            Err(panic.to_string())
+                        });
                         result.map_err(|message| Error::Task { name: name.clone(), message })?;
                     }
                 }

@@ -39,9 +39,7 @@ impl Manager {
     pub async fn run(self) -> Result<(), Error> {
         #[cfg(feature = "kube-testing")]
         if let (sender, signals) = futures_channel::mpsc::unbounded()
-            && crate::testing::simulation::hooks::listen_for_signals(move || {
-                _ = sender.unbounded_send(())
-            })
+            && crate::controller::hooks::listen_for_signals(move || _ = sender.unbounded_send(()))
         {
             return self.run_with(signals).await;
         }

@@ -1,19 +1,22 @@
-//! Deletes objects, and collects the garbage that this leaves.
+//! Deletes objects, or begins to.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::json::{DELETION, FINALIZERS, GRACE, OWNERS, UID, VERSION, at, elements, put, text};
+use super::json::{DELETION, FINALIZERS, GRACE, NAME, UID, VERSION, at, elements, put, text};
+use super::kinds::CRD;
 use super::objects::Stored;
 use super::request::Request;
 use super::server::ApiServer;
-use super::status::Refusal;
+use super::status::Status;
 use super::writes::raise_generation;
 
 /// The finalizers with which a deletion waits for the garbage collector.
-const FOREGROUND: &str = "foregroundDeletion";
-const ORPHAN: &str = "orphan";
+pub(super) const FOREGROUND: &str = "foregroundDeletion";
+pub(super) const ORPHAN: &str = "orphan";
+/// The one with which a CRD waits for its objects to go.
+pub(super) const CLEAN_UP: &str = "customresourcecleanup.apiextensions.k8s.io";
 
 impl ApiServer {
     /// Returns the text of the answer.
@@ -21,146 +24,109 @@ impl ApiServer {
         &mut self,
         request: &Request,
         old: &Arc<Stored>,
-    ) -> Result<String, Refusal> {
-        if let Some(kind) = ["Namespace", "CustomResourceDefinition"]
-            .iter()
-            .find(|kind| old.resource.is_built_in(kind))
+    ) -> Result<String, Status> {
+        let name = text(&old.json, NAME);
+        if old.resource.built_in() == "Namespace"
+            && ["default", "kube-system", "kube-public"].contains(&name)
         {
-            return Err(Refusal::not_modelled(format_args!("the deletion of a {kind}")));
+            return Err(Status::forbidden("this namespace may not be deleted"));
         }
+        let policy = policy(request, old)?;
         for (name, path) in [("uid", UID), ("resourceVersion", VERSION)] {
             let expected = at(&request.body, &["preconditions", name]);
             if !expected.is_null() && expected != at(&old.json, path) {
-                return Err(Refusal::conflict(format_args!(
+                return Err(Status::conflict(format_args!(
                     "Precondition failed: the {name} has changed"
                 )));
             }
         }
-        let policy = match text(&request.body, &["propagationPolicy"]) {
-            "Foreground" => Some(FOREGROUND),
-            "Orphan" => Some(ORPHAN),
-            _ => None,
-        };
         let answer = match self.begin_deletion(old, policy) {
-            Some(new) if request.is_dry_run() => Arc::new(new),
-            Some(new) if new.json == old.json => Arc::clone(old),
-            Some(new) => self.objects.store(new),
-            None => {
-                let last =
-                    if request.is_dry_run() { Arc::clone(old) } else { self.objects.remove(old) };
-                if !old.resource.returns_deleted {
-                    return Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success"})
-                        .to_string());
+            new if new.is_released() => {
+                let last = match (old.resource.built_in() == "Pod", request.is_dry_run()) {
+                    // A Pod is first marked, even if it has no grace period.
+                    (true, true) => Arc::new(new),
+                    (true, false) => {
+                        let marked = self.objects.store(new);
+                        self.remove(&marked)
+                    }
+                    (false, true) => Arc::clone(old),
+                    (false, false) => self.remove(old),
+                };
+                if !old.resource.delete_returns_object {
+                    let details =
+                        json!({"name": name, "kind": old.resource.plural, "uid": old.uid()});
+                    return Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "details": details}).to_string());
                 }
                 last
             }
+            new if request.is_dry_run() => Arc::new(new),
+            new if new.json == old.json => Arc::clone(old),
+            new => self.objects.store(new),
         };
         Ok(answer.to_text(request.wants_metadata))
     }
 
-    /// Returns the object as it is while finalizers delay its deletion, if it has any.
-    fn begin_deletion(&self, old: &Stored, policy: Option<&str>) -> Option<Stored> {
+    /// Returns the object as it is once its deletion has begun. `policy` is the garbage collector's finalizer.
+    pub(super) fn begin_deletion(&self, old: &Stored, policy: Option<&str>) -> Stored {
         let (mut new, mut finalizers) =
             (old.json.clone(), elements(&old.json, FINALIZERS).to_vec());
-        if let Some(policy) = policy.filter(|policy| !finalizers.iter().any(|name| name == policy))
-        {
-            finalizers.retain(|name| name != FOREGROUND && name != ORPHAN);
-            finalizers.push(policy.into());
-        }
-        if finalizers.is_empty() {
-            return None;
-        } else if at(&new, DELETION).is_null() {
+        finalizers.retain(|name| (name != FOREGROUND && name != ORPHAN) || name.as_str() == policy);
+        let clean_up = (old.resource.built_in() == CRD && !old.is_deleting()).then_some(CLEAN_UP);
+        finalizers.extend(
+            policy
+                .into_iter()
+                .chain(clean_up)
+                .filter(|name| !old.has_finalizer(name))
+                .map(Value::from),
+        );
+        if !old.is_deleting() {
             put(&mut new, DELETION, self.timestamp());
-            put(&mut new, GRACE, 0);
-            raise_generation(&mut new);
-        }
-        put(&mut new, FINALIZERS, finalizers);
-        Some(Stored::new(&old.resource, new, old.managers.clone()))
-    }
-
-    /// Does at once all that the garbage collector would do.
-    pub(super) fn collect_garbage(&mut self) {
-        self.objects.is_collecting = true;
-        let mut version = 0;
-        while version != self.objects.version() {
-            version = self.objects.version();
-            let is_involved = |object: &&Arc<Stored>| {
-                !owners(object).is_empty()
-                    || waits_for(object, FOREGROUND)
-                    || waits_for(object, ORPHAN)
-            };
-            let involved: Vec<Arc<Stored>> =
-                self.objects.current.values().filter(is_involved).cloned().collect();
-            for object in &involved {
-                self.collect(object, &involved);
+            if !["Namespace", CRD].contains(&old.resource.built_in()) {
+                put(&mut new, GRACE, 0);
+                raise_generation(&mut new);
             }
         }
-        self.objects.is_collecting = false;
+        put(&mut new, FINALIZERS, Some(finalizers).filter(|all| !all.is_empty()));
+        old.resource.keep_status(&mut new);
+        Stored::new(&old.resource, new, old.managers.clone())
     }
 
-    /// Makes at most one change to `object`.
-    fn collect(&mut self, object: &Arc<Stored>, involved: &[Arc<Stored>]) {
-        let is_waiting = |owner: &Value, finalizer: &str| {
-            involved
-                .iter()
-                .any(|other| other.uid() == text(owner, &["uid"]) && waits_for(other, finalizer))
-        };
-        let is_gone = |owner: &Value| {
-            self.objects.deleted_uids.contains(text(owner, &["uid"]))
-                || is_waiting(owner, FOREGROUND)
-        };
-        let kept: Vec<Value> = owners(object)
-            .iter()
-            .filter(|owner| !is_gone(owner) && !is_waiting(owner, ORPHAN))
-            .cloned()
-            .collect();
-        let dependents = || {
-            involved
-                .iter()
-                .flat_map(|other| owners(other))
-                .filter(|owner| text(owner, &["uid"]) == object.uid())
-        };
-        let has_waited = |finalizer: &Value| match finalizer.as_str() {
-            Some(ORPHAN) => waits_for(object, ORPHAN) && dependents().next().is_none(),
-            Some(FOREGROUND) => {
-                waits_for(object, FOREGROUND)
-                    && dependents().all(|owner| at(owner, &["blockOwnerDeletion"]) != true)
-            }
-            _ => false,
-        };
-        let (mut finalizers, is_deleting) =
-            (elements(&object.json, FINALIZERS).to_vec(), !at(&object.json, DELETION).is_null());
-        let is_garbage = !owners(object).is_empty() && owners(object).iter().all(is_gone);
-        let with = |path: &[&str], list: Vec<Value>| {
-            let mut json = object.json.clone();
-            put(&mut json, path, Some(list).filter(|list| !list.is_empty()));
-            Stored::new(&object.resource, json, object.managers.clone())
-        };
-        let new = if is_garbage && !is_deleting {
-            let is_awaited = owners(object).iter().any(|owner| is_waiting(owner, FOREGROUND));
-            self.begin_deletion(
-                object,
-                (is_awaited && dependents().next().is_some()).then_some(FOREGROUND),
-            )
-        } else if !is_garbage && kept.len() < owners(object).len() {
-            Some(with(OWNERS, kept))
-        } else if finalizers.extract_if(.., |name| has_waited(name)).count() > 0 {
-            (!finalizers.is_empty()).then(|| with(FINALIZERS, finalizers))
-        } else {
-            return;
-        };
-        match new {
-            Some(new) => self.objects.store(new),
-            None => self.objects.remove(object),
-        };
+    /// Takes an object out for good, and returns its last state.
+    pub(super) fn remove(&mut self, object: &Stored) -> Arc<Stored> {
+        match object.resource.built_in() {
+            CRD => self.resources.remove(&object.json),
+            "Namespace" => _ = self.deleted_namespaces.insert(text(&object.json, NAME).to_owned()),
+            _ => {}
+        }
+        self.objects.remove(object)
     }
 }
 
-fn owners(object: &Stored) -> &[Value] {
-    elements(&object.json, OWNERS)
+/// Returns the finalizer that the request asks for, or else that of the object or of its kind.
+fn policy(request: &Request, old: &Stored) -> Result<Option<&'static str>, Status> {
+    // The query counts only if there is no body.
+    let (policy, orphans) = match &request.body {
+        Value::Null => {
+            (request.param("propagationPolicy"), request.param("orphanDependents").parse().ok())
+        }
+        body => (text(body, &["propagationPolicy"]), at(body, &["orphanDependents"]).as_bool()),
+    };
+    let finalizer = match (policy, orphans) {
+        ("Foreground", None) => Some(FOREGROUND),
+        ("Orphan", None) | ("", Some(true)) => Some(ORPHAN),
+        ("Background", None) | ("", Some(false)) => None,
+        ("", None) => old.own_policy().or(old.resource.orphans_by_default().then_some(ORPHAN)),
+        _ => {
+            return Err(Status::invalid(format_args!(
+                "propagationPolicy: {policy:?} is not supported here"
+            )));
+        }
+    };
+    Ok(finalizer.filter(|_| !old.resource.is_event()))
 }
 
-fn waits_for(object: &Stored, finalizer: &str) -> bool {
-    !at(&object.json, DELETION).is_null()
-        && elements(&object.json, FINALIZERS).iter().any(|name| name == finalizer)
+impl Stored {
+    pub(super) fn own_policy(&self) -> Option<&'static str> {
+        [ORPHAN, FOREGROUND].into_iter().find(|name| self.has_finalizer(name))
+    }
 }

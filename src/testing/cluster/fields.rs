@@ -1,177 +1,151 @@
-//! Merges objects field by field, and records which manager owns each field.
+//! Records which manager owns each field of an object, and applies by that.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::json::{at, elements, text};
-use super::resource::Resource;
-use super::status::Refusal;
+use super::json::is_empty;
+use super::merge::{Style, merge};
+use super::schema::Schema;
+use super::status::Status;
 
-/// The lists of built-in kinds whose elements are merged, and the fields that identify an element.
-/// An element needs only one of them. Every other list is replaced as a whole.
-const MERGE_KEYS: [(&str, &[&str]); 13] = [
-    ("conditions", &["type"]),
-    ("containers", &["name"]),
-    ("env", &["name"]),
-    ("ephemeralContainers", &["name"]),
-    ("hostAliases", &["ip"]),
-    ("imagePullSecrets", &["name"]),
-    ("initContainers", &["name"]),
-    ("ports", &["containerPort", "port"]),
-    ("schedulingGates", &["name"]),
-    ("topologySpreadConstraints", &["topologyKey"]),
-    ("volumeDevices", &["devicePath"]),
-    ("volumeMounts", &["mountPath"]),
-    ("volumes", &["name"]),
+/// Each step of a path starts with this. A step is a member's name, or an element's key.
+const STEP: char = '\0';
+
+/// No manager owns these.
+const UNOWNED: [&str; 9] = [
+    "\0apiVersion",
+    "\0kind",
+    "\0metadata",
+    "\0metadata\0name",
+    "\0metadata\0namespace",
+    "\0metadata\0uid",
+    "\0metadata\0resourceVersion",
+    "\0metadata\0generation",
+    "\0metadata\0creationTimestamp",
 ];
 
-/// One step from a value to a part of it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
-    Member(String),
-    /// The element of a list that has this key.
-    Element(String),
+type Paths = BTreeSet<String>;
+
+/// A member of a granular map, or an element of a granular list.
+struct Part<'a> {
+    step: Cow<'a, str>,
+    value: &'a Value,
+    schema: &'a Schema,
+    /// Whether it is a declared field, as opposed to an entry or an element.
+    is_field: bool,
 }
 
-type Path = Vec<Part>;
-
-/// The value of each field that has no parts of its own. An element of a list is a field too.
-type Fields<'a> = BTreeMap<Path, &'a Value>;
-
-/// What is known about how the value at some path is merged.
-#[derive(Clone, Copy)]
-pub(super) struct Shape<'a> {
-    schema: Option<&'a Value>,
-    parent: &'a str,
-    name: &'a str,
-}
-
-impl<'a> Shape<'a> {
-    pub(super) fn of(resource: &'a Resource) -> Self {
-        Self { schema: resource.schema.as_ref(), parent: "", name: "" }
-    }
-
-    fn member(self, name: &'a str) -> Self {
-        let schema = self.schema.map(|schema| match at(schema, &["properties", name]) {
-            Value::Null => at(schema, &["additionalProperties"]),
-            property => property,
-        });
-        Self { schema, parent: self.name, name }
-    }
-
-    fn element(self) -> Self {
-        Self { schema: self.schema.map(|schema| at(schema, &["items"])), ..self }
-    }
-
-    fn is_atomic_map(self) -> bool {
-        self.schema.is_some_and(|schema| text(schema, &["x-kubernetes-map-type"]) == "atomic")
-    }
-
-    /// Returns what identifies an element of this list, or `None` if the list is merged as a whole.
-    fn key_of(self, element: &Value) -> Option<String> {
-        let by = |names: &mut dyn Iterator<Item = &str>| {
-            Some(Value::from_iter(names.map(|name| at(element, &[name]).clone())).to_string())
-        };
-        match (self.parent, self.name, self.schema) {
-            ("metadata", "finalizers", _) => Some(element.to_string()),
-            ("metadata", "ownerReferences", _) => by(&mut ["uid"].into_iter()),
-            (.., Some(schema)) => match text(schema, &["x-kubernetes-list-type"]) {
-                "set" => Some(element.to_string()),
-                "map" => by(&mut elements(schema, &["x-kubernetes-list-map-keys"])
-                    .iter()
-                    .filter_map(Value::as_str)),
-                _ => None,
-            },
-            // These ports are those of a NetworkPolicy, an Endpoints or an EndpointSlice.
-            ("ingress" | "egress" | "subsets" | "", "ports", None) => None,
-            (_, name, None) => {
-                by(&mut MERGE_KEYS.iter().find(|list| list.0 == name)?.1.iter().copied())
-            }
-        }
-    }
-
-    fn is_merged(self) -> bool {
-        self.key_of(&Value::Null).is_some()
+fn parts<'a>(value: &'a Value, schema: &'a Schema) -> Vec<Part<'a>> {
+    match value {
+        _ if !schema.is_granular(value) => Vec::new(),
+        Value::Object(members) => Vec::from_iter(members.iter().map(|(name, value)| {
+            let field = schema.resolved().properties.get(name);
+            let schema = field.unwrap_or_else(|| schema.member_or_any(name));
+            Part { step: name.into(), value, schema, is_field: field.is_some() }
+        })),
+        Value::Array(elements) => Vec::from_iter(elements.iter().map(|value| Part {
+            step: schema.key_of(value).into(),
+            value,
+            schema: schema.element(),
+            is_field: false,
+        })),
+        _ => Vec::new(),
     }
 }
 
-/// Merges `patch` into `value`. A null in the patch removes a member.
-pub(super) fn merge(value: &mut Value, patch: &Value, shape: Shape<'_>) {
-    match (value, patch) {
-        (Value::Object(members), Value::Object(patch)) if !shape.is_atomic_map() => {
-            for (name, patch) in patch {
-                merge(members.entry(name).or_insert(Value::Null), patch, shape.member(name));
+fn extended(path: &str, step: &str) -> String {
+    [path, "\0", step].concat()
+}
+
+/// Collects what an applied object lays claim to. That includes no field which only holds others.
+/// The error is the path of an element that is there twice.
+fn claims(value: &Value, schema: &Schema, path: &str, found: &mut Paths) -> Result<(), String> {
+    for Part { step, value, schema, is_field } in parts(value, schema) {
+        let path = extended(path, &step);
+        claims(value, schema, &path, found)?;
+        let is_leaf = !schema.is_granular(value) || (value.is_object() && is_empty(value));
+        if (is_leaf || !is_field)
+            && let Some(twice) = found.replace(path)
+        {
+            return Err(twice);
+        }
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Difference {
+    changed: Paths,
+    removed: Paths,
+}
+
+impl Difference {
+    fn between(old: &Value, new: &Value, schema: &Schema) -> Self {
+        let mut difference = Self::default();
+        difference.visit(Some(old), Some(new), schema, "");
+        UNOWNED.iter().for_each(|path| _ = difference.changed.remove(*path));
+        difference
+    }
+
+    fn visit(&mut self, old: Option<&Value>, new: Option<&Value>, schema: &Schema, path: &str) {
+        let is_granular = |value: Option<&Value>| value.is_some_and(|it| schema.is_granular(it));
+        if new.is_none() {
+            self.removed.insert(path.to_owned());
+        } else if old.is_none() || !(is_granular(old) || is_granular(new)) {
+            self.changed.insert(path.to_owned());
+        }
+        let [mut before, after] =
+            [old, new].map(|value| value.map(|it| parts(it, schema)).unwrap_or_default());
+        for Part { step, value, schema, .. } in after {
+            let old = before.extract_if(.., |old| old.step == step).next().map(|old| old.value);
+            if old != Some(value) {
+                self.visit(old, Some(value), schema, &extended(path, &step));
             }
         }
-        (Value::Array(elements), Value::Array(patch)) if shape.is_merged() => {
-            for patch in patch {
-                let key = shape.key_of(patch);
-                match elements.iter_mut().find(|element| shape.key_of(element) == key) {
-                    Some(element) => merge(element, patch, shape.element()),
-                    None => elements.push(patch.clone()),
-                }
-            }
+        for Part { step, value, schema, .. } in before {
+            self.visit(Some(value), None, schema, &extended(path, &step));
         }
-        (value, patch) => value.clone_from(patch),
     }
 }
 
-fn fields<'a>(object: &'a Value, shape: Shape<'_>) -> Fields<'a> {
-    fn visit<'a>(value: &'a Value, shape: Shape<'_>, path: &mut Path, found: &mut Fields<'a>) {
-        match value {
-            Value::Object(members) if !shape.is_atomic_map() => {
-                for (name, member) in members {
-                    path.push(Part::Member(name.clone()));
-                    visit(member, shape.member(name), path, found);
-                    path.pop();
-                }
-            }
-            Value::Array(elements) if shape.is_merged() => {
-                for element in elements {
-                    path.push(Part::Element(shape.key_of(element).unwrap_or_default()));
-                    found.insert(path.clone(), &Value::Null);
-                    visit(element, shape.element(), path, found);
-                    path.pop();
-                }
-            }
-            Value::Null => {}
-            _ => _ = found.insert(path.clone(), value),
-        }
-    }
-
-    let mut found = Fields::new();
-    visit(object, shape, &mut Path::new(), &mut found);
-    found.retain(|path, _| match path.as_slice() {
-        [Part::Member(top), Part::Member(name), ..] if top == "metadata" => {
-            ["labels", "annotations", "finalizers", "ownerReferences"].contains(&name.as_str())
-        }
-        [Part::Member(name)] => name != "apiVersion" && name != "kind",
-        _ => true,
-    });
-    found
+fn has_below(paths: &Paths, path: &str) -> bool {
+    let mut later = paths.range::<str, _>((Bound::Excluded(path), Bound::Unbounded));
+    later.next().and_then(|next| next.strip_prefix(path)).is_some_and(|rest| rest.starts_with(STEP))
 }
 
-/// Removes a field, and then each map or list around it that has become empty.
-fn remove(value: &mut Value, path: &[Part], shape: Shape<'_>) {
-    match (value, path) {
-        (Value::Object(members), [Part::Member(name), rest @ ..]) => {
-            let Some(member) = members.get_mut(name) else { return };
-            remove(member, rest, shape.member(name));
-            if rest.is_empty() || super::json::is_empty(member) {
-                members.remove(name);
-            }
+/// Removes what `previous` claimed and nobody owns now. A map or list that loses its last part becomes null.
+fn prune(value: &mut Value, schema: &Schema, path: &str, previous: &Paths, owned: &[&Paths]) {
+    let keeps = |step: &str, part: &mut Value, schema: &Schema, is_field: bool| {
+        let path = extended(path, step);
+        let covers = |paths: &Paths| paths.contains(&path) || (is_field && has_below(paths, &path));
+        if covers(previous) && !owned.iter().any(|paths| covers(paths)) {
+            return false;
+        } else if has_below(previous, &path) {
+            prune(part, schema, &path, previous, owned);
         }
-        (Value::Array(elements), [Part::Element(key), rest @ ..]) => {
-            elements.retain_mut(|element| {
-                let is_it = shape.key_of(element).as_ref() == Some(key);
-                if is_it {
-                    remove(element, rest, shape.element());
-                }
-                !(is_it && rest.is_empty())
-            })
+        true
+    };
+    let was_empty = is_empty(value);
+    match value {
+        Value::Object(members) => members.retain(|name, member| {
+            keeps(
+                name,
+                member,
+                schema.member_or_any(name),
+                schema.resolved().properties.contains_key(name),
+            )
+        }),
+        Value::Array(all) => {
+            all.retain_mut(|it| keeps(&schema.key_of(it), it, schema.element(), false))
         }
         _ => {}
+    }
+    if is_empty(value) && !was_empty {
+        *value = Value::Null;
     }
 }
 
@@ -179,71 +153,69 @@ fn remove(value: &mut Value, path: &[Part], shape: Shape<'_>) {
 pub(super) struct Manager {
     pub(super) name: String,
     pub(super) applies: bool,
-    pub(super) writes_status: bool,
+    pub(super) subresource: String,
 }
 
 /// The fields that each manager of an object owns.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Managers(BTreeMap<Manager, BTreeSet<Path>>);
+pub(super) struct Managers(BTreeMap<Manager, Arc<Paths>>);
 
 impl Managers {
     /// Gives `manager` the fields that differ between `old` and `new`.
-    pub(super) fn update(&mut self, manager: &Manager, old: &Value, new: &Value, shape: Shape<'_>) {
-        let (old, new) = (fields(old, shape), fields(new, shape));
-        for owned in self.0.values_mut() {
-            owned.retain(|path| old.get(path) == new.get(path));
+    pub(super) fn update(&mut self, manager: Manager, old: &Value, new: &Value, schema: &Schema) {
+        let difference = Difference::between(old, new, schema);
+        self.take_away(&difference);
+        if !difference.changed.is_empty() {
+            Arc::make_mut(self.0.entry(manager).or_default()).extend(difference.changed);
         }
-        let changed = new.into_iter().filter(|(path, value)| old.get(path) != Some(value));
-        self.0.entry(manager.clone()).or_default().extend(changed.map(|(path, _)| path));
-        self.0.retain(|_, owned| !owned.is_empty());
     }
 
     /// Returns `old` with `wanted` applied, and without the fields that only `manager` wanted before.
     pub(super) fn apply(
         &mut self,
-        manager: &Manager,
-        old: &Value,
-        wanted: &Value,
+        manager: Manager,
+        [old, wanted]: [&Value; 2],
         is_forced: bool,
-        shape: Shape<'_>,
-    ) -> Result<Value, Refusal> {
-        let (before, mine) = (fields(old, shape), fields(wanted, shape));
-        let previous = self.0.remove(manager).unwrap_or_default();
-        for (other, owned) in &mut self.0 {
-            let conflicts =
-                |path: &Path| mine.get(path).is_some_and(|value| before.get(path) != Some(value));
-            if let Some(path) = owned.iter().find(|path| conflicts(path)).filter(|_| !is_forced) {
-                let parts =
-                    path.iter().map(|(Part::Member(part) | Part::Element(part))| part.as_str());
-                let (other, path) = (&other.name, Vec::from_iter(parts).join("."));
-                return Err(Refusal::conflict(format_args!(
-                    "Apply failed with a conflict with {other:?}: .{path}"
-                )));
-            }
-            owned.retain(|path| !conflicts(path));
+        schema: &Schema,
+    ) -> Result<Value, Status> {
+        let (mut mine, mut new) = (Paths::new(), old.clone());
+        let readable = |path: &str| path.replace("\0[", "[").replace(STEP, ".");
+        claims(wanted, schema, "", &mut mine).map_err(|twice| {
+            Status::internal(format_args!("{}: duplicate entries", readable(&twice)))
+        })?;
+        merge(&mut new, wanted, schema, Style::Apply);
+        if let Some(previous) =
+            self.0.remove(&manager).filter(|previous| !previous.is_subset(&mine))
+        {
+            let owned = Vec::from_iter(self.0.values().map(Arc::as_ref).chain([&mine]));
+            prune(&mut new, schema, "", &previous, &owned);
         }
-        let mut new = old.clone();
-        merge(&mut new, wanted, shape);
-        self.0.insert(manager.clone(), mine.into_keys().collect());
+        if !self.0.is_empty() {
+            let difference = Difference::between(old, &new, schema);
+            for (Manager { name, .. }, owned) in self.0.iter().filter(|_| !is_forced) {
+                if let Some(path) =
+                    owned.intersection(&difference.changed).next().map(|it| readable(it))
+                {
+                    return Err(Status::conflict(format_args!(
+                        "Apply failed with a conflict with {name:?}: {path}"
+                    )));
+                }
+            }
+            self.take_away(&difference);
+        }
+        UNOWNED.iter().for_each(|path| _ = mine.remove(*path));
+        self.0.extend((!mine.is_empty()).then(|| (manager, Arc::new(mine))));
+        Ok(new)
+    }
 
-        let is_owned = |path: &[Part]| self.0.values().any(|owned| owned.contains(path));
-        let dropped: Vec<&Path> = previous.iter().filter(|path| !is_owned(path)).collect();
-        for path in dropped {
-            let mut without = new.clone();
-            remove(&mut without, path, shape);
-            let left = fields(&without, shape);
-            let is_element = |end: &usize| matches!(path.get(end - 1), Some(Part::Element(_)));
-            let mut around = (1..path.len()).filter(is_element).filter_map(|end| path.get(..end));
-            // The key of an element that stays is not removed.
-            if around.all(|element| left.contains_key(element)) {
-                new = without;
-            }
-        }
-        let left = fields(&new, shape);
+    fn take_away(&mut self, Difference { changed, removed }: &Difference) {
         self.0.retain(|_, owned| {
-            owned.retain(|path| left.contains_key(path) || !before.contains_key(path));
+            for path in changed.iter().chain(removed) {
+                if owned.contains(path) {
+                    Arc::make_mut(owned).remove(path);
+                }
+            }
             !owned.is_empty()
         });
-        Ok(new)
     }
 }

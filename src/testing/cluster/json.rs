@@ -17,6 +17,14 @@ pub(super) fn elements<'a>(value: &'a Value, path: &[&str]) -> &'a [Value] {
     at(value, path).as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Returns the members at `path`, or none.
+pub(super) fn members<'a>(
+    value: &'a Value,
+    path: &[&str],
+) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    at(value, path).as_object().into_iter().flatten()
+}
+
 /// Sets the value at `path`. Null removes it.
 pub(super) fn put(value: &mut Value, path: &[&str], new: impl Into<Value>) {
     let (new, Some((name, rest))) = (new.into(), path.split_first()) else { return };
@@ -38,21 +46,8 @@ pub(super) fn copy(from: &Value, to: &mut Value, path: &[&str]) {
     put(to, path, at(from, path).clone());
 }
 
-pub(super) fn remove_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => members.retain(|_, member| {
-            remove_nulls(member);
-            !member.is_null()
-        }),
-        Value::Array(elements) => elements.iter_mut().for_each(remove_nulls),
-        _ => {}
-    }
-}
-
 pub(super) fn is_empty(value: &Value) -> bool {
-    value == ""
-        || value.as_array().is_some_and(Vec::is_empty)
-        || value.as_object().is_some_and(Map::is_empty)
+    value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
 }
 
 pub(super) const NAME: &[&str] = &["metadata", "name"];

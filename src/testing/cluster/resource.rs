@@ -1,98 +1,131 @@
-//! The resources that the server serves, and what sets them apart.
+//! The resources that the server serves: the built-in ones, and those that CRDs define.
+//!
+//! `built_in.json` is generated from a real server's discovery and OpenAPI documents, by the test that
+//! checks it in `tests/cluster/suite/built_in_kinds.rs`.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use kube::api::{ApiResource, GroupVersionKind};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::json::{at, elements, text};
-use super::status::Refusal;
+use super::schema::Schema;
+use super::status::Status;
 
-/// Each line has an API version and its kinds. After a kind's colon, `c` means cluster-scoped, `s`
-/// that it has a status subresource, `g` that it has a generation, `d` that a delete answers with the
-/// object, and `v` that a replacement must name a version.
-const BUILT_IN: &str = "\
-v1 ConfigMap Secret Event Endpoints LimitRange PodTemplate:gd ServiceAccount:d Pod:sgd Service:sd
-v1 PersistentVolumeClaim:sd PersistentVolume:csd Namespace:csd Node:cs ResourceQuota:sd
-apps/v1 Deployment:sg StatefulSet:sg DaemonSet:sg ReplicaSet:sg ControllerRevision
-batch/v1 Job:sg CronJob:sg
-autoscaling/v2 HorizontalPodAutoscaler:s
-policy/v1 PodDisruptionBudget:sgv
-networking.k8s.io/v1 Ingress:sg NetworkPolicy:g IngressClass:cg
-discovery.k8s.io/v1 EndpointSlice:g
-storage.k8s.io/v1 StorageClass:cd
-rbac.authorization.k8s.io/v1 Role RoleBinding ClusterRole:c ClusterRoleBinding:c
-coordination.k8s.io/v1 Lease:v
-events.k8s.io/v1 Event
-apiextensions.k8s.io/v1 CustomResourceDefinition:csgv";
+#[derive(Deserialize)]
+struct Table {
+    version: Value,
+    resources: Vec<Resource>,
+    schemas: BTreeMap<String, Schema>,
+}
 
+struct BuiltIn {
+    version: Value,
+    resources: Vec<Arc<Resource>>,
+    schemas: BTreeMap<String, Schema>,
+}
+
+#[expect(clippy::expect_used, reason = "the file is part of the crate")]
+static BUILT_IN: LazyLock<BuiltIn> = LazyLock::new(|| {
+    let Table { version, resources, schemas } =
+        serde_json::from_str(include_str!("built_in.json")).expect("the table is valid");
+    BuiltIn { version, resources: resources.into_iter().map(Arc::new).collect(), schemas }
+});
+
+#[expect(clippy::expect_used, reason = "a CRD cannot have a reference, and the table is complete")]
+pub(super) fn built_in_schema(name: &str) -> &'static Schema {
+    BUILT_IN.schemas.get(name).expect("each reference names a built-in type")
+}
+
+pub(super) fn server_version() -> &'static Value {
+    &BUILT_IN.version
+}
+
+/// One version of a resource.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Resource {
+    #[serde(rename = "groupVersion")]
     pub(super) api_version: String,
     pub(crate) kind: String,
+    #[serde(rename = "name")]
     pub(super) plural: String,
+    #[serde(rename = "namespaced")]
     pub(super) is_namespaced: bool,
-    pub(super) has_status: bool,
-    pub(super) has_generation: bool,
-    pub(super) returns_deleted: bool,
-    pub(super) needs_version: bool,
-    /// The schema of a custom resource. It is `None` for a built-in one.
-    pub(super) schema: Option<Value>,
-    /// Whether it has other versions, which would need a conversion.
-    has_other_versions: bool,
+    pub(super) verbs: Vec<String>,
+    pub(super) singular_name: String,
+    pub(super) short_names: Vec<String>,
+    pub(super) categories: Vec<String>,
+    /// Their entries in the discovery document, by name.
+    pub(super) subresources: BTreeMap<String, Value>,
+    pub(super) schema: Schema,
+    pub(super) delete_returns_object: bool,
+    /// Whether objects have to be converted for this version, in a way that is not modelled.
+    needs_conversion: bool,
+    /// This version's entry in its CRD, without the schema.
+    pub(super) definition: Value,
 }
 
 impl Resource {
-    pub(crate) fn is_built_in(&self, kind: &str) -> bool {
-        self.schema.is_none() && self.kind == kind
+    pub(super) fn is_custom(&self) -> bool {
+        !self.schema.is_built_in()
+    }
+
+    /// Returns its kind if it is built in, and otherwise an empty text.
+    pub(crate) fn built_in(&self) -> &str {
+        if self.is_custom() { "" } else { &self.kind }
     }
 
     pub(crate) fn is_lease(&self) -> bool {
-        self.is_built_in("Lease")
+        self.built_in() == "Lease"
     }
 
-    pub(crate) fn is_event(&self) -> bool {
-        self.is_built_in("Event")
+    pub(super) fn is_event(&self) -> bool {
+        self.built_in() == "Event"
+    }
+
+    pub(super) fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    pub(super) fn has_status(&self) -> bool {
+        self.subresources.contains_key("status")
+    }
+
+    /// Returns `true` if `definition` is this resource's CRD.
+    pub(super) fn is_defined_by(&self, definition: &Value) -> bool {
+        self.is_custom()
+            && self.group() == text(definition, &["spec", "group"])
+            && self.plural == text(definition, &["spec", "names", "plural"])
     }
 }
 
-#[derive(Default)]
+pub(super) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+#[derive(Clone, Default)]
 pub(super) struct Resources {
     custom: Vec<Arc<Resource>>,
 }
 
 impl Resources {
+    /// Returns each resource, with the preferred version of a group before its others.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        BUILT_IN.resources.iter().chain(&self.custom)
+    }
+
     pub(super) fn by_plural(
         &self,
         api_version: &str,
         plural: &str,
-    ) -> Result<Arc<Resource>, Refusal> {
+    ) -> Result<Arc<Resource>, Status> {
         self.find(api_version, plural, |resource| resource.plural == plural)
     }
 
-    pub(super) fn by_kind(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Refusal> {
+    pub(super) fn by_kind(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Status> {
         self.find(api_version, kind, |resource| resource.kind == kind)
-    }
-
-    /// Serves the storage version of a CustomResourceDefinition.
-    pub(super) fn define(&mut self, definition: &Value) -> Result<(), Refusal> {
-        let (spec, versions) =
-            (at(definition, &["spec"]), elements(definition, &["spec", "versions"]));
-        let version = versions.iter().find(|version| at(version, &["storage"]) == true);
-        let version =
-            version.ok_or_else(|| Refusal::invalid("spec.versions: one must be for storage"))?;
-        self.custom.push(Arc::new(Resource {
-            api_version: format!("{}/{}", text(spec, &["group"]), text(version, &["name"])),
-            kind: text(spec, &["names", "kind"]).to_owned(),
-            plural: text(spec, &["names", "plural"]).to_owned(),
-            is_namespaced: text(spec, &["scope"]) == "Namespaced",
-            has_status: !at(version, &["subresources", "status"]).is_null(),
-            has_generation: true,
-            returns_deleted: false,
-            needs_version: true,
-            schema: Some(at(version, &["schema", "openAPIV3Schema"]).clone()),
-            has_other_versions: versions.len() > 1,
-        }));
-        Ok(())
     }
 
     fn find(
@@ -100,59 +133,78 @@ impl Resources {
         api_version: &str,
         name: &str,
         has_name: impl Fn(&Resource) -> bool,
-    ) -> Result<Arc<Resource>, Refusal> {
-        static ALL_BUILT_IN: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(built_in);
-        let named = || self.custom.iter().chain(&*ALL_BUILT_IN).filter(|known| has_name(known));
-        if let Some(resource) = named().find(|known| known.api_version == api_version) {
-            return Ok(Arc::clone(resource));
+    ) -> Result<Arc<Resource>, Status> {
+        let mut all = self.custom.iter().chain(&BUILT_IN.resources);
+        match all.find(|known| has_name(known) && known.api_version == api_version) {
+            Some(found) if found.needs_conversion => {
+                Err(Status::not_modelled(format_args!("the conversion of {name} to {api_version}")))
+            }
+            Some(found) => Ok(Arc::clone(found)),
+            None => Err(Status::not_found(format_args!(
+                "{name} in {api_version} is not built in, and no CRD defines it as served"
+            ))),
         }
-        let group = group_of(api_version);
-        Err(
-            if named()
-                .any(|known| known.has_other_versions && group_of(&known.api_version) == group)
-            {
-                Refusal::not_modelled(format_args!("the conversion of {name} to {api_version}"))
-            } else if !group.contains('.')
-                || ALL_BUILT_IN.iter().any(|known| group_of(&known.api_version) == group)
-            {
-                Refusal::not_modelled(format_args!("{name} in {api_version}"))
-            } else if group.ends_with(".k8s.io") {
-                Refusal::not_modelled(format_args!(
-                    "{name} in {api_version}, unless you load a CRD for it"
-                ))
-            } else {
-                Refusal::new(
-                    404,
-                    "NotFound",
-                    format_args!("no CRD defines {name} in {api_version}"),
-                )
-            },
-        )
     }
-}
 
-fn group_of(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
-}
+    /// Returns `true` if a custom resource is still defined as it was.
+    pub(super) fn serves(&self, resource: &Arc<Resource>) -> bool {
+        self.custom.iter().any(|known| Arc::ptr_eq(known, resource))
+    }
 
-fn built_in() -> Vec<Arc<Resource>> {
-    let resource = |api_version: &str, entry: &str| {
-        let (kind, flags) = entry.split_once(':').unwrap_or((entry, ""));
-        Arc::new(Resource {
-            api_version: api_version.to_owned(),
-            kind: kind.to_owned(),
-            plural: ApiResource::from_gvk(&GroupVersionKind::gvk("", "", kind)).plural,
-            is_namespaced: !flags.contains('c'),
-            has_status: flags.contains('s'),
-            has_generation: flags.contains('g'),
-            returns_deleted: flags.contains('d'),
-            needs_version: flags.contains('v'),
-            schema: None,
-            has_other_versions: false,
-        })
-    };
-    let lines = BUILT_IN.lines().filter_map(|line| line.split_once(' '));
-    lines
-        .flat_map(|(version, kinds)| kinds.split(' ').map(move |kind| resource(version, kind)))
-        .collect()
+    pub(super) fn remove(&mut self, definition: &Value) {
+        self.custom.retain(|resource| !resource.is_defined_by(definition));
+    }
+
+    /// Serves the versions of a CustomResourceDefinition. Returns `true` if it has CEL rules.
+    pub(super) fn define(&mut self, definition: &Value) -> Result<bool, Status> {
+        let (spec, mut has_cel, mut served) = (at(definition, &["spec"]), false, Vec::new());
+        let name = |which: &str| text(spec, &["names", which]).to_owned();
+        let names = |which: &str| Vec::deserialize(at(spec, &["names", which])).unwrap_or_default();
+        for version in elements(spec, &["versions"]).iter().filter(|it| at(it, &["served"]) == true)
+        {
+            let schema = Schema::custom(at(version, &["schema", "openAPIV3Schema"]));
+            let (schema, has_rules) = schema.map_err(|error| {
+                Status::invalid(format_args!("spec.versions: the schema is not valid: {error}"))
+            })?;
+            has_cel |= has_rules;
+            let (subresources, verbs) =
+                (at(version, &["subresources"]), ["get", "patch", "update"]);
+            let entries = [
+                ("status", json!({"kind": name("kind"), "verbs": verbs})),
+                (
+                    "scale",
+                    json!({"group": "autoscaling", "version": "v1", "kind": "Scale", "verbs": verbs}),
+                ),
+            ];
+            let entries = entries.into_iter().filter(|(name, _)| subresources.get(name).is_some());
+            let verbs = "delete deletecollection get list patch create update watch".split(' ');
+            served.push(Arc::new(Resource {
+                api_version: format!("{}/{}", text(spec, &["group"]), text(version, &["name"])),
+                kind: name("kind"),
+                plural: name("plural"),
+                is_namespaced: text(spec, &["scope"]) == "Namespaced",
+                verbs: verbs.map(str::to_owned).collect(),
+                singular_name: name("singular"),
+                short_names: names("shortNames"),
+                categories: names("categories"),
+                subresources: entries.map(|(name, entry)| (name.to_owned(), entry)).collect(),
+                schema,
+                delete_returns_object: false,
+                needs_conversion: text(spec, &["conversion", "strategy"]) == "Webhook"
+                    && at(version, &["storage"]) != true,
+                definition: json!({
+                    "name": at(version, &["name"]),
+                    "scale": at(subresources, &["scale"]),
+                    "selectableFields": at(version, &["selectableFields"]),
+                }),
+            }));
+        }
+        self.remove(definition);
+        self.custom.append(&mut served);
+        self.custom.sort_by_cached_key(|resource| {
+            let version = kube::core::Version::parse(text(&resource.definition, &["name"]));
+            (resource.group().to_owned(), std::cmp::Reverse(version.priority()))
+        });
+        Ok(has_cel)
+    }
 }

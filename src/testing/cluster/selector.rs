@@ -2,17 +2,9 @@
 
 use serde_json::Value;
 
-use super::json::at;
+use super::json::{at, elements, text};
 use super::resource::Resource;
-use super::status::Refusal;
-
-/// The fields of built-in kinds that can be selected, besides the name and the namespace.
-const FIELDS: [(&str, &str); 4] = [
-    ("Pod", "spec.nodeName"),
-    ("Pod", "spec.serviceAccountName"),
-    ("Pod", "status.phase"),
-    ("Secret", "type"),
-];
+use super::status::Status;
 
 /// Conditions that an object must all meet.
 #[derive(Default)]
@@ -28,7 +20,7 @@ struct Term {
 }
 
 impl Selector {
-    pub(super) fn parse(resource: &Resource, labels: &str, fields: &str) -> Result<Self, Refusal> {
+    pub(super) fn parse(resource: &Resource, labels: &str, fields: &str) -> Result<Self, Status> {
         let mut depth = 0;
         let is_separator = |character: char| {
             depth += i32::from(character == '(') - i32::from(character == ')');
@@ -41,7 +33,9 @@ impl Selector {
 
     pub(super) fn matches(&self, object: &Value) -> bool {
         self.0.iter().all(|Term { path, values, is_negated, is_field }| {
-            let value = path.iter().fold(object, |value, name| at(value, &[name])).as_str();
+            let value = path.iter().fold(object, |value, name| at(value, &[name]));
+            let number = (value.is_number() || value.is_boolean()).then(|| value.to_string());
+            let value = value.as_str().or(number.as_deref());
             let is_accepted = |value: &str| {
                 values.as_ref().is_none_or(|all| all.iter().any(|listed| listed == value))
             };
@@ -58,7 +52,7 @@ fn comparison(term: &str) -> Option<(&str, bool, &str)> {
     ["!=", "==", "="].into_iter().find_map(split)
 }
 
-fn label(term: &str) -> Result<Term, Refusal> {
+fn label(term: &str) -> Result<Term, Status> {
     let term = term.trim();
     let set = term.strip_suffix(')').and_then(|term| term.split_once('('));
     let set = set.and_then(|(start, values)| Some((start.trim_end().rsplit_once(' ')?, values)));
@@ -68,7 +62,7 @@ fn label(term: &str) -> Result<Term, Refusal> {
         }
         (_, Some((key, is_negated, value))) => (key, is_negated, Some(vec![value])),
         _ if term.contains(['<', '>']) => {
-            return Err(Refusal::not_modelled("selectors with < or >"));
+            return Err(Status::not_modelled("selectors with < or >"));
         }
         _ => (term.strip_prefix('!').unwrap_or(term).trim(), term.starts_with('!'), None),
     };
@@ -76,23 +70,26 @@ fn label(term: &str) -> Result<Term, Refusal> {
         word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./".contains(letter))
     };
     if key.is_empty() || !values.iter().flatten().chain([&key]).all(is_word) {
-        return Err(Refusal::bad_request(format_args!("unable to parse requirement: {term:?}")));
+        return Err(Status::bad_request(format_args!("unable to parse requirement: {term:?}")));
     }
     let values = values.map(|values| values.into_iter().map(str::to_owned).collect());
     let path = ["metadata", "labels", key].map(str::to_owned).into();
     Ok(Term { path, values, is_negated, is_field: false })
 }
 
-fn field(resource: &Resource, term: &str) -> Result<Term, Refusal> {
-    let invalid = || Refusal::bad_request(format_args!("invalid field selector: {term:?}"));
+fn field(resource: &Resource, term: &str) -> Result<Term, Status> {
+    let invalid = || Status::bad_request(format_args!("invalid field selector: {term:?}"));
     let (key, is_negated, value) = comparison(term).ok_or_else(invalid)?;
-    let is_known = FIELDS.iter().any(|&(kind, field)| resource.is_built_in(kind) && field == key);
-    if term.contains('\\') || !(is_known || ["metadata.name", "metadata.namespace"].contains(&key))
-    {
-        return Err(Refusal::not_modelled(format_args!(
-            "the field selector {term:?} for {}",
-            resource.kind
-        )));
+    let declared = elements(&resource.definition, &["selectableFields"]).iter();
+    let declared = declared.filter_map(|field| text(field, &["jsonPath"]).strip_prefix('.'));
+    let common = ["metadata.name", "metadata.namespace"];
+    let is_known =
+        declared.chain(common).chain(resource.selectable().split(' ')).any(|it| it == key);
+    if !is_known && resource.is_custom() {
+        return Err(Status::bad_request(format_args!("field label not supported: {key}")));
+    } else if !is_known || term.contains('\\') {
+        let kind = &resource.kind;
+        return Err(Status::not_modelled(format_args!("the field selector {term:?} for {kind}")));
     }
     let path = key.split('.').map(str::to_owned).collect();
     Ok(Term { path, values: Some(vec![value.to_owned()]), is_negated, is_field: true })

@@ -10,7 +10,9 @@ use http_body_util::StreamBody;
 use kube::Client;
 use kube::client::Body;
 
-use super::status::Refusal;
+use super::server::Answer;
+use super::status::Status;
+use super::watch::Watch;
 
 pub(crate) type Response = http::Response<StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
 
@@ -35,12 +37,22 @@ pub(crate) fn streamed(lines: impl Stream<Item = io::Result<String>> + Send + 's
     Response::new(StreamBody::new(lines.map_ok(|line| Frame::data(Bytes::from(line))).boxed()))
 }
 
-pub(crate) fn whole(code: u16, body: String) -> Response {
+/// `follow` gives the response for a watch.
+pub(crate) fn response(
+    answer: Result<Answer, Status>,
+    follow: impl FnOnce(Box<Watch>) -> Response,
+) -> Response {
+    let (code, body) = match answer {
+        Ok(Answer::Watch(watch)) => return follow(watch),
+        Ok(Answer::Whole(code, body)) => (code, body),
+        Err(status) => (status.code, status.to_json().to_string()),
+    };
     let mut response = streamed(stream::iter([Ok(body)]));
-    *response.status_mut() = http::StatusCode::from_u16(code).unwrap_or_default();
+    *response.status_mut() =
+        http::StatusCode::from_u16(code).unwrap_or(http::StatusCode::INTERNAL_SERVER_ERROR);
     response
 }
 
-pub(crate) fn refused(refusal: &Refusal) -> Response {
-    whole(refusal.code, refusal.to_json().to_string())
+pub(crate) fn no_answer() -> io::Error {
+    io::Error::other("the request got no answer")
 }

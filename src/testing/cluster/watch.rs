@@ -12,7 +12,7 @@ use super::request::Request;
 use super::resource::Resource;
 use super::selector::Selector;
 use super::server::ApiServer;
-use super::status::Refusal;
+use super::status::Status;
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 
@@ -42,7 +42,7 @@ pub(crate) enum Next {
 }
 
 impl Watch {
-    pub(super) fn open(server: &ApiServer, request: &Request) -> Result<Self, Refusal> {
+    pub(super) fn open(server: &ApiServer, request: &Request) -> Result<Self, Status> {
         let (selector, from) = (request.selector()?, request.number("resourceVersion")?);
         let (prefix, streams) =
             (key(&request.resource, &request.namespace, ""), request.flag("sendInitialEvents"));
@@ -52,8 +52,8 @@ impl Watch {
         let initial = initial
             .into_iter()
             .flatten()
+            .map(|object| object.in_version(&request.resource))
             .filter(|object| selector.matches(&object.json))
-            .cloned()
             .collect();
         let seconds = Some(request.number("timeoutSeconds")?).filter(|&seconds| seconds > 0);
         let ends = server.now.saturating_add(Duration::from_secs(seconds.unwrap_or(1800)));
@@ -91,6 +91,7 @@ impl Watch {
             || !self.initial.is_empty()
             || self.marks_end_of_initial
             || server.now >= self.deadline()
+            || self.is_outdated(server)
     }
 
     pub(crate) fn next(&mut self, server: &ApiServer) -> Option<Next> {
@@ -101,16 +102,18 @@ impl Watch {
         } else if !self.has_next(server) {
             return None;
         } else if self.version < server.objects.oldest {
-            return Some(Self::failure(&Refusal::expired()));
+            return Some(Self::failure(&Status::expired()));
         }
         if let Some(change) = server.objects.changes_after(self.version).first() {
             self.version += 1;
             return match (self.event(change)?, &change.old) {
                 // An object that leaves the selection is shown as it last was in it.
-                ("DELETED", Some(old)) => Some(self.line("DELETED", &old.at_version(self.version))),
-                (event, _) => Some(self.line(event, &change.new)),
+                ("DELETED", Some(old)) => Some(
+                    self.line("DELETED", &old.in_version(&self.resource).at_version(self.version)),
+                ),
+                (event, _) => Some(self.line(event, &change.new.in_version(&self.resource))),
             };
-        } else if server.now < self.next_bookmark {
+        } else if server.now < self.next_bookmark || self.is_outdated(server) {
             return Some(Next::End(String::new()));
         }
         let last = self.ends.saturating_sub(LAST_BOOKMARK);
@@ -122,16 +125,22 @@ impl Watch {
         Some(self.bookmark(false))
     }
 
-    pub(crate) fn failure(refusal: &Refusal) -> Next {
+    pub(crate) fn failure(refusal: &Status) -> Next {
         Next::End(format!("{}\n", json!({"type": "ERROR", "object": refusal.to_json()})))
     }
 
+    /// Returns `true` if the CRD that it was opened for has been changed or deleted.
+    fn is_outdated(&self, server: &ApiServer) -> bool {
+        self.resource.is_custom() && !server.resources.serves(&self.resource)
+    }
+
     fn event(&self, change: &Change) -> Option<&'static str> {
-        let selects = |object: &Stored| {
-            change.key.starts_with(&self.prefix) && self.selector.matches(&object.json)
+        let selects = |object: &Arc<Stored>| {
+            object.key.starts_with(&self.prefix)
+                && self.selector.matches(&object.in_version(&self.resource).json)
         };
         match (
-            change.old.as_deref().is_some_and(selects),
+            change.old.as_ref().is_some_and(selects),
             !change.is_deletion && selects(&change.new),
         ) {
             (false, true) => Some("ADDED"),

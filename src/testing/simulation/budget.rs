@@ -51,6 +51,10 @@ impl Budget {
         Err(format!("more than {} requests in {:?} ({counts})", self.limit, self.period))
     }
 
+    pub(super) fn is_half_spent(&self) -> bool {
+        self.recent.len() > self.limit as usize / 2
+    }
+
     pub(super) fn reset(&mut self) {
         self.recent.clear();
     }

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use super::budget::RequestKind;
 use super::object::Object;
-use super::server::{Arrival, Message, SharedServer, WriteFault};
+use super::server::{Arrival, Injected, SharedServer, Ticket};
 use super::world::{Actor, World, WorldError};
 use crate::controller::Context;
 use crate::store::Reader;
@@ -82,7 +82,8 @@ impl<S: Send + 'static> Client<S> {
         let action = action.into();
         let told = action.clone();
         let write = move |world: &mut World<S>| {
-            world.journal.act(Actor::Handler, || format!("asks to {told}, and that is done"));
+            world.journal.act(Actor::Program, || format!("asks to {told}, and that is done"));
+            world.outside_writes += 1;
             Ok(change(&mut world.outside))
         };
         Request { client: self, describe: Box::new(move || action.clone()), write: Box::new(write) }
@@ -98,27 +99,26 @@ impl<S: Send + 'static> Client<S> {
         Request { client: self, describe, write: Box::new(write) }
     }
 
-    fn take_fault(&self) -> Option<WriteFault> {
-        let mut server = self.server.lock();
-        if server.is_live(self.process) { server.take_fault() } else { None }
+    fn ticket(&self) -> Ticket {
+        let ticket = self.server.lock().send(self.process, RequestKind::Write);
+        // The write belongs to its sender, so it cannot land once that has gone on.
+        let fault = ticket
+            .fault
+            .map(|it| if it == Injected::LandsLate { Injected::AnswerLost } else { it });
+        Ticket { fault, ..ticket }
     }
 
     /// Waits until the simulation delivers a message. After the process has crashed, it never
     /// returns.
-    async fn travel(&self, fault: Option<WriteFault>, delayed_by: WriteFault) {
+    async fn travel(&self, fault: Option<Injected>, delayed_by: Injected) {
         let is_delayed = fault == Some(delayed_by);
         let mut sent: Option<InFlight<'_, S>> = None;
         poll_fn(|task| {
             let mut server = self.server.lock();
             let Some(InFlight(_, id)) = &sent else {
-                server.messages += 1;
-                let (id, waker) = (server.messages, task.waker().clone());
-                server.in_flight.push(Message {
-                    id,
-                    is_delayed,
-                    is_write: false,
-                    arrival: Arrival::Wake(waker),
-                });
+                let (is_write, arrival) =
+                    (delayed_by == Injected::RequestDelayed, Arrival::Wake(task.waker().clone()));
+                let id = server.post(is_delayed, is_write, arrival);
                 sent = Some(InFlight(&self.server, id));
                 return Poll::Pending;
             };
@@ -161,48 +161,27 @@ impl<S: Send + 'static, R> Request<'_, S, R> {
     /// Returns the error of the [`World`]'s method, or an injected fault. After a crash, every
     /// write fails.
     pub fn blocking(self) -> Result<R, WorldError> {
-        let fault = self.client.take_fault();
-        self.arrive(fault)
+        let ticket = self.client.ticket();
+        self.arrive(ticket)
     }
 
     async fn send(self) -> Result<R, WorldError> {
-        let (client, fault) = (self.client, self.client.take_fault());
-        client.travel(fault, WriteFault::RequestDelayed).await;
-        let answer = self.arrive(fault);
-        client.travel(fault, WriteFault::AnswerDelayed).await;
+        let (client, ticket) = (self.client, self.client.ticket());
+        client.travel(ticket.fault, Injected::RequestDelayed).await;
+        let answer = self.arrive(ticket);
+        client.travel(ticket.fault, Injected::AnswerDelayed).await;
         answer
     }
 
-    fn arrive(self, fault: Option<WriteFault>) -> Result<R, WorldError> {
-        let mut server = self.client.server.lock();
-        if !server.is_live(self.client.process) {
+    fn arrive(self, ticket: Ticket) -> Result<R, WorldError> {
+        let (mut server, Self { describe, write, .. }) = (self.client.server.lock(), self);
+        if !server.is_live(ticket.process) {
             return Err(WorldError::NoAnswer);
         }
-        server.count(RequestKind::Write);
-        let answer = match fault {
-            Some(WriteFault::Refused) => Err(WorldError::Refused),
-            Some(WriteFault::RequestLost | WriteFault::CrashBefore) => Err(WorldError::NoAnswer),
-            _ => server.change(Actor::Handler, self.write),
-        };
-        let (journal, describe) = (&mut server.world.journal, self.describe);
-        match (fault, &answer) {
-            (Some(WriteFault::CrashBefore), _) => {
-                journal.act(Actor::Handler, || format!("is about to {}", describe()))
-            }
-            (_, Err(error)) => {
-                journal.act(Actor::Handler, || format!("asks to {}, but {error}", describe()))
-            }
-            _ => {}
-        }
-        match fault {
-            Some(WriteFault::AnswerLost) => journal.note(|| "the answer is lost".to_owned()),
-            Some(WriteFault::CrashBefore | WriteFault::CrashAfter) => {
-                journal.note(|| "the process crashes".to_owned());
-                server.crash(self.client.process);
-            }
-            _ => return answer,
-        }
-        Err(WorldError::NoAnswer)
+        server.serve(ticket, &describe, |world| {
+            let tell = |error: &WorldError| format!("asks to {}, but {error}", describe());
+            write(world).inspect_err(|error| world.journal.act(Actor::Program, || tell(error)))
+        })?
     }
 }
 

@@ -8,12 +8,13 @@ use futures_channel::{mpsc, oneshot};
 
 use super::budget::RequestKind;
 use super::feed::AnyFeed;
-use super::server::{Server, SharedServer, WriteFault};
-use super::world::{Actor, World};
-use crate::testing::cluster::request::Request;
-use crate::testing::cluster::server::Answer;
-use crate::testing::cluster::status::Refusal;
-use crate::testing::cluster::transport::{self, Response};
+use super::server::{Arrival, Injected, Server, SharedServer, Ticket};
+use super::world::{Actor, World, WorldError};
+use crate::controller::hooks;
+use crate::testing::cluster::objects::Stored;
+use crate::testing::cluster::request::{Call, Request};
+use crate::testing::cluster::status::Status;
+use crate::testing::cluster::transport::{self, Response, no_answer};
 use crate::testing::cluster::watch::{Next, Watch};
 use crate::time::Time;
 use crate::util::sync::OsMutex;
@@ -43,7 +44,8 @@ pub(super) struct LinkState {
 /// The watches of one selection, which usually feed one store.
 struct Stream {
     selection: String,
-    is_lease: bool,
+    /// The request for the first of them.
+    request: Request,
     watches: Vec<(Box<Watch>, mpsc::UnboundedSender<io::Result<String>>)>,
 }
 
@@ -66,7 +68,7 @@ impl Link {
         let LinkState { streams, feeds, .. } = &mut *self.state.lock();
         let new = streams.iter().enumerate().skip(std::mem::replace(feeds, streams.len()));
         let feed = |(position, stream): (usize, &Stream)| -> Box<dyn AnyFeed<S>> {
-            let (name, is_lease) = (stream.selection.clone(), stream.is_lease);
+            let (name, is_lease) = (stream.selection.clone(), stream.request.resource.is_lease());
             Box::new(Feed { link: self.clone(), position, name, is_lease })
         };
         new.map(feed).collect()
@@ -78,6 +80,26 @@ impl Link {
         state.streams.iter_mut().for_each(|stream| stream.fail(false));
     }
 
+    /// Describes each of `written` that the selectors of this process's stores hide from all of them.
+    pub(super) fn hidden(&self, written: &[Arc<Stored>]) -> Vec<String> {
+        let state = self.state.lock();
+        let cause = |object: &Arc<Stored>| {
+            let verdicts = state
+                .streams
+                .iter()
+                .filter_map(|it| Some((&it.selection, it.request.selects(object)?)));
+            let verdicts = Vec::from_iter(verdicts);
+            let (store, _) = verdicts
+                .first()
+                .filter(|_| verdicts.iter().all(|(_, is_selected)| !is_selected))?;
+            Some(format!(
+                "the program wrote {}, which the selector of the store {store} hides",
+                object.describe()
+            ))
+        };
+        written.iter().filter_map(cause).collect()
+    }
+
     fn send<S: 'static>(
         &self,
         server: &mut Server<S>,
@@ -85,33 +107,29 @@ impl Link {
     ) -> oneshot::Receiver<io::Result<Response>> {
         let (link, (reply, answer)) = (self.clone(), oneshot::channel());
         self.state.lock().has_sent = true;
-        let request = match server.world.cluster.with(|cluster| cluster.parse(http)) {
-            Ok(request) => request,
-            Err(refusal) => {
-                server
-                    .world
-                    .journal
-                    .note(|| format!("{} is refused: {}", self.name, refusal.message));
-                server.check_cluster();
-                self.answer(server, reply, Ok(transport::refused(&refusal)), false);
-                return answer;
-            }
+        server.world.journal.hear(hooks::take_notes());
+        let call = server.world.cluster.with(|cluster| cluster.receive(http));
+        let kind = match call.access.verb {
+            _ if call.is_write() => RequestKind::Write,
+            "list" => RequestKind::List,
+            "watch" => RequestKind::Watch,
+            _ => RequestKind::Read,
         };
         // The election has perturbations of its own, and would otherwise take nearly every fault.
-        let is_write = request.is_write() && !request.resource.is_lease();
-        let fault = is_write.then(|| server.take_fault()).flatten();
-        let mut reply = Some(reply);
-        if let Some(reply) = reply.take_if(|_| fault == Some(WriteFault::LandsLate)) {
+        let ticket = (!call.is_for_lease()).then(|| server.send(self.process, kind));
+        let (fault, mut reply) = (ticket.and_then(|ticket| ticket.fault), Some(reply));
+        if let Some(reply) = reply.take_if(|_| fault == Some(Injected::LandsLate)) {
             server.world.journal.note(|| {
-                format!("{} asks to {}, and gives up waiting", self.name, request.describe())
+                format!("{} asks to {}, and gives up waiting", self.name, call.describe())
             });
             self.answer(server, reply, Err(no_answer()), false);
         }
-        let is_delayed = matches!(fault, Some(WriteFault::RequestDelayed | WriteFault::LandsLate));
+        let is_delayed = matches!(fault, Some(Injected::RequestDelayed | Injected::LandsLate));
+        let is_write = ticket.is_some() && call.is_write();
         server.post(
             is_delayed,
             is_write,
-            Box::new(move |server| link.arrive(server, &request, fault, reply)),
+            Arrival::Effect(Box::new(move |server| link.arrive(server, &call, ticket, reply))),
         );
         answer
     }
@@ -119,8 +137,8 @@ impl Link {
     fn arrive<S: 'static>(
         &self,
         server: &mut Server<S>,
-        request: &Request,
-        fault: Option<WriteFault>,
+        call: &Call,
+        ticket: Option<Ticket>,
         reply: Option<Reply>,
     ) {
         let (is_frozen, is_cut_off) = {
@@ -130,88 +148,50 @@ impl Link {
         let is_late = is_frozen
             || !server.is_live(self.process)
             || reply.as_ref().is_none_or(Reply::is_canceled);
-        let is_lost = is_cut_off || (is_late && !(server.allows_late_writes && request.is_write()));
-        let tell = |server: &mut Server<S>, event: &dyn Fn() -> String| {
-            if !request.resource.is_lease() {
-                server.world.journal.note(|| format!("{} {}", self.name, event()));
-            }
-        };
-        let served = match fault {
-            _ if is_lost => None,
-            Some(WriteFault::Refused) => {
-                Some(Err(Refusal::new(403, "Forbidden", "the simulation refuses it")))
-            }
-            Some(WriteFault::RequestLost) => {
-                tell(server, &|| {
-                    format!("asks to {}, but the request is lost", request.describe())
+        let serve = |world: &mut World<S>| {
+            let answer = world.cluster.with(|cluster| cluster.answer(call));
+            if let Some(Status { code, reason, .. }) =
+                answer.as_ref().err().filter(|_| ticket.is_some() && call.is_write())
+            {
+                world.journal.act(Actor::Program, || {
+                    format!("asks to {}, and gets {code} {reason}", call.describe())
                 });
-                None
             }
-            Some(WriteFault::CrashBefore) => {
-                tell(server, &|| format!("is about to {}", request.describe()));
-                None
-            }
-            _ => Some(self.serve(server, request, is_late)),
+            answer
         };
-        let response = served.map(|served| match served {
-            Ok(Answer::Whole(code, body)) => transport::whole(code, body),
-            Ok(Answer::Watch(watch)) => self.open(request, watch),
-            Err(refusal) => {
-                if request.is_write() {
-                    tell(server, &|| {
-                        format!(
-                            "asks to {}, and gets {} {}",
-                            request.describe(),
-                            refusal.code,
-                            refusal.reason
-                        )
-                    });
-                }
-                transport::refused(&refusal)
+        server
+            .world
+            .journal
+            .enter(|| format!("{}{}", if is_late { "a late request of " } else { "" }, self.name));
+        let served = match ticket {
+            _ if is_cut_off || (is_late && !(server.allows_late_writes && call.is_write())) => {
+                Err(WorldError::NoAnswer)
             }
-        });
-        match fault {
-            _ if is_lost || is_late => {}
-            Some(WriteFault::AnswerLost) => {
-                server.world.journal.note(|| "the answer is lost".to_owned())
+            Some(ticket) => server.serve(ticket, &|| call.describe(), serve),
+            None => {
+                let answer = serve(&mut server.world);
+                server.world.read_history(Actor::Program);
+                Ok(answer)
             }
-            Some(WriteFault::CrashBefore | WriteFault::CrashAfter) => {
-                tell(server, &|| "crashes".to_owned());
-                return server.crash(self.process);
-            }
-            _ => {}
-        }
-        if let Some(reply) = reply {
+        };
+        let answer = match served {
+            Ok(answer) => Ok(answer),
+            Err(WorldError::Refused) => Ok(Err(Status::with_code(
+                if call.is_write() { 403 } else { 500 },
+                "the simulation refuses it",
+            ))),
+            Err(_) => Err(no_answer()),
+        };
+        if let Some(reply) = reply.filter(|_| server.is_live(self.process)) {
             let response =
-                response.filter(|_| fault != Some(WriteFault::AnswerLost)).ok_or_else(no_answer);
-            self.answer(server, reply, response, fault == Some(WriteFault::AnswerDelayed));
+                answer.map(|answer| transport::response(answer, |watch| self.open(call, watch)));
+            self.answer(
+                server,
+                reply,
+                response,
+                ticket.is_some_and(|it| it.fault == Some(Injected::AnswerDelayed)),
+            );
         }
-    }
-
-    fn serve<S: 'static>(
-        &self,
-        server: &mut Server<S>,
-        request: &Request,
-        is_late: bool,
-    ) -> Result<Answer, Refusal> {
-        let handle = |world: &mut World<S>| world.cluster.with(|cluster| cluster.handle(request));
-        if request.resource.is_lease() {
-            return handle(&mut server.world);
-        }
-        server.count(match () {
-            () if request.is_write() => RequestKind::Write,
-            () if request.is_watch() => RequestKind::Watch,
-            () if request.is_list() => RequestKind::List,
-            () => RequestKind::Read,
-        });
-        if request.is_write() {
-            let late = if is_late { "a late request of " } else { "" };
-            server.world.journal.enter(|| format!("{late}{}", self.name));
-            return server.change(Actor::Operator, handle);
-        }
-        let answer = handle(&mut server.world);
-        server.check_cluster();
-        answer
     }
 
     fn answer<S: 'static>(
@@ -222,35 +202,32 @@ impl Link {
         is_delayed: bool,
     ) {
         let state = Arc::clone(&self.state);
-        server.post(
-            is_delayed,
-            false,
-            Box::new(move |_| state.lock().is_woken |= reply.send(response).is_ok()),
-        );
+        let effect = move |_: &mut Server<S>| state.lock().is_woken |= reply.send(response).is_ok();
+        server.post(is_delayed, false, Arrival::Effect(Box::new(effect)));
     }
 
-    fn open(&self, request: &Request, watch: Box<Watch>) -> Response {
-        let (streams, selection) = (&mut self.state.lock().streams, request.selection());
-        if streams.iter().all(|stream| stream.selection != selection) {
-            let (selection, is_lease) = (selection.clone(), request.resource.is_lease());
-            streams.push(Stream { selection, is_lease, watches: Vec::new() });
-        }
-        let (sender, lines) = mpsc::unbounded();
-        if let Some(stream) = streams.iter_mut().find(|stream| stream.selection == selection) {
-            stream.watches.push((watch, sender));
+    fn open(&self, call: &Call, watch: Box<Watch>) -> Response {
+        let (streams, (sender, lines)) = (&mut self.state.lock().streams, mpsc::unbounded());
+        if let Some((selection, request)) =
+            call.request().map(|request| (request.selection(), request))
+        {
+            match streams.iter_mut().find(|stream| stream.selection == selection) {
+                Some(stream) => stream.watches.push((watch, sender)),
+                None => streams.push(Stream {
+                    selection,
+                    request: request.clone(),
+                    watches: vec![(watch, sender)],
+                }),
+            }
         }
         transport::streamed(lines)
     }
 }
 
-fn no_answer() -> io::Error {
-    io::Error::other("the request got no answer")
-}
-
 impl Stream {
     fn fail(&mut self, is_expired: bool) {
         for (_, sender) in self.watches.drain(..) {
-            let (Next::Event(line) | Next::End(line)) = Watch::failure(&Refusal::expired());
+            let (Next::Event(line) | Next::End(line)) = Watch::failure(&Status::expired());
             let _ = sender.unbounded_send(if is_expired {
                 Ok(line)
             } else {
@@ -292,8 +269,6 @@ impl<S> AnyFeed<S> for Feed {
         !is_cut_off && self.with(|stream, _| stream.watches.is_empty())
     }
 
-    fn tick(&mut self) {}
-
     fn deadline(&self, now: Time) -> Time {
         let next = self.with(|stream, _| {
             stream
@@ -315,7 +290,7 @@ impl<S> AnyFeed<S> for Feed {
         })
     }
 
-    fn deliver(&mut self, server: &SharedServer<S>) -> Option<Box<dyn FnOnce() -> String>> {
+    fn deliver(&mut self, server: &SharedServer<S>) -> Option<&'static str> {
         let cluster = server.lock().world.cluster.clone();
         let has_delivered = self.with(|stream, is_woken| {
             let mut watches = stream.watches.iter_mut().enumerate();
@@ -334,8 +309,7 @@ impl<S> AnyFeed<S> for Feed {
             *is_woken = true;
             true
         });
-        (has_delivered && !self.is_lease)
-            .then(|| Box::new(|| "gets its next event".to_owned()) as _)
+        (has_delivered && !self.is_lease).then_some("gets its next event")
     }
 
     fn fail(&mut self, is_expired: bool) {

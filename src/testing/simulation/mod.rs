@@ -55,7 +55,6 @@ mod budget;
 mod client;
 mod explore;
 mod feed;
-pub(crate) mod hooks;
 #[cfg(feature = "kube-testing")]
 mod kubernetes;
 #[cfg(feature = "kube-testing")]
@@ -63,10 +62,13 @@ mod link;
 mod object;
 #[cfg(feature = "kube-testing")]
 mod operator;
+mod panics;
 mod plan;
 mod process;
 mod run;
+mod runner;
 mod server;
+mod settling;
 mod steps;
 mod story;
 mod world;
@@ -82,15 +84,19 @@ pub use object::{Object, Stamp};
 use plan::Plan;
 pub use plan::{Choices, Perturbation};
 pub use process::Process;
-use run::Run;
+use run::{Outcome, Run};
+pub use runner::Summary;
+use runner::{BATCH, Runner};
 use server::{Condition, Rule};
 use story::Journal;
 pub use story::{Story, Violation};
 pub use world::{World, WorldError};
 
-type Start<S> = Box<dyn Fn(&mut Process<S>)>;
-type Setup<S> = Box<dyn Fn(&mut World<S>)>;
-type Edit<S> = Box<dyn Fn(&mut World<S>, &mut Choices)>;
+use crate::util::sync::OsMutex;
+
+type Start<S> = Box<dyn Fn(&mut Process<S>) + Send + Sync>;
+type Setup<S> = Box<dyn Fn(&mut World<S>) + Send + Sync>;
+type Edit<S> = Box<dyn Fn(&mut World<S>, &mut Choices) + Send + Sync>;
 
 /// A test of a controller: its set-up, a workload, and the conditions that must hold. The [module's
 /// documentation](self) has an example.
@@ -99,7 +105,7 @@ type Edit<S> = Box<dyn Fn(&mut World<S>, &mut Choices)>;
 /// survives a crash of the controller.
 #[must_use = "a simulation does nothing until it is checked"]
 pub struct Simulation<S = ()> {
-    outside: S,
+    outside: OsMutex<S>,
     start: Start<S>,
     setups: Vec<Setup<S>>,
     edits: Vec<(String, Edit<S>)>,
@@ -111,13 +117,14 @@ pub struct Simulation<S = ()> {
     max_moves: u32,
     budget: Option<Budget>,
     replicas: usize,
-    is_operator: bool,
+    allows_polling: bool,
+    threads: Option<usize>,
 }
 
 impl Simulation {
     /// Creates a simulation with no external state. `start` sets up the controller, as your `main`
     /// would. It is called again after each crash.
-    pub fn new(start: impl Fn(&mut Process) + 'static) -> Self {
+    pub fn new(start: impl Fn(&mut Process) + Send + Sync + 'static) -> Self {
         Self::with_outside((), start)
     }
 }
@@ -125,9 +132,12 @@ impl Simulation {
 impl<S: Clone + Send + 'static> Simulation<S> {
     /// Like [`new`](Simulation::new), but with external state. Each run starts from a clone of
     /// `outside`.
-    pub fn with_outside(outside: S, start: impl Fn(&mut Process<S>) + 'static) -> Self {
+    pub fn with_outside(
+        outside: S,
+        start: impl Fn(&mut Process<S>) + Send + Sync + 'static,
+    ) -> Self {
         Self {
-            outside,
+            outside: OsMutex::new(outside),
             start: Box::new(start),
             setups: Vec::new(),
             edits: Vec::new(),
@@ -139,12 +149,14 @@ impl<S: Clone + Send + 'static> Simulation<S> {
             max_moves: 5000,
             budget: None,
             replicas: 1,
-            is_operator: false,
+            allows_polling: false,
+            threads: None,
         }
     }
 
-    /// Adds a function that fills the world before the controller first starts.
-    pub fn setup(mut self, setup: impl Fn(&mut World<S>) + 'static) -> Self {
+    /// Adds a function that fills the world before the controller first starts. A check calls it once, and
+    /// starts each run from a copy of that world.
+    pub fn setup(mut self, setup: impl Fn(&mut World<S>) + Send + Sync + 'static) -> Self {
         self.setups.push(Box::new(setup));
         self
     }
@@ -154,7 +166,7 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     pub fn edit(
         mut self,
         name: impl Into<String>,
-        edit: impl Fn(&mut World<S>, &mut Choices) + 'static,
+        edit: impl Fn(&mut World<S>, &mut Choices) + Send + Sync + 'static,
     ) -> Self {
         self.edits.push((name.into(), Box::new(edit)));
         self
@@ -178,14 +190,32 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         self
     }
 
-    /// Adds a condition that must hold at the end of a run, when the faults have stopped and the
-    /// controller has had [time to settle](Self::settle_time).
+    /// Adds a condition that must hold once the faults have stopped: as soon as the program is quiet, and
+    /// again at the end of its [time to settle](Self::settle_time).
+    ///
+    /// A program is quiet when it has changed nothing for 50 seconds, and no handler is running. A retry or a
+    /// requeue of less than a minute may still make the condition true. If only a longer timer does, the run
+    /// fails with [`Violation::MissedTrigger`].
     pub fn settled(
         mut self,
         name: impl Into<String>,
         holds: impl Fn(&World<S>) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.settled.push(Arc::new(Condition { name: name.into(), holds: Box::new(holds) }));
+        self
+    }
+
+    /// Lets a requeue or another timer of a minute or more make a [`settled`](Self::settled) condition true.
+    /// Call it for a program that polls on purpose, for example because no watch shows its cloud.
+    pub fn allow_polling(mut self) -> Self {
+        self.allows_polling = true;
+        self
+    }
+
+    /// Sets how many runs may be under way at once. The default is one for each core, and the result is the
+    /// same for any number. Set it to 1 if your functions share state that is not in the world.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads.max(1));
         self
     }
 
@@ -203,20 +233,18 @@ impl<S: Clone + Send + 'static> Simulation<S> {
 
     /// Sets how much simulated time the controller gets after the last fault. If a key is still
     /// failing or running after that, the run fails with [`Violation::NeverSettles`]. The default
-    /// is five minutes. With `Duration::MAX` the run ends once the controller is idle and the settled
-    /// conditions hold, and at the latest after a day. An operator's run always ends then.
+    /// is five minutes. With `Duration::MAX` the run goes on after those until the controller is idle and the
+    /// settled conditions hold, but for no more than a day.
     ///
-    /// If the faults leave a key backing off for longer, that key gets its next attempt, and this
-    /// time once more.
+    /// If all is not well by then, each key that is backing off or not ready gets its next attempt.
     pub fn settle_time(mut self, time: Duration) -> Self {
         self.settle_time = time;
         self
     }
 
-    /// Sets how many moves may follow one step, or happen while settling, before the simulation
-    /// reports a loop. A move is one poll of the controller or one delivery of a message or event.
-    /// A run of a handler takes about two moves, and each write five more. The default is 5,000.
-    /// Raise it for a large world, or for keys that are often requeued.
+    /// Sets how many moves there may be while no time passes, before the simulation reports a loop. A move is
+    /// one poll of the controller or one delivery of a message or event. A run of a handler takes about two
+    /// moves, and each write five more. The default is 5,000, and each object in the cluster adds 32.
     pub fn max_moves(mut self, moves: u32) -> Self {
         self.max_moves = moves;
         self
@@ -224,7 +252,7 @@ impl<S: Clone + Send + 'static> Simulation<S> {
 
     /// Gives the process a budget of `requests` in any `period` of simulated time. A run that
     /// exceeds it fails with [`Violation::Flood`]. By default only an operator has a budget.
-    /// Replicas share it, and it starts again whenever one of them crashes.
+    /// Replicas share it, and it starts again with each edit and each crash.
     ///
     /// Each list, watch, direct [read](Client::read) and write counts, whether or not it succeeds.
     pub fn max_requests(mut self, requests: u32, period: Duration) -> Self {
@@ -232,15 +260,25 @@ impl<S: Clone + Send + 'static> Simulation<S> {
         self
     }
 
-    /// Runs the simulation once for each seed.
+    /// Runs the simulation once for each seed, and returns what that covered.
     ///
     /// # Errors
     ///
-    /// Returns the first failure, shrunk to the steps that are needed to cause it.
-    pub fn check(&self, seeds: impl IntoIterator<Item = u64>) -> Result<(), Story> {
-        seeds
-            .into_iter()
-            .try_for_each(|seed| self.check_plan(Plan::from_seed(seed, &self.without), Some(seed)))
+    /// Returns the first failure, shrunk to the steps that are needed to cause it, or
+    /// [`Violation::NothingRan`] if no handler was called in any run.
+    pub fn check(&self, seeds: impl IntoIterator<Item = u64>) -> Result<Summary, Story> {
+        let (mut seeds, mut runner) = (seeds.into_iter(), Runner::new(self));
+        loop {
+            let seeds = Vec::from_iter(seeds.by_ref().take(BATCH));
+            let plans =
+                Vec::from_iter(seeds.iter().map(|&seed| Plan::from_seed(seed, &self.without)));
+            if let Err((position, mut story)) = runner.execute_all(&plans, None) {
+                story.seed = seeds.get(position).copied();
+                return Err(story);
+            } else if seeds.len() < BATCH {
+                return runner.finish();
+            }
+        }
     }
 
     /// Runs the simulation once, and takes its choices from `bytes`. Any bytes are valid, so this
@@ -251,7 +289,8 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     ///
     /// Returns the failure, shrunk to the steps that are needed to cause it.
     pub fn check_bytes(&self, bytes: &[u8]) -> Result<(), Story> {
-        self.check_plan(Plan::from_bytes(bytes, &self.without), None)
+        let plan = Plan::from_bytes(bytes, &self.without);
+        Runner::new(self).execute_all(&[plan], None).map(drop).map_err(|(_, story)| story)
     }
 
     /// Runs the steps in a story's [replay line](Story::replay_line). The line holds the steps
@@ -262,43 +301,28 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     ///
     /// Returns the failure, or [`Violation::InvalidReplay`] if `line` cannot be parsed.
     pub fn replay(&self, line: &str) -> Result<(), Story> {
-        match Plan::parse(line) {
-            Ok(plan) => self.tell(&plan).map_or(Ok(()), Err),
-            Err(word) => Err(Story::new(
+        let invalid = |word: &str| {
+            Story::new(
                 Violation::InvalidReplay(word.to_owned()),
-                None,
                 line.to_owned(),
                 Journal::default(),
-            )),
-        }
-    }
-
-    fn check_plan(&self, plan: Plan, seed: Option<u64>) -> Result<(), Story> {
-        let violation = Run::execute(self, &plan, Journal::default()).violation;
-        violation.map_or(Ok(()), |violation| Err(self.report(plan, violation, seed)))
-    }
-
-    /// Shrinks a plan that has failed, and tells its story.
-    fn report(&self, plan: Plan, violation: Violation, seed: Option<u64>) -> Story {
-        let fails_alike = |other: &Option<Violation>| {
-            other.as_ref().is_some_and(|other| other.is_like(&violation))
+            )
         };
-        let plan = plan
-            .shrink(|plan| fails_alike(&Run::execute(self, plan, Journal::default()).violation));
-        let runs = [(); 3].map(|()| Run::execute(self, &plan, Journal::recording()));
-        let is_repeatable = runs.iter().all(|run| {
-            fails_alike(&run.violation) && runs.iter().all(|other| other.journal == run.journal)
-        });
-        let failed = runs.into_iter().find(|run| fails_alike(&run.violation));
-        let (told, journal) = failed.map(|run| (run.violation, run.journal)).unwrap_or_default();
-        let mut story = Story::new(told.unwrap_or(violation), seed, plan.to_string(), journal);
-        story.is_repeatable = is_repeatable;
-        story
+        let plan = Plan::parse(line).map_err(invalid)?;
+        let Outcome { violation, journal, .. } = self.record(&plan);
+        violation.map_or(Ok(()), |violation| Err(Story::new(violation, plan.to_string(), journal)))
     }
 
-    fn tell(&self, plan: &Plan) -> Option<Story> {
-        let outcome = Run::execute(self, plan, Journal::recording());
-        Some(Story::new(outcome.violation?, None, plan.to_string(), outcome.journal))
+    fn set_up(&self, mut journal: Journal) -> World<S> {
+        journal.interlude("At the start:");
+        let mut world = World::new(self.outside.lock().clone(), journal);
+        self.setups.iter().for_each(|setup| setup(&mut world));
+        world
+    }
+
+    /// Executes a plan from its set-up on, with a journal.
+    fn record(&self, plan: &Plan) -> Outcome {
+        Run::execute(self, plan, self.set_up(Journal::recording()))
     }
 }
 

@@ -6,7 +6,6 @@
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
@@ -20,8 +19,9 @@ use tokio::time::{Instant, advance, sleep_until};
 
 use super::feed::AnyFeed;
 use super::link::Link;
-use super::process::{Exit, Program, Trouble};
-use super::{Client, Perturbation, Process, Simulation};
+use super::process::{Program, Trouble};
+use super::{Client, Perturbation, Process, Simulation, World};
+use crate::controller::hooks;
 use crate::testing::ManualClock;
 use crate::time::Time;
 use crate::util::unwind::{catch, describe, discard};
@@ -70,10 +70,10 @@ impl Simulation {
     /// ```
     ///
     /// Unless you set [`max_requests`](Self::max_requests), the program may make 1,000 requests in a
-    /// simulated minute, besides those for Leases. A simulation cannot run inside a tokio runtime, so use
+    /// simulated minute after each edit, besides those for Leases. A simulation cannot run inside a tokio runtime, so use
     /// a plain `#[test]`.
     pub fn operator<E: Display>(
-        main: impl AsyncFn(kube::Client) -> Result<(), E> + 'static,
+        main: impl AsyncFn(kube::Client) -> Result<(), E> + Send + Sync + 'static,
     ) -> Self {
         Self::operator_with_outside((), async move |client, _| main(client).await)
     }
@@ -85,22 +85,22 @@ impl<S: Clone + Send + 'static> Simulation<S> {
     /// like any other write.
     pub fn operator_with_outside<E: Display>(
         outside: S,
-        main: impl AsyncFn(kube::Client, Client<S>) -> Result<(), E> + 'static,
+        main: impl AsyncFn(kube::Client, Client<S>) -> Result<(), E> + Send + Sync + 'static,
     ) -> Self {
-        let main = Rc::new(main);
+        let main = Arc::new(main);
         let start = move |process: &mut Process<S>| {
-            let (main, link) = (Rc::clone(&main), Link::new(process.number, &process.name));
+            let (main, link) = (Arc::clone(&main), Link::new(process.number, &process.name));
             let (server, outside, for_client) =
                 (Arc::clone(&process.server), process.client(), link.clone());
             let run = async move { main(for_client.client(server), outside).await };
             let run =
                 run.map(|result| result.map_or_else(describe, |()| "it has stopped".to_owned()));
-            process.program =
-                Operator::start(run.boxed_local(), link, process.clock.now(), process.number);
+            process.program = Operator::start(run.boxed_local(), link, process);
         };
         let simulation =
             Self::with_outside(outside, start).max_requests(1000, Duration::from_secs(60));
-        Self { is_operator: true, without: vec![Perturbation::Pause], ..simulation }
+        let simulation = simulation.setup(|world| world.followed.is_operator = true);
+        Self { without: vec![Perturbation::Pause], ..simulation }
     }
 }
 
@@ -143,7 +143,7 @@ struct Operator {
     runtime: Runtime,
     /// It is `None` once it has ended.
     main: Option<LocalBoxFuture<'static, String>>,
-    exit: Option<Exit>,
+    exit: Option<String>,
     signals: Arc<Signals>,
     link: Link,
     clock: ManualClock,
@@ -155,11 +155,13 @@ impl Operator {
     fn start<S: 'static>(
         main: LocalBoxFuture<'static, String>,
         link: Link,
-        now: Time,
-        seed: u64,
+        process: &Process<S>,
     ) -> Option<Box<dyn Program<S>>> {
+        let (now, seed, panics) = (process.clock.now(), process.number, process.panics.clone());
         let signals = Arc::new(Signals { is_main_woken: true.into(), ..Signals::default() });
         let mut builder = Builder::new_current_thread();
+        // These are the threads of `spawn_blocking`.
+        builder.on_thread_start(move || std::mem::forget(panics.watch()));
         builder.enable_time().start_paused(true);
         builder.on_thread_park(signals.on_hook(true)).on_thread_unpark(signals.on_hook(false));
         let (runtime, clock) = (builder.build().ok()?, ManualClock::simulated(seed));
@@ -193,8 +195,11 @@ impl Operator {
                         *exit = match catch(|| running.poll_unpin(&mut Context::from_waker(&waker)))
                         {
                             Ok(Poll::Pending) => return Poll::Pending,
-                            Ok(Poll::Ready(why)) => Some(Exit::Returned(why)),
-                            Err(panic) => Some(Exit::Panicked(panic.to_string())),
+                            Ok(Poll::Ready(why)) => Some(why),
+                            Err(panic) => {
+                                hooks::panicked(|| format!("the program {panic}"));
+                                Some(panic.to_string())
+                            }
                         };
                         discard(main.take());
                     }
@@ -245,7 +250,7 @@ impl<S: 'static> Program<S> for Operator {
         self.link.state.lock().is_woken = true;
     }
 
-    fn poll(&mut self, now: Time) -> Option<Exit> {
+    fn poll(&mut self, now: Time) -> Option<String> {
         self.drive(now, now);
         self.exit.take()
     }
@@ -268,6 +273,10 @@ impl<S: 'static> Program<S> for Operator {
 
     fn new_feeds(&self) -> Vec<Box<dyn AnyFeed<S>>> {
         self.link.new_feeds()
+    }
+
+    fn hidden(&self, world: &World<S>) -> Vec<String> {
+        self.link.hidden(&world.followed.written)
     }
 
     fn set_trouble(&mut self, trouble: Trouble, has_it: bool) {

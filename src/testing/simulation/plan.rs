@@ -7,7 +7,7 @@
 use std::fmt;
 
 use super::process::Trouble;
-use super::server::WriteFault;
+use super::server::Injected;
 
 /// A kind of fault or delay that a simulation applies to a controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub enum Perturbation {
     Recreation,
     /// A write is refused or lost, or it succeeds and its response is lost.
     FailedWrite,
+    /// An operator's read, list or watch gets an error from the server.
+    FailedRead,
     /// The process crashes, at any moment or just before or after a write, and starts again.
     Crash,
     /// Requests and answers are delayed, and handlers and watches take turns in any order.
@@ -40,21 +42,23 @@ pub enum Perturbation {
 }
 
 impl Perturbation {
-    pub(super) const ONLY_FOR_OPERATORS: [Self; 4] =
-        [Self::Freeze, Self::CutOff, Self::Restart, Self::LateWrite];
+    pub(super) const ONLY_FOR_OPERATORS: [Self; 5] =
+        [Self::FailedRead, Self::Freeze, Self::CutOff, Self::Restart, Self::LateWrite];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operation {
     Edit,
     Wait,
+    /// A wait whose choice is its length in seconds. Only exploring has these.
+    Rest,
     Lag,
     DeliverOne,
     CatchUp,
     DropWatch,
     ExpireWatch,
     Recreate,
-    Fault(WriteFault),
+    Fault(Injected),
     ReleaseMessages,
     Shuffle,
     Crash,
@@ -66,10 +70,16 @@ pub(super) enum Operation {
     Terminate,
 }
 
+impl Operation {
+    pub(super) fn is_workload(self) -> bool {
+        matches!(self, Self::Edit | Self::Wait | Self::Rest)
+    }
+}
+
 /// Each operation with its letter in a replay line, its weight, and what switches it off. A replay
 /// line in a user's test must keep its meaning, so a letter is never reused.
-const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 27] = {
-    use {Operation as O, Perturbation as P, WriteFault as F};
+const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 29] = {
+    use {Injected as F, Operation as O, Perturbation as P};
     [
         (O::Edit, 'e', 24, None),
         (O::Wait, 'w', 6, None),
@@ -98,6 +108,8 @@ const OPERATIONS: [(Operation, char, u8, Option<Perturbation>); 27] = {
         (O::End(Trouble::CutOff), 'U', 2, Some(P::CutOff)),
         (O::Terminate, 'S', 1, Some(P::Restart)),
         (O::Fault(F::LandsLate), 'L', 1, Some(P::LateWrite)),
+        (O::Fault(F::ReadFails), 'R', 1, Some(P::FailedRead)),
+        (O::Rest, 'W', 0, None),
     ]
 };
 
@@ -116,7 +128,7 @@ const BYTES_PER_STEP: usize = 3;
 pub(super) struct Step {
     pub(super) operation: Operation,
     /// Selects the operation's details, such as which store or which edit.
-    pub(super) choice: u16,
+    pub(super) choice: u32,
 }
 
 impl Step {
@@ -145,7 +157,14 @@ impl Plan {
             .collect();
         let step = |&[operation, low, high]: &[u8; BYTES_PER_STEP]| {
             let operation = *weighted.get(usize::from(operation) % weighted.len())?;
-            Some(Step { operation, choice: u16::from_le_bytes([low, high]) })
+            let choice = match operation {
+                // Most faults are aimed at one of the next few requests.
+                Operation::Fault(_) => {
+                    u16::from(low % (4 << [0, 0, 2, 4].get(usize::from(high % 4))?))
+                }
+                _ => u16::from_le_bytes([low, high]),
+            };
+            Some(Step { operation, choice: choice.into() })
         };
         Self(bytes.as_chunks().0.iter().take(MAX_STEPS).filter_map(step).collect())
     }
@@ -179,7 +198,7 @@ impl Plan {
     /// Returns plans that are simpler than this one, the simplest first.
     fn simpler(&self) -> Vec<Self> {
         /// Small choices reach each store and each delay, and keep the replay line short.
-        const SMALL: u16 = 8;
+        const SMALL: u32 = 8;
 
         let len = self.0.len();
         let without = |is_dropped: &dyn Fn(usize) -> bool| {
@@ -241,7 +260,7 @@ impl fmt::Display for Plan {
 pub struct Choices(fastrand::Rng);
 
 impl Choices {
-    pub(super) fn new(choice: u16) -> Self {
+    pub(super) fn new(choice: u32) -> Self {
         Self(fastrand::Rng::with_seed(choice.into()))
     }
 

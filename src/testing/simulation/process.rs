@@ -13,54 +13,15 @@ use futures_util::future::LocalBoxFuture;
 use super::client::Client;
 use super::feed::{AnyFeed, Feed, Selector};
 use super::object::Object;
+use super::panics::Panics;
 use super::server::SharedServer;
-use super::story::Violation;
-use super::world::Actor;
-use crate::controller::{Action, Context, Controller, Error, Failure, Handle, KeyReport};
+use super::world::World;
+use crate::controller::hooks::AnyHandle;
+use crate::controller::{Action, Context, Controller, Error, Failure};
 use crate::store::Reader;
 use crate::testing::ManualClock;
 use crate::time::Time;
 use crate::util::hash::Key;
-use crate::util::unwind::catch;
-
-/// A [`Handle`] of any key type.
-pub(super) trait AnyHandle {
-    fn pause(&self);
-    fn cancel_running(&self);
-    fn resume(&self);
-    /// Describes the key that has run most often.
-    fn hottest(&self) -> Option<String>;
-    fn reports(&self) -> Vec<(String, KeyReport)>;
-    /// Returns, for each shard, whether the controller works on it.
-    fn shards(&self) -> Vec<bool>;
-}
-
-impl<K: Key> AnyHandle for Handle<K> {
-    fn pause(&self) {
-        self.pause();
-    }
-
-    fn cancel_running(&self) {
-        self.cancel_running();
-    }
-
-    fn resume(&self) {
-        self.resume();
-    }
-
-    fn hottest(&self) -> Option<String> {
-        let hot = self.hottest(1).pop()?;
-        Some(format!("{:?} runs again and again, last because of this: {}", hot.key, hot.reason))
-    }
-
-    fn reports(&self) -> Vec<(String, KeyReport)> {
-        self.keys().iter().map(|key| (format!("{key:?}"), self.explain(key))).collect()
-    }
-
-    fn shards(&self) -> Vec<bool> {
-        self.shards()
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Trouble {
@@ -68,24 +29,20 @@ pub(super) enum Trouble {
     CutOff,
 }
 
-pub(super) enum Exit {
-    Returned(String),
-    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
-    Panicked(String),
-}
-
 /// A whole program, which has its own runtime and its own view of the time.
 pub(super) trait Program<S> {
     fn is_woken(&self, now: Time) -> bool;
     fn wake(&self);
-    /// Runs until it is idle, without letting time pass.
-    fn poll(&mut self, now: Time) -> Option<Exit>;
+    /// Runs until it is idle, without letting time pass. Returns why it has ended, if it has.
+    fn poll(&mut self, now: Time) -> Option<String>;
     /// Returns the time of its next timer that is known.
     fn deadline(&self, now: Time) -> Time;
     /// Lets its time pass up to `limit`. Returns an earlier time if it sent a request then.
     fn run_until(&mut self, now: Time, limit: Time) -> Time;
     fn new_feeds(&self) -> Vec<Box<dyn AnyFeed<S>>>;
     fn set_trouble(&mut self, trouble: Trouble, has_it: bool);
+    /// Describes the writes that its selectors have hidden from it.
+    fn hidden(&self, world: &World<S>) -> Vec<String>;
 }
 
 /// Records that a controller needs to be polled.
@@ -102,6 +59,8 @@ impl Wake for Woken {
 pub struct Process<S = ()> {
     pub(super) server: SharedServer<S>,
     pub(super) clock: ManualClock,
+    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
+    pub(super) panics: Panics,
     tasks: Vec<LocalBoxFuture<'static, Result<(), Error>>>,
     woken: Arc<Woken>,
     pub(super) handles: Vec<Box<dyn AnyHandle>>,
@@ -118,10 +77,16 @@ pub struct Process<S = ()> {
 }
 
 impl<S: Send + 'static> Process<S> {
-    pub(super) fn new(server: &SharedServer<S>, clock: &ManualClock, name: String) -> Self {
+    pub(super) fn new(
+        server: &SharedServer<S>,
+        clock: &ManualClock,
+        panics: &Panics,
+        name: String,
+    ) -> Self {
         Self {
             server: Arc::clone(server),
             clock: clock.clone(),
+            panics: panics.clone(),
             tasks: Vec::new(),
             woken: Arc::new(Woken(AtomicBool::new(true))),
             handles: Vec::new(),
@@ -139,7 +104,7 @@ impl<S: Send + 'static> Process<S> {
     /// the world, and can lag independently of the others.
     pub fn reader<T: Object>(&mut self) -> Reader<T::Key, T> {
         let feeds =
-            self.feeds.iter().filter_map(|feed| (&**feed as &dyn Any).downcast_ref::<Feed<T>>());
+            self.feeds.iter().filter_map(|feed| (&**feed as &dyn Any).downcast_ref::<Feed<S, T>>());
         let known =
             feeds.filter(|feed| feed.selector.is_none()).map(|feed| feed.reader.clone()).next();
         known.unwrap_or_else(|| self.add_store(None))
@@ -173,31 +138,13 @@ impl<S: Send + 'static> Process<S> {
         handler: impl AsyncFn(K, Context<K, T>) -> Result<Action, Failure> + 'static,
     ) {
         let server = Arc::clone(&self.server);
-        self.handles.push(Box::new(controller.handle()));
         let handler = async move |key: K, cx: Context<K, T>| {
-            let (name, reason) = (key.clone(), cx.reason().clone());
-            let enter = || server.lock().world.journal.enter(|| format!("{name:?}"));
-            enter();
-            server.lock().world.journal.act(Actor::Handler, || format!("runs ({reason})"));
-            let mut call = pin!(async { handler(key, cx).await });
-            let result = poll_fn(|task| {
-                enter();
-                catch(|| call.as_mut().poll(task)).unwrap_or_else(|panic| {
-                    server
-                        .lock()
-                        .fail(Violation::Panic(format!("the handler for {name:?} {panic}")));
-                    Poll::Ready(Err(panic.into()))
-                })
+            let (name, mut call) = (key.clone(), pin!(async { handler(key, cx).await }));
+            poll_fn(|task| {
+                server.lock().world.journal.enter(|| format!("the handler for {name:?}"));
+                call.as_mut().poll(task)
             })
-            .await;
-            if let Err(failure) = &result {
-                server
-                    .lock()
-                    .world
-                    .journal
-                    .act(Actor::Handler, || format!("fails: {}", failure.message()));
-            }
-            result
+            .await
         };
         self.tasks.push(Box::pin(controller.run_async(handler)));
     }
@@ -246,7 +193,7 @@ impl<S: Send + 'static> Process<S> {
     }
 
     /// Polls each controller once. Returns why one has ended, if it has.
-    pub(super) fn poll(&mut self, now: Time) -> Option<Exit> {
+    pub(super) fn poll(&mut self, now: Time) -> Option<String> {
         self.woken.0.store(false, Ordering::Relaxed);
         if let Some(program) = &mut self.program {
             return program.poll(now);
@@ -254,9 +201,9 @@ impl<S: Send + 'static> Process<S> {
         let waker = Waker::from(Arc::clone(&self.woken));
         self.tasks.iter_mut().find_map(|task| {
             match task.as_mut().poll(&mut task::Context::from_waker(&waker)) {
-                Poll::Ready(result) => Some(Exit::Returned(
+                Poll::Ready(result) => Some(
                     result.map_or_else(|error| error.to_string(), |()| "it was stopped".to_owned()),
-                )),
+                ),
                 Poll::Pending => None,
             }
         })

@@ -1,15 +1,15 @@
-//! Executes one plan: runs the processes between its steps, and lets them settle at the end.
+//! Executes one plan: moves the processes, their messages and the clock.
 
 use std::time::Duration;
 
-use super::Simulation;
-use super::hooks::{Collector, Event};
+use super::panics::Panics;
 use super::plan::{Choices, Plan};
-use super::process::{AnyHandle, Exit, Process, Trouble};
-use super::server::{Server, SharedServer, first_broken};
+use super::process::{Process, Program};
+use super::server::{Sent, Server, SharedServer};
 use super::story::{Journal, Violation};
 use super::world::{Actor, World};
-use crate::controller::{KeyReport, KeyState, Reason};
+use super::{Simulation, Summary};
+use crate::controller::hooks::{self, AnyHandle, Heard, Listener};
 use crate::testing::ManualClock;
 use crate::time::Time;
 
@@ -18,13 +18,13 @@ pub(super) const MOMENT: Duration = Duration::from_millis(20);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// How many seconds a new process is given to win its election before the next step.
-const ELECTION_SECONDS: u32 = 40;
-/// How many seconds a periodic run may take, if it is under way when the time to settle ends.
-const PERIODIC_RUN_SECONDS: u32 = 60;
-/// With no limit on the time to settle, a run ends after this.
-const LONGEST_SETTLING: Duration = Duration::from_secs(86_400);
-/// Timers that handlers have set are followed for this long, even if all seems to be in order.
-const TIMERS_FOLLOWED: Duration = Duration::from_secs(300);
+const ELECTION_SECONDS: u32 = 300;
+/// How long a Lease lasts by default.
+const USUAL_LEASE: Duration = Duration::from_secs(15);
+/// How many moves are allowed for each object in the cluster, such as the Lease of a shard.
+const MOVES_PER_OBJECT: usize = 32;
+/// A key that has run this often in the last minute may be in a loop.
+const HOT: f32 = 16.0;
 
 /// Longer than a store waits before it reconnects.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(35);
@@ -43,8 +43,11 @@ enum Move {
 /// What there was to disturb at one point of a run.
 #[derive(Clone, Copy)]
 pub(super) struct Census {
-    /// How many writes had been made before.
-    pub(super) writes: u32,
+    pub(super) now: Time,
+    pub(super) active_at: Time,
+    /// How many requests had been sent before.
+    pub(super) writes: usize,
+    pub(super) reads: usize,
     pub(super) stores: usize,
     pub(super) recreatable: usize,
 }
@@ -52,51 +55,56 @@ pub(super) struct Census {
 pub(super) struct Outcome {
     pub(super) violation: Option<Violation>,
     pub(super) journal: Journal,
-    /// One for each step, one for the end of the steps, and one for when the faults end.
+    /// One from before each step, one from after the last, and one from the end.
     pub(super) censuses: Vec<Census>,
+    pub(super) writes: Vec<Sent>,
+    pub(super) summary: Summary,
+    pub(super) has_controllers: bool,
+    /// Why no handler would have run. Only a run that is told has it.
+    pub(super) why_idle: String,
 }
 
 pub(super) struct Run<'a, S> {
     pub(super) simulation: &'a Simulation<S>,
     pub(super) server: SharedServer<S>,
     clock: ManualClock,
-    hooks: Collector,
+    panics: Panics,
     /// One is `None` while its replica is down. A new process starts as soon as time passes.
     pub(super) processes: Vec<Option<Process<S>>>,
     /// The stores that are receiving no events.
     pub(super) lagging: Vec<FeedId>,
     /// Picks among the possible moves. Without it, stores go first and messages arrive in order.
     pub(super) shuffle: Option<Choices>,
-    /// Whether the faults have stopped.
-    is_settling: bool,
-    /// Until this time, an operator's writes wait while one of its stores is reconnecting.
+    /// Once the faults have stopped, how many there were.
+    pub(super) settling: Option<u64>,
+    /// Until this time, writes wait while a store is reconnecting.
     slow_until: Time,
+    /// Whether the elections were told to rest, and the earliest time for their next lull.
+    lull: (bool, Time),
+    runs: u64,
+    is_told: bool,
 }
 
 impl<'a, S: Clone + Send + 'static> Run<'a, S> {
-    pub(super) fn execute(simulation: &'a Simulation<S>, plan: &Plan, journal: Journal) -> Outcome {
-        let hooks = Collector::new(journal.is_recording(), simulation.is_operator);
-        let (world, clock) =
-            (World::new(simulation.outside.clone(), journal), ManualClock::simulated(0));
+    /// `world` has been set up.
+    pub(super) fn execute(simulation: &'a Simulation<S>, plan: &Plan, world: World<S>) -> Outcome {
+        let (is_told, clock) = (world.journal.is_recording(), ManualClock::simulated(0));
+        let _listener = Listener::new(is_told);
         let mut run = Self {
             simulation,
             server: Server::new(world, simulation, clock.clone()),
             clock,
-            hooks,
+            panics: Panics::default(),
             processes: (0..simulation.replicas).map(|_| None).collect(),
             lagging: Vec::new(),
             shuffle: None,
-            is_settling: false,
+            settling: None,
             slow_until: Time::START,
+            lull: (false, Time::START),
+            runs: 0,
+            is_told,
         };
-        #[cfg(feature = "kube-testing")]
-        {
-            run.server.lock().world.followed.is_operator = simulation.is_operator;
-        }
-        run.journal(|journal| journal.interlude("At the start:"));
-        run.server.lock().change(Actor::Workload, |world| {
-            simulation.setups.iter().for_each(|setup| setup(world))
-        });
+        run.server.lock().change(Actor::Workload, |_| ());
         let mut censuses = vec![run.census()];
         for &step in &plan.0 {
             if !run.has_failed() {
@@ -104,132 +112,89 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
                 censuses.push(run.census());
             }
         }
-        run.journal(|journal| journal.interlude("Then:"));
-        run.pass(MOMENT);
-        censuses.push(run.census());
         run.settle();
-        let (violation, journal) = run.server.lock().end();
-        Outcome { violation, journal, censuses }
+        censuses.push(run.census());
+        run.outcome(censuses)
     }
 
     fn census(&self) -> Census {
         let (stores, server) = (self.stores().len(), self.server.lock());
-        Census { writes: server.writes, stores, recreatable: server.world.recreations().len() }
-    }
-
-    /// Ends all faults, gives the controllers time to settle, and checks the final state.
-    fn settle(&mut self) {
-        self.journal(|journal| {
-            journal.interlude("Then all faults end, and everything is left to settle:")
-        });
-        (self.lagging, self.shuffle, self.is_settling) = (Vec::new(), None, true);
-        self.server.lock().faults.clear();
-        for process in self.processes.iter_mut().flatten() {
-            process.set_trouble(Trouble::Frozen, false);
-            process.set_trouble(Trouble::CutOff, false);
-        }
-        self.release_messages();
-        self.handles().for_each(|handle| handle.resume());
-
-        let was_failing = self.reports().any(|(_, report)| report.attempts > 0);
-        if self.comes_to_rest() {
-            return;
-        }
-        // The faults may have driven a key's backoff past the time for settling.
-        let failing = self.reports().filter(|(_, report)| report.state == KeyState::BackingOff);
-        let retry = failing.filter_map(|(_, report)| report.next_run).max();
-        if let Some(retry) = retry.filter(|&retry| was_failing && retry <= LONGEST_SETTLING) {
-            self.run_for(retry);
-            if self.comes_to_rest() {
-                return;
-            }
-        }
-        let violation =
-            self.unsettled().map(Violation::NeverSettles).or_else(|| self.broken_condition());
-        violation.into_iter().for_each(|violation| self.server.lock().fail(violation));
-    }
-
-    /// Lets the time for settling pass. Returns `true` if all was found to be well before its end.
-    fn comes_to_rest(&mut self) -> bool {
-        // An election never rests, so a run with one ends as soon as it can.
-        let time = self.simulation.settle_time;
-        let ends_early = self.simulation.is_operator || time == Duration::MAX;
-        let (mut elapsed, time) =
-            (Duration::ZERO, if time == Duration::MAX { LONGEST_SETTLING } else { time });
-        loop {
-            let span = if ends_early { elapsed.max(SECOND).min(time - elapsed) } else { time };
-            self.run_for(span);
-            elapsed += span;
-            if elapsed >= time || self.has_failed() {
-                return false;
-            } else if self.is_at_rest(elapsed < TIMERS_FOLLOWED)
-                && self.broken_condition().is_none()
-            {
-                return true;
-            }
+        let (writes, recreatable) = (server.writes.len(), server.world.recreations().len());
+        Census {
+            now: self.now(),
+            active_at: server.active_at,
+            writes,
+            reads: server.reads,
+            stores,
+            recreatable,
         }
     }
 
-    fn reports(&self) -> impl Iterator<Item = (String, KeyReport)> {
-        self.handles().flat_map(|handle| handle.reports())
-    }
-
-    fn broken_condition(&self) -> Option<Violation> {
-        first_broken(&self.simulation.settled, &self.server.lock().world).map(Violation::Settled)
-    }
-
-    /// Returns `true` if there are controllers, and they have nothing to do.
-    fn is_at_rest(&self, counts_timers: bool) -> bool {
-        let rests =
-            |state: KeyState| is_settled(state) && !(counts_timers && state == KeyState::Delayed);
-        let is_up = |process: &Option<Process<S>>| {
-            process.as_ref().is_some_and(|process| !process.is_terminating)
+    fn outcome(self, censuses: Vec<Census>) -> Outcome {
+        let told = || self.handles().filter(|_| self.is_told);
+        let (mut causes, idle) = (
+            Vec::from_iter(told().flat_map(|it| it.obstacles())),
+            told().map(|it| it.why_idle()).next(),
+        );
+        let why_idle = causes.first().cloned().or(idle);
+        let mut server = self.server.lock();
+        causes.extend(self.programs().flat_map(|program| program.hidden(&server.world)));
+        causes.sort();
+        causes.dedup();
+        let outcome = Outcome {
+            violation: server.violation.take(),
+            journal: std::mem::take(&mut server.world.journal).with_causes(causes),
+            censuses,
+            summary: Summary {
+                schedules: 1,
+                runs: self.runs,
+                writes: server.writes.len() as u64,
+                faults: server.struck,
+                #[cfg(feature = "kube-testing")]
+                permissions: server
+                    .world
+                    .cluster
+                    .with(|cluster| std::mem::take(&mut cluster.permissions)),
+            },
+            writes: std::mem::take(&mut server.writes),
+            has_controllers: self.handles().next().is_some(),
+            why_idle: why_idle.unwrap_or_else(|| {
+                "the program starts no controller, and writes nothing".to_owned()
+            }),
         };
-        self.handles().next().is_some()
-            && self.processes.iter().all(is_up)
-            && self.has_owners()
-            && self.reports().all(|(_, report)| rests(report.state))
-    }
-
-    /// Describes work that does not end. A run that a handler had asked for gets time to finish.
-    fn unsettled(&mut self) -> Option<String> {
-        let busy = |run: &Self| {
-            Vec::from_iter(run.reports().filter(|(_, report)| !is_settled(report.state)))
-        };
-        let mut left = busy(self);
-        for _ in 0..PERIODIC_RUN_SECONDS {
-            if left.is_empty()
-                || left.iter().any(|(_, report)| report.reason != Some(Reason::Requeued))
-            {
-                break;
-            }
-            self.run_for(SECOND);
-            let still = busy(self);
-            left.retain(|(key, _)| still.iter().any(|(other, _)| other == key));
-        }
-        let described = left.into_iter().next().map(|(key, report)| match report.state {
-            KeyState::BackingOff => {
-                format!("{key} keeps failing: {}", report.last_error.unwrap_or_default())
-            }
-            state => format!("{key} stays in the state {state:?}"),
-        });
-        described.or_else(|| {
-            (!self.has_owners()).then(|| "no replica works on one of its shards".to_owned())
-        })
+        self.processes.iter().flatten().for_each(|process| server.crash(process.number));
+        outcome
     }
 
     /// Returns `true` unless a controller has a shard that no healthy replica works on.
-    fn has_owners(&self) -> bool {
-        let healthy =
-            || self.processes.iter().flatten().filter(|process| process.troubles.is_empty());
-        let owns = |position: usize, shard: usize| {
-            let mut shards =
-                healthy().filter_map(|process| Some(process.handles.get(position)?.shards()));
-            shards.any(|owned| owned.get(shard) == Some(&true))
-        };
-        let mut handles = healthy().flat_map(|process| process.handles.iter().enumerate());
-        handles
-            .all(|(position, handle)| (0..handle.shards().len()).all(|shard| owns(position, shard)))
+    pub(super) fn has_owners(&self) -> bool {
+        let mut controllers: Vec<Vec<bool>> = Vec::new();
+        for process in self.processes.iter().flatten().filter(|process| process.troubles.is_empty())
+        {
+            for (position, shards) in
+                process.handles.iter().map(|handle| handle.shards()).enumerate()
+            {
+                match controllers.get_mut(position) {
+                    Some(owned) => {
+                        owned.iter_mut().zip(shards).for_each(|(owned, here)| *owned |= here)
+                    }
+                    None => controllers.push(shards),
+                }
+            }
+        }
+        controllers.iter().flatten().all(|&is_owned| is_owned)
+    }
+
+    /// Returns `true` if each replica is up and healthy, and each shard has an owner.
+    pub(super) fn is_whole(&self) -> bool {
+        let is_up = |process: &Process<S>| !process.is_terminating && process.troubles.is_empty();
+        self.processes.iter().all(|process| process.as_ref().is_some_and(is_up))
+            && self.has_owners()
+    }
+
+    /// Returns a time after which a Lease that is not renewed has changed hands.
+    pub(super) fn lease_time(&self) -> Duration {
+        self.server.lock().world.leases().0.max(USUAL_LEASE) * 4 / 3
     }
 
     /// Lets `span` pass. If that starts a process, its election gets time too, or else most steps
@@ -237,8 +202,14 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
     pub(super) fn pass(&mut self, span: Duration) {
         let starts = self.processes.iter().any(Option::is_none);
         self.run_for(span);
-        for _ in (0..ELECTION_SECONDS).filter(|_| starts) {
-            if self.has_owners() || self.has_failed() || self.processes.iter().any(Option::is_none)
+        // A store that lags or a message that is delayed can keep a takeover from ever ending.
+        let is_hindered = !self.lagging.is_empty() || !self.server.lock().in_flight.is_empty();
+        for second in (0..ELECTION_SECONDS).take_while(|_| starts) {
+            let has_waited = is_hindered && SECOND * second > 2 * self.lease_time();
+            if has_waited
+                || self.has_owners()
+                || self.has_failed()
+                || self.processes.iter().any(Option::is_none)
             {
                 return;
             }
@@ -248,24 +219,26 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
 
     /// Makes every possible move and then advances the clock to the next timer, until `span` has
     /// passed.
-    fn run_for(&mut self, span: Duration) {
-        if self.has_failed() {
-            return;
-        }
+    pub(super) fn run_for(&mut self, span: Duration) {
         for replica in 0..self.processes.len() {
-            let name = self.name(replica);
-            if let Some(slot @ None) = self.processes.get_mut(replica) {
-                self.server.lock().world.journal.note(|| format!("{name} starts"));
-                (self.simulation.start)(slot.insert(Process::new(&self.server, &self.clock, name)));
+            if self.process(replica).is_none() && !self.is_interrupted() {
+                let name = self.name(replica);
+                self.journal(|journal| journal.note(|| format!("{name} starts")));
+                let process = Process::new(&self.server, &self.clock, &self.panics, name);
+                self.processes.splice(replica..=replica, [Some(process)]);
+                let start = &self.simulation.start;
+                self.enter(replica, |process| start(process));
             }
         }
-        let (end, mut moves_left) = (self.clock.now() + span, self.simulation.max_moves);
+        let (end, mut moves) = (self.now() + span, 0);
         loop {
-            self.run_until_quiet(&mut moves_left);
-            if self.has_failed() || self.processes.iter().all(Option::is_none) {
+            self.run_until_quiet(&mut moves);
+            if self.is_interrupted() || self.processes.iter().all(Option::is_none) {
                 return;
+            } else if self.update_lull() {
+                continue;
             }
-            let (now, timer) = (self.clock.now(), self.clock.next_deadline());
+            let (now, timer) = (self.now(), self.clock.next_deadline());
             let next = self
                 .processes
                 .iter()
@@ -274,46 +247,90 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
                 .fold(timer, Time::min);
             let mut reached = next.min(end);
             for replica in 0..self.processes.len() {
-                if let Some(program) =
-                    self.process(replica).and_then(|process| process.program.as_mut())
-                {
-                    reached = program.run_until(now, reached);
-                    self.take_hooked_events(replica);
-                }
+                let stopped = self.enter(replica, |process| {
+                    Some(process.program.as_mut()?.run_until(now, reached))
+                });
+                reached = stopped.flatten().unwrap_or(reached);
             }
             self.clock.advance(reached - now);
             self.server.lock().world.set_time(reached);
             if next > end && reached == end {
                 return;
-            } else if self.simulation.is_operator && reached > now && !self.holds_writes(now) {
-                // An election makes moves for ever. The budget of requests catches a slow loop.
-                moves_left = self.simulation.max_moves;
+            } else if reached > now && !self.holds_writes(now) {
+                moves = 0;
             }
         }
     }
 
-    fn run_until_quiet(&mut self, moves_left: &mut u32) {
+    /// Lets the elections rest while they would only renew. Returns `true` if that has changed.
+    fn update_lull(&mut self) -> bool {
+        let ((longest, handover), now) = (self.server.lock().world.leases(), self.now());
+        if longest.is_zero() {
+            return false;
+        }
+        let (was_lull, is_whole) = (self.lull.0, self.is_whole());
+        // Replicas need time to find their balance, and an election that has ended a lull needs it to act.
+        let balancing = if self.processes.len() > 1 { self.lease_time() } else { Duration::ZERO };
+        let pause = if was_lull && !hooks::is_lull() {
+            self.lease_time()
+        } else if is_whole {
+            Duration::ZERO
+        } else {
+            balancing
+        };
+        self.lull.1 = self.lull.1.max(handover + balancing).max(if pause.is_zero() {
+            Time::START
+        } else {
+            now + pause
+        });
+        self.lull.0 = is_whole && now >= self.lull.1;
+        if self.lull.0 != was_lull {
+            hooks::set_lull(self.lull.0);
+            self.programs().for_each(|program| program.wake());
+        }
+        self.lull.0 != was_lull
+    }
+
+    /// The elections have to be awake before a process is disturbed.
+    pub(super) fn end_lull(&mut self) {
+        self.lull.1 = self.now() + MOMENT;
+        if self.update_lull() {
+            self.run_until_quiet(&mut 0);
+        }
+    }
+
+    fn run_until_quiet(&mut self, moves: &mut usize) {
         self.tick();
         while let Some(next) = self.next_move() {
-            let Some(left) = moves_left.checked_sub(1) else {
-                let hottest = self.handles().find_map(|handle| handle.hottest());
-                let what =
-                    hottest.unwrap_or_else(|| "it makes one request after another".to_owned());
-                return self.server.lock().fail(Violation::NeverSettles(what));
-            };
-            *moves_left = left;
-            // A stale store can keep a correct controller busy, for example when it replaces a
-            // child that is garbage-collected at once. Moves take no simulated time, so the lag has
-            // to be ended here, as a real lag would end, and a store that is reconnecting needs time
-            // to pass. An operator gets this help sooner, since it has a budget to keep.
-            let parts = if self.simulation.is_operator { 16 } else { 4 };
-            if left == self.simulation.max_moves / parts * (parts - 1) {
-                if !std::mem::take(&mut self.lagging).is_empty() {
-                    self.journal(|journal| journal.note(|| "the stores catch up".to_owned()));
-                }
-                self.slow_until = self.clock.now() + LONGEST_BACKOFF;
+            *moves += 1;
+            if moves.is_multiple_of(64) || *moves > self.simulation.max_moves as usize {
+                self.check_for_loop(*moves);
             }
             self.make(next);
+        }
+    }
+
+    /// A stale store can keep a correct controller busy, for example when it replaces a child that is
+    /// garbage-collected at once. Moves take no simulated time, so the lag has to be ended here, as a real lag
+    /// would end, and a store that is reconnecting needs time to pass.
+    fn check_for_loop(&mut self, moves: usize) {
+        let (now, hottest, is_reconnecting) = (self.now(), self.hottest(), self.is_reconnecting());
+        let mut server = self.server.lock();
+        let limit = self.simulation.max_moves as usize
+            + MOVES_PER_OBJECT * server.world.count_in_cluster().min(4096);
+        let is_suspect = hottest.as_ref().is_some_and(|&(_, heat)| heat > HOT)
+            || moves > limit / 2
+            || server.budget.as_ref().is_some_and(|budget| budget.is_half_spent());
+        if moves > limit {
+            let what = hottest
+                .map_or_else(|| "it makes one request after another".to_owned(), |(what, _)| what);
+            server.fail(Violation::NeverSettles(what));
+        } else if is_suspect
+            && (!self.lagging.is_empty() || (is_reconnecting && now >= self.slow_until))
+        {
+            server.world.journal.note(|| "the stores catch up".to_owned());
+            server.renew_budget();
+            (self.lagging, self.slow_until) = (Vec::new(), now + LONGEST_BACKOFF);
         }
     }
 
@@ -353,8 +370,12 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
     }
 
     fn holds_writes(&self, now: Time) -> bool {
+        now < self.slow_until && self.is_reconnecting()
+    }
+
+    fn is_reconnecting(&self) -> bool {
         let mut feeds = self.processes.iter().flatten().flat_map(|process| &process.feeds);
-        now < self.slow_until && feeds.any(|feed| feed.is_store() && feed.is_reconnecting())
+        feeds.any(|feed| feed.is_store() && feed.is_reconnecting())
     }
 
     fn make(&mut self, next: Move) {
@@ -364,15 +385,13 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
                 // that out.
                 if let Some(told) = self.deliver(id).filter(|_| self.shuffle.is_some()) {
                     self.journal(|journal| {
-                        journal.note(|| format!("the {} {}", self.store_name(id), told()))
+                        journal.note(|| format!("the {} {told}", self.store_name(id)))
                     });
                 }
             }
             Move::Arrive(position) => {
                 if self.server.lock().arrive(position) {
-                    let programs =
-                        self.processes.iter().flatten().flat_map(|process| &process.program);
-                    programs.for_each(|program| program.wake());
+                    self.programs().for_each(|program| program.wake());
                 }
             }
             Move::Poll(replica) => self.poll(replica),
@@ -388,59 +407,55 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         }
     }
 
-    pub(super) fn deliver(
-        &mut self,
-        (replica, position): FeedId,
-    ) -> Option<Box<dyn FnOnce() -> String>> {
-        let process = self.processes.get_mut(replica)?.as_mut()?;
-        let told = process.feeds.get_mut(position)?.deliver(&self.server);
-        self.take_hooked_events(replica);
-        told
+    pub(super) fn deliver(&mut self, (replica, position): FeedId) -> Option<&'static str> {
+        let server = SharedServer::clone(&self.server);
+        self.enter(replica, |process| process.feeds.get_mut(position)?.deliver(&server))?
     }
 
-    pub(super) fn poll(&mut self, replica: usize) {
-        let now = self.clock.now();
-        let Some(process) = self.process(replica) else { return };
-        let (exit, is_expected) = (process.poll(now), process.is_terminating);
-        self.take_hooked_events(replica);
-        let name = || self.name(replica);
-        match exit {
+    fn poll(&mut self, replica: usize) {
+        let now = self.now();
+        let exit = self
+            .enter(replica, |process| process.poll(now).map(|why| (why, process.is_terminating)));
+        match exit.flatten() {
             None => {}
-            Some(Exit::Panicked(panic)) => {
-                self.server.lock().fail(Violation::Panic(format!("{} {panic}", name())))
-            }
-            Some(Exit::Returned(why)) if self.is_settling && !is_expected => {
+            Some((why, false)) if self.settling.is_some() && !self.is_interrupted() => {
                 self.server
                     .lock()
                     .fail(Violation::NeverSettles(format!("it has ended, since {why}")));
             }
-            Some(Exit::Returned(why)) => {
-                self.journal(|journal| journal.note(|| format!("{} exits: {why}", name())));
+            Some((why, _)) => {
+                self.journal(|journal| {
+                    journal.note(|| format!("{} exits: {why}", self.name(replica)))
+                });
                 self.crash(replica);
             }
         }
     }
 
-    fn take_hooked_events(&mut self, replica: usize) {
-        let on = if self.processes.len() > 1 {
-            format!("on {}, ", self.name(replica))
-        } else {
-            String::new()
-        };
-        let (events, mut server) = (self.hooks.take(), self.server.lock());
-        let Some(Some(process)) = self.processes.get_mut(replica) else { return };
-        for event in events {
-            match event {
-                Event::Started(handle) => process.handles.push(handle),
-                #[cfg(feature = "manager")]
-                Event::Listens(terminate) => process.terminate = Some(terminate),
-                Event::Handler(what) => {
-                    server.world.journal.note(|| format!("{on}the handler for {what}"))
-                }
-                Event::Panicked(what) => server.fail(Violation::Panic(what)),
-                Event::Hidden(key) => server.world.journal.hidden(&key),
-            }
+    /// Runs code of the program, and takes note of what it did.
+    fn enter<R>(&mut self, replica: usize, step: impl FnOnce(&mut Process<S>) -> R) -> Option<R> {
+        if self.is_told && self.processes.len() > 1 {
+            self.journal(|journal| journal.place = format!("on {}, ", self.name(replica)));
         }
+        let process = self.processes.get_mut(replica)?.as_mut()?;
+        let reporting = self.panics.watch();
+        let result = step(process);
+        drop(reporting);
+        let Heard { started, runs, has_reacted, panic, notes, hidden, terminate } = hooks::take();
+        let is_active = has_reacted || !started.is_empty();
+        process.handles.extend(started);
+        process.terminate = terminate.or(process.terminate.take());
+        self.runs += runs;
+        let mut server = self.server.lock();
+        server.world.journal.hear(notes);
+        hidden.iter().for_each(|key| server.world.journal.hidden(key));
+        if is_active {
+            server.stir();
+        }
+        if let Some(panic) = panic.or(self.panics.take()) {
+            server.fail(Violation::Panic(panic));
+        }
+        Some(result)
     }
 
     /// A handler may have asked for a list, or a store's backoff may have ended.
@@ -454,7 +469,8 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
             self.server.lock().crash(process.number);
         }
         self.lagging.retain(|&(other, _)| other != replica);
-        self.hooks.take();
+        // A real crash drops nothing, so it does not count what the program does then.
+        hooks::take();
     }
 
     pub(super) fn release_messages(&self) {
@@ -496,15 +512,31 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
         self.processes.iter().flatten().flat_map(|process| &process.handles).map(|handle| &**handle)
     }
 
-    fn has_failed(&self) -> bool {
+    fn programs(&self) -> impl Iterator<Item = &dyn Program<S>> {
+        self.processes.iter().flatten().filter_map(|process| process.program.as_deref())
+    }
+
+    pub(super) fn hottest(&self) -> Option<(String, f32)> {
+        self.handles()
+            .filter_map(|handle| handle.hottest())
+            .max_by(|left, right| left.1.total_cmp(&right.1))
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    /// Returns `true` if the run has failed, or a fault has occurred while it was settling.
+    pub(super) fn is_interrupted(&self) -> bool {
+        let server = self.server.lock();
+        server.violation.is_some() || self.settling.is_some_and(|struck| struck != server.struck)
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
         self.server.lock().violation.is_some()
     }
 
     pub(super) fn journal(&self, write: impl FnOnce(&mut Journal)) {
         write(&mut self.server.lock().world.journal);
     }
-}
-
-fn is_settled(state: KeyState) -> bool {
-    matches!(state, KeyState::Idle | KeyState::Delayed | KeyState::Parked | KeyState::Elsewhere)
 }

@@ -3,33 +3,24 @@
 use std::time::Duration;
 
 use super::plan::{Choices, Operation, Step};
-use super::process::{AnyHandle, Trouble};
+use super::process::Trouble;
 use super::run::{MOMENT, Run};
-use super::server::WriteFault;
+use super::server::Injected;
+use super::story::Violation;
 use super::world::Actor;
+use crate::controller::hooks::AnyHandle;
+use crate::util::unwind::catch;
 
 /// The lengths of a wait, in seconds: enough for a backoff, a request for a list, and a time-out.
 pub(super) const WAITS: [u64; 4] = [0, 1, 10, 90];
 
-/// How long a replica is frozen or cut off before the next step. Another can take its Leases then.
-const TROUBLE: Duration = Duration::from_secs(20);
-
-/// A fault affects one of this many upcoming writes.
-const WRITES_AHEAD: u16 = 4;
-/// In the simulation of an operator, a choice below this is the number of writes itself, so that
-/// exploring can reach each one.
-const EXACT_WRITES_AHEAD: u16 = 64;
-
-/// Returns how many of the upcoming writes a fault can be aimed at.
-pub(super) fn writes_in_reach(is_operator: bool) -> u16 {
-    if is_operator { EXACT_WRITES_AHEAD } else { WRITES_AHEAD }
-}
+const LONGEST_REST: u32 = 86_400;
 
 impl<S: Clone + Send + 'static> Run<'_, S> {
     /// Takes one step. A step that only sets up a later fault lets no time pass, so it can come
     /// before the controller starts.
     pub(super) fn take(&mut self, Step { operation, choice }: Step) {
-        let position = usize::from(choice);
+        let position = choice as usize;
         let (replica, mut span) = (position % self.processes.len(), MOMENT);
         let name = self.name(replica);
         match operation {
@@ -37,10 +28,20 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
                 let mut choices = Choices::new(choice);
                 let Some((name, edit)) = choices.pick(&self.simulation.edits) else { return };
                 self.step(|| format!("Edit: {name}."));
-                self.server.lock().change(Actor::Workload, |world| edit(world, &mut choices));
+                let mut server = self.server.lock();
+                server.renew_budget();
+                server.stir();
+                let edited =
+                    catch(|| server.change(Actor::Workload, |world| edit(world, &mut choices)));
+                server.check_cluster();
+                if let Err(panic) = edited {
+                    server.fail(Violation::Panic(format!("the edit \"{name}\" {panic}")));
+                }
             }
-            Operation::Wait => {
-                let seconds = WAITS.get(position % WAITS.len()).copied().unwrap_or_default();
+            Operation::Wait | Operation::Rest => {
+                let usual =
+                    WAITS.get(position % WAITS.len()).filter(|_| operation == Operation::Wait);
+                let seconds = usual.copied().unwrap_or(choice.min(LONGEST_REST).into());
                 span += Duration::from_secs(seconds);
                 self.step(|| {
                     if seconds == 0 {
@@ -52,7 +53,11 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
             }
             Operation::Recreate => {
                 self.step(|| "An object is deleted, and created again under its name.".to_owned());
-                self.server.lock().change(Actor::Workload, |world| world.recreate(position));
+                let mut server = self.server.lock();
+                server.renew_budget();
+                if server.change(Actor::Workload, |world| world.recreate(position)) {
+                    server.disturb();
+                }
             }
             Operation::Lag
             | Operation::DeliverOne
@@ -62,10 +67,8 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
                 self.disturb_store(operation, position);
             }
             Operation::Fault(fault) => {
-                let is_exact = choice < writes_in_reach(self.simulation.is_operator);
-                let ahead = if is_exact { choice } else { choice % WRITES_AHEAD };
-                self.step(|| announce(fault, ahead));
-                return self.server.lock().faults.push((ahead.into(), fault));
+                self.step(|| announce(fault, choice));
+                return self.server.lock().faults.push((choice, fault));
             }
             Operation::Shuffle => {
                 self.step(|| {
@@ -92,10 +95,13 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
             _ if self.process(replica).is_none() => return,
             Operation::Crash => {
                 self.step(|| format!("{name} crashes."));
+                self.server.lock().disturb();
                 return self.crash(replica);
             }
             Operation::Terminate => {
                 self.step(|| format!("{name} gets SIGTERM."));
+                self.end_lull();
+                self.server.lock().disturb();
                 if self.process(replica).is_some_and(|process| !process.send_sigterm()) {
                     return self.crash(replica);
                 }
@@ -103,11 +109,13 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
             Operation::Begin(trouble) => {
                 let what =
                     if trouble == Trouble::Frozen { "frozen" } else { "cut off from the server" };
-                self.step(|| format!("{name} is {what}, and {} s pass.", TROUBLE.as_secs()));
+                span = self.lease_time();
+                self.step(|| format!("{name} is {what}, and {} s pass.", span.as_secs()));
+                self.end_lull();
+                self.server.lock().disturb();
                 self.process(replica)
                     .into_iter()
                     .for_each(|process| process.set_trouble(trouble, true));
-                span = TROUBLE;
             }
             Operation::End(trouble) => {
                 let what = if trouble == Trouble::Frozen { "frozen" } else { "cut off" };
@@ -117,6 +125,9 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
                     .flatten()
                     .for_each(|process| process.set_trouble(trouble, false));
             }
+        }
+        if !operation.is_workload() {
+            self.server.lock().stir();
         }
         self.pass(span);
     }
@@ -130,6 +141,9 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
             return self.step(|| "A moment passes.".to_owned());
         };
         let store = self.store_name(id);
+        if !matches!(operation, Operation::DeliverOne | Operation::CatchUp) {
+            self.server.lock().disturb();
+        }
         match operation {
             Operation::Lag => {
                 self.step(|| format!("The {store} starts to lag."));
@@ -150,7 +164,7 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
             _ => {
                 self.step(|| format!("The lagging {store} moves on by one change."));
                 if let Some(told) = self.deliver(id) {
-                    self.journal(|journal| journal.note(|| format!("it {}", told())));
+                    self.journal(|journal| journal.note(|| format!("it {told}")));
                 }
             }
         }
@@ -173,20 +187,21 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
     }
 }
 
-fn announce(fault: WriteFault, ahead: u16) -> String {
-    let write = match ["next", "second", "third", "fourth"].get(usize::from(ahead)) {
-        Some(&"next") => "next write".to_owned(),
-        Some(ordinal) => format!("{ordinal} write from now"),
-        None => format!("write that follows the next {ahead}"),
+fn announce(fault: Injected, ahead: u32) -> String {
+    let request = if fault == Injected::ReadFails { "read" } else { "write" };
+    let write = match ["next", "second", "third", "fourth"].get(ahead as usize) {
+        Some(&"next") => format!("next {request}"),
+        Some(ordinal) => format!("{ordinal} {request} from now"),
+        None => format!("{request} that follows the next {ahead}"),
     };
     match fault {
-        WriteFault::Refused => format!("The {write} will be refused."),
-        WriteFault::RequestLost => format!("The {write} will be lost on its way."),
-        WriteFault::AnswerLost => format!("The {write} will be made, but its answer will be lost."),
-        WriteFault::CrashBefore => format!("The process will crash just before the {write}."),
-        WriteFault::CrashAfter => format!("The process will crash just after the {write}."),
-        WriteFault::RequestDelayed => format!("The {write} will be delayed on its way."),
-        WriteFault::AnswerDelayed => format!("The answer to the {write} will be delayed."),
-        WriteFault::LandsLate => format!("The {write} will land after its sender has given up."),
+        Injected::Refused | Injected::ReadFails => format!("The {write} will be refused."),
+        Injected::RequestLost => format!("The {write} will be lost on its way."),
+        Injected::AnswerLost => format!("The {write} will be made, but its answer will be lost."),
+        Injected::CrashBefore => format!("The process will crash just before the {write}."),
+        Injected::CrashAfter => format!("The process will crash just after the {write}."),
+        Injected::RequestDelayed => format!("The {write} will be delayed on its way."),
+        Injected::AnswerDelayed => format!("The answer to the {write} will be delayed."),
+        Injected::LandsLate => format!("The {write} will land after its sender has given up."),
     }
 }

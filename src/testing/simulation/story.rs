@@ -15,10 +15,19 @@ pub enum Violation {
     /// name was false.
     #[error("everything has settled, but \"{0}\" is false")]
     Settled(String),
+    /// The [`settled`](super::Simulation::settled) condition with this name was false once the program was
+    /// quiet, and only a requeue or another timer of a minute or more made it true.
+    #[error(
+        "\"{0}\" stays false until a timer of a minute or more repairs it, so a trigger is missed (if the program polls on purpose, call `allow_polling`)"
+    )]
+    MissedTrigger(String),
+    /// No run had a call of a handler, for this reason. So the check says nothing about the program.
+    #[error("no handler ever ran: {0}")]
+    NothingRan(String),
     /// The controller kept running or failing after the faults had stopped.
     #[error("the controller never settles: {0}")]
     NeverSettles(String),
-    /// A handler panicked.
+    /// A handler, a task, an edit or a rule panicked.
     #[error("{0}")]
     Panic(String),
     /// The line that was passed to [`replay`](super::Simulation::replay) contains this word, which
@@ -62,8 +71,12 @@ struct Scene {
 pub(super) struct Journal {
     scenes: Vec<Scene>,
     is_recording: bool,
-    /// The key whose handler is being polled, or the process whose request is being served.
-    handler: String,
+    /// The handler that is being polled, or the process whose request is being served.
+    subject: String,
+    /// Where handlers are running now, if there are several replicas.
+    pub(super) place: String,
+    /// What the crate knows to be wrong at the end.
+    causes: Vec<String>,
 }
 
 impl Journal {
@@ -100,27 +113,38 @@ impl Journal {
         }
     }
 
-    pub(super) fn enter(&mut self, key: impl FnOnce() -> String) {
+    pub(super) fn enter(&mut self, subject: impl FnOnce() -> String) {
         if self.is_recording {
-            self.handler = key();
+            self.subject = subject();
+        }
+    }
+
+    /// Adds what the handlers have done.
+    pub(super) fn hear(&mut self, notes: Vec<String>) {
+        for note in notes {
+            let event = format!("{}the handler for {note}", self.place);
+            self.note(|| event);
         }
     }
 
     pub(super) fn act(&mut self, actor: Actor, action: impl FnOnce() -> String) {
-        let handler = std::mem::take(&mut self.handler);
+        let subject = std::mem::take(&mut self.subject);
         self.note(|| match actor {
             Actor::Workload => format!("the workload {}", action()),
-            Actor::Handler => format!("the handler for {handler} {}", action()),
-            Actor::Operator => format!("{handler} {}", action()),
+            Actor::Program => format!("{subject} {}", action()),
             Actor::Rule => format!("a rule {}", action()),
         });
-        self.handler = handler;
+        self.subject = subject;
     }
 
     pub(super) fn note(&mut self, event: impl FnOnce() -> String) {
         if let Some(scene) = self.scenes.last_mut().filter(|_| self.is_recording) {
             scene.events.push(event());
         }
+    }
+
+    pub(super) fn with_causes(self, causes: Vec<String>) -> Self {
+        Self { causes, ..self }
     }
 
     pub(super) fn end(&mut self) {
@@ -136,23 +160,20 @@ impl Journal {
 #[derive(Clone)]
 pub struct Story {
     violation: Violation,
-    seed: Option<u64>,
+    pub(super) seed: Option<u64>,
     replay_line: String,
     scenes: Vec<Scene>,
+    causes: Vec<String>,
     schedules: Option<u64>,
     pub(super) is_repeatable: bool,
 }
 
 impl Story {
-    pub(super) fn new(
-        violation: Violation,
-        seed: Option<u64>,
-        replay_line: String,
-        journal: Journal,
-    ) -> Self {
+    pub(super) fn new(violation: Violation, replay_line: String, journal: Journal) -> Self {
         Self {
             violation,
-            seed,
+            seed: None,
+            causes: journal.causes,
             replay_line,
             scenes: journal.scenes,
             schedules: None,
@@ -230,6 +251,9 @@ impl fmt::Display for Story {
             }
         }
         writeln!(f, "Failure: {}.", self.violation)?;
+        for cause in self.causes.iter().take(FIRST + LAST) {
+            writeln!(f, "A possible cause: {cause}.")?;
+        }
         if !self.is_repeatable {
             return write!(
                 f,

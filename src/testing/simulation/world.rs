@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::object::{Object, Stamp};
 use super::story::Journal;
+use crate::testing::FakeSource;
 use crate::type_name::short_type_name;
 
 /// The error from a write to the [`World`].
@@ -29,24 +30,11 @@ pub enum WorldError {
     NoAnswer,
 }
 
-/// One change, as a watch reports it.
-pub(super) struct Event<T> {
-    pub(super) object: Arc<T>,
-    pub(super) is_deletion: bool,
-}
-
-struct Entry<T: Object> {
-    key: T::Key,
-    object: Arc<T>,
-    /// The object as it was first created, if the workload created it.
-    original: Option<Arc<T>>,
-}
-
-/// The objects of one kind. They are kept in a list, because a simulated world is small and a list
-/// has the same order in every run.
+/// The objects of one kind.
 struct Kind<T: Object> {
-    entries: Vec<Entry<T>>,
-    history: Vec<Event<T>>,
+    source: FakeSource<T::Key, T>,
+    /// Those that the workload created and that still exist, as they first were.
+    originals: Vec<Arc<T>>,
 }
 
 /// Deletes and recreates one object that the workload created.
@@ -54,21 +42,21 @@ pub(super) type Recreation<S> = Box<dyn FnOnce(&mut World<S>)>;
 
 trait AnyKind<S>: Any + Send {
     fn recreations(&self) -> Vec<Recreation<S>>;
+    fn fork(&self) -> Box<dyn AnyKind<S>>;
 }
 
 impl<T: Object, S: 'static> AnyKind<S> for Kind<T> {
     fn recreations(&self) -> Vec<Recreation<S>> {
         let recreation = |original: Arc<T>| -> Recreation<S> {
             Box::new(move |world| {
-                // Neither call can fail: the object exists before the first, and does not before
-                // the second.
-                if world.get::<T>(&original.key()).is_some() {
-                    let _ = world.delete_key::<T>(&original.key());
-                    let _ = world.create(T::clone(&original));
-                }
+                _ = world.delete(&*original).and_then(|_| world.create(T::clone(&original)))
             })
         };
-        self.entries.iter().filter_map(|entry| entry.original.clone()).map(recreation).collect()
+        self.originals.iter().cloned().map(recreation).collect()
+    }
+
+    fn fork(&self) -> Box<dyn AnyKind<S>> {
+        Box::new(Self { source: self.source.fork(), originals: self.originals.clone() })
     }
 }
 
@@ -76,9 +64,7 @@ impl<T: Object, S: 'static> AnyKind<S> for Kind<T> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Actor {
     Workload,
-    Handler,
-    #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
-    Operator,
+    Program,
     Rule,
 }
 
@@ -95,6 +81,9 @@ pub struct World<S = ()> {
     kinds: Vec<Box<dyn AnyKind<S>>>,
     version: u64,
     names: u64,
+    /// How often its objects have changed, apart from Leases and Events.
+    pub(super) changes: u64,
+    pub(super) outside_writes: u64,
     pub(super) actor: Actor,
     pub(super) journal: Journal,
     #[cfg(feature = "kube-testing")]
@@ -111,10 +100,12 @@ impl<S: 'static> World<S> {
             kinds: Vec::new(),
             version: 1,
             names: 0,
+            changes: 0,
+            outside_writes: 0,
             actor: Actor::Workload,
             journal,
             #[cfg(feature = "kube-testing")]
-            cluster: Default::default(),
+            cluster: crate::testing::Cluster::simulated(),
             #[cfg(feature = "kube-testing")]
             followed: Default::default(),
         }
@@ -123,15 +114,17 @@ impl<S: 'static> World<S> {
     /// Returns the object under `key`, if there is one.
     #[must_use]
     pub fn get<T: Object>(&self, key: &T::Key) -> Option<Arc<T>> {
-        let entry = self.kind::<T>()?.entries.iter().find(|entry| entry.key == *key)?;
-        Some(Arc::clone(&entry.object))
+        self.kind::<T>()?.source.get(key)
     }
 
     /// Returns all objects of one kind, the oldest first.
     #[must_use]
     pub fn list<T: Object>(&self) -> Vec<Arc<T>> {
-        let entries = self.kind::<T>().into_iter().flat_map(|kind| &kind.entries);
-        entries.map(|entry| Arc::clone(&entry.object)).collect()
+        self.kind::<T>()
+            .into_iter()
+            .flat_map(|kind| kind.source.objects())
+            .map(|(_, object)| object)
+            .collect()
     }
 
     /// Returns a name that starts with `prefix` and has not been returned before.
@@ -146,16 +139,17 @@ impl<S: 'static> World<S> {
     ///
     /// Returns [`WorldError::AlreadyExists`] if another object has the key.
     pub fn create<T: Object>(&mut self, mut object: T) -> Result<Arc<T>, WorldError> {
-        let key = object.key();
-        if self.get::<T>(&key).is_some() {
+        if self.get::<T>(&object.key()).is_some() {
             return Err(WorldError::AlreadyExists);
         }
         self.version += 1;
         object.set_stamp(Stamp { identity: self.version, version: self.version });
-        let object = Arc::new(object);
-        let original = (self.actor == Actor::Workload).then(|| Arc::clone(&object));
-        let entry = Entry { key, object: Arc::clone(&object), original };
-        Ok(self.commit("creates", Event { object, is_deletion: false }, |all| all.push(entry)))
+        let (object, is_original) = (Arc::new(object), self.actor == Actor::Workload);
+        self.kind_mut::<T>()
+            .into_iter()
+            .filter(|_| is_original)
+            .for_each(|kind| kind.originals.push(Arc::clone(&object)));
+        Ok(self.commit("creates", object, false))
     }
 
     /// Replaces an object, provided that it has not changed since `object` was read.
@@ -193,15 +187,7 @@ impl<S: 'static> World<S> {
             return Err(WorldError::Conflict);
         }
         let object = self.next_version(object);
-        Ok(self.commit(
-            "updates",
-            Event { object: Arc::clone(&object), is_deletion: false },
-            |all| {
-                all.iter_mut()
-                    .filter(|original| original.key == *key)
-                    .for_each(|original| original.object = Arc::clone(&object));
-            },
-        ))
+        Ok(self.commit("updates", object, false))
     }
 
     /// Deletes the object that has the key and identity of `object`, in any version, and returns
@@ -229,26 +215,45 @@ impl<S: 'static> World<S> {
     /// Returns [`WorldError::NotFound`] if no object has the key.
     pub fn delete_key<T: Object>(&mut self, key: &T::Key) -> Result<Arc<T>, WorldError> {
         let stored = self.get::<T>(key).ok_or(WorldError::NotFound)?;
-        let event = Event { object: self.next_version(T::clone(&stored)), is_deletion: true };
-        Ok(self.commit("deletes", event, |all| all.retain(|entry| entry.key != *key)))
+        let last = self.next_version(T::clone(&stored));
+        self.kind_mut::<T>()
+            .into_iter()
+            .for_each(|kind| kind.originals.retain(|it| it.key() != *key));
+        Ok(self.commit("deletes", last, true))
     }
 
-    pub(super) fn version(&self) -> u64 {
-        self.version
+    /// Returns the source that stores of this kind list and watch.
+    pub(super) fn source<T: Object>(&mut self) -> FakeSource<T::Key, T> {
+        self.kind_mut::<T>().map(|kind| kind.source.clone()).unwrap_or_default()
     }
 
-    /// Returns the first change to an object of this kind after `version`.
-    pub(super) fn event_after<T: Object>(&self, version: u64) -> Option<&Event<T>> {
-        let history = &self.kind::<T>()?.history;
-        history.get(history.partition_point(|event| event.object.stamp().version <= version))
+    /// Returns a value that is different after each write that had any effect.
+    pub(super) fn revision(&self) -> [u64; 3] {
+        [self.version, self.outside_writes, self.cluster_version()]
     }
 
-    /// Deletes one of the objects that the workload created, and creates it again as it first was.
-    pub(super) fn recreate(&mut self, choice: usize) {
-        let mut all = self.recreations();
-        if let Some(position) = choice.checked_rem(all.len()) {
-            all.swap_remove(position)(self);
+    /// Returns another world in the same state, with a journal that records nothing.
+    pub(super) fn fork(&self) -> Self
+    where
+        S: Clone,
+    {
+        Self {
+            outside: self.outside.clone(),
+            kinds: self.kinds.iter().map(|kind| kind.fork()).collect(),
+            journal: Journal::default(),
+            #[cfg(feature = "kube-testing")]
+            cluster: self.cluster.fork(),
+            #[cfg(feature = "kube-testing")]
+            followed: self.followed.clone(),
+            ..*self
         }
+    }
+
+    /// Deletes one of the objects that the workload created, and creates it again as it first was. Returns
+    /// `false` if there is none.
+    pub(super) fn recreate(&mut self, choice: usize) -> bool {
+        let mut all = self.recreations();
+        choice.checked_rem(all.len()).map(|position| all.swap_remove(position)(self)).is_some()
     }
 
     pub(super) fn recreations(&self) -> Vec<Recreation<S>> {
@@ -265,24 +270,28 @@ impl<S: 'static> World<S> {
         Arc::new(object)
     }
 
-    fn commit<T: Object>(
-        &mut self,
-        verb: &str,
-        event: Event<T>,
-        change: impl FnOnce(&mut Vec<Entry<T>>),
-    ) -> Arc<T> {
-        let object = Arc::clone(&event.object);
+    fn commit<T: Object>(&mut self, verb: &str, object: Arc<T>, is_deletion: bool) -> Arc<T> {
         self.journal
             .act(self.actor, || format!("{verb} {} {:?}", short_type_name::<T>(), object.key()));
-        if self.kind::<T>().is_none() {
-            self.kinds.push(Box::new(Kind::<T> { entries: Vec::new(), history: Vec::new() }));
-        }
-        let mut kinds = self.kinds.iter_mut().map(|kind| &mut **kind as &mut dyn Any);
-        if let Some(kind) = kinds.find_map(|kind| kind.downcast_mut::<Kind<T>>()) {
-            change(&mut kind.entries);
-            kind.history.push(event);
-        }
+        self.changes += 1;
+        self.source::<T>().record(
+            object.key(),
+            Arc::clone(&object),
+            is_deletion,
+            Some(self.version),
+        );
         object
+    }
+
+    /// Adds the kind if it is new.
+    fn kind_mut<T: Object>(&mut self) -> Option<&mut Kind<T>> {
+        if self.kind::<T>().is_none() {
+            self.kinds.push(Box::new(Kind::<T> {
+                source: FakeSource::starting_at(1),
+                originals: Vec::new(),
+            }));
+        }
+        self.kinds.iter_mut().find_map(|kind| (&mut **kind as &mut dyn Any).downcast_mut())
     }
 
     fn kind<T: Object>(&self) -> Option<&Kind<T>> {
@@ -299,6 +308,18 @@ impl<S> World<S> {
 
     pub(super) fn not_modelled(&self) -> Option<String> {
         None
+    }
+
+    pub(super) fn leases(&self) -> (std::time::Duration, crate::time::Time) {
+        Default::default()
+    }
+
+    pub(super) fn count_in_cluster(&self) -> usize {
+        0
+    }
+
+    fn cluster_version(&self) -> u64 {
+        0
     }
 
     fn cluster_recreations(&self) -> Vec<Recreation<S>> {

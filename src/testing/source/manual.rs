@@ -9,7 +9,6 @@ use super::serve::{Outgoing, Reception};
 use crate::informer::{AttachError, Call, Command, InformerOptions, Input, Session, SourceError};
 use crate::store::live_read::{ReadError, Reply};
 use crate::store::{Store, Write};
-use crate::testing::stepping::handle_fully;
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::sync::OsMutex;
@@ -52,6 +51,12 @@ pub struct ManualInformer<K: Key, T> {
     in_flight: VecDeque<Input<K, T>>,
     watch: Option<Watch>,
     version: String,
+}
+
+pub(crate) enum Received {
+    List,
+    Event,
+    Other,
 }
 
 struct Watch {
@@ -102,22 +107,52 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
     /// A page holds what the source had when the call was made, so it can be out of date by the
     /// step that receives it.
     pub fn step(&mut self) -> bool {
-        if let Some(command) = handle_fully(&mut self.session, Input::Tick) {
-            return self.obey(command);
+        self.ask(&|_| true).unwrap_or_else(|| self.receive(&|_| true).is_some())
+    }
+
+    /// Makes the call or the read that is due, if there is one. Returns `Some(false)` if the informer has
+    /// stopped. The store sees only the objects that `selects` accepts.
+    pub(crate) fn ask(&mut self, selects: &dyn Fn(&T) -> bool) -> Option<bool> {
+        self.handle(Input::Tick, selects).or_else(|| self.read_one().then_some(true))
+    }
+
+    pub(crate) fn receive(&mut self, selects: &dyn Fn(&T) -> bool) -> Option<Received> {
+        let input = self.next_input(selects)?;
+        let (received, version) = match &input {
+            Input::Page(page) => {
+                (Received::List, Some(&page.version).filter(|_| page.next.is_none()))
+            }
+            Input::Event(_, version) => (Received::Event, Some(version)),
+            _ => (Received::Other, None),
+        };
+        version.into_iter().for_each(|version| self.version.clone_from(version));
+        self.handle(input, selects);
+        Some(received)
+    }
+
+    /// Fails the call in progress, if there is one.
+    pub(crate) fn fail(&mut self, error: SourceError, selects: &dyn Fn(&T) -> bool) {
+        if !self.is_resting() {
+            self.handle(Input::Failed(error), selects);
         }
-        if self.read_one() {
-            return true;
-        }
-        let Some(input) = self.receive() else { return false };
-        match &input {
-            Input::Page(page) if page.next.is_none() => self.version.clone_from(&page.version),
-            Input::Event(_, version) => self.version.clone_from(version),
-            _ => {}
-        }
-        if let Some(command) = handle_fully(&mut self.session, input) {
-            self.obey(command);
-        }
-        true
+    }
+
+    pub(crate) fn is_resting(&self) -> bool {
+        self.watch.is_none() && self.in_flight.is_empty()
+    }
+
+    pub(crate) fn has_input(&self) -> bool {
+        let has_news = |watch: &Watch| {
+            watch.sent < self.source.0.lock().version()
+                || self.session.clock().has_reached(watch.ends)
+        };
+        !self.in_flight.is_empty() || self.watch.as_ref().is_some_and(has_news)
+    }
+
+    /// Returns when it has something to do, if nothing changes before then.
+    pub(crate) fn deadline(&self, now: Time) -> Time {
+        let end = self.watch.as_ref().map(|watch| watch.ends).filter(|&end| end > now);
+        self.session.deadline().min(end.unwrap_or(Time::NEVER))
     }
 
     /// Returns the source's [version](FakeSource::version) in the last complete list or event that
@@ -139,52 +174,54 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
         true
     }
 
-    /// Ends the call in progress, and begins the next if there is one. Returns `false` if the
-    /// informer has stopped.
-    fn obey(&mut self, command: Command) -> bool {
+    /// Passes `input` on, and lets the session finish the work that follows. If that ends the call in
+    /// progress, begins the next, and returns whether the informer goes on.
+    fn handle(&mut self, input: Input<K, T>, selects: &dyn Fn(&T) -> bool) -> Option<bool> {
+        let command = self.session.handle_fully(input)?;
         self.in_flight.clear();
         self.close_watch();
-        match command {
-            Command::Call(call) => {
-                let answer = self.call(call).unwrap_or_else(|error| Some(Input::Failed(error)));
-                self.in_flight.extend(answer);
+        if let Command::Call(call) = command {
+            let mut answer = self.call(call).unwrap_or_else(|error| Some(Input::Failed(error)));
+            if let Some(Input::Page(page)) = &mut answer {
+                page.items.retain(|item| item.as_ref().map_or(true, selects));
             }
-            Command::Rest => {}
-            Command::Stop => return false,
+            self.in_flight.extend(answer);
+            return Some(true);
         }
-        true
+        Some(matches!(command, Command::Rest))
     }
 
     /// Returns the first answer to a call, or `None` if the call hangs.
     fn call(&mut self, call: Call) -> Result<Option<Input<K, T>>, SourceError> {
-        let mut world = self.source.0.lock();
+        let mut state = self.source.0.lock();
         match &call {
-            Call::List(request) => world.count_list(request),
-            Call::Watch(request) => _ = world.count_watch(request),
+            Call::List(request) => state.count_list(request),
+            Call::Watch(request) => _ = state.count_watch(request),
         }
-        match world.receive_call()? {
+        match state.receive_call()? {
             Reception::Answer => {}
             Reception::Hang => return Ok(None),
             Reception::Panic => return Err(SourceError::failed("the source panicked")),
         }
         Ok(Some(match call {
             Call::List(request) => {
-                drop(world);
+                drop(state);
                 Input::Page(self.source.page(&request)?)
             }
             Call::Watch(request) => {
-                let sent = world.open_watch(&request)?;
+                let sent = state.open_watch(&request)?;
                 let ends = self.session.clock().after(request.timeout);
-                self.watch = Some(Watch { number: world.activity.watches, sent, ends });
+                self.watch = Some(Watch { number: state.activity.watches, sent, ends });
                 if request.asks_version {
-                    self.in_flight.push_back(Input::CurrentVersion(world.version().to_string()));
+                    state.activity.reads += 1;
+                    self.in_flight.push_back(Input::CurrentVersion(state.version().to_string()));
                 }
                 Input::Connected
             }
         }))
     }
 
-    fn receive(&mut self) -> Option<Input<K, T>> {
+    fn next_input(&mut self, selects: &dyn Fn(&T) -> bool) -> Option<Input<K, T>> {
         if let Some(input) = self.in_flight.pop_front() {
             return Some(input);
         }
@@ -193,14 +230,17 @@ impl<K: Key, T: Clone> ManualInformer<K, T> {
             return Some(Input::Ended);
         }
         let next = self.source.0.lock().event_after(watch.number, watch.sent);
-        let Outgoing { object, deleted, copies } = match next {
+        let Outgoing { object, deleted, version, copies } = match next {
             Ok(outgoing) => outgoing?,
             Err(error) => return Some(Input::Failed(error)),
         };
-        watch.sent += 1;
+        watch.sent = version;
         for object in std::iter::repeat_n(object, copies) {
             let event = match object {
-                Ok(object) if deleted => self.store.prepare_write(Write::Delete(T::clone(&object))),
+                // An object that leaves the selection arrives as a deletion.
+                Ok(object) if deleted || !selects(&object) => {
+                    self.store.prepare_write(Write::Delete(T::clone(&object)))
+                }
                 other => self.store.prepare_item(other.map(Arc::unwrap_or_clone)),
             };
             self.in_flight.push_back(Input::Event(event, watch.sent.to_string()));

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 pub use manual::ManualInformer;
+pub(super) use manual::Received;
 
 use super::faults::{Fault, Faults};
 use crate::util::hash::Key;
@@ -40,9 +41,9 @@ use crate::util::unwind::wake_all;
 /// assert_eq!(fifo.pop()?.key(), &443);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct FakeSource<K, T>(Arc<OsMutex<World<K, T>>>);
+pub struct FakeSource<K, T>(Arc<OsMutex<State<K, T>>>);
 
-struct World<K, T> {
+struct State<K, T> {
     /// Each object, with the version at which its key was first stored. Lists are sorted by that
     /// version.
     objects: HashMap<K, (u64, Arc<T>)>,
@@ -60,11 +61,12 @@ struct World<K, T> {
     activity: Activity,
     /// The version up to which the latest watch, if it is open, has sent everything.
     sent: Option<u64>,
-    /// The calls that wait for the world to change.
+    /// The calls that wait for the state to change.
     waiting: Vec<Waker>,
 }
 
 struct Change<K, T> {
+    version: u64,
     key: K,
     object: Arc<T>,
     deleted: bool,
@@ -78,6 +80,8 @@ pub struct Activity {
     pub lists: u64,
     /// How many watches were asked for, with or without a streamed list.
     pub watches: u64,
+    /// How often one object or the current version was asked for.
+    pub reads: u64,
     /// How many faults have occurred.
     pub faults: u64,
     /// How many calls are hanging now.
@@ -86,9 +90,9 @@ pub struct Activity {
     pub up_to_date: bool,
 }
 
-impl<K, T> World<K, T> {
+impl<K, T> State<K, T> {
     fn version(&self) -> u64 {
-        self.compacted + self.history.len() as u64
+        self.history.last().map_or(self.compacted, |change| change.version)
     }
 }
 
@@ -96,10 +100,14 @@ impl<K: Key, T> FakeSource<K, T> {
     /// Creates an empty source with no faults.
     #[must_use]
     pub fn new() -> Self {
-        Self(Arc::new(OsMutex::new(World {
+        Self::starting_at(0)
+    }
+
+    pub(super) fn starting_at(version: u64) -> Self {
+        Self(Arc::new(OsMutex::new(State {
             objects: HashMap::new(),
             history: Vec::new(),
-            compacted: 0,
+            compacted: version,
             snapshot: (0, Vec::new()),
             spoiled: Vec::new(),
             reachable: true,
@@ -122,22 +130,32 @@ impl<K: Key, T> FakeSource<K, T> {
 
     /// Adds or changes the object under `key`, which must be the key that the store gives it.
     pub fn update(&self, key: K, object: T) {
-        self.change(|world| {
-            let (object, version) = (Arc::new(object), world.version());
-            let stored = world.objects.entry(key.clone()).or_insert((version, Arc::clone(&object)));
-            stored.1 = Arc::clone(&object);
-            world.history.push(Change { key, object, deleted: false });
-        });
+        self.record(key, Arc::new(object), false, None);
     }
 
     /// Deletes the object under `key`, and returns `true` if there was one.
     pub fn delete_key(&self, key: &K) -> bool {
-        self.change(|world| {
-            let removed = world.objects.remove_entry(key);
-            removed
-                .map(|(key, (_, object))| world.history.push(Change { key, object, deleted: true }))
-                .is_some()
+        self.change(|state| {
+            let last = state.objects.get(key).map(|(_, object)| Arc::clone(object));
+            last.map(|last| state.record(key.clone(), last, true, None)).is_some()
         })
+    }
+
+    /// Makes a change at `version`, which must be later than any other, or else at the next one.
+    pub(super) fn record(&self, key: K, object: Arc<T>, deleted: bool, version: Option<u64>) {
+        self.change(|state| state.record(key, object, deleted, version));
+    }
+
+    pub(super) fn get(&self, key: &K) -> Option<Arc<T>> {
+        self.0.lock().objects.get(key).map(|(_, object)| Arc::clone(object))
+    }
+
+    /// Returns another source with the same objects, and no history.
+    pub(super) fn fork(&self) -> Self {
+        let state = self.0.lock();
+        let fork = Self::starting_at(state.version());
+        fork.0.lock().objects.clone_from(&state.objects);
+        fork
     }
 
     /// Returns the source's objects, in the order in which a list returns them.
@@ -155,9 +173,9 @@ impl<K: Key, T> FakeSource<K, T> {
 
     /// Discards the history of changes, so that a watch from any earlier version fails as expired.
     pub fn compact(&self) {
-        let history = self.change(|world| {
-            world.compacted = world.version();
-            std::mem::take(&mut world.history)
+        let history = self.change(|state| {
+            state.compacted = state.version();
+            std::mem::take(&mut state.history)
         });
         drop(history);
     }
@@ -165,32 +183,34 @@ impl<K: Key, T> FakeSource<K, T> {
     /// Begins an outage. The open watch breaks, and every call fails until you call
     /// [`heal`](Self::heal).
     pub fn disconnect(&self) {
-        self.change(|world| world.reachable = false);
+        self.change(|state| state.reachable = false);
     }
 
     /// Makes `fault` occur once, at the next opportunity.
     pub fn inject(&self, fault: Fault) {
-        self.change(|world| world.faults.scripted.push(fault));
+        self.change(|state| state.faults.scripted.push(fault));
     }
 
     /// Makes each kind of fault occur at each opportunity with probability `chance`, from 0 to 1.
     /// The seed fixes the sequence of random numbers, but which call gets which number also depends
     /// on thread timing.
     pub fn inject_seeded(&self, seed: u64, chance: f64) {
-        self.change(|world| world.faults.seeded = Some((fastrand::Rng::with_seed(seed), chance)));
+        self.change(|state| state.faults.seeded = Some((fastrand::Rng::with_seed(seed), chance)));
     }
 
     /// Ends the outage and removes all faults. Hanging calls fail, and each object that was sent as
     /// undecodable is sent again intact.
     pub fn heal(&self) {
-        self.change(|world| {
-            world.reachable = true;
-            world.heals += 1;
-            world.faults.scripted.clear();
-            world.faults.seeded = None;
-            for key in std::mem::take(&mut world.spoiled) {
-                let object = world.objects.get(&key).map(|(_, object)| Arc::clone(object));
-                world.history.extend(object.map(|object| Change { key, object, deleted: false }));
+        self.change(|state| {
+            state.reachable = true;
+            state.heals += 1;
+            state.faults.scripted.clear();
+            state.faults.seeded = None;
+            for key in std::mem::take(&mut state.spoiled) {
+                let object = state.objects.get(&key).map(|(_, object)| Arc::clone(object));
+                object
+                    .into_iter()
+                    .for_each(|object| state.record(key.clone(), object, false, None));
             }
         });
     }
@@ -198,25 +218,36 @@ impl<K: Key, T> FakeSource<K, T> {
     /// Returns the calls that the source has received so far.
     #[must_use]
     pub fn activity(&self) -> Activity {
-        let world = self.0.lock();
+        let state = self.0.lock();
         Activity {
-            faults: world.faults.struck,
-            up_to_date: world.sent == Some(world.version()),
-            ..world.activity
+            faults: state.faults.struck,
+            up_to_date: state.sent == Some(state.version()),
+            ..state.activity
         }
     }
 
-    fn change<R>(&self, change: impl FnOnce(&mut World<K, T>) -> R) -> R {
-        let mut world = self.0.lock();
-        let result = change(&mut world);
-        let waiting = std::mem::take(&mut world.waiting);
-        drop(world);
+    fn change<R>(&self, change: impl FnOnce(&mut State<K, T>) -> R) -> R {
+        let mut state = self.0.lock();
+        let result = change(&mut state);
+        let waiting = std::mem::take(&mut state.waiting);
+        drop(state);
         wake_all(waiting);
         result
     }
 }
 
-impl<K: Key, T> World<K, T> {
+impl<K: Key, T> State<K, T> {
+    fn record(&mut self, key: K, object: Arc<T>, deleted: bool, version: Option<u64>) {
+        let version = version.unwrap_or(self.version() + 1);
+        if deleted {
+            self.objects.remove(&key);
+        } else {
+            self.objects.entry(key.clone()).or_insert((version, Arc::clone(&object))).1 =
+                Arc::clone(&object);
+        }
+        self.history.push(Change { version, key, object, deleted });
+    }
+
     fn listing(&self) -> Vec<(K, Arc<T>)> {
         let mut objects: Vec<_> = self.objects.iter().collect();
         objects.sort_by_key(|(_, (born, _))| born);

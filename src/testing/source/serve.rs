@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{after, never, select};
 
-use super::{FakeSource, World};
+use super::{FakeSource, State};
 use crate::informer::{
     ListRequest, ListWatch, Page, Sink, SourceError, WatchRequest, channel_waker,
 };
@@ -17,6 +17,7 @@ use crate::util::hash::Key;
 pub(super) struct Outgoing<K, T> {
     pub(super) object: Result<Arc<T>, Undecodable<K>>,
     pub(super) deleted: bool,
+    pub(super) version: u64,
     pub(super) copies: usize,
 }
 
@@ -27,7 +28,7 @@ pub(super) enum Reception {
     Panic,
 }
 
-impl<K: Key, T> World<K, T> {
+impl<K: Key, T> State<K, T> {
     pub(super) fn count_list(&mut self, request: &ListRequest) {
         self.activity.lists += u64::from(request.continue_token.is_none());
     }
@@ -60,10 +61,11 @@ impl<K: Key, T> World<K, T> {
     }
 
     /// Returns the object under `key`, and a version at which the source had it.
-    pub(super) fn read(&self, key: &K) -> Result<Option<(Arc<T>, u64)>, SourceError> {
+    pub(super) fn read(&mut self, key: &K) -> Result<Option<(Arc<T>, u64)>, SourceError> {
         self.check_reachable()?;
-        let changes = self.history.iter().rposition(|change| change.key == *key);
-        let version = self.compacted + changes.map_or(0, |last| last as u64 + 1);
+        self.activity.reads += 1;
+        let last = self.history.iter().rfind(|change| change.key == *key);
+        let version = last.map_or(self.compacted, |change| change.version);
         Ok(self.objects.get(key).map(|(_, object)| (Arc::clone(object), version)))
     }
 
@@ -115,7 +117,7 @@ impl<K: Key, T> World<K, T> {
         if !known || self.faults.strikes(Fault::ExpiredVersion) {
             return Err(SourceError::expired(format_args!("version {version} has expired")));
         }
-        Ok((version - self.compacted) as usize)
+        Ok(self.history.partition_point(|change| change.version <= version))
     }
 
     /// Returns the next event for the watch with this number, which has sent all up to `version`.
@@ -134,11 +136,11 @@ impl<K: Key, T> World<K, T> {
             }
             return Ok(None);
         };
-        let (key, object, deleted) =
-            (change.key.clone(), Arc::clone(&change.object), change.deleted);
+        let (key, object, deleted, version) =
+            (change.key.clone(), Arc::clone(&change.object), change.deleted, change.version);
         let object = if deleted { Ok(object) } else { self.maybe_spoil(key, object) };
         let copies = 1 + usize::from(self.faults.strikes(Fault::DuplicateEvent));
-        Ok(Some(Outgoing { object, deleted, copies }))
+        Ok(Some(Outgoing { object, deleted, version, copies }))
     }
 }
 
@@ -151,37 +153,37 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
 
     /// Receives a call on its own thread, which a fault may block or unwind.
     fn pick_up(&self) -> Result<(), SourceError> {
-        let mut world = self.0.lock();
-        match world.receive_call()? {
+        let mut state = self.0.lock();
+        match state.receive_call()? {
             Reception::Answer => return Ok(()),
             // Unlike `panic!`, this does not fill the test's output.
             Reception::Panic => std::panic::resume_unwind(Box::new("an injected fault")),
             Reception::Hang => {}
         }
-        let (heals, (waker, wake_ups)) = (world.heals, channel_waker());
-        world.activity.hanging += 1;
-        while world.heals == heals {
-            world.waiting.push(waker.clone());
-            drop(world);
+        let (heals, (waker, wake_ups)) = (state.heals, channel_waker());
+        state.activity.hanging += 1;
+        while state.heals == heals {
+            state.waiting.push(waker.clone());
+            drop(state);
             let _ = wake_ups.recv();
-            world = self.0.lock();
+            state = self.0.lock();
         }
-        world.activity.hanging -= 1;
+        state.activity.hanging -= 1;
         Err(SourceError::failed("the call hung"))
     }
 
     /// Sends the objects and the end marker, and returns the version of that list.
     fn send_initial_events(&self, sink: &Sink<K, T>) -> Result<u64, SourceError> {
-        let mut world = self.0.lock();
-        if world.faults.strikes(Fault::StreamRefused) {
+        let mut state = self.0.lock();
+        if state.faults.strikes(Fault::StreamRefused) {
             return Err(SourceError::unsupported("the source does not stream this list"));
         }
-        let (version, objects) = (world.version(), world.listing());
-        let is_cut_short = world.faults.strikes(Fault::ListCutShort);
+        let (version, objects) = (state.version(), state.listing());
+        let is_cut_short = state.faults.strikes(Fault::ListCutShort);
         let count = if is_cut_short { objects.len() / 2 } else { objects.len() };
         let objects = objects.into_iter().take(count);
-        let items: Vec<_> = objects.map(|(key, object)| world.maybe_spoil(key, object)).collect();
-        drop(world);
+        let items: Vec<_> = objects.map(|(key, object)| state.maybe_spoil(key, object)).collect();
+        drop(state);
 
         sink.connected()?;
         for item in items {
@@ -214,11 +216,12 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
         };
 
         while !sink.clock.has_reached(end) && !sink.wait_closed(Duration::ZERO) {
-            let mut world = self.0.lock();
-            let Some(Outgoing { object, deleted, copies }) = world.event_after(number, version)?
+            let mut state = self.0.lock();
+            let Some(Outgoing { object, deleted, version: next, copies }) =
+                state.event_after(number, version)?
             else {
-                world.waiting.push(waker.clone());
-                drop(world);
+                state.waiting.push(waker.clone());
+                drop(state);
                 sink.clock.block_until(end, &waker, |timeout| {
                     select! {
                         recv(wake_ups) -> _ => {}
@@ -228,8 +231,8 @@ impl<K: Key, T: Clone> FakeSource<K, T> {
                 });
                 continue;
             };
-            drop(world);
-            version += 1;
+            drop(state);
+            version = next;
             for object in std::iter::repeat_n(object, copies) {
                 match object {
                     Ok(object) if deleted => sink.delete(T::clone(&object), version.to_string())?,

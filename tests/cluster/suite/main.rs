@@ -9,6 +9,7 @@ mod harness;
 
 mod agreement;
 mod bad_objects;
+mod built_in_kinds;
 mod busy_objects;
 mod controllers;
 mod example_programs;

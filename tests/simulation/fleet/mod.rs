@@ -6,9 +6,7 @@ mod link;
 mod replicas;
 mod stored;
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,18 +32,20 @@ const NAME: &str = "op";
 type Cx = Context<ObjectKey, ConfigMap>;
 
 /// Runs `script` on simulated time, with an empty cluster.
-fn scenario<R: 'static>(script: impl AsyncFnOnce(Fleet) -> R + 'static) -> R {
-    let (script, result) = (Cell::new(Some(script)), Rc::new(Cell::new(None)));
-    let slot = Rc::clone(&result);
+fn scenario<R: Send + 'static>(script: impl AsyncFnOnce(Fleet) -> R + Send + 'static) -> R {
+    let (script, result) = (Mutex::new(Some(script)), Arc::new(Mutex::new(None)));
+    let slot = Arc::clone(&result);
     let main = async move |_| {
-        if let Some(script) = script.take() {
-            slot.set(Some(script(Fleet { cluster: Cluster::new() }).await));
+        let script = script.lock().take();
+        if let Some(script) = script {
+            let result = script(Fleet { cluster: Cluster::new() }).await;
+            *slot.lock() = Some(result);
         }
         anyhow::Ok(())
     };
     let simulation = Simulation::operator(main).settle_time(Duration::MAX);
     let story = simulation.settled("the script has ended", |_| false).replay("").unwrap_err();
-    result.take().unwrap_or_else(|| panic!("{story}"))
+    result.lock().take().unwrap_or_else(|| panic!("{story}"))
 }
 
 /// Waits until `holds`, and returns how long that took.

@@ -6,6 +6,9 @@ pub mod app;
 mod backup;
 #[path = "../../../examples/operator/controllers.rs"]
 mod controllers;
+#[path = "../../../examples/operator/preflight.rs"]
+#[expect(dead_code, reason = "a simulation has no kubeconfig")]
+mod preflight;
 #[path = "../../../examples/operator/reconcile.rs"]
 mod reconcile;
 
@@ -20,6 +23,8 @@ use deltafifo::testing::simulation::{Choices, Perturbation, Simulation, World};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde_json::json;
+
+const ROLE: &str = include_str!("../../../examples/operator/deploy.yaml");
 
 /// The most children that each app has ever asked for, by uid.
 type Peaks = BTreeMap<String, usize>;
@@ -51,9 +56,10 @@ fn is_reconciled(world: &World<Peaks>, app: &App) -> bool {
 
 fn simulation(replicas: usize, shards: u16) -> Simulation<Peaks> {
     Simulation::operator_with_outside(Peaks::new(), async move |client, _| {
+        preflight::check(&client, "the simulation").await?;
         let mut manager = Manager::new(client, "app-operator").shards(Shards::by_name(shards));
         controllers::add_to(&mut manager);
-        manager.run().await
+        anyhow::Ok(manager.run().await?)
     })
     .replicas(replicas)
     .setup(|world| {
@@ -119,7 +125,8 @@ fn without_duplicates(replicas: usize, shards: u16) -> Simulation<Peaks> {
 
 fn passes(simulation: Simulation<Peaks>) {
     let (seeds, start) = (crate::seeds_from("OPERATOR_SEEDS", "0..20"), Instant::now());
-    simulation.check(seeds.clone()).unwrap();
+    let needed = simulation.check(seeds.clone()).unwrap().permissions;
+    assert_eq!(needed.missing_from(ROLE).unwrap().to_string(), "");
     println!(
         "{seeds:?}: {:.0} seeds a second",
         seeds.clone().count() as f64 / start.elapsed().as_secs_f64()
@@ -150,4 +157,29 @@ fn every_short_schedule_passes() {
     };
     println!("{}", coverage.as_ref().unwrap());
     assert!(coverage.unwrap().perturbations >= 1);
+}
+
+#[test]
+fn the_role_grants_nothing_that_the_operator_does_not_need() {
+    let needed = simulation(1, 1).check(0..40).unwrap().permissions;
+    let rules = ROLE
+        .lines()
+        .filter_map(|line| Some((line, line.split_once("verbs: [")?.1.strip_suffix("]}")?)));
+    let mut granted = 0;
+    for (rule, verbs) in rules {
+        for verb in verbs.split(", ") {
+            let narrower = ROLE.replace(rule, &rule.replace(verb, "none"));
+            assert!(!needed.missing_from(&narrower).unwrap().is_empty(), "{verb} in {rule}");
+            granted += 1;
+        }
+    }
+    assert_eq!(granted, needed.to_string().lines().count(), "{needed}");
+}
+
+#[test]
+fn without_its_crds_the_operator_says_so_and_ends() {
+    let bare =
+        Simulation::operator(async |client| preflight::check(&client, "the simulation").await);
+    let story = bare.replay("").unwrap_err().to_string();
+    assert!(story.contains("the cluster has no App resource"), "{story}");
 }

@@ -203,6 +203,10 @@ impl Driver {
                     }
                 },
                 () = gate.changed(seen, deadline) => {}
+                () = lull_begins(), if writes.is_empty() => {
+                    #[cfg(feature = "testing")]
+                    super::lull::rest(&mut self.elector, &gate, self.shards, &mut intent).await;
+                }
             }
         }
     }
@@ -287,6 +291,13 @@ impl Drop for Driver {
     fn drop(&mut self) {
         (0..self.shards).for_each(|shard| self.close(shard));
     }
+}
+
+async fn lull_begins() {
+    #[cfg(feature = "testing")]
+    crate::controller::hooks::lull(true).await;
+    #[cfg(not(feature = "testing"))]
+    std::future::pending::<()>().await;
 }
 
 fn events<'a>(leases: &'a Leases, clock: &'a Clock, start: Time, timeout: Duration) -> Events<'a> {

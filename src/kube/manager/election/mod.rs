@@ -5,6 +5,8 @@ mod driver;
 mod elector;
 mod journal;
 mod lease;
+#[cfg(feature = "testing")]
+mod lull;
 #[cfg(test)]
 mod model;
 mod record;

@@ -117,6 +117,12 @@ impl Cluster {
         series.map(|(_, value)| value.parse::<f64>().unwrap() as usize).sum()
     }
 
+    /// Starts kube-controller-manager's garbage collector and namespace controller. They notice a later CRD
+    /// only after 30 seconds.
+    pub fn start_controllers(&self) {
+        self.script(&["start", "controllers"]);
+    }
+
     pub fn kill(&self, server: Server) {
         self.script(&["stop", server.name()]);
     }

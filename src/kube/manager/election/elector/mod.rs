@@ -123,6 +123,21 @@ impl Elector {
         self.membership = self.membership.max(membership);
     }
 
+    /// Makes it as if `span` had not passed.
+    #[cfg(feature = "testing")]
+    pub(super) fn skip(&mut self, span: std::time::Duration) {
+        let own = self
+            .vacant_since
+            .iter_mut()
+            .chain(&mut self.over_quota_since)
+            .chain([&mut self.takes_from]);
+        let of_leases = self.leases.values_mut().flat_map(|lease| {
+            let renewed = lease.tenure.as_mut().map(|tenure| &mut tenure.renewed);
+            renewed.into_iter().chain(&mut lease.awaited_since).chain([&mut lease.renewed_at])
+        });
+        own.chain(of_leases).for_each(|time| *time = *time + span);
+    }
+
     pub(super) fn set_fitness(&mut self, fitness: Fitness) {
         self.fitness = fitness;
     }
