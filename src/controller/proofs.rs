@@ -45,7 +45,7 @@ pub(super) enum Step<J> {
     /// The store accepts, refuses or passes this version of the object.
     Version(J, String),
     Deletion(J, Deletion),
-    /// The store has an object that the key has created, or it is known why not.
+    /// The store has an object that the key has written, or it is known why not.
     Appearance(J),
     /// The answer to a write to this object was lost, so one live read says what to wait for.
     Lookup(J),
@@ -252,7 +252,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StepProver<K, J, U> {
         });
     }
 
-    /// Finds out why the store lacks an object that the key has created, if it does.
+    /// Finds out why the store lacks an object that the key has written, if it does.
     ///
     /// A relist can hide both the creation and the deletion of an object, and the handler would go
     /// on believing that it exists, so the key runs again. It must not if the object exists, since

@@ -129,10 +129,10 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
             let expectation = self.open.expect(key, Expected::Version(version.into()));
             (Step::Version(key.clone(), version.to_owned()), Some(expectation))
         });
-        let appearance = || self.store().get(key).is_none().then(|| Step::Appearance(key.clone()));
-        let last =
-            deletion.map(|deletion| Step::Deletion(key.clone(), deletion)).or_else(appearance);
-        self.state = State::Reported(Box::new(self.writer.needs(Some(key), first, last)));
+        // An object that the store has now may be a predecessor of the one that was written.
+        let last = deletion
+            .map_or_else(|| Step::Appearance(key.clone()), |it| Step::Deletion(key.clone(), it));
+        self.state = State::Reported(Box::new(self.writer.needs(Some(key), first, Some(last))));
     }
 }
 

@@ -163,6 +163,11 @@ async fn a_crds_schema_and_versions_are_applied() {
         500
     );
 
+    assert_eq!(
+        send(&cluster, "apply", &format!("{SHOPS}/a"), &shop("{mode: fast, host: null}")).await.0,
+        422
+    );
+
     ok(&cluster, "merge", &format!("{SHOPS}/a/scale"), "{spec: {replicas: 4}}").await;
     let older = ok(&cluster, "GET", &format!("{}/a", SHOPS.replace("v1", "v1beta1")), "").await;
     assert_eq!(
@@ -249,11 +254,11 @@ async fn objects_are_merged_and_stored_as_their_kinds_say() {
         );
     }
 
-    let limits = "{cpu: '0.5', memory: 1024Mi, a: 1.5Gi, b: 2000, c: 1e3, d: 0.1Ki, e: '12e6', f: 0.0001m, g: 0Gi}";
+    let limits = "{cpu: '0.5', memory: 1024Mi, a: 1.5Gi, b: 2000, c: '1e3', d: 0.1Ki, e: '12e6', f: 0.0001m, g: 0Gi}";
     let pod = format!(
         "{{metadata: {{name: a}}, spec: {{containers: [{{name: a, args: [], resources: {{limits: {limits}}}}}]}}}}"
     );
-    let limits = json!({"cpu": "500m", "memory": "1Gi", "a": "1536Mi", "b": "2k", "c": "1k", "d": "102400m", "e": "12e6", "f": "100n", "g": "0"});
+    let limits = json!({"cpu": "500m", "memory": "1Gi", "a": "1536Mi", "b": "2k", "c": "1e3", "d": "102400m", "e": "12e6", "f": "100n", "g": "0"});
     assert_eq!(
         ok(&cluster, "POST", PODS, &pod).await["spec"]["containers"],
         json!([{"name": "a", "resources": {"limits": limits}}])
@@ -303,7 +308,7 @@ async fn what_a_real_server_finds_invalid_is_refused() {
         (SERVICES, json!({}), "metadata.name"),
         (
             JOBS,
-            json!({"spec": {"template": {"metadata": {"labels": {"a": "-"}}}}}),
+            json!({"metadata": {"labels": {"a": "b"}}, "spec": {"template": {"metadata": {"labels": {"a": "-"}}}}}),
             "spec.template.metadata.labels",
         ),
     ] {
@@ -439,6 +444,16 @@ fn a_manifest_loads_as_kubectl_reads_it() {
         ))
         .unwrap();
     assert_eq!(cluster.list::<ConfigMap>().len(), 1251);
+
+    cluster.load("{apiVersion: v1, kind: ConfigMap, metadata: {name: keys}, data: {on: a, 'off': b, 80: c}}").unwrap();
+    assert_eq!(
+        json!(cluster.get::<ConfigMap>("keys").unwrap().data),
+        json!({"true": "a", "off": "b", "80": "c"})
+    );
+    cluster
+        .load("{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {replicas: 2.0}}")
+        .unwrap();
+    assert_eq!(cluster.get::<Deployment>("a").unwrap().spec.replicas, Some(2));
 
     let error = |yaml: &str| cluster.load(yaml).unwrap_err().to_string();
     let second = error(

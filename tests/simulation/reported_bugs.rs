@@ -317,8 +317,9 @@ fn a_late_delete_hits_the_successor(has_bug: bool, variation: Variation) -> Simu
         Some(set) if kit.has_bug => {
             Ok(kit.cx.delete(&kit.maps, &*set, kit.api.delete("set", &Default::default())).await?)
         }
-        Some(set) => Ok(kit.delete(&set).await?),
-        None => Ok(()),
+        // The app in the store may be older than the StatefulSet.
+        Some(set) if kit.apps.get("db").await?.spec.children == 0 => Ok(kit.delete(&set).await?),
+        _ => Ok(()),
     })
     .edit("stop the app, wait for that, and start it with another size", |world, _| {
         set_size(world, 0)

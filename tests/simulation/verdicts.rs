@@ -217,10 +217,10 @@ fn a_panic_anywhere_is_a_story() {
     in_task.replay("w0").unwrap();
     explored(&in_task, "the task sweep panicked: boom");
 
-    let spawned = with_task(async |_| Ok(drop(tokio::spawn(async { panic!("in a task") }))));
+    let spawned = with_task(async |_| tokio::spawn(async { panic!("in a task") }).await.or(Ok(())));
     explored(&spawned, "verdicts.rs");
     let blocking =
-        with_task(async |_| Ok(drop(tokio::task::spawn_blocking(|| panic!("on a thread")).await)));
+        with_task(async |_| tokio::task::spawn_blocking(|| panic!("on a thread")).await.or(Ok(())));
     explored(&blocking, "on a thread");
     let edit = managed(|it| it, duplicates).edit("go wrong", |_, _| crate::quiet_panic());
     explored(&edit, "the edit \"go wrong\" panicked: boom");
@@ -232,7 +232,7 @@ fn a_panic_is_noticed_although_the_program_sets_its_own_hook() {
         let usual = std::panic::take_hook();
         drop(usual);
         secrets.list(&Default::default()).await?;
-        Ok(drop(tokio::spawn(async { panic!("later") })))
+        tokio::spawn(async { panic!("later") }).await.or(Ok(()))
     });
     // A test of its own process, since it takes the hook away from all threads.
     if std::env::var_os("IS_ALONE").is_some() {
@@ -279,9 +279,14 @@ fn a_state_that_only_a_long_requeue_repairs_is_a_missed_trigger() {
         with_child("other", seconds * SECOND).allow_polling().check(0..20).unwrap();
         with_child("mine", seconds * SECOND).check(0..20).unwrap();
     }
-    assert!(with_child("other", 300 * SECOND).check(0..20).is_err());
+    assert!(with_child("other", 300 * SECOND).check(0..100).is_err());
     with_child("other", 59 * SECOND).check(0..20).unwrap();
     explored(&with_child("other", 3600 * SECOND), "everything has settled, but");
+}
+
+#[test]
+fn a_key_runs_again_if_a_relist_hides_a_child_that_took_the_name_of_a_stored_one() {
+    with_child("mine", 3600 * SECOND).replay("w0 x0 n0 e0").unwrap();
 }
 
 #[test]
@@ -304,13 +309,16 @@ fn a_key_that_is_not_ready_gets_its_next_attempt() {
 }
 
 #[test]
-fn many_shards_many_edits_and_a_quick_poll_are_no_loop() {
+fn a_thousand_shards_are_no_loop() {
     let sharded = managed(
         |it| it.shards(Shards::by_name(1024)),
         async |_, secrets| ensure(&secrets, "a").await,
     );
     sharded.settled("it exists", |world| secrets(world) == 1).replay("w0").unwrap();
+}
 
+#[test]
+fn many_edits_are_no_flood_and_a_quick_poll_is_no_loop() {
     let busy = managed(
         |it| it,
         async |_, secrets| {

@@ -43,6 +43,21 @@ impl Schema {
         }
     }
 
+    /// Returns a field that is null although it must not be, and has no default.
+    pub(super) fn stray_null(&self, value: &Value, place: Place<'_>) -> Option<String> {
+        match value {
+            _ if self.is_built_in() => None,
+            Value::Null => (!self.nullable && self.default.is_none()).then(|| place.to_string()),
+            Value::Object(members) => members.iter().find_map(|(name, it)| {
+                self.member(name)?.stray_null(it, Place::Member(&place, name))
+            }),
+            Value::Array(all) => (all.iter().enumerate()).find_map(|(index, it)| {
+                self.element().stray_null(it, Place::Element(&place, index))
+            }),
+            _ => None,
+        }
+    }
+
     /// Describes a constraint that `value` itself breaks, and not a part of it.
     fn broken(&self, value: &Value) -> Option<String> {
         let length = match value {

@@ -1,11 +1,13 @@
 //! What an HTTP request asks of the server.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderName};
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::Access;
@@ -33,9 +35,12 @@ pub(super) enum Target {
 impl Call {
     pub(super) fn parse(resources: &Resources, http: &http::Request<Bytes>) -> Self {
         let path = http.uri().path();
-        let decoded = path.split('/').filter(|part| !part.is_empty()).map(percent_decoded);
-        let parts: Vec<String> = decoded.collect();
-        let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
+        let decoded = path
+            .split('/')
+            .filter(|part| !part.is_empty())
+            .map(|part| percent_decode_str(part).decode_utf8_lossy());
+        let parts: Vec<Cow<'_, str>> = decoded.collect();
+        let parts: Vec<&str> = parts.iter().map(Cow::as_ref).collect();
         let header = |name: HeaderName| {
             http.headers().get(name).and_then(|it| it.to_str().ok()).unwrap_or_default()
         };
@@ -154,10 +159,6 @@ impl Call {
         let name = if request.name.is_empty() { text(&request.body, NAME) } else { &request.name };
         format!("{verb} {}", describe(&request.resource, &request.namespace, name))
     }
-}
-
-fn percent_decoded(part: &str) -> String {
-    percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 
 fn body(bytes: &[u8]) -> Result<Value, Status> {

@@ -16,6 +16,7 @@ use super::merge::{Style, directive, merge};
 use super::objects::{Stored, key};
 use super::request::Request;
 use super::resource::Resource;
+use super::schema::Place;
 use super::server::ApiServer;
 use super::status::Status;
 use super::validation::validate;
@@ -102,6 +103,12 @@ impl ApiServer {
         };
         let (manager, is_forced) = (request.manager(true), request.flag("force"));
         let mut new = managers.apply(manager, [json, &wanted], is_forced, &resource.schema)?;
+        // Only a plain write has its nulls pruned. `load` stands for both kinds of `kubectl apply`.
+        if let Some(field) =
+            resource.schema.stray_null(&new, Place::Root).filter(|_| !request.is_direct)
+        {
+            return Err(Status::invalid(format_args!("{field}: must not be null")));
+        }
         self.decode(request, &mut new)?;
         let written = match old {
             Ok(old) => self.update(request, &old, new, Some(managers)),

@@ -81,8 +81,10 @@ pub(super) enum Arrival<S> {
     Wake(Waker),
     /// This happens whatever has become of the sender.
     #[cfg_attr(not(feature = "kube-testing"), expect(dead_code))]
-    Effect(Box<dyn FnOnce(&mut Server<S>) + Send>),
+    Effect(Effect<S>),
 }
+
+type Effect<S> = Box<dyn FnOnce(&mut Server<S>) + Send>;
 
 pub(super) struct Server<S> {
     pub(super) world: World<S>,
@@ -142,7 +144,8 @@ impl<S: 'static> Server<S> {
 
     /// Changes the world, runs the rules, and checks the invariants.
     pub(super) fn change<R>(&mut self, actor: Actor, change: impl FnOnce(&mut World<S>) -> R) -> R {
-        let (changes, _) = (self.world.changes, self.world.actor = actor);
+        let changes = self.world.changes;
+        self.world.actor = actor;
         let result = change(&mut self.world);
         self.world.follow_cluster();
         self.world.actor = Actor::Rule;

@@ -67,7 +67,7 @@ struct Scene {
 
 /// Records events during the one run that is reported. In all other runs it records and formats
 /// nothing.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Journal {
     scenes: Vec<Scene>,
     is_recording: bool,
@@ -162,8 +162,7 @@ pub struct Story {
     violation: Violation,
     pub(super) seed: Option<u64>,
     replay_line: String,
-    scenes: Vec<Scene>,
-    causes: Vec<String>,
+    journal: Box<Journal>,
     schedules: Option<u64>,
     pub(super) is_repeatable: bool,
 }
@@ -173,9 +172,8 @@ impl Story {
         Self {
             violation,
             seed: None,
-            causes: journal.causes,
             replay_line,
-            scenes: journal.scenes,
+            journal: Box::new(journal),
             schedules: None,
             is_repeatable: true,
         }
@@ -216,7 +214,7 @@ impl Story {
     /// Returns the number of steps. A step is one edit, one perturbation, or a wait.
     #[must_use]
     pub fn steps(&self) -> usize {
-        self.scenes.iter().filter(|scene| scene.is_step).count()
+        self.journal.scenes.iter().filter(|scene| scene.is_step).count()
     }
 
     /// Returns the line to pass to [`replay`](super::Simulation::replay) to reproduce the failure
@@ -234,7 +232,7 @@ impl fmt::Display for Story {
         const LAST: usize = 7;
 
         let mut number = 0;
-        for Scene { heading, is_step, events } in &self.scenes {
+        for Scene { heading, is_step, events } in &self.journal.scenes {
             number += usize::from(*is_step);
             match is_step {
                 true => writeln!(f, "{number}. {heading}")?,
@@ -251,7 +249,7 @@ impl fmt::Display for Story {
             }
         }
         writeln!(f, "Failure: {}.", self.violation)?;
-        for cause in self.causes.iter().take(FIRST + LAST) {
+        for cause in self.journal.causes.iter().take(FIRST + LAST) {
             writeln!(f, "A possible cause: {cause}.")?;
         }
         if !self.is_repeatable {

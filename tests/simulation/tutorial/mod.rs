@@ -45,7 +45,7 @@ fn the_page_shows_all_of_the_code_of_each_step() {
 
 #[test]
 fn the_page_shows_the_story_of_a_write_that_lands_late() {
-    let story = simulation::scenario().replay("L0").unwrap_err().to_string();
+    let story = simulation::scenario().check(0..100).unwrap_err().to_string();
     let shown = blocks("text").last().unwrap();
     assert!(story.ends_with(shown.trim_end()), "the page should show the end of:\n{story}");
 }

@@ -20,8 +20,10 @@ async fn state(side: &mut Side, paths: &[String]) -> BTreeMap<String, Value> {
     for path in paths {
         let (code, object) = side.send(path, &Call::new(Method::GET, "", Value::Null)).await;
         let metadata = &side.essence(&object)["metadata"];
+        // Which references a dying object still has depends on the order of the collector's work.
         let owners = metadata["ownerReferences"]
             .as_array()
+            .filter(|_| metadata["deletionTimestamp"].is_null())
             .map(|all| Vec::from_iter(all.iter().map(|it| &it["name"])));
         state.extend((code == 200).then(|| {
             (path.clone(), json!([owners, metadata["finalizers"], metadata["deletionTimestamp"]]))
