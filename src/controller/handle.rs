@@ -158,7 +158,7 @@ impl<K: Key> Handle<K> {
     }
 
     /// Returns every key that the controller knows, the oldest first.
-    #[cfg(feature = "manager")]
+    #[cfg(any(feature = "manager", test))]
     pub(crate) fn keys(&self) -> Vec<K> {
         self.shared.apply(|machine, _| machine.records().map(|(key, _)| key.clone()).collect())
     }

@@ -160,8 +160,10 @@ pub(crate) trait AnyHandle {
     fn keys(&self) -> Vec<KeyStatus>;
     /// Returns, for each shard, whether the controller works on it.
     fn shards(&self) -> Vec<bool>;
-    /// Describes each store that has not synced, and each object that a store has refused.
-    fn obstacles(&self) -> Vec<String>;
+    /// Describes each store that has not synced.
+    fn unsynced(&self) -> Vec<String>;
+    /// Describes each object that a store has refused.
+    fn refusals(&self) -> Vec<String>;
     /// Says why it would have no key, if nothing stands in its way.
     fn why_idle(&self) -> String;
 }
@@ -206,21 +208,20 @@ impl<K: Key> AnyHandle for Handle<K> {
         self.shards()
     }
 
-    fn obstacles(&self) -> Vec<String> {
-        let mut obstacles = Vec::new();
-        for store in self.shared.stores() {
-            let (name, counts) = (store.name(), store.sources.counts());
-            if counts.synced < counts.all {
-                obstacles.push(format!(
-                    "the {name} store has not synced: it is {}",
-                    store.sources.health()
-                ));
-            }
-            let refusals = store.sources.refusals().into_iter();
-            obstacles
-                .extend(refusals.map(|refusal| format!("the {name} store has refused {refusal}")));
-        }
-        obstacles
+    fn unsynced(&self) -> Vec<String> {
+        let mut stores = self.shared.stores();
+        stores.retain(|store| store.sources.counts().synced < store.sources.counts().all);
+        let describe =
+            |name: &str, health| format!("the {name} store has not synced: it is {health}");
+        stores.iter().map(|store| describe(store.name(), store.sources.health())).collect()
+    }
+
+    fn refusals(&self) -> Vec<String> {
+        let stores = self.shared.stores();
+        let all = stores
+            .iter()
+            .flat_map(|store| store.sources.refusals().into_iter().map(|it| (store.name(), it)));
+        all.map(|(name, refusal)| format!("the {name} store has refused {refusal}")).collect()
     }
 
     fn why_idle(&self) -> String {

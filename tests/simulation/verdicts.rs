@@ -166,6 +166,19 @@ fn a_check_in_which_no_handler_ran_fails_and_says_why() {
 }
 
 #[test]
+fn a_controller_that_never_starts_is_not_hidden_by_one_that_does() {
+    let with_apps = |mut manager: Manager| {
+        let apps = Controller::new(&manager.cache().reader::<App>()).sync_timeout(Duration::MAX);
+        manager.add_everywhere(apps, async |_, _| anyhow::Ok(Action::Done));
+        manager
+    };
+    explored(
+        &managed(with_apps, duplicates),
+        "never settles: the App.example.com store has not synced",
+    );
+}
+
+#[test]
 fn a_check_says_what_it_covered_on_any_number_of_threads_and_sets_up_once() {
     static SET_UPS: AtomicU32 = AtomicU32::new(0);
     let simulation = || managed(|it| it, duplicates).setup(|_| _ = SET_UPS.fetch_add(1, Relaxed));

@@ -86,7 +86,7 @@ struct Shared {
     rule: OsMutex<Option<Rule>>,
 }
 
-type Rule = Box<dyn FnMut(&Access) -> Option<RequestFault> + Send>;
+type Rule = Arc<OsMutex<dyn FnMut(&Access) -> Option<RequestFault> + Send>>;
 
 /// How [`Cluster::fail_requests`] makes a request fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,7 +125,8 @@ impl Cluster {
         let start = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
         transport::client(move |request| {
             let call = cluster.with(|server| server.receive(&request));
-            let fault = cluster.0.rule.lock().as_mut().and_then(|rule| rule(&call.access));
+            let rule = cluster.0.rule.lock().clone();
+            let fault = rule.and_then(|rule| rule.lock()(&call.access));
             let answer = match fault {
                 Some(RequestFault::Status(code)) => {
                     Some(Err(Status::with_code(code, "the test refuses it")))
@@ -158,7 +159,7 @@ impl Cluster {
         &self,
         rule: impl FnMut(&Access) -> Option<RequestFault> + Send + 'static,
     ) {
-        *self.0.rule.lock() = Some(Box::new(rule));
+        *self.0.rule.lock() = Some(Arc::new(OsMutex::new(rule)));
     }
 
     /// Returns the permissions that the requests of its clients have needed so far.

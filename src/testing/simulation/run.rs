@@ -133,7 +133,7 @@ impl<'a, S: Clone + Send + 'static> Run<'a, S> {
     fn outcome(self, censuses: Vec<Census>) -> Outcome {
         let told = || self.handles().filter(|_| self.is_told);
         let (mut causes, idle) = (
-            Vec::from_iter(told().flat_map(|it| it.obstacles())),
+            Vec::from_iter(told().flat_map(|it| [it.unsynced(), it.refusals()].concat())),
             told().map(|it| it.why_idle()).next(),
         );
         let why_idle = causes.first().cloned().or(idle);

@@ -189,8 +189,10 @@ impl<S: Clone + Send + 'static> Run<'_, S> {
             stuck = keys.into_iter().filter(|key| !stuck.is_empty() && is_stuck(key)).collect();
         }
         let Some(KeyStatus { key, report, .. }) = stuck.into_iter().chain(periodic).next() else {
-            return (!self.has_owners())
-                .then(|| "no replica works on one of its shards".to_owned());
+            let unsynced = self.handles().flat_map(|handle| handle.unsynced()).next();
+            return unsynced.or_else(|| {
+                (!self.has_owners()).then(|| "no replica works on one of its shards".to_owned())
+            });
         };
         let is_looping = self.now() < self.active_at() + SILENCE;
         Some(match (report.state, report.waiting, self.hottest().filter(|_| is_looping)) {
