@@ -99,9 +99,7 @@ impl<K: Clone, T> Inbox<K, T> {
         for commit in commits {
             self.segment.push((now, Message::Commit(commit)));
         }
-        for notice in notices {
-            self.segment.push((now, Message::Notice(notice.clone())));
-        }
+        notices.iter().for_each(|it| self.segment.push((now, Message::Notice(it.clone()))));
         let is_urgent = self.is_eager || !notices.is_empty();
         if is_urgent || !matches!(self.role, Role::Queue { limit } if self.segment.len() < limit) {
             due.extend(self.subscriber.upgrade().map(|it| (self.role, it, is_urgent)));

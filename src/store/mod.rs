@@ -119,9 +119,7 @@ impl<K: Key, T> Store<K, T> {
     pub fn reader(&self) -> Reader<K, T> {
         self.writer.reader.clone()
     }
-}
 
-impl<K, T> Store<K, T> {
     /// Returns a function that gives this handle for as long as another one exists.
     pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + use<K, T> {
         let (writer, partition) = (Arc::downgrade(&self.writer), self.partition);

@@ -93,10 +93,9 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
 
     #[cfg(feature = "testing")]
     fn refusals(&self) -> Vec<String> {
-        let name = |key: Option<K>| {
-            key.map_or_else(|| "an object".to_owned(), |key| super::key_text(&key))
-        };
-        self.refusals().into_iter().map(|it| format!("{}: {}", name(it.key), it.reason)).collect()
+        let name = |key: Option<&K>| key.map_or_else(|| "an object".to_owned(), super::key_text);
+        let all = self.refusals().into_iter();
+        all.map(|it| format!("{}: {}", name(it.key.as_ref()), it.reason)).collect()
     }
 
     fn flush(&self) {
