@@ -1,18 +1,22 @@
 //! One lease of a key on a worker: what the handler is given, and what its result means.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::caller::Caller;
 use super::edges::Urgency;
+use super::finalizer::Finalizer;
 use super::gate::RunGuard;
 use super::machine::{
     Begun, Departure, Ended, Fate, Finding, Next, Proof, Prover, Verdict, View, Work,
 };
 use super::metrics::{RunResult, Span};
 use super::outcome::{Action, Failure, Unknown};
+use super::proofs::new_proof_id;
 use super::reads::Reads;
 use super::run::{CancelCause, Run};
 use super::shared::Shared;
@@ -24,14 +28,14 @@ use crate::store::{AnyStore, Doubt, DoubtCause, Reader};
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::{Panic, catch, discard};
+use crate::util::unwind::{Panic, catch, contain, discard};
 
 pub(super) type FailureCallback<K> = Box<dyn Fn(&K, &Failure) + Send + Sync>;
 pub(super) type KnownKeys<K> =
     Box<dyn Fn() -> BoxFuture<'static, Result<Vec<K>, String>> + Send + Sync>;
 
 /// What all runs of a controller share.
-pub(super) struct Runner<K, T> {
+pub(super) struct Runner<K: Key, T> {
     pub(super) shared: Arc<Shared<K>>,
     pub(super) store: Reader<K, T>,
     pub(super) watched: Arc<WatchedStore>,
@@ -41,6 +45,10 @@ pub(super) struct Runner<K, T> {
     pub(super) report_left_selection: bool,
     pub(super) on_failure: Option<FailureCallback<K>>,
     pub(super) known_keys: Option<KnownKeys<K>>,
+    pub(super) finalizer: Option<Arc<dyn Finalizer<K, T>>>,
+    /// What a layer above keeps for this controller.
+    #[cfg_attr(not(feature = "kube"), expect(dead_code))]
+    pub(super) extension: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 /// What a run has to handle.
@@ -101,7 +109,7 @@ impl<'a, K: Key, T: Send + Sync + 'static> Attempt<'a, K, T> {
                     runner: Arc::clone(runner),
                     run: Arc::clone(&run),
                     departure,
-                    id: shared.new_proof_id(),
+                    id: new_proof_id(),
                 };
                 let what = format!("the source has not said {QUESTION}").into();
                 ended.verdict =
@@ -159,9 +167,10 @@ impl<'a, K: Key, T: Send + Sync + 'static> Attempt<'a, K, T> {
                 _ if failure.is_permanent() => (Verdict::Failed(failure), RunResult::Terminal),
                 _ => (Verdict::Failed(failure), RunResult::Error),
             },
-            Ending::Panicked(panic) => (Verdict::Failed(panic.into()), RunResult::Panic),
+            Ending::Panicked(panic) => (Verdict::Failed(Failure::new(panic)), RunResult::Panic),
             Ending::Cancelled(CancelCause::TimedOut) => {
-                let failure = format_args!("timed out after {:?}", self.runner.timeout).into();
+                let failure =
+                    Failure::new(format_args!("timed out after {:?}", self.runner.timeout));
                 (Verdict::Failed(failure), RunResult::Timeout)
             }
             Ending::Cancelled(cause) => (Verdict::Interrupted(cause), RunResult::Requeue),
@@ -306,10 +315,10 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
         }
     }
 
-    fn report_failure(&self, run: &Run<K>, failure: &Failure) {
-        self.on_failure
-            .iter()
-            .for_each(|on_failure| _ = run.call(|| on_failure(&run.key, failure)));
+    fn report_failure(&self, run: &Arc<Run<K>>, failure: &Failure) {
+        if let Some(on_failure) = &self.on_failure {
+            contain(|| Caller::new(&self.shared, run).enter(|| on_failure(&run.key, failure)));
+        }
     }
 }
 
@@ -320,7 +329,7 @@ fn last_of<T: 'static>(departure: &Departure) -> Option<&Deleted<T>> {
 const QUESTION: &str = "whether it was deleted or left the selection";
 
 /// Asks the source whether an object that has left the store still exists.
-struct PresenceCheck<K, T> {
+struct PresenceCheck<K: Key, T> {
     runner: Arc<Runner<K, T>>,
     run: Arc<Run<K>>,
     departure: Departure,
@@ -338,7 +347,7 @@ impl<K: Key, T: Send + Sync + 'static> PresenceCheck<K, T> {
             Ok(_) => Fate::Deleted,
             Err(ReadError::Failed(error)) => {
                 let error = format!("cannot tell {QUESTION}: {error}");
-                runner.report_failure(run, &Failure::from(&error));
+                runner.report_failure(run, &Failure::new(&error));
                 return Finding::Failed(error);
             }
             // A deletion that has begun cannot be undone.

@@ -11,9 +11,10 @@ use crate::util::sync::Mutex;
 pub(crate) type CatchUpId = u64;
 
 /// Each store passes a barrier by having reached the previous owner's versions, or else by finishing
-/// a catch-up. A store is asked when it first meets the barrier, so none can be missed.
+/// a catch-up. A store is asked when it first meets the barrier, so none can be missed. One that was
+/// built after the barrier has listed since, and passes it by having synced.
 #[derive(Clone, Default)]
-pub(crate) struct Barrier(Option<Arc<(Versions, Asked)>>);
+pub(crate) struct Barrier(Option<Arc<(Versions, Asked, StoreId)>>);
 
 type Asked = Mutex<BTreeMap<StoreId, CatchUpId>>;
 
@@ -22,15 +23,16 @@ impl Barrier {
     pub(super) const NONE: Self = Self(None);
 
     pub(super) fn new(versions: Versions) -> Self {
-        Self(Some(Arc::new((versions, Mutex::new(BTreeMap::new())))))
+        Self(Some(Arc::new((versions, Mutex::new(BTreeMap::new()), StoreId::new()))))
     }
 
     /// Returns the catch-up that `store` has to finish. Call it with no lock held.
     #[inline]
     pub(super) fn catch_up_of(&self, store: &dyn AnyStore) -> CatchUpId {
-        let Some((versions, catch_ups)) = self.0.as_deref() else { return 0 };
+        let Some((versions, catch_ups, first_new)) = self.0.as_deref() else { return 0 };
         self.asked(store.id()).unwrap_or_else(|| {
-            let id = if store.has_reached(versions) { 0 } else { store.request(Request::CatchUp) };
+            let has_passed = store.id() > *first_new || store.has_reached(versions);
+            let id = if has_passed { 0 } else { store.request(Request::CatchUp) };
             *catch_ups.lock().entry(store.id()).or_insert(id)
         })
     }
@@ -45,6 +47,6 @@ impl Barrier {
     }
 
     fn asked(&self, store: StoreId) -> Option<CatchUpId> {
-        self.0.as_deref().map_or(Some(0), |(_, catch_ups)| catch_ups.lock().get(&store).copied())
+        self.0.as_deref().map_or(Some(0), |(_, catch_ups, _)| catch_ups.lock().get(&store).copied())
     }
 }

@@ -3,18 +3,19 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::attempt::{FailureCallback, KnownKeys, Runner};
 use super::filters::Filters;
+use super::finalizer::Finalizer;
 use super::handle::Handle;
 use super::lifecycle::StopOnDrop;
 use super::machine::{NewKey, Settings, Stage};
 use super::metrics::Metrics;
-use super::outcome::Failure;
+use super::outcome::{Failure, IntoFailure};
 use super::report::Reason;
 use super::shared::{Sharding, Shared, Started};
 use super::stores::{Role, SyncLimit};
@@ -25,7 +26,6 @@ use crate::store::{Reader, StoreId};
 use crate::time::clock::Clock;
 use crate::type_name::short_type_name;
 use crate::util::hash::Key;
-use crate::util::unwind::describe;
 #[cfg(any(feature = "manager", test, fuzzing))]
 use {
     super::barrier::Barrier,
@@ -65,6 +65,7 @@ pub struct Controller<K: Key, T> {
     deletion_ttl: Option<Duration>,
     known_keys: Option<KnownKeys<K>>,
     on_failure: Option<FailureCallback<K>>,
+    pub(crate) finalizer: Option<Arc<dyn Finalizer<K, T>>>,
 }
 
 /// What the workers of a controller that has started need.
@@ -121,6 +122,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             deletion_ttl: None,
             known_keys: None,
             on_failure: None,
+            finalizer: None,
         }
     }
 
@@ -234,12 +236,16 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     ///
     /// let controller = deltafifo::controller::Controller::new(&apps).known_keys_with(names_in_table);
     /// ```
-    pub fn known_keys_with<R, I, E>(mut self, list: impl Fn() -> R + Send + Sync + 'static) -> Self
+    pub fn known_keys_with<R, I, E, M>(
+        mut self,
+        list: impl Fn() -> R + Send + Sync + 'static,
+    ) -> Self
     where
         R: Future<Output = Result<I, E>> + Send + 'static,
         I: IntoIterator<Item = K> + 'static,
-        E: fmt::Display + 'static,
+        E: IntoFailure<M> + 'static,
     {
+        let describe: fn(E) -> String = |error| error.into_failure().message;
         self.known_keys =
             Some(Box::new(move || list().map_ok(Vec::from_iter).map_err(describe).boxed()));
         self
@@ -405,6 +411,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             report_left_selection,
             on_failure,
             known_keys,
+            finalizer: self.finalizer,
+            extension: OnceLock::new(),
         };
         runner.trigger_absent(Vec::new());
         self.stores.into_values().for_each(|declaration| declaration.watch(&shared));

@@ -2,11 +2,14 @@
 
 use std::borrow::Borrow;
 use std::fmt::{self, Debug};
+use std::future::poll_fn;
 use std::hash::Hash;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::attempt::{Runner, Subject};
+use super::caller::Caller;
 use super::edges::{ReadKind, Urgency};
 use super::machine::Fate;
 use super::outcome::Unknown;
@@ -19,7 +22,7 @@ use crate::delta::Deleted;
 use crate::store::{Index, Reader, Scope, Snapshot};
 use crate::time::Time;
 use crate::util::hash::Key;
-use crate::util::unwind::DropGuard;
+use crate::util::unwind::{DropGuard, describe};
 use crate::wait::{WaiterKind, block, suspend};
 
 /// Gives a handler its object, and records what the handler reads and writes during one run. It is
@@ -185,8 +188,29 @@ impl<K: Key, T> Context<K, T> {
     pub fn begin_write<J: Key, U: Send + Sync + 'static>(
         &self,
         store: &Reader<J, U>,
-    ) -> PendingWrite<K, J, U> {
-        PendingWrite::new(&self.runner.shared, &self.run, store, self.home(store))
+    ) -> PendingWrite<J, U> {
+        // The key runs again if the store refuses the object or never sees it, which needs its notices.
+        self.runner.shared.watched(store);
+        PendingWrite::new(&self.caller(), store, self.home(store))
+    }
+
+    /// Makes `work` a part of this run, wherever it is polled. Use it for a task that the handler spawns:
+    /// the client of a Kubernetes cache or manager then treats its writes as the handler's own.
+    ///
+    /// The key waits only for the writes that begin before the handler returns, so await the task.
+    pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<K, T, F> {
+        let caller = self.caller();
+        async move {
+            let mut work = pin!(work);
+            poll_fn(|task| caller.enter(|| work.as_mut().poll(task))).await
+        }
+    }
+
+    /// Returns `true` if `error` is an [`Unknown`] of this run, or wraps one. That only means that the key
+    /// has to wait, so a handler that reports its errors somewhere should pass this one on instead.
+    #[must_use]
+    pub fn is_unknown(&self, error: &impl fmt::Display) -> bool {
+        self.run.unknown_in(&describe(error)).is_some()
     }
 
     /// Returns `true` if the run has been cancelled, by its time-out, through a
@@ -266,22 +290,8 @@ impl<K: Key, T> Context<K, T> {
         reads.tracked(watched.read_id(ReadKind::IndexValue, hash), label, read)
     }
 
-    /// Returns the one index that the controller keeps on `store` for its own use. The first call
-    /// adds it with `make`, and other workers wait meanwhile.
-    #[cfg(feature = "kube")]
-    pub(crate) fn own_index<J: Key, U: Send + Sync + 'static, V: Key>(
-        &self,
-        store: &Reader<J, U>,
-        make: impl Fn() -> Index<J, U, V>,
-    ) -> Index<J, U, V> {
-        let watched = self.runner.shared.watched(store);
-        let index = watched.own_index.get_or_init(|| Box::new(make()));
-        index.downcast_ref().cloned().unwrap_or_else(make)
-    }
-
-    #[cfg(feature = "kube")]
-    pub(crate) fn has_lost_shard(&self) -> bool {
-        self.run.has_lost_shard(&self.runner.shared.clock)
+    pub(crate) fn caller(&self) -> Caller {
+        Caller::new(&self.runner.shared, &self.run)
     }
 
     fn reads<'a>(&'a self, store: &'a WatchedStore, needs_all: bool) -> Reads<'a, K> {
@@ -292,6 +302,65 @@ impl<K: Key, T> Context<K, T> {
     fn home<J: Key, U>(&self, store: &Reader<J, U>) -> Option<&str> {
         let own = || self.runner.store.partition_name(self.key());
         store.partition_name_of_foreign(self.key()).or_else(own)
+    }
+}
+
+/// What the calls for Kubernetes are built on.
+#[cfg(feature = "kube")]
+impl<K: Key, T> Context<K, T> {
+    pub(crate) fn primary(&self) -> &Reader<K, T> {
+        &self.runner.store
+    }
+
+    pub(crate) fn controller_name(&self) -> &str {
+        self.runner.shared.name()
+    }
+
+    /// Returns the one index that the controller keeps on `store` for its own use. The first call
+    /// adds it with `make`, and other workers wait meanwhile.
+    pub(crate) fn own_index<J: Key, U: Send + Sync + 'static, V: Key>(
+        &self,
+        store: &Reader<J, U>,
+        make: impl Fn() -> Index<J, U, V>,
+    ) -> Index<J, U, V> {
+        let watched = self.runner.shared.watched(store);
+        let index = watched.own_index.get_or_init(|| Box::new(make()));
+        index.downcast_ref().cloned().unwrap_or_else(make)
+    }
+
+    /// Returns the value that all runs of the controller share. It is `None` if that has another type.
+    pub(crate) fn extension<E: Send + Sync + 'static>(
+        &self,
+        make: impl FnOnce() -> E,
+    ) -> Option<&E> {
+        self.runner.extension.get_or_init(|| Box::new(make())).downcast_ref()
+    }
+
+    /// Returns this run's notes, which replace those of the key's earlier runs once it has ended.
+    pub(crate) fn notes<N: Default + Send + Sync + 'static>(&self) -> Option<&N> {
+        self.run.notes.get_or_init(|| Arc::new(N::default())).downcast_ref()
+    }
+
+    pub(crate) fn last_notes<N: 'static>(&self) -> Option<&N> {
+        self.run.last_notes.as_ref()?.downcast_ref()
+    }
+
+    /// Returns an error that makes the key wait for its next trigger, and counts as no failure.
+    pub(crate) fn wait_because(&self, why: String) -> Unknown {
+        let unknown = Unknown(why.into());
+        self.run.unknown.lock().push((unknown.clone(), crate::store::DoubtCause::Behind));
+        unknown
+    }
+
+    /// Returns the first error of this run that asked for a wait.
+    pub(crate) fn first_unknown(&self) -> Option<Unknown> {
+        self.run.unknown.lock().first().map(|(unknown, _)| unknown.clone())
+    }
+
+    /// Returns the context of a clean-up after `object`, though the store still has it.
+    pub(crate) fn as_deletion_of(&self, object: Arc<T>) -> Self {
+        let last = Deleted::new(object, crate::delta::DeletionKind::FinalState);
+        Self { subject: Subject::Departed(Fate::Deleted, Some(last)), ..self.clone() }
     }
 }
 

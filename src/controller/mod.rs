@@ -51,15 +51,17 @@
 //! | elect a leader, or shut down | [`Handle::pause`], [`resume`](Handle::resume) and [`stop`](Handle::stop) |
 //! | find out why a key runs or does not | [`Context::reason`], [`Handle::explain`] and [`hottest`](Handle::hottest) |
 //!
-//! The `kube` feature adds `Controller::owns`, and `owned`, `indexed_in`, `write`, `write_to` and
-//! `delete` to the context.
+//! The `kube` feature adds `Controller::owns` and `finalizer`. To the context it adds what an operator
+//! needs, such as `apply`, `prune`, `apply_status` and `owned`.
 
 mod attempt;
 mod barrier;
 mod builder;
+mod caller;
 mod context;
 mod edges;
 mod filters;
+mod finalizer;
 #[cfg_attr(not(feature = "manager"), allow(dead_code, reason = "only a manager holds elections"))]
 pub(crate) mod gate;
 mod handle;
@@ -89,11 +91,15 @@ mod workers;
 mod writes;
 
 pub use builder::Controller;
+#[cfg(feature = "kube")]
+pub(crate) use caller::Caller;
 pub use context::Context;
+#[cfg(feature = "kube")]
+pub(crate) use finalizer::Finalizer;
 pub use handle::Handle;
 #[cfg(any(feature = "manager", test, fuzzing))]
 pub(crate) use handover::Follower;
-pub use outcome::{Action, Error, Failure, Unknown};
+pub use outcome::{Action, Error, Failure, IntoFailure, Unknown};
 #[cfg(feature = "kube")]
 pub(crate) use proofs::Deletion;
 pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped, Wait};

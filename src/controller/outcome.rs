@@ -1,12 +1,13 @@
 //! The results of a handler, and the errors of the controller itself.
 
+use std::error::Error as StdError;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::report::Dependency;
 use crate::fifo::Behind;
 use crate::queue::scheduler::Retry;
-use crate::util::unwind::describe;
+use crate::util::unwind::{describe, describe_chain};
 
 /// Tells the controller when to run a key again after a successful run.
 ///
@@ -34,10 +35,12 @@ pub enum Action {
 
 /// The error that a handler returns. It holds a message, and decides when the key is retried.
 ///
-/// The `?` operator converts any error into a `Failure` that is retried after the key's backoff.
-/// Only the error's `Display` text is kept. To allow that conversion, this type does not implement
-/// `Error`, and only a reference to it implements `Display`. So print `&failure` or its
-/// [`message`](Self::message).
+/// The `?` operator converts an error, an `anyhow::Error` or a string into a `Failure` that is retried
+/// after the key's backoff. The text of the error and of its sources is kept. For anything else that can be
+/// displayed, such as a `Box<dyn Error + Send + Sync>`, use [`new`](Self::new).
+///
+/// To allow that conversion, this type does not implement `Error`, and only a reference to it implements
+/// `Display`. So print `&failure` or its [`message`](Self::message).
 ///
 /// ```
 /// use std::time::Duration;
@@ -60,16 +63,21 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Creates a failure with this message, which is retried after the key's backoff.
+    pub fn new(message: impl Display) -> Self {
+        Self { message: describe(message), retry: Retry::AFTER_BACKOFF }
+    }
+
     /// Creates a failure that is retried after the key's backoff, but no sooner than `delay`. A
     /// change to the object does not shorten `delay`.
-    pub fn retry_after(error: impl Display, delay: Duration) -> Self {
-        Self { message: describe(error), retry: Retry::NoSoonerThan(delay) }
+    pub fn retry_after<M>(error: impl IntoFailure<M>, delay: Duration) -> Self {
+        Self { retry: Retry::NoSoonerThan(delay), ..error.into_failure() }
     }
 
     /// Creates a failure that is not retried. The key is parked until a change or a resync triggers
     /// it.
-    pub fn permanent(error: impl Display) -> Self {
-        Self { message: describe(error), retry: Retry::OnChange }
+    pub fn permanent<M>(error: impl IntoFailure<M>) -> Self {
+        Self { retry: Retry::OnChange, ..error.into_failure() }
     }
 
     /// Returns the error's message.
@@ -91,9 +99,29 @@ impl Display for &Failure {
     }
 }
 
-impl<E: Display> From<E> for Failure {
+impl<'a, E: Into<Box<dyn StdError + 'a>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { message: describe(error), retry: Retry::AFTER_BACKOFF }
+        Self::new(describe_chain(&*error.into()))
+    }
+}
+
+/// An error that a handler or a task can return: a [`Failure`], anything that converts into one, or a
+/// `Box<dyn Error + Send + Sync>`. The compiler infers `Kind`, which only keeps those apart.
+#[diagnostic::on_unimplemented(note = "implement `std::error::Error`, or use `Failure::new`")]
+pub trait IntoFailure<Kind> {
+    /// Returns a failure with the text of the error and of its sources.
+    fn into_failure(self) -> Failure;
+}
+
+impl<E: Into<Failure>> IntoFailure<Failure> for E {
+    fn into_failure(self) -> Failure {
+        self.into()
+    }
+}
+
+impl IntoFailure<Self> for Box<dyn StdError + Send + Sync> {
+    fn into_failure(self) -> Failure {
+        Failure::from(&*self)
     }
 }
 
@@ -108,16 +136,16 @@ impl fmt::Debug for Failure {
 /// names the cause.
 ///
 /// Return it from the handler with `?`. The key then waits until the store can answer, and no
-/// failure is counted. You can wrap it in your own error type, provided that your error's message
-/// includes this one's, as it does with `#[error(transparent)]` or `anyhow`. If you pass it to
+/// failure is counted. You can wrap it in your own error type, as its source or within its message.
+/// [`Context::is_unknown`](super::Context::is_unknown) tells such an error from a failure. If you pass it to
 /// [`Failure::retry_after`] or [`Failure::permanent`], it is a failure like any other.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot read {} until its source has caught up: {}", .0.0, .0.1)]
-pub struct Unknown(Box<(Dependency, String)>);
+#[error("{0}")]
+pub struct Unknown(pub(super) Box<str>);
 
 impl Unknown {
     pub(super) fn new(read: Dependency, why: String) -> Self {
-        Self(Box::new((read, why)))
+        Self(format!("cannot read {read} until its source has caught up: {why}").into())
     }
 }
 

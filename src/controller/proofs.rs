@@ -4,15 +4,15 @@
 //! version or a deletion that is late makes the source catch up, which also ends the wait. So a wait
 //! lasts only while its source is failing, and a store without a source has a time limit.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use super::barrier::CatchUpId;
-use super::edges::KeyId;
+use super::caller::Caller;
 use super::machine::{Finding, Proof, Prover};
 use super::report::Dependency;
-use super::shared::Shared;
 use crate::store::expectation::{Expectation, Unmet};
 use crate::store::live_read::{LiveRead, ReadError};
 use crate::store::{DoubtCause, Expected, Metadata, Reader, key_text};
@@ -20,12 +20,16 @@ use crate::time::Time;
 use crate::time::clock::Alarm;
 use crate::token::Token;
 use crate::util::hash::Key;
-use crate::util::log::log;
 use crate::util::sync::OsMutex;
 use crate::util::unwind::catch;
 
 /// How long a store without a source has to show a write. There is no source to ask for a proof.
 const LIMIT_WITHOUT_SOURCE: Duration = Duration::from_secs(300);
+
+pub(super) fn new_proof_id() -> u64 {
+    static ISSUED: AtomicU64 = AtomicU64::new(0);
+    ISSUED.fetch_add(1, Relaxed)
+}
 
 /// A deletion that the store has to show.
 #[derive(Clone, Copy)]
@@ -39,8 +43,15 @@ impl Deletion {
     pub(crate) fn of(identity: Token) -> Self {
         Self { identity, or_state: |_| false }
     }
+
+    /// Returns a deletion that a finalizer or a grace period may delay.
+    #[cfg(feature = "kube")]
+    pub(crate) fn begun(identity: Token) -> Self {
+        Self { identity, or_state: |meta| meta.deletion.is_some() }
+    }
 }
 
+#[derive(Clone)]
 pub(super) enum Step<J> {
     /// The store accepts, refuses or passes this version of the object.
     Version(J, String),
@@ -54,20 +65,20 @@ pub(super) enum Step<J> {
     /// The answer to some write was lost, so the sources catch up. One that is failing holds the key
     /// only if it is a likely place for a write from the key's own partition, which is named.
     CatchUp(CatchUpId, Option<String>),
+    /// The write cannot have brought the object into the store, so the step is needed only if it is there.
+    IfStored(J, Box<Self>),
 }
 
 /// A step, with its expectation if that has already begun.
 type FirstStep<J, U> = (Step<J>, Option<Expectation<J, U>>);
 
 /// A key that has written to the source of a store.
-pub(super) struct Writer<K, J, U> {
-    pub(super) shared: Weak<Shared<K>>,
-    pub(super) id: KeyId,
-    pub(super) key: K,
+pub(super) struct Writer<J, U> {
+    pub(super) caller: Caller,
     pub(super) store: Reader<J, U>,
 }
 
-impl<K: Key, J: Key, U: Send + Sync + 'static> Writer<K, J, U> {
+impl<J: Key, U: Send + Sync + 'static> Writer<J, U> {
     /// Returns the finding that `object`, or any object, now needs these steps.
     pub(super) fn needs(
         self: &Arc<Self>,
@@ -77,7 +88,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Writer<K, J, U> {
     ) -> Finding {
         let hash = object.map_or(0, |object| self.store.hasher().hash(object).hash);
         let proof = |(step, begun): FirstStep<J, U>| {
-            let (id, what) = (self.shared.upgrade()?.new_proof_id(), self.describe(&step).into());
+            let (id, what) = (new_proof_id(), self.describe(&step).into());
             let (awaited, alarm) = (OnceLock::new(), OsMutex::default());
             let prover = StepProver {
                 writer: Arc::clone(self),
@@ -87,12 +98,12 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Writer<K, J, U> {
                 awaited,
                 alarm,
             };
-            Some(Proof { id, what, prover: Some(Arc::new(prover)) })
+            Proof { id, what, prover: Some(Arc::new(prover)) }
         };
         Finding::Written(
             (self.store.id(), hash),
-            first.and_then(proof),
-            last.map(|step| (step, None)).and_then(proof),
+            first.map(proof),
+            last.map(|step| proof((step, None))),
         )
     }
 
@@ -115,12 +126,13 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Writer<K, J, U> {
             Step::CatchUp(..) => {
                 format!("the answer to a write was lost, and {store} has not caught up")
             }
+            Step::IfStored(_, step) => self.describe(step),
         }
     }
 }
 
-struct StepProver<K, J: Key, U> {
-    writer: Arc<Writer<K, J, U>>,
+struct StepProver<J: Key, U> {
+    writer: Arc<Writer<J, U>>,
     id: u64,
     step: Step<J>,
     begun: OsMutex<Option<Expectation<J, U>>>,
@@ -136,15 +148,15 @@ struct Awaited<J: Key, U> {
 }
 
 /// Checks a proof whenever its store has news for it, unless the machine has dropped the proof.
-struct Recheck<K, J: Key, U>(Weak<StepProver<K, J, U>>);
+struct Recheck<J: Key, U>(Weak<StepProver<J, U>>);
 
-impl<K: Key, J: Key, U: Send + Sync + 'static> Wake for Recheck<K, J, U> {
+impl<J: Key, U: Send + Sync + 'static> Wake for Recheck<J, U> {
     fn wake(self: Arc<Self>) {
         self.0.upgrade().inspect(StepProver::check);
     }
 }
 
-impl<K: Key, J: Key, U: Send + Sync + 'static> Prover for StepProver<K, J, U> {
+impl<J: Key, U: Send + Sync + 'static> Prover for StepProver<J, U> {
     fn begin(self: Arc<Self>) {
         let (store, begun) = (&self.writer.store, self.begun.lock().take());
         let expect = |object: &J, expected: Expected| Some((store.expect(object, expected), true));
@@ -166,6 +178,10 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Prover for StepProver<K, J, U> {
             }
             Step::Lookup(object) => return self.look_up(object),
             Step::Appearance(object) => return self.account_for(object),
+            Step::IfStored(object, step) => {
+                let step = store.get(object).map(|_| (Step::clone(step), None));
+                return self.report(self.writer.needs(Some(object), step, None));
+            }
         };
         let Some((expectation, outlasts_failures)) = awaited else {
             return self.report(Finding::Nothing);
@@ -180,40 +196,30 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> Prover for StepProver<K, J, U> {
     }
 }
 
-impl<K: Key, J: Key, U: Send + Sync + 'static> StepProver<K, J, U> {
+impl<J: Key, U: Send + Sync + 'static> StepProver<J, U> {
     /// Reports the proof if it is in. Several threads may call this at once.
     fn check(self: &Arc<Self>) {
-        let (Some(awaited), Some(shared)) = (self.awaited.get(), self.writer.shared.upgrade())
-        else {
-            return;
-        };
-        let (Writer { key, store, .. }, waker) =
+        let Some(awaited) = self.awaited.get() else { return };
+        let (Writer { caller, store }, waker) =
             (&*self.writer, Waker::from(Arc::new(Recheck(Arc::downgrade(self)))));
         let checked = awaited.expectation.check(Some(&waker), true);
         if let Ok(Some(Unmet { until, is_cut_off, has_source })) = checked {
             let limit = if has_source { Time::NEVER } else { awaited.limit_without_source };
-            if shared.clock.has_reached(limit) {
-                log!(
-                    WARN,
-                    shared.name(),
-                    "{key:?} may run again, though {}",
+            if store.clock().has_reached(limit) {
+                caller.warn(format_args!(
+                    "may run again, though {}",
                     self.writer.describe(&self.step)
-                );
+                ));
             } else if !self.shows_enough() && (awaited.outlasts_failures || !is_cut_off) {
-                let alarm = shared.clock.call_at(until.min(limit), move || waker.wake_by_ref());
+                let alarm = store.clock().call_at(until.min(limit), move || waker.wake_by_ref());
                 let _earlier = Alarm::keep_later(&mut self.alarm.lock(), alarm);
                 return;
             }
         }
         self.report(match &self.step {
             Step::Version(object, _) if checked.is_err() => {
-                log!(
-                    WARN,
-                    shared.name(),
-                    "{key:?} wrote {} in {}, which is not watched",
-                    key_text(object),
-                    store.name()
-                );
+                let (name, store) = (key_text(object), store.name());
+                caller.warn(format_args!("wrote {name} in {store}, which is not watched"));
                 self.writer.needs(Some(object), None, None)
             }
             Step::CatchUp(catch_up, home) if !store.is_closed() => {
@@ -258,10 +264,10 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StepProver<K, J, U> {
     /// on believing that it exists, so the key runs again. It must not if the object exists, since
     /// it would create another.
     fn account_for(self: &Arc<Self>, object: &J) {
-        let (Writer { store, id, .. }, Some(shared)) =
-            (&*self.writer, self.writer.shared.upgrade())
-        else {
-            return;
+        let Writer { caller, store } = &*self.writer;
+        // A controller that neither reads nor watches the store would not have run for the events.
+        let Some(watched) = caller.watched(store.id()) else {
+            return self.report(Finding::Nothing);
         };
         let read = || store.read_key(store.hasher().hash(object), 0);
         let vanished = Finding::Vanished(Dependency::on_object(store.name(), object));
@@ -270,12 +276,9 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StepProver<K, J, U> {
             (None, Some(refusal))
                 if matches!(refusal.cause, DoubtCause::Refused(_) | DoubtCause::Unkeyable) =>
             {
-                let (watched, why) =
-                    (shared.watched(store), format!("it wrote to {}, and {refusal}", store.name()));
+                let why = format!("it wrote to {}, and {refusal}", store.name());
                 watched.note_reader();
-                shared
-                    .machine
-                    .write(|machine| machine.block(*id, watched.end_of(&refusal, false), why));
+                caller.0.block(watched.end_of(&refusal, false), why);
                 // If the refusal has just ended, it may have found no key to trigger.
                 if read().1 == Some(refusal) { Finding::Nothing } else { vanished }
             }
@@ -293,7 +296,7 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StepProver<K, J, U> {
     fn read_live(
         self: &Arc<Self>,
         object: &J,
-        judge: impl FnOnce(&Arc<Writer<K, J, U>>, J, LiveRead) -> Finding + Send + 'static,
+        judge: impl FnOnce(&Arc<Writer<J, U>>, J, LiveRead) -> Finding + Send + 'static,
     ) {
         let (prover, key) = (Arc::downgrade(self), object.clone());
         let receive = move |live| {
@@ -303,8 +306,6 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> StepProver<K, J, U> {
     }
 
     fn report(&self, finding: Finding) {
-        if let Some(shared) = self.writer.shared.upgrade() {
-            shared.apply(|machine, now| machine.found(self.writer.id, self.id, finding, now));
-        }
+        self.writer.caller.0.found(self.id, finding);
     }
 }

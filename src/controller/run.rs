@@ -1,10 +1,11 @@
 //! One run of a handler: what it was given, and when it is cancelled.
 
-use std::cell::Cell;
-use std::sync::Arc;
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use super::barrier::{Barrier, CatchUpId};
+use super::caller::Caller;
 use super::edges::KeyId;
 use super::gate::ShardTerm;
 use super::outcome::Unknown;
@@ -12,16 +13,13 @@ use super::report::Reason;
 use crate::store::{AnyStore, DoubtCause, StoreId};
 use crate::time::clock::Clock;
 use crate::time::{AtomicTime, Time};
-use crate::util::sync::{Mutex, thread_local};
-use crate::util::unwind::{Panic, catch};
+use crate::util::sync::Mutex;
 use crate::wait::topic::{Readiness, Waitable, WakePolicy};
 use crate::wait::{Monitor, Poller, WaiterKind};
 
-thread_local! {
-    /// The address of the run whose handler or `on_failure` this thread is calling, or zero.
-    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no such form")]
-    static CALLING: Cell<usize> = Cell::new(0);
-}
+/// What a run leaves for its key's later runs, until one of them leaves something else. Dropping it runs
+/// no user code.
+pub(super) type Notes = Arc<dyn Any + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CancelCause {
@@ -61,6 +59,9 @@ pub(super) struct Run<K> {
     pub(super) cancellation: Cancellation,
     /// The reads that a store could not answer.
     pub(super) unknown: Mutex<Vec<(Unknown, DoubtCause)>>,
+    #[cfg_attr(not(feature = "kube"), expect(dead_code))]
+    pub(super) last_notes: Option<Notes>,
+    pub(super) notes: OnceLock<Notes>,
 }
 
 pub(super) struct Cancellation {
@@ -79,18 +80,9 @@ impl Cancellation {
 }
 
 impl<K> Run<K> {
-    /// Calls the user's code for this run.
-    pub(super) fn call<R>(&self, code: impl FnOnce() -> R) -> Result<R, Panic> {
-        let enter = |address: usize| CALLING.try_with(|calling| calling.replace(address));
-        let outer = enter(std::ptr::from_ref(self).addr());
-        let result = catch(code);
-        let _ = enter(outer.unwrap_or_default());
-        result
-    }
-
     /// Returns `true` if this thread is inside the run's handler, or its `on_failure`.
     pub(super) fn is_calling(&self) -> bool {
-        CALLING.try_with(Cell::get).is_ok_and(|address| address == std::ptr::from_ref(self).addr())
+        Caller::current().is_some_and(|caller| caller.address() == std::ptr::from_ref(self).addr())
     }
 
     /// Returns the catch-up that `store` must have finished before this run reads it.

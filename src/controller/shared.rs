@@ -5,7 +5,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -38,7 +38,6 @@ pub(crate) struct Shared<K> {
     /// How many departures the primary store had committed when the controller subscribed. The machine hears
     /// of each later one soon after its commit.
     pub(super) departures_before: AtomicU64,
-    proofs: AtomicU64,
     ticks: OsMutex<BTreeMap<Time, Option<Alarm>>>,
 }
 
@@ -87,7 +86,6 @@ impl<K: Key> Shared<K> {
             stores: Mutex::new(Stores::default()),
             hasher: primary.hasher().clone(),
             departures_before: AtomicU64::new(0),
-            proofs: AtomicU64::new(0),
             ticks: OsMutex::default(),
         })
     }
@@ -107,10 +105,6 @@ impl<K: Key> Shared<K> {
 
     pub(super) fn declared(&self) -> Vec<Arc<WatchedStore>> {
         Vec::from_iter(self.stores().into_iter().filter(|store| store.is_declared()))
-    }
-
-    pub(super) fn new_proof_id(&self) -> u64 {
-        self.proofs.fetch_add(1, Relaxed)
     }
 
     pub(super) fn place<'a>(&self, key: &'a K) -> Placed<&'a K> {

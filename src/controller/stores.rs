@@ -109,6 +109,9 @@ pub(crate) struct WatchedStore {
     reported: OsMutex<BTreeSet<Arc<str>>>,
     /// Stops the controller if all of the store's sources stay stopped.
     pub(crate) give_up: OsMutex<Option<Alarm>>,
+    /// Whether the store's objects are mapped to keys, and no write that its selector hid has been reported.
+    #[cfg_attr(not(feature = "kube"), expect(dead_code))]
+    pub(crate) reports_hidden_child: AtomicBool,
     /// An index that the controller has added to the store for its own use.
     #[cfg_attr(not(feature = "kube"), expect(dead_code))]
     pub(crate) own_index: OnceLock<Box<dyn Any + Send + Sync>>,
@@ -119,6 +122,7 @@ impl WatchedStore {
         reader: &Reader<J, U>,
         role: Role,
         number: u64,
+        has_mappers: bool,
     ) -> Self {
         Self {
             number,
@@ -130,6 +134,7 @@ impl WatchedStore {
             has_been_ready: AtomicBool::new(false),
             reported: OsMutex::default(),
             give_up: OsMutex::default(),
+            reports_hidden_child: AtomicBool::new(has_mappers),
             own_index: OnceLock::new(),
         }
     }

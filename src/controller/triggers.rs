@@ -67,7 +67,7 @@ impl<K: Key> Shared<K> {
         triggers: Triggers<K, J, U>,
     ) -> Arc<WatchedStore> {
         let number = self.stores.lock().next_number();
-        let store = Arc::new(WatchedStore::new(reader, role, number));
+        let store = Arc::new(WatchedStore::new(reader, role, number, !triggers.mappers.is_empty()));
         let filters = self.started.get().and_then(|started| started.filters.get(&reader.id()));
         let filters = filters.and_then(|any| any.downcast_ref()).cloned().unwrap_or_default();
         let has_triggers = triggers.primary.is_some() || !triggers.mappers.is_empty();

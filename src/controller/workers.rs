@@ -1,17 +1,19 @@
 //! The three ways to run a controller.
 
 use std::fmt;
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 
 use super::attempt::{Attempt, Ending, Runner};
 use super::builder::{Controller, Launch};
+use super::caller::Caller;
 use super::context::Context;
+use super::finalizer;
 use super::machine::{Topic, Work};
 use super::outcome::{Action, Error, Failure};
 use super::run::CancelCause;
@@ -240,15 +242,24 @@ fn work_on_thread<K: Key, T: Send + Sync + 'static>(
     let (mut attempt, subject) = Attempt::new(runner, begun);
     if let Some(subject) = subject {
         let run = &attempt.run;
-        let call = || {
-            handler(
-                run.key.clone(),
-                Context { run: Arc::clone(run), runner: Arc::clone(runner), subject },
-            )
+        let cx = Context { run: Arc::clone(run), runner: Arc::clone(runner), subject };
+        let call = || match runner.finalizer {
+            None => handler(run.key.clone(), cx),
+            // The finalizer's requests are futures, which end with the run.
+            Some(_) => {
+                let call = pin!(finalizer::call(cx, |key, cx| ready(handler(key, cx))));
+                let cancelled = run.cancelled(clock, WaiterKind::Stream);
+                let cancelled = pin!(suspend(clock, Duration::MAX, cancelled));
+                match block(clock, Duration::MAX, polling(select(call, cancelled))) {
+                    Ok(Either::Left((result, _))) => result,
+                    _ => Ok(Action::Done),
+                }
+            }
         };
+        let call = || Caller::new(&runner.shared, run).enter(|| attempt.span().in_scope(call));
         let ending = match run.cancel_cause(clock) {
             Some(cause) => Ending::Cancelled(cause),
-            None => match (run.call(|| attempt.span().in_scope(call)), run.cancel_cause(clock)) {
+            None => match (catch(call), run.cancel_cause(clock)) {
                 (Err(panic), _) => Ending::Panicked(panic),
                 (Ok(_), Some(cause)) => Ending::Cancelled(cause),
                 (Ok(result), None) => Ending::Returned(result),
@@ -279,9 +290,10 @@ async fn take_turn<K: Key, T: Send + Sync + 'static, H>(
         let (mut attempt, subject) = Attempt::new(runner, begun);
         if let Some(subject) = subject {
             let (run, span) = (&attempt.run, attempt.span());
+            let caller = Caller::new(&runner.shared, run);
             let cx = Context { run: Arc::clone(run), runner: Arc::clone(runner), subject };
             let ending = {
-                let mut call = pin!(Some(async move { handler(cx.key().clone(), cx).await }));
+                let mut call = pin!(Some(finalizer::call(cx, |key, cx| handler(key, cx))));
                 // This is polled only if the handler returns `Pending`, so a handler that never waits
                 // does not pay for it.
                 let mut cancelled =
@@ -292,7 +304,7 @@ async fn take_turn<K: Key, T: Send + Sync + 'static, H>(
                     }
                     let poll =
                         || call.as_mut().as_pin_mut().map_or(Poll::Pending, |call| call.poll(task));
-                    match run.call(|| span.in_scope(poll)) {
+                    match catch(|| caller.enter(|| span.in_scope(poll))) {
                         Ok(Poll::Ready(result)) => Poll::Ready(Ending::Returned(result)),
                         Err(panic) => Poll::Ready(Ending::Panicked(panic)),
                         Ok(Poll::Pending) => cancelled

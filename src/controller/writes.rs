@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::caller::Caller;
 use super::machine::{Finding, Proof};
-use super::proofs::{Deletion, Step, Writer};
-use super::run::Run;
-use super::shared::Shared;
+use super::proofs::{Deletion, Step, Writer, new_proof_id};
 use crate::store::own_writes::OpenWrite;
 use crate::store::{Expected, Reader, Request};
 use crate::token::Token;
@@ -48,12 +47,14 @@ use crate::util::unwind::catch;
 /// }
 /// ```
 #[must_use = "dropping it means that the write's answer was lost, which costs a catch-up"]
-pub struct PendingWrite<K: Key, J: Key, U: Send + Sync + 'static> {
-    writer: Arc<Writer<K, J, U>>,
+pub struct PendingWrite<J: Key, U: Send + Sync + 'static> {
+    writer: Arc<Writer<J, U>>,
     /// The id of the proof that holds the key until the result is reported.
     id: u64,
     open: OpenWrite<J, U>,
     state: State<J>,
+    /// Whether the write cannot have brought its object into the store.
+    is_hidden: bool,
 }
 
 enum State<J> {
@@ -63,28 +64,18 @@ enum State<J> {
     Reported(Box<Finding>),
 }
 
-impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
-    /// `home` is the partition of the run's own object.
-    pub(super) fn new(
-        shared: &Arc<Shared<K>>,
-        run: &Run<K>,
-        store: &Reader<J, U>,
-        home: Option<&str>,
-    ) -> Self {
+impl<J: Key, U: Send + Sync + 'static> PendingWrite<J, U> {
+    /// `home` is the partition that the write most likely goes to.
+    pub(crate) fn new(caller: &Caller, store: &Reader<J, U>, home: Option<&str>) -> Self {
         let (id, what) =
-            (shared.new_proof_id(), "its last run has not reported the result of a write".into());
-        shared.machine.write(|machine| machine.expect(run, Proof { id, what, prover: None }));
-        let writer = Writer {
-            shared: Arc::downgrade(shared),
-            id: run.id,
-            key: run.key.clone(),
-            store: store.clone(),
-        };
+            (new_proof_id(), "its last run has not reported the result of a write".into());
+        caller.0.expect(Proof { id, what, prover: None });
         Self {
-            writer: Arc::new(writer),
+            writer: Arc::new(Writer { caller: caller.clone(), store: store.clone() }),
             id,
             open: OpenWrite::new(store),
             state: State::Near(home.map(Into::into)),
+            is_hidden: false,
         }
     }
 
@@ -119,12 +110,25 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
         self.state = State::Reported(Box::new(Finding::Nothing));
     }
 
+    /// Says that the store's selector keeps the object out, unless it is already there.
+    #[cfg(feature = "kube")]
+    pub(crate) fn hidden_if(mut self, is_hidden: bool) -> Self {
+        self.is_hidden = is_hidden;
+        self
+    }
+
     pub(crate) fn store(&self) -> &Reader<J, U> {
         &self.open.store
     }
 
     /// Reports a write that gave the object a version, or began or ended its deletion, or both.
     pub(crate) fn made(mut self, key: &J, version: Option<&str>, deletion: Option<Deletion>) {
+        if self.is_hidden {
+            let version = version.map(|version| Step::Version(key.clone(), version.to_owned()));
+            let step = deletion.map(|it| Step::Deletion(key.clone(), it)).or(version);
+            self.state = State::Reported(Box::new(self.after_the_run(key, step)));
+            return;
+        }
         let first = version.map(|version| {
             let expectation = self.open.expect(key, Expected::Version(version.into()));
             (Step::Version(key.clone(), version.to_owned()), Some(expectation))
@@ -134,28 +138,31 @@ impl<K: Key, J: Key, U: Send + Sync + 'static> PendingWrite<K, J, U> {
             .map_or_else(|| Step::Appearance(key.clone()), |it| Step::Deletion(key.clone(), it));
         self.state = State::Reported(Box::new(self.writer.needs(Some(key), first, Some(last))));
     }
+
+    fn after_the_run(&self, key: &J, step: Option<Step<J>>) -> Finding {
+        let if_stored = |step: Step<J>| Step::IfStored(key.clone(), Box::new(step));
+        self.writer.needs(Some(key), None, if self.is_hidden { step.map(if_stored) } else { step })
+    }
 }
 
-impl<K: Key, J: Key, U: Send + Sync + 'static> Drop for PendingWrite<K, J, U> {
+impl<J: Key, U: Send + Sync + 'static> Drop for PendingWrite<J, U> {
     fn drop(&mut self) {
-        let Some(shared) = self.writer.shared.upgrade() else { return };
         let finding = catch(|| match std::mem::replace(&mut self.state, State::Near(None)) {
             State::Reported(finding) => *finding,
-            _ if shared.machine.read(|machine| machine.is_stopped()) => Finding::Nothing,
+            _ if self.writer.caller.0.is_stopped() => Finding::Nothing,
             State::ToObject(object) => {
-                self.writer.needs(Some(&object), None, Some(Step::Lookup(J::clone(&object))))
+                self.after_the_run(&object, Some(Step::Lookup(J::clone(&object))))
             }
             State::Near(home) => {
                 let catch_up = self.store().request(Request::PacedCatchUp);
                 self.writer.needs(None, None, Some(Step::CatchUp(catch_up, home)))
             }
         });
-        let finding = finding.unwrap_or(Finding::Nothing);
-        shared.apply(|machine, now| machine.found(self.writer.id, self.id, finding, now));
+        self.writer.caller.0.found(self.id, finding.unwrap_or(Finding::Nothing));
     }
 }
 
-impl<K: Key, J: Key, U: Send + Sync + 'static> fmt::Debug for PendingWrite<K, J, U> {
+impl<J: Key, U: Send + Sync + 'static> fmt::Debug for PendingWrite<J, U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PendingWrite").field("store", self.store()).finish_non_exhaustive()
     }

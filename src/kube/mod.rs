@@ -26,25 +26,33 @@
 //! Kubernetes version.
 
 mod cache;
+mod client;
 mod clusters;
 mod controller;
 mod decode;
 mod key;
 #[cfg(feature = "manager")]
 pub mod manager;
+mod operator;
+pub(crate) mod selector;
 mod source;
 mod storable;
 mod wire;
+mod writes;
 
+#[cfg(feature = "kube-testing")]
+pub(crate) use cache::is_namespace_name;
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
 pub use clusters::{ClusterKey, InCluster};
 pub use controller::{annotations, generation, labels};
 pub use decode::packed::{MetadataFields, Packed, UnpackError};
 pub use decode::slim::{Slim, SlimFields};
 use futures_util::{Stream, StreamExt};
+use k8s_openapi::jiff::Timestamp;
 pub use key::{KnownScope, ObjectKey, ParseKeyError};
 use kube::Resource;
 use kube::runtime::reflector::ObjectRef;
+pub use operator::{ApplyError, Child};
 pub use source::{Driver, KubeSource};
 use storable::view;
 pub use storable::{KnownMetadata, Storable};
@@ -52,7 +60,18 @@ pub use wire::renewal::renewing_client;
 
 use crate::fifo::{Delivery, DeltaFifo};
 use crate::store::{Partitions, Store, StoreBuilder};
+use crate::time::Time;
+use crate::time::clock::Clock;
 use crate::token::Token;
+
+/// The start of 2026, which is when every simulation starts.
+pub(crate) const SIMULATED_START: Timestamp = Timestamp::constant(1_767_225_600, 0);
+
+fn wall_time(clock: &Clock) -> Timestamp {
+    let simulated =
+        || SIMULATED_START.saturating_add(clock.now() - Time::START).unwrap_or(Timestamp::MAX);
+    if clock.is_simulated() { simulated() } else { Timestamp::now() }
+}
 
 impl<T: Storable + Send + Sync + 'static> Store<ObjectKey, T> {
     /// Returns a builder for a store of Kubernetes objects. The key is the namespace and name, the

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
+use serde_json::Value;
 
 use crate::store::Metadata;
 
@@ -21,11 +22,15 @@ pub trait KnownMetadata: Storable + Maps {}
 
 impl<T: Storable + Maps> KnownMetadata for T {}
 
-impl<T: Resource + serde::Serialize> Maps for T {}
+impl<T: Resource + serde::Serialize> Maps for T {
+    fn to_json(this: &Self) -> Option<Value> {
+        serde_json::to_value(this).ok()
+    }
+}
 
 #[expect(unnameable_types, reason = "it seals the trait")]
 mod sealed {
-    use super::{BTreeMap, OwnerReference};
+    use super::{BTreeMap, OwnerReference, Value};
 
     pub trait Sealed {
         /// It takes no `self`, so that it hides no method of the type.
@@ -35,6 +40,11 @@ mod sealed {
     pub trait Maps {
         const HAS_LABELS: bool = true;
         const HAS_ANNOTATIONS: bool = true;
+
+        /// Returns the whole object, if this form has it.
+        fn to_json(_: &Self) -> Option<Value> {
+            None
+        }
     }
 
     /// The metadata that this crate reads.

@@ -63,6 +63,13 @@ impl<K: Key, T> Reader<K, T> {
         Some((Expectation::of_answer(self, id), is_likely))
     }
 
+    /// Returns `true` if one of the store's sources is responsible for the key.
+    #[cfg(feature = "kube")]
+    pub(crate) fn covers(&self, key: &K) -> bool {
+        let name = self.locate(key);
+        self.shared.read(|state| state.partition_of(key, name)).is_some()
+    }
+
     pub(crate) fn has_answered(&self, request: u64) -> bool {
         self.shared.read(|state| state.behind(request).next().is_none())
     }

@@ -1,5 +1,6 @@
 //! The read-only handle to a store.
 
+use std::any::Any;
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
@@ -24,7 +25,7 @@ use crate::wait::{Poller, block, suspend};
 pub struct Reader<K, T> {
     pub(super) shared: Arc<StoreShared<K, T>>,
     /// What the reader keeps alive, such as the watch that fills the store.
-    pub(crate) owner: Option<Arc<dyn Send + Sync>>,
+    pub(crate) owner: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl<K, T> Reader<K, T> {

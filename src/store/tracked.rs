@@ -19,7 +19,8 @@ use crate::util::hash::{Hashed, Key};
 pub(crate) struct StoreId(u64);
 
 impl StoreId {
-    pub(super) fn new() -> Self {
+    /// Returns an id that is greater than all earlier ones.
+    pub(crate) fn new() -> Self {
         static ISSUED: AtomicU64 = AtomicU64::new(0);
         Self(ISSUED.fetch_add(1, Ordering::Relaxed))
     }

@@ -109,7 +109,7 @@ pub(crate) fn describe(error: impl Display) -> String {
 }
 
 /// Formats an error and its causes on one line.
-pub(crate) fn describe_chain(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn describe_chain(error: &dyn Error) -> String {
     /// Limits the number of causes, because a chain of `source`s may be cyclic.
     const DEPTH: usize = 8;
 

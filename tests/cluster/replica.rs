@@ -65,7 +65,7 @@ async fn main() -> anyhow::Result<()> {
         .serve("127.0.0.1:0");
     let cache = if is_divided { manager.sharded_cache() } else { manager.cache() };
     if setting("objects", "maps") == "apps" {
-        let apps = reconcile::Apps::new(&manager.client(), &cache);
+        let apps = reconcile::Apps::new(&cache);
         manager.add(apps.controller().workers(4), move |key, cx| {
             let run = Arc::clone(&apps).reconcile(cx);
             async move {

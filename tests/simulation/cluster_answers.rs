@@ -474,10 +474,7 @@ fn a_manifest_loads_as_kubectl_reads_it() {
 fn a_typed_get_of_an_object_that_does_not_decode_says_so() {
     let cluster = Cluster::new();
     cluster
-        .load(
-            &include_str!("../../examples/operator/crd.yaml")
-                .replace("[config, children]", "[children]"),
-        )
+        .load(&include_str!("../copier/crd.yaml").replace("[config, children]", "[children]"))
         .unwrap();
     cluster
         .load("{apiVersion: example.com/v1, kind: App, metadata: {name: a}, spec: {children: 1}}")

@@ -143,8 +143,8 @@ async fn two_managers_share_the_containers_of_a_deployment() {
 #[tokio::test]
 async fn a_cache_follows_it_through_an_expiry_and_a_handler_can_be_called_once() {
     let cluster = Cluster::new();
-    cluster.load(include_str!("../../examples/operator/crd.yaml")).unwrap();
-    cluster.load(include_str!("../../examples/operator/sample.yaml")).unwrap();
+    cluster.load(include_str!("../copier/crd.yaml")).unwrap();
+    cluster.load(include_str!("../copier/sample.yaml")).unwrap();
     let (cache, api) =
         (Cache::new(cluster.client()), Api::<ConfigMap>::default_namespaced(cluster.client()));
     let (apps, maps) = (cache.reader::<App>(), cache.reader::<Packed<ConfigMap>>());

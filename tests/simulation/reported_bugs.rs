@@ -133,7 +133,7 @@ where
         }
         manager.run().await
     })
-    .setup(|world| world.cluster().load(include_str!("../../examples/operator/crd.yaml")).unwrap())
+    .setup(|world| world.cluster().load(include_str!("../copier/crd.yaml")).unwrap())
     .setup(|world| {
         world
             .cluster()

@@ -60,8 +60,7 @@ fn large_crd() -> String {
             "text".repeat(25)
         )
     };
-    let (crd, config) =
-        (include_str!("../../examples/operator/crd.yaml"), "                config:");
+    let (crd, config) = (include_str!("../copier/crd.yaml"), "                config:");
     crd.replacen(config, &(String::from_iter((0..2200).map(field)) + config), 1)
 }
 

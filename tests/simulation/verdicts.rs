@@ -158,7 +158,7 @@ fn a_check_in_which_no_handler_ran_fails_and_says_why() {
         })
     };
     assert!(of_apps().check(0..3).unwrap_err().to_string().contains("no CRD defines it"));
-    let crd = include_str!("../../examples/operator/crd.yaml");
+    let crd = include_str!("../copier/crd.yaml");
     fails(of_apps().setup(|world| world.cluster().load(crd).unwrap()), "never had an object");
     fails(Simulation::new(|_| {}), "starts no controller");
     let no_seeds = managed(|it| it, duplicates).check(5..5).unwrap_err();
@@ -353,8 +353,7 @@ fn many_edits_are_no_flood_and_a_quick_poll_is_no_loop() {
 
 #[test]
 fn the_story_names_a_refused_object_and_its_field() {
-    let crd = include_str!("../../examples/operator/crd.yaml")
-        .replace("[config, children]", "[children]");
+    let crd = include_str!("../copier/crd.yaml").replace("[config, children]", "[children]");
     let simulation = Simulation::operator(async |client| {
         Controller::new(&Cache::new(client).reader::<App>())
             .run_async(async |_, _| Ok(Action::Done))

@@ -37,6 +37,7 @@ pub(crate) struct Record {
     pub(super) wait: Option<Box<Wait>>,
     /// What the key's reads wait for, because it lost a write while a source was failing.
     pub(super) catch_ups: Box<[(StoreId, CatchUpId)]>,
+    pub(super) notes: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// What the user's functions say about a key. They run before the machine is locked.
@@ -171,6 +172,7 @@ impl Record {
             trouble: None,
             wait: None,
             catch_ups: Box::default(),
+            notes: None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! The events from the begin of a run to the end of its lease.
 
 use std::mem::take;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::record::{Outcome, Wait};
@@ -118,6 +118,8 @@ impl<K: Key> Machine<K> {
                 catch_ups: record.catch_ups.to_vec(),
                 cancellation: Cancellation::after_timeout(now + self.settings.timeout),
                 unknown: Mutex::new(Vec::new()),
+                last_notes: record.notes.clone(),
+                notes: OnceLock::new(),
             });
             let running = Running {
                 run: Arc::clone(&run),
@@ -194,6 +196,9 @@ impl<K: Key> Machine<K> {
         let Some((_, record)) = entry(&mut self.records, id) else { return self.discard(verdict) };
         if was_called {
             record.count_run(run.began);
+        }
+        if let Some(notes) = run.notes.get() {
+            record.notes = Some(Arc::clone(notes));
         }
         reads.sort_unstable();
         for edge in record.edges.extract_if(.., |edge| reads.binary_search(&edge.read).is_err()) {

@@ -8,7 +8,7 @@ mod spawner;
 mod watched;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -18,12 +18,12 @@ use kube::core::DynamicResourceScope;
 use kube::discovery::Scope;
 use kube::{Client, Resource};
 use namespaces::NamespaceSet;
-#[cfg(feature = "manager")]
-pub(super) use namespaces::is_namespace_name;
-use registry::Registry;
+pub(crate) use namespaces::is_namespace_name;
+pub(super) use registry::Registry;
 pub use selection::Selection;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
+use watched::AnyWatched;
 
 use super::key::scope_of;
 use super::source::Settings;
@@ -33,6 +33,7 @@ use crate::fifo::SyncError;
 use crate::informer::InformerOptions;
 use crate::store::Reader;
 use crate::time::clock::Clock;
+use crate::util::sync::OsMutex;
 use crate::wait::{Poller, block, polling, suspend};
 
 /// A set of stores of Kubernetes objects that a whole program shares, like client-go's informer
@@ -69,14 +70,28 @@ use crate::wait::{Poller, block, polling, suspend};
 #[derive(Clone)]
 #[must_use = "a cache watches nothing until you ask it for a reader"]
 pub struct Cache {
-    registry: Arc<Registry>,
+    pub(super) registry: Arc<Registry>,
+    /// The stores that this clone keeps running. The clone inside a reader keeps none.
+    kept: Option<Arc<Kept>>,
     client: Client,
+    tracking_client: Arc<OnceLock<Client>>,
+    /// The name of its manager, if it has one.
+    pub(super) operator: Option<Arc<str>>,
     /// The runtime in which the cache was created, if there was one.
     runtime: Option<Handle>,
     /// The settings with which this clone of the cache starts its sources.
     settings: Settings,
     /// It is `None` if the cache watches all namespaces.
     namespaces: Option<Arc<NamespaceSet>>,
+}
+
+type Kept = OsMutex<Vec<Arc<dyn AnyWatched>>>;
+
+/// Where a reader comes from.
+pub(super) struct Origin {
+    pub(super) cache: Cache,
+    pub(super) resource: ApiResource,
+    _watch: Arc<dyn AnyWatched>,
 }
 
 /// The error from calling [`Cache::set_namespaces`] on a cache that watches all namespaces.
@@ -88,8 +103,42 @@ pub struct WatchesAllNamespaces;
 impl Cache {
     /// Creates a cache for all namespaces. It watches nothing until you request a reader.
     pub fn new(client: Client) -> Self {
-        let (registry, runtime) = (Arc::default(), Handle::try_current().ok());
-        Self { registry, client, runtime, settings: Settings::default(), namespaces: None }
+        Self {
+            registry: Arc::default(),
+            kept: Some(Arc::default()),
+            client,
+            tracking_client: Arc::default(),
+            operator: None,
+            runtime: Handle::try_current().ok(),
+            settings: Settings::default(),
+            namespaces: None,
+        }
+    }
+
+    /// Returns the client for your handlers' requests. It notices each write that a handler sends, through any
+    /// `Api` or helper:
+    ///
+    /// - The key does not run again until each store of this cache shows the write, if it can. So a handler
+    ///   never acts on a state from before its own writes, even if their answers were lost.
+    /// - The write is not sent if this replica has lost the key's shard. That holds for a manager's tasks too.
+    ///
+    /// Reads, streams and requests from outside a handler pass through untouched. For a task that a handler
+    /// spawns, use [`Context::scope`](crate::controller::Context::scope). A handler on a thread can wait for a
+    /// request with any `block_on`.
+    #[must_use]
+    pub fn client(&self) -> Client {
+        let client = self.tracking_client.get_or_init(|| {
+            match spawner::or_background(self.runtime.as_ref()) {
+                Ok(runtime) => super::client::tracking(
+                    self.client.clone(),
+                    Arc::clone(&self.registry),
+                    runtime.clone(),
+                ),
+                // No store can sync then, so no handler runs.
+                Err(_) => self.client.clone(),
+            }
+        });
+        client.clone()
     }
 
     /// Limits the cache to these namespaces. Each gets its own watch, so the client needs only a
@@ -222,6 +271,23 @@ impl Cache {
     /// [`Unknown`](crate::Lookup::Unknown).
     pub fn stop(&self) {
         self.registry.stop();
+    }
+
+    /// Returns the cache in which the children of this one's objects are watched. Those of a cluster-scoped
+    /// owner may be in the namespaces of any shard.
+    pub(super) fn for_children(&self, is_namespaced: bool) -> Self {
+        let namespaces = self.namespaces.clone().filter(|set| is_namespaced || !set.may_be_empty);
+        let settings = Settings { skip_managed_fields: false, ..self.settings.clone() };
+        Self { namespaces, settings, ..self.clone() }
+    }
+
+    fn origin_of(&self, watch: Arc<dyn AnyWatched>, resource: ApiResource) -> Origin {
+        if let Some(mut kept) = self.kept.as_deref().map(OsMutex::lock)
+            && !kept.iter().any(|kept| Arc::ptr_eq(kept, &watch))
+        {
+            kept.push(Arc::clone(&watch));
+        }
+        Origin { cache: Self { kept: None, ..self.clone() }, resource, _watch: watch }
     }
 
     /// Returns a cache that watches no namespace yet, and whose stores a controller does not wait for.

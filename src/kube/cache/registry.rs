@@ -1,8 +1,8 @@
 //! The stores of a cache, and the rule for when two requests share one.
 
 use std::any::{Any, TypeId};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, Weak};
 
 use kube::api::ListParams;
 
@@ -27,13 +27,15 @@ pub(super) struct Query {
 /// transform. It is `None` if a transform captures data, because its type then does not identify it.
 pub(super) type Form = Option<(bool, Vec<TypeId>)>;
 
-/// The stores that all clones of one cache share.
+/// The stores that all clones of one cache share. It keeps none of them running.
 #[derive(Default)]
-pub(super) struct Registry(OsMutex<State>);
+pub(crate) struct Registry(OsMutex<State>);
 
 #[derive(Default)]
 struct State {
-    stores: Vec<(Query, Form, Arc<dyn AnyWatched>)>,
+    stores: Vec<(Query, Form, Weak<dyn AnyWatched>)>,
+    /// The names under which controllers apply.
+    claims: Vec<Weak<str>>,
     stopped: bool,
 }
 
@@ -47,14 +49,15 @@ impl Registry {
         new: &Arc<Watched<T>>,
     ) -> Arc<Watched<T>> {
         let mut state = self.0.lock();
+        state.stores.retain(|(.., store)| store.strong_count() > 0);
         let similar = state.stores.iter().filter(|(known, ..)| *known == query);
         let existing = similar.clone().find(|(_, known, _)| form.is_some() && *known == form);
         let existing = existing.and_then(|(.., store)| {
-            (Arc::clone(store) as Arc<dyn Any + Send + Sync>).downcast().ok()
+            (store.upgrade()? as Arc<dyn Any + Send + Sync>).downcast().ok()
         });
         let is_second_watch = existing.is_none() && similar.count() > 0;
         let store = existing.unwrap_or_else(|| {
-            state.stores.push((query, form, Arc::clone(new) as _));
+            state.stores.push((query, form, Arc::downgrade(new) as _));
             Arc::clone(new)
         });
         let stopped = state.stopped;
@@ -73,8 +76,20 @@ impl Registry {
         store
     }
 
-    pub(super) fn stores(&self) -> Vec<Arc<dyn AnyWatched>> {
-        self.0.lock().stores.iter().map(|(.., store)| Arc::clone(store)).collect()
+    pub(crate) fn stores(&self) -> Vec<Arc<dyn AnyWatched>> {
+        self.0.lock().stores.iter().filter_map(|(.., store)| store.upgrade()).collect()
+    }
+
+    /// Puts a name into `held`, unless it is held elsewhere. Returns `true` if `held` has one then.
+    pub(crate) fn claim(&self, held: &OnceLock<Arc<str>>, name: impl FnOnce() -> String) -> bool {
+        if held.get().is_none() {
+            let (name, State { claims, .. }) = (name(), &mut *self.0.lock());
+            claims.retain(|claim| claim.strong_count() > 0);
+            if claims.iter().filter_map(Weak::upgrade).all(|claim| *claim != name) {
+                claims.push(Arc::downgrade(held.get_or_init(|| name.into())));
+            }
+        }
+        held.get().is_some()
     }
 
     pub(super) fn health(&self) -> CacheHealth {

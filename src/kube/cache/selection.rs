@@ -5,13 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube::api::ListParams;
+use kube::api::{ApiResource, ListParams};
 use kube::discovery::Scope;
 use serde::de::DeserializeOwned;
 
 use super::registry::Query;
 use super::watched::{Layout, Watched};
 use super::{Cache, spawner};
+use crate::kube::client::Selected;
 use crate::kube::{KubeSource, ObjectKey, Storable};
 use crate::store::{Reader, Store, StoreBuilder};
 use crate::type_name::short_type_name;
@@ -104,13 +105,15 @@ where
     pub fn reader(self) -> Reader<ObjectKey, T> {
         let name = self.name();
         let Self { cache, dyntype, scope, selectors, builder, transforms } = self;
-        let Cache { registry, client, runtime, settings, namespaces } = cache.clone();
+        let Cache { registry, client, runtime, settings, namespaces, .. } = cache.clone();
+        let resource = ApiResource::erase::<T::Resource>(&dyntype);
         let query = Query {
             object_type: TypeId::of::<T>(),
             path: T::Resource::url_path(&dyntype, None),
             namespaces: namespaces.filter(|_| scope == Scope::Namespaced),
             selectors: selectors.clone(),
         };
+        let selected = Arc::new(Selected::new(&query.path, &selectors));
         let transforms = transforms.iter().map(|transform| transform.id).collect();
         let form = Some(settings.skip_managed_fields).zip(transforms);
         let layout = match query.namespaces.clone() {
@@ -129,10 +132,10 @@ where
             (source.collection.selectors, source.settings) = (selectors.clone(), settings.clone());
             spawner::start(source, store, runtime.as_ref());
         });
-        let new = Arc::new(Watched { layout, start_source, has_started: false.into() });
+        let new = Arc::new(Watched { layout, start_source, selected, has_started: false.into() });
         let watched = registry.share(query, form, &new);
         let mut reader = watched.reader().clone();
-        reader.owner = Some(watched);
+        reader.owner = Some(Arc::new(cache.origin_of(watched, resource)));
         reader
     }
 }

@@ -23,14 +23,17 @@ static BACKGROUND: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
     Ok(handle)
 });
 
+pub(super) fn or_background(runtime: Option<&Handle>) -> Result<&Handle, &io::Error> {
+    runtime.map_or_else(|| BACKGROUND.as_ref(), Ok)
+}
+
 /// Starts `source` on `runtime`, or in the background if there is none. It does nothing if the store
 /// is closed or has a source already. If the source cannot run, the store's health says why.
 pub(super) fn start<T>(source: KubeSource<T>, store: Store<ObjectKey, T>, runtime: Option<&Handle>)
 where
     T: Storable + DeserializeOwned + Send + Sync + 'static,
 {
-    let runtime = runtime.map_or_else(|| BACKGROUND.as_ref(), Ok);
-    let reason = match (&source.collection.namespace, runtime) {
+    let reason = match (&source.collection.namespace, or_background(runtime)) {
         (Some(name), _) if !is_namespace_name(name) => {
             format!("{name:?} is not a valid namespace name")
         }

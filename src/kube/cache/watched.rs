@@ -9,15 +9,17 @@ use futures_util::future::BoxFuture;
 
 use super::SourceStatus;
 use super::namespaces::NamespaceSet;
+use crate::controller::Caller;
 use crate::error::Closed;
 use crate::kube::ObjectKey;
+use crate::kube::client::{Selected, Target, Watching};
 use crate::status::{Health, Phase};
 #[cfg(feature = "manager")]
 use crate::store::AnyStore;
 use crate::store::{Partitions, Reader, Store};
 
 /// A [`Watched`] of any type.
-pub(super) trait AnyWatched: Any + Send + Sync {
+pub(crate) trait AnyWatched: Any + Send + Sync {
     /// Adds a partition for each namespace that has none, and starts no source.
     fn add_partitions(&self);
 
@@ -25,6 +27,9 @@ pub(super) trait AnyWatched: Any + Send + Sync {
     fn start(&self);
 
     fn close(&self);
+
+    /// Holds the caller's key for a write to `target`, unless the store cannot show it.
+    fn begin_write(&self, caller: &Caller, target: &Target) -> Option<Watching>;
 
     #[cfg(feature = "manager")]
     fn store(&self) -> Arc<dyn AnyStore>;
@@ -43,6 +48,7 @@ pub(super) type StartSource<T> = Box<dyn Fn(Option<&str>, Store<ObjectKey, T>) +
 pub(super) struct Watched<T: Send + Sync + 'static> {
     pub(super) layout: Layout<T>,
     pub(super) start_source: StartSource<T>,
+    pub(super) selected: Arc<Selected>,
     pub(super) has_started: AtomicBool,
 }
 
@@ -107,6 +113,10 @@ impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
             Layout::Whole(store) => store.close(),
             Layout::ByNamespace(store, _) => store.close(),
         }
+    }
+
+    fn begin_write(&self, caller: &Caller, target: &Target) -> Option<Watching> {
+        self.selected.begin_write(self.reader(), caller, target)
     }
 
     #[cfg(feature = "manager")]

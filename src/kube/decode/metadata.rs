@@ -23,7 +23,7 @@ pub(crate) fn version(object: &Cursor<'_>) -> String {
 }
 
 /// Returns the uid of its controller, unless the references cannot be read.
-pub(super) fn owner(object: &Cursor<'_>) -> Option<Token> {
+pub(crate) fn owner(object: &Cursor<'_>) -> Option<Token> {
     #[derive(Deserialize)]
     struct Reference {
         uid: String,

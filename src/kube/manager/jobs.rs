@@ -1,7 +1,6 @@
 //! The things that a manager runs, with their types erased.
 
 use std::any::Any;
-use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,13 +12,13 @@ use futures_util::{FutureExt, TryFutureExt};
 use super::handles::AnyController;
 use super::{Error, Shards, Term};
 use crate::controller::gate::Gate;
-use crate::controller::{Action, Context, Controller, Failure, Follower, Sharding};
+use crate::controller::{Action, Context, Controller, Failure, Follower, IntoFailure, Sharding};
 use crate::kube::{Cache, ClusterKey, ObjectKey};
 use crate::store::Request;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::{Panic, describe};
+use crate::util::unwind::Panic;
 use crate::wait::sleep;
 
 /// How often a task that is waiting for the stores logs that.
@@ -43,7 +42,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn controller<K, T, R, E>(
+    pub(super) fn controller<K, T, R, E, M>(
         runs_on: RunsOn,
         controller: Controller<K, T>,
         handler: impl Fn(K, Context<K, T>) -> R + Send + Sync + 'static,
@@ -52,9 +51,9 @@ impl Job {
         K: Key,
         T: Send + Sync + 'static,
         R: Future<Output = Result<Action, E>> + Send + 'static,
-        E: Into<Failure> + 'static,
+        E: IntoFailure<M> + 'static,
     {
-        let handle = controller.handle();
+        let (handle, convert): (_, fn(E) -> Failure) = (controller.handle(), E::into_failure);
         let erased = Arc::new(handle.clone());
         let start = move |gate: Arc<Gate>, shards: Option<Shards>| {
             let is_elected = shards.is_some();
@@ -66,7 +65,7 @@ impl Job {
                 parse,
             }));
             let follower = is_elected.then(|| launch.follower());
-            let handler = move |key: K, cx: Context<K, T>| handler(key, cx).map_err(E::into);
+            let handler = move |key: K, cx: Context<K, T>| handler(key, cx).map_err(convert);
             let run = launch.run_spawned(handler, |worker| tokio::spawn(worker.run()));
             let name = move |error| Error::Controller { name: handle.name().to_owned(), error };
             (run.map_err(name).boxed(), follower)
@@ -74,7 +73,7 @@ impl Job {
         Self { runs_on, controller: Some(erased), start: Box::new(start) }
     }
 
-    pub(super) fn task<R, E>(
+    pub(super) fn task<R, E, M>(
         runs_on: RunsOn,
         name: &str,
         cache: Cache,
@@ -82,7 +81,7 @@ impl Job {
     ) -> Self
     where
         R: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: IntoFailure<M>,
     {
         let name = name.to_owned();
         let each_term = |gate: Arc<Gate>, is_elected: bool| async move {
@@ -94,7 +93,11 @@ impl Job {
                     () = held.ending() => continue,
                     () = await_stores(&cache, is_elected, &gate.clock, &name) => {}
                 }
-                let run = async { task(held.share(&name)).await.map_err(describe) };
+                let run = async {
+                    held.scope(task(held.share(&name)))
+                        .await
+                        .map_err(|it| it.into_failure().message().to_owned())
+                };
                 tokio::select! {
                     biased;
                     () = held.ended() => continue,

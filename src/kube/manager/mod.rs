@@ -50,7 +50,7 @@ pub use shards::Shards;
 pub use term::Term;
 
 use super::Cache;
-use crate::controller::{self, Action, Context, Controller, Failure};
+use crate::controller::{self, Action, Context, Controller, IntoFailure};
 use crate::util::hash::Key;
 use crate::util::unwind::{describe, describe_chain};
 
@@ -62,7 +62,6 @@ use crate::util::unwind::{describe, describe_chain};
 /// by. A replica that loses a Lease cancels the handlers of that shard, and goes on as a standby.
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
-    client: Client,
     cache: Cache,
     sharded_cache: Option<Cache>,
     election: Option<Election>,
@@ -164,11 +163,11 @@ impl Manager {
     /// Creates a manager that uses `client` for everything, including the election. Use it with a
     /// fake server, and prefer [`connect`](Self::connect) with a real one.
     pub fn new(client: Client, name: &str) -> Self {
-        let cache = Cache::new(client.clone());
+        let mut cache = Cache::new(client.clone());
+        cache.operator = Some(name.into());
         Self {
-            election: Some(Election::new(client.clone(), name)),
+            election: Some(Election::new(client, name)),
             reports: Reports::new(cache.clone()),
-            client,
             cache,
             sharded_cache: None,
             shards: Shards::by_name(1),
@@ -243,10 +242,11 @@ impl Manager {
         endpoints::debug(&self.reports)
     }
 
-    /// Returns the client for the handlers' requests.
+    /// Returns the client for the requests of handlers and tasks. It is [that of the cache](Cache::client), so
+    /// each write is fenced, and is seen by the key's next run.
     #[must_use]
     pub fn client(&self) -> Client {
-        self.client.clone()
+        self.cache.client()
     }
 
     /// Returns the shared cache, which stops when the manager does. It watches all namespaces, so
@@ -269,10 +269,10 @@ impl Manager {
     /// Adds a controller, which runs each key on the replica that owns the key's shard. Each of its
     /// workers is a tokio task.
     ///
-    /// The handler can return any error that has a `Display` text. Its future must own what it uses,
+    /// The handler can return [any error](IntoFailure). Its future must own what it uses,
     /// which that of an async closure does not. So pass a plain closure that clones the arguments of an
     /// `async fn`, as in `move |_, cx| reconcile(cx, state.clone())`.
-    pub fn add<K, T, R, E>(
+    pub fn add<K, T, R, E, M>(
         &mut self,
         controller: Controller<K, T>,
         handler: impl Fn(K, Context<K, T>) -> R + Send + Sync + 'static,
@@ -280,14 +280,14 @@ impl Manager {
         K: Key,
         T: Send + Sync + 'static,
         R: Future<Output = Result<Action, E>> + Send + 'static,
-        E: Into<Failure> + 'static,
+        E: IntoFailure<M> + 'static,
     {
         self.jobs.push(Job::controller(RunsOn::Owner, controller, handler));
     }
 
     /// Like [`add`](Self::add), but the controller runs all of its keys on every replica. A manager
     /// that has only such controllers and tasks holds no election.
-    pub fn add_everywhere<K, T, R, E>(
+    pub fn add_everywhere<K, T, R, E, M>(
         &mut self,
         controller: Controller<K, T>,
         handler: impl Fn(K, Context<K, T>) -> R + Send + Sync + 'static,
@@ -295,7 +295,7 @@ impl Manager {
         K: Key,
         T: Send + Sync + 'static,
         R: Future<Output = Result<Action, E>> + Send + 'static,
-        E: Into<Failure> + 'static,
+        E: IntoFailure<M> + 'static,
     {
         self.jobs.push(Job::controller(RunsOn::EveryReplica, controller, handler));
     }
@@ -305,13 +305,15 @@ impl Manager {
     /// It first waits until each store that the cache has by then has synced, and shows all that was
     /// written before. So ask the cache for the task's readers before you run the manager.
     ///
+    /// Its writes through the manager's [`client`](Self::client) are refused once the Lease is lost.
+    ///
     /// It should return soon after [`Term::ending`]. It is dropped at once if the Lease is lost, and
     /// otherwise after the [`drain_timeout`](Self::drain_timeout). If it returns an error or panics,
     /// the manager stops.
-    pub fn add_task<R, E>(&mut self, name: &str, task: impl FnMut(Term) -> R + Send + 'static)
+    pub fn add_task<R, E, M>(&mut self, name: &str, task: impl FnMut(Term) -> R + Send + 'static)
     where
         R: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: IntoFailure<M>,
     {
         self.jobs.push(Job::task(RunsOn::Owner, name, self.cache(), task));
     }
@@ -319,13 +321,13 @@ impl Manager {
     /// Like [`add_task`](Self::add_task), but the task starts once on every replica, when the stores
     /// have synced. Its term ends at the shutdown. Spawn whatever the stores need in order to sync, such
     /// as a conversion webhook, on the runtime yourself.
-    pub fn add_task_everywhere<R, E>(
+    pub fn add_task_everywhere<R, E, M>(
         &mut self,
         name: &str,
         task: impl FnOnce(Term) -> R + Send + 'static,
     ) where
         R: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: IntoFailure<M>,
     {
         let mut task = Some(task);
         self.jobs.push(Job::task(RunsOn::EveryReplica, name, self.cache(), move |term| {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::controller::gate::{Gate, RunGuard, ShardTerm};
+use crate::kube::client::IS_LEADING;
 use crate::time::Time;
 use crate::wait::Progress;
 
@@ -21,7 +22,8 @@ impl Term {
     }
 
     /// Returns `true` if this replica may still act. It reads the clock, so it is correct even
-    /// straight after the process was frozen. Check it before each write.
+    /// straight after the process was frozen. The manager's client checks it for you, so check it yourself
+    /// only before a write to another system.
     #[must_use]
     pub fn is_valid(&self) -> bool {
         !self.0.gate.clock.has_reached(self.0.term().deadline())
@@ -31,6 +33,13 @@ impl Term {
     /// cancel-safe.
     pub async fn ending(&self) {
         self.until(ShardTerm::is_ending).await;
+    }
+
+    /// Makes the [client of a cache](crate::kube::Cache::client) refuse the writes of `work` once this term is no
+    /// longer valid. A manager does that for its tasks, so use it for work that they spawn.
+    pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let (term, clock) = (Arc::clone(self.0.term()), self.0.gate.clock.clone());
+        IS_LEADING.scope(Box::new(move || !clock.has_reached(term.deadline())), work)
     }
 
     /// Waits until the first shard is open.

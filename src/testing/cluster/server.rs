@@ -15,10 +15,8 @@ use super::resource::Resources;
 use super::status::Status;
 use super::watch::Watch;
 use super::{Access, Permissions, discovery};
+use crate::kube::SIMULATED_START;
 use crate::util::sync::OsMutex;
-
-/// The start of 2026, which is when every simulation starts.
-const SIMULATED_START: Timestamp = Timestamp::constant(1_767_225_600, 0);
 
 #[derive(Clone)]
 pub(crate) struct ApiServer {

@@ -6,6 +6,7 @@ use super::json::{FINALIZERS, NAME, NAMESPACE, OWNERS, at, elements, members, te
 use super::kinds::CRD;
 use super::resource::Resource;
 use super::schema::Place;
+use crate::kube::is_namespace_name;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 const MAX_DATA_BYTES: usize = 1 << 20;
@@ -24,7 +25,7 @@ pub(super) fn validate(resource: &Resource, old: &Value, new: &Value) -> Result<
         check_name(resource, text(new, NAME))?;
         let namespace = text(new, NAMESPACE);
         ensure!(
-            namespace.is_empty() || is_label(namespace),
+            namespace.is_empty() || is_namespace_name(namespace),
             "metadata.namespace: {namespace:?} is not a DNS label"
         );
     } else if let Some(field) = resource.changed_immutable(old, new) {
@@ -72,10 +73,10 @@ fn check_name(resource: &Resource, name: &str) -> Result<(), String> {
         }
         "Event" if resource.group().is_empty() => (is_segment(), "a path segment"),
         "Service" => (
-            is_label(name) && name.starts_with(char::is_alphabetic),
+            is_namespace_name(name) && name.starts_with(char::is_alphabetic),
             "a DNS label that starts with a letter",
         ),
-        "Namespace" | "StatefulSet" => (is_label(name), "a DNS label"),
+        "Namespace" | "StatefulSet" => (is_namespace_name(name), "a DNS label"),
         // Its Pods get the name as a label, and a CronJob's Jobs get a suffix too.
         "Job" => (is_subdomain(name) && name.len() <= 63, "a DNS subdomain of up to 63 characters"),
         "CronJob" => {
@@ -169,10 +170,6 @@ fn check_definition(definition: &Value) -> Result<(), String> {
     let stored = versions.iter().filter(|version| at(version, &["storage"]) == true).count();
     ensure!(stored == 1, "spec.versions: exactly one must be for storage");
     Ok(())
-}
-
-fn is_label(name: &str) -> bool {
-    name.len() <= 63 && !name.contains('.') && is_subdomain(name)
 }
 
 fn is_subdomain(name: &str) -> bool {

@@ -51,7 +51,7 @@ impl Simulation {
     ///             let mut secret = Secret::default();
     ///             secret.metadata.generate_name = Some(format!("{}-", key.name()));
     ///             secret.metadata.owner_references = Some(map.controller_owner_ref(&()).into_iter().collect());
-    ///             api.create(&Default::default(), &secret).await?; // This should go through `cx.write`.
+    ///             api.create(&Default::default(), &secret).await?; // `api` should come from `cache.client()`.
     ///         }
     ///         Ok(Action::Done)
     ///     });

@@ -25,7 +25,7 @@ async fn an_async_closure_may_borrow_and_use_the_question_mark_on_any_error() {
         let version: u8 = config.version().parse()?;
         anyhow::Ok(())?;
         Ok::<(), Box<dyn Error>>(())?;
-        Ok::<(), Box<dyn Error + Send + Sync>>(())?;
+        Ok::<(), Box<dyn Error + Send + Sync>>(()).map_err(Failure::new)?;
         seen.send((key, version))?;
         Ok(Action::Done)
     });

@@ -7,7 +7,7 @@ fn creating<'a>(
     controller: Controller<String, Obj>,
     pods: &'a TestStore,
     created: &'a Cell<u32>,
-    end: impl AsyncFn(PendingWrite<String, String, Obj>) -> Result<Action, Failure> + 'a,
+    end: impl AsyncFn(PendingWrite<String, Obj>) -> Result<Action, Failure> + 'a,
 ) -> Rig<'a> {
     Rig::new(controller, async move |cx| {
         if cx.get(pods, "p")?.is_some() {
@@ -18,7 +18,7 @@ fn creating<'a>(
     })
 }
 
-async fn answered(write: PendingWrite<String, String, Obj>) -> Result<Action, Failure> {
+async fn answered(write: PendingWrite<String, Obj>) -> Result<Action, Failure> {
     write.committed(&"p".to_owned(), "7");
     DONE
 }
@@ -164,7 +164,7 @@ fn a_definite_refusal_needs_no_catch_up() {
     let (apps, clock) = listed("a1");
     let (pods, created) = (unlisted("pods", &clock), Cell::new(0));
     let _server = Server::listing(&pods, "");
-    let refused = async |write: PendingWrite<_, _, _>| {
+    let refused = async |write: PendingWrite<_, _>| {
         write.refused();
         Err("it is forbidden".into())
     };
@@ -208,7 +208,7 @@ fn a_stop_does_not_wait_for_the_store_to_show_a_write() {
 fn a_write_that_the_store_has_passed_before_its_answer_came_holds_nothing_up() {
     let (apps, clock) = listed("a1");
     let (pods, created) = (named("pods", "", &clock), Cell::new(0));
-    let end = async |write: PendingWrite<_, _, _>| {
+    let end = async |write: PendingWrite<_, _>| {
         put(&pods, "p1 p2");
         write.committed(&"p".to_owned(), "1");
         DONE

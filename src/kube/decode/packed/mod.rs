@@ -88,14 +88,19 @@ impl<T: Resource + DeserializeOwned, F: SlimFields> Packed<T, F> {
     /// Returns an error if the server's JSON does not decode as `T`. A store checks only the fields
     /// that are at hand, so it accepts such an object.
     pub fn unpack(&self) -> Result<T, UnpackError> {
-        let mut buffer = Vec::new();
-        decode(str::from_utf8(self.json.expand(&mut buffer)).unwrap_or_default()).map_err(|cause| {
+        decode(&self.json()).map_err(|cause| {
             let key = ObjectKey::of(self);
             UnpackError {
                 object: key.map_or_else(|| "an object".into(), |key| format!("{key:?}")),
                 cause,
             }
         })
+    }
+}
+
+impl<T, F> Packed<T, F> {
+    pub(crate) fn json(&self) -> String {
+        str::from_utf8(self.json.expand(&mut Vec::new())).unwrap_or_default().to_owned()
     }
 }
 
@@ -224,6 +229,10 @@ impl<T: Resource, F: SlimFields> Storable for Packed<T, F> {
 impl<T, F: SlimFields> Maps for Packed<T, F> {
     const HAS_LABELS: bool = F::LABELS;
     const HAS_ANNOTATIONS: bool = F::ANNOTATIONS;
+
+    fn to_json(this: &Self) -> Option<serde_json::Value> {
+        decode(&this.json()).ok()
+    }
 }
 
 impl<T, F: SlimFields> Sealed for Packed<T, F> {

@@ -121,6 +121,16 @@ async fn a_handler_can_return_any_error() {
         }
     }
 
+    impl std::error::Error for Own {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&std::fmt::Error)
+        }
+    }
+
+    async fn with_boxed(_: String, _: Context<String, String>) -> Result<Action, tower::BoxError> {
+        Err("boxed".into())
+    }
+
     async fn with_anyhow(_: String, _: Context<String, String>) -> anyhow::Result<Action> {
         Err(anyhow::anyhow!("the cause").context("the context"))
     }
@@ -136,8 +146,12 @@ async fn a_handler_can_return_any_error() {
     };
     manager.add_everywhere(controller(), with_anyhow);
     manager.add_everywhere(controller(), with_own);
-    let both_fail = async { tokio::join!(log.says("the context: the cause"), log.says("my own")) };
-    assert_eq!(manager.run_until(both_fail).await, Ok(()));
+    manager.add_everywhere(controller(), with_boxed);
+    let own = format!("my own: {}", std::fmt::Error);
+    let all_fail = async {
+        tokio::join!(log.says("the context: the cause"), log.says(&own), log.says("boxed"))
+    };
+    assert_eq!(manager.run_until(all_fail).await, Ok(()));
 }
 
 #[tokio::test]

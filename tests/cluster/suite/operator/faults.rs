@@ -179,7 +179,7 @@ impl Process {
             }
             Build::Single => {
                 let cache = Cache::new(client.clone()).namespaces([client.default_namespace()]);
-                let apps = reconcile::Apps::new(&client, &cache);
+                let apps = reconcile::Apps::new(&cache);
                 let controller = apps.controller().workers(8);
                 let handle = Some(controller.handle());
                 let run = controller.run_async(move |_, cx| apps.clone().reconcile(cx));

@@ -37,7 +37,7 @@ enum Answer {
     Lost,
 }
 
-pub struct InFlight(PendingWrite<Key, Key, Object>, Stage);
+pub struct InFlight(PendingWrite<Key, Object>, Stage);
 
 impl Day {
     /// Sends a request in the run of `app`, and lets `arrivals` of its two messages arrive.
