@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use kube::api::{Patch, PatchParams};
+use kube::core::Request;
 use serde_json::json;
 
 use super::{ApplyError, Work};
@@ -92,7 +93,7 @@ impl Named {
             {"op": "test", "path": path, "value": Some(meta.finalizers).filter(|all| !all.is_empty())},
             {"op": "add", "path": path, "value": Vec::from_iter(others.chain(is_wanted.then_some(&self.0)))},
         ]));
-        let build = |requests: kube::core::Request| {
+        let build = |requests: Request, _: Option<&str>| {
             let mut request =
                 requests.patch(work.cx.key().name(), &PatchParams::default(), &patch)?;
             request

@@ -72,6 +72,8 @@ fn explain(error: &kube::Error) -> String {
     }
 }
 
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
 /// What all runs of one controller share.
 struct Operator {
     origin: Arc<Origin>,
@@ -96,6 +98,8 @@ struct Notes {
     /// How many of its applies have begun and not succeeded.
     unfinished: usize,
     pruned: Vec<TypeId>,
+    /// It is set once the run has sent a status, and has the version in the answer if there was one.
+    status_sent: Option<Option<String>>,
 }
 
 /// One run's view of its operator.
@@ -171,7 +175,7 @@ impl<'a, T: Storable + Send + Sync + 'static> Work<'a, T> {
         verb: &'static str,
         resource: impl FnOnce() -> String,
         key: &ObjectKey,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        request: Built,
     ) -> Result<String, ApplyError> {
         let client = self.operator.origin.cache.client();
         let sending =
@@ -186,23 +190,39 @@ impl<'a, T: Storable + Send + Sync + 'static> Work<'a, T> {
     }
 
     /// Patches the run's own object, or its subresource. Returns `None` if the object is gone.
+    ///
+    /// After a conflict, `build` is called again with the version that the same object has by then.
     async fn patch_own(
         &self,
         object: &T,
         subresource: &str,
-        build: impl FnOnce(Request) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        build: impl Fn(Request, Option<&str>) -> Built,
     ) -> Result<Option<String>, ApplyError> {
+        const TRIES: u32 = 3;
+
         let (key, resource) = (self.cx.key(), &self.operator.origin.resource);
-        let request = build(Request::new(DynamicObject::url_path(resource, key.namespace())));
-        match self.send("patch", || names::resource(resource) + subresource, key, request).await {
-            // Each of these has other causes too, such as a resource that has no status.
-            Err(error) if [404, 409, 422].contains(&error.code()) => {
-                let is_same =
-                    |live: LiveObject| live.identity.matches(Token::from(view(object).uid));
-                let is_gone = self.read_own().await.is_ok_and(|live| !live.is_some_and(is_same));
-                if is_gone { Ok(None) } else { Err(error) }
+        let (mut version, mut tries) = (None, 1);
+        loop {
+            let request = build(
+                Request::new(DynamicObject::url_path(resource, key.namespace())),
+                version.as_deref(),
+            );
+            let error = match self
+                .send("patch", || names::resource(resource) + subresource, key, request)
+                .await
+            {
+                Err(error) if [404, 409, 422].contains(&error.code()) => error,
+                answer => return answer.map(Some),
+            };
+            // Each of those has other causes too, such as a resource that has no status.
+            let is_same = |live: &LiveObject| live.identity.matches(Token::from(view(object).uid));
+            match self.read_own().await.map(|live| live.filter(is_same)) {
+                Ok(None) => return Ok(None),
+                Ok(Some(live)) if error.code() == 409 && tries < TRIES => {
+                    (version, tries) = (Some(live.version), tries + 1)
+                }
+                _ => return Err(error),
             }
-            answer => answer.map(Some),
         }
     }
 

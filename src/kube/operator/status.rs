@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
+use kube::core::Request;
 use serde::Serialize;
 use serde_json::json;
 
@@ -32,32 +33,37 @@ impl<T: KnownMetadata + Send + Sync + 'static> Context<ObjectKey, T> {
         let status = serde_json::to_value(status).map_err(|error| {
             ApplyError::Refused(format!("cannot serialize the status: {error}"))
         })?;
-        let (meta, id) = (view(&**object), work.digest("status"));
-        let manager = || format!("{name}/{controller}");
-        let wanted = || {
-            let (resource, metadata) =
-                (&origin.resource, json!({"name": meta.name, "uid": meta.uid}));
+        let (meta, manager) = (view(&**object), || format!("{name}/{controller}"));
+        // The status of a custom resource ignores a uid, so only a version keeps it off a successor.
+        let wanted = |version: Option<&str>| {
+            let (resource, metadata) = (
+                &origin.resource,
+                json!({"name": meta.name, "resourceVersion": version.or(meta.version)}),
+            );
             json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status})
         };
         let is_stored = || {
             let stored = T::to_json(object).unwrap_or_default();
             stored.get("status") == Some(&status)
-                || ownership::is_applied(wanted(), &stored, &manager())
+                || ownership::is_applied(wanted(None), &stored, &manager())
         };
-        let was_sent = work.notes(|notes| notes.applied.contains_key(&id));
-        if !was_sent && (work.recalls((&status, meta.version)) || is_stored()) {
+        let sent = work.notes(|notes| notes.status_sent.clone());
+        if sent.is_none() && (work.recalls((&status, meta.version)) || is_stored()) {
             work.note((&status, meta.version));
             return Ok(());
         }
-        work.notes(|notes| notes.applied.insert(id, true));
-        let (params, patch) = (PatchParams::apply(&manager()).force(), Patch::Apply(wanted()));
-        let build = |it: kube::core::Request| {
-            it.patch_subresource("status", self.key().name(), &params, &patch)
+        work.notes(|notes| notes.status_sent = Some(None));
+        let (params, sent) = (PatchParams::apply(&manager()).force(), sent.flatten());
+        let build = |requests: Request, live: Option<&str>| {
+            let patch = Patch::Apply(wanted(live.or(sent.as_deref())));
+            requests.patch_subresource("status", self.key().name(), &params, &patch)
         };
         if let Some(answer) =
             work.patch_own(object, "/status", build).await?.as_deref().and_then(Head::read)
         {
-            work.note((&status, answer.into_metadata().resource_version.as_deref()));
+            let version = answer.into_metadata().resource_version;
+            work.note((&status, version.as_deref()));
+            work.notes(|notes| notes.status_sent = Some(version));
         }
         Ok(())
     }

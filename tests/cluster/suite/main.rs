@@ -8,6 +8,7 @@ mod connect;
 mod harness;
 
 mod agreement;
+mod applying;
 mod bad_objects;
 mod built_in_kinds;
 mod busy_objects;
