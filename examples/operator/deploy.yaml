@@ -2,51 +2,55 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: app-operator
+  name: shop-operator
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: app-operator
+  name: shop-operator
 rules:
-  - {apiGroups: [example.com], resources: [apps], verbs: [list, watch, patch]}
-  - {apiGroups: [example.com], resources: [apps/status], verbs: [patch]}
-  - {apiGroups: [example.com], resources: [backups], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [example.com], resources: [shops], verbs: [list, watch, patch]}
+  - {apiGroups: [example.com], resources: [shops/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch]}
+  # Only the admission plugin OwnerReferencesPermissionEnforcement asks for these. The first allows an
+  # owner reference with blockOwnerDeletion, and the second the adoption of an object that exists.
+  - {apiGroups: [example.com], resources: [shops/finalizers], verbs: [update]}
+  - {apiGroups: ["", apps], resources: [services, deployments], verbs: [delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: app-operator
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: app-operator}
+  name: shop-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shop-operator}
 subjects:
-  - {kind: ServiceAccount, name: app-operator}
+  - {kind: ServiceAccount, name: shop-operator}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: app-operator
+  name: shop-operator
 spec:
   replicas: 3
   selector:
-    matchLabels: {app: app-operator}
+    matchLabels: {app: shop-operator}
   template:
     metadata:
-      labels: {app: app-operator}
+      labels: {app: shop-operator}
     spec:
-      serviceAccountName: app-operator
+      serviceAccountName: shop-operator
       containers:
         - name: operator
           # Replace this with an image whose entry point is the operator.
-          image: app-operator:latest
+          image: shop-operator:latest
           args: ["0.0.0.0:8081"]
           ports:
             - {name: probes, containerPort: 8081}
           livenessProbe:
             httpGet: {path: /healthz, port: probes}
-            # The operator checks its permissions for up to 30 s before it listens.
-            initialDelaySeconds: 30
           readinessProbe:
             httpGet: {path: /readyz, port: probes}
           resources:

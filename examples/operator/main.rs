@@ -1,6 +1,6 @@
-//! An operator that keeps, for each `App`, a number of copies of the ConfigMap that it names.
+//! The operator that `docs/tutorial.md` builds. It runs a web server for each `Shop`.
 //!
-//! It works in the namespace of the current kubeconfig context. Start reading at `reconcile.rs`. Its
+//! It works in the namespace of the current kubeconfig context. Start reading at `operator.rs`. Its
 //! one argument is the address of its probes and metrics. Run several, and they share the work.
 //!
 //! ```text
@@ -9,22 +9,34 @@
 //! kubectl apply -f examples/operator/sample.yaml
 //! ```
 
-mod app;
-mod backup;
-mod controllers;
-mod preflight;
-mod reconcile;
+mod children;
+mod database;
+mod operator;
+mod shop;
+#[cfg(test)]
+mod simulation;
 
-use deltafifo::kube::manager::{Manager, Shards};
+use anyhow::{Context, ensure};
+use deltafifo::kube::manager::Manager;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().init();
-    let config = preflight::checked_config().await?;
-    let mut manager = Manager::connect(config, "app-operator").await?.shards(Shards::by_name(6));
+    let config = kube::Config::infer().await.context("no usable kubeconfig, and not in a Pod")?;
+    let unreachable = format!("cannot reach the cluster at {}", config.cluster_url);
+    let mut manager = Manager::connect(config, "shop-operator").await?;
+
+    let served = match manager.client().list_api_group_resources("example.com/v1").await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
+        answer => answer.context(unreachable)?.resources,
+    };
+    ensure!(
+        served.iter().any(|resource| resource.kind == "Shop"),
+        "the cluster has no Shop resource; install it with `kubectl apply -f crd.yaml`",
+    );
+
     if let Some(address) = std::env::args().nth(1) {
         manager = manager.serve(address);
     }
-    controllers::add_to(&mut manager);
-    Ok(manager.run().await?)
+    operator::run(manager, database::StandIn).await
 }

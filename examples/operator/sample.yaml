@@ -1,21 +1,7 @@
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: theme
-data:
-  colour: green
----
 apiVersion: example.com/v1
-kind: App
+kind: Shop
 metadata:
-  name: shop
+  name: books
 spec:
-  config: theme
-  children: 3
----
-apiVersion: example.com/v1
-kind: Backup
-metadata:
-  name: theme-at-launch
-spec:
-  config: theme
+  greeting: Welcome
+  replicas: 2

@@ -4,9 +4,9 @@
 //! Its arguments are `setting=value`. It prints a line for each thing that it does: a verb, a key, and
 //! the microseconds since 1970. Its log goes to stderr.
 
-#[path = "../../examples/operator/app.rs"]
+#[path = "../copier/app.rs"]
 mod app;
-#[path = "../../examples/operator/reconcile.rs"]
+#[path = "../copier/reconcile.rs"]
 mod reconcile;
 
 use std::collections::HashMap;

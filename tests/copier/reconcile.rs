@@ -76,7 +76,7 @@ impl Apps {
             for stale in children.iter().filter(|child| child.data != config.data) {
                 let child = ConfigMap { data: config.data.clone(), ..ConfigMap::clone(stale) };
                 let key = ObjectKey::of(&child).ok_or("the child has no name")?;
-self.child_api.replace(key.name(), &params, &child).await?;
+                self.child_api.replace(key.name(), &params, &child).await?;
             }
             for _ in children.len()..app.spec.children {
                 let child = app.new_child(config);
@@ -101,9 +101,9 @@ self.child_api.replace(key.name(), &params, &child).await?;
         let same_child = Preconditions { uid: child.uid(), resource_version: None };
         let (name, params) = (child.name_any(), DeleteParams::default().preconditions(same_child));
         match self.child_api.delete(&name, &params).await {
-Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-answer => answer.map(drop),
-}
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            answer => answer.map(drop),
+        }
     }
 
     /// Fails if the app has changed since it was read.

@@ -479,5 +479,5 @@ fn a_typed_get_of_an_object_that_does_not_decode_says_so() {
     cluster
         .load("{apiVersion: example.com/v1, kind: App, metadata: {name: a}, spec: {children: 1}}")
         .unwrap();
-    let _ = cluster.get::<crate::operator::app::App>("a");
+    let _ = cluster.get::<crate::copier::app::App>("a");
 }

@@ -12,7 +12,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use crate::operator::app::App;
+use crate::copier::app::App;
 
 fn names(cluster: &Cluster) -> Vec<String> {
     cluster.list::<ConfigMap>().iter().map(|map| map.name_any()).collect()

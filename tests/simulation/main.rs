@@ -8,6 +8,8 @@ mod bugs;
 #[cfg(feature = "kube-examples")]
 mod cluster_answers;
 #[cfg(feature = "kube-examples")]
+mod copier;
+#[cfg(feature = "kube-examples")]
 mod fake_cluster;
 #[cfg(feature = "kube-examples")]
 mod fleet;

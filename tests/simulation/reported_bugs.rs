@@ -16,7 +16,7 @@ use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use crate::operator::app::App;
+use crate::copier::app::App;
 use crate::variations::{self, SECOND, Variation, found_in_each};
 
 /// What a handler works with.

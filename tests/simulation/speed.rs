@@ -14,7 +14,7 @@ use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::operator::app::App;
+use crate::copier::app::App;
 
 async fn apply<T>(client: &Client, app: &App, name: &str, mut child: Value) -> kube::Result<T>
 where

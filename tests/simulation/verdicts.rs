@@ -12,7 +12,7 @@ use kube::{Api, Client, Resource};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::operator::app::App;
+use crate::copier::app::App;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MAP: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";

@@ -92,7 +92,9 @@ async fn each_says_so_when_there_is_no_cluster() {
     }
     for program in [WATCH, GC, OPERATOR] {
         Program::run(program, &missing, &["pods"]).fails_with("no usable kubeconfig").await;
-        let unreachable = format!("cannot reach the cluster at {server}/: Connection refused");
+        // The operator lists the causes on lines of their own.
+        let cause = if program == OPERATOR { "\n" } else { ": Connection refused" };
+        let unreachable = format!("cannot reach the cluster at {server}/{cause}");
         Program::run(program, &closed, &["pods"]).fails_with(&unreachable).await;
     }
 }

@@ -34,6 +34,5 @@ mod selectors;
 mod shared_cache;
 mod streaming_lists;
 mod taking_over;
-mod tutorial;
 mod unusual_writes;
 mod void_versions;

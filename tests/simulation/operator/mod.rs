@@ -1,168 +1,105 @@
-//! `examples/operator`, unchanged, with its manager.
+//! `examples/operator`, unchanged, with its manager. Its own simulation runs here too.
 
-#[path = "../../../examples/operator/app.rs"]
-pub mod app;
-#[path = "../../../examples/operator/backup.rs"]
-mod backup;
-#[path = "../../../examples/operator/controllers.rs"]
-mod controllers;
-#[path = "../../../examples/operator/preflight.rs"]
-#[expect(dead_code, reason = "a simulation has no kubeconfig")]
-mod preflight;
-#[path = "../../../examples/operator/reconcile.rs"]
-mod reconcile;
+#[path = "../../../examples/operator/children.rs"]
+mod children;
+#[path = "../../../examples/operator/database.rs"]
+mod database;
+#[path = "../../../examples/operator/operator.rs"]
+#[expect(clippy::module_inception, reason = "the example names its files")]
+mod operator;
+#[path = "../../../examples/operator/shop.rs"]
+mod shop;
+#[path = "../../../examples/operator/simulation.rs"]
+mod simulation;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use app::{App, CHILD_LABEL};
-use backup::Backup;
-use deltafifo::kube::manager::{Manager, Shards};
-use deltafifo::testing::simulation::{Choices, Perturbation, Simulation, World};
-use k8s_openapi::api::core::v1::ConfigMap;
+use deltafifo::testing::simulation::{Simulation, World};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::ResourceExt;
 use serde_json::json;
+use shop::Shop;
+use simulation::{Names, scenario};
 
 const ROLE: &str = include_str!("../../../examples/operator/deploy.yaml");
 
-/// The most children that each app has ever asked for, by uid.
-type Peaks = BTreeMap<String, usize>;
-
-fn children_of(world: &World<Peaks>, app: &App) -> Vec<Arc<ConfigMap>> {
-    let all = world.cluster().list::<ConfigMap>().into_iter();
-    all.filter(|map| map.labels().get(CHILD_LABEL) == app.metadata.uid.as_ref()).collect()
+/// The tutorial's scenario, with more shops, and a user who meddles with their children.
+fn busy_scenario() -> Simulation<Names> {
+    scenario()
+        .edit("create or change a shop", |world, choices| {
+            let spec =
+                json!({"greeting": choices.pick(["Hi", "Bye"]), "replicas": choices.below(3)});
+            let shop = json!({
+                "apiVersion": "example.com/v1", "kind": "Shop",
+                "metadata": {"name": choices.pick(["books", "toys"])}, "spec": spec,
+            });
+            world.cluster().load(&shop.to_string()).unwrap();
+        })
+        .edit("delete or spoil a child", |world, choices| {
+            let Some(web) = choices.pick(world.cluster().list::<Deployment>()) else { return };
+            let (cluster, name) = (world.cluster(), web.name_any());
+            let (scale, deface) =
+                (json!({"spec": {"replicas": 9}}), json!({"data": {"index.html": "Spoilt"}}));
+            // The Service or the page may not be there at this moment.
+            _ = match choices.below(4) {
+                0 => cluster.delete::<Deployment>(name),
+                1 => cluster.delete::<Service>(name),
+                2 => cluster.patch::<Deployment>(name, scale),
+                _ => cluster.patch::<ConfigMap>(page_of(&web), deface),
+            };
+        })
+        .settled("each shop has its children, its database and its condition", |world| {
+            world.cluster().list::<Shop>().iter().all(|shop| is_served(world, shop))
+        })
+        .settled("nothing else is left", |world| {
+            let cluster = world.cluster();
+            [cluster.list::<Deployment>().len(), cluster.list::<Service>().len()]
+                == [cluster.list::<Shop>().len(); 2]
+        })
 }
 
-fn write_app(world: &mut World<Peaks>, choices: &mut Choices) {
-    let spec = json!({"config": choices.pick(["theme", "other"]), "children": choices.below(4)});
-    let metadata = json!({"name": choices.pick(["shop", "web", "db"])});
-    let app =
-        json!({"apiVersion": "example.com/v1", "kind": "App", "metadata": metadata, "spec": spec});
-    world.cluster().load(&app.to_string()).unwrap();
+fn page_of(web: &Deployment) -> String {
+    let volume = &json!(web)["spec"]["template"]["spec"]["volumes"][0];
+    volume["configMap"]["name"].as_str().unwrap().to_owned()
 }
 
-fn is_reconciled(world: &World<Peaks>, app: &App) -> bool {
-    let (children, config) =
-        (children_of(world, app), world.cluster().get::<ConfigMap>(app.config_key()));
-    let has_children = match &config {
-        Some(config) => {
-            children.len() == app.spec.children && children.iter().all(|it| it.data == config.data)
-        }
-        None => children.len() <= app.spec.children,
-    };
-    has_children && app.has_finalizer() && app.status == app.status_of(&children, config.as_deref())
+fn is_served(world: &World<Names>, shop: &Shop) -> bool {
+    let (cluster, name) = (world.cluster(), shop.name_any());
+    let Some(web) = cluster.get::<Deployment>(&name) else { return false };
+    let Some(page) = cluster.get::<ConfigMap>(page_of(&web)) else { return false };
+    let [ready] = &shop.status.conditions[..] else { return false };
+    shop.metadata.deletion_timestamp.is_none()
+        && world.outside.contains(&name)
+        && cluster.get::<Service>(&name).is_some()
+        && web.spec.replicas == Some(shop.spec.replicas)
+        && json!(page.data)["index.html"] == shop.spec.greeting
+        && ready.observed_generation == shop.metadata.generation
 }
 
-fn simulation(replicas: usize, shards: u16) -> Simulation<Peaks> {
-    Simulation::operator_with_outside(Peaks::new(), async move |client, _| {
-        preflight::check(&client, "the simulation").await?;
-        let mut manager = Manager::new(client, "app-operator").shards(Shards::by_name(shards));
-        controllers::add_to(&mut manager);
-        anyhow::Ok(manager.run().await?)
-    })
-    .replicas(replicas)
-    .setup(|world| {
-        world.cluster().load(include_str!("../../../examples/operator/crd.yaml")).unwrap()
-    })
-    .setup(|world| {
-        world.cluster().load(include_str!("../../../examples/operator/sample.yaml")).unwrap()
-    })
-    .edit("create or change an app", write_app)
-    .edit("write a config", |world, choices| {
-        let (metadata, data) = (
-            json!({"name": choices.pick(["theme", "other"])}),
-            json!({"colour": world.generate_name("c")}),
-        );
-        let config =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
-        world.cluster().load(&config.to_string()).unwrap();
-    })
-    .edit("delete or spoil a ConfigMap", |world, choices| {
-        let Some(map) = choices.pick(world.cluster().list::<ConfigMap>()) else { return };
-        match choices.below(2) {
-            0 => world.cluster().delete::<ConfigMap>(map.name_any()).unwrap(),
-            _ => world.cluster().patch::<ConfigMap>(map.name_any(), json!({"data": null})).unwrap(),
-        }
-    })
-    .edit("delete an app", |world, choices| {
-        if let Some(app) = choices.pick(world.cluster().list::<App>()) {
-            world.cluster().delete::<App>(app.name_any()).unwrap();
-        }
-    })
-    .rule(|world| {
-        for app in world.cluster().list::<App>() {
-            let peak = world.outside.entry(app.uid().unwrap()).or_default();
-            *peak = app.spec.children.max(*peak);
-        }
-    })
-    .settled("each app that is not gone has its children and its status", |world| {
-        let is_right =
-            |app: &App| app.metadata.deletion_timestamp.is_none() && is_reconciled(world, app);
-        world.cluster().list::<App>().iter().all(|app| is_right(app))
-    })
-    .settled("each backup of a config that exists has been made", |world| {
-        let exists = |name: &str| world.cluster().get::<ConfigMap>(name).is_some();
-        world
-            .cluster()
-            .list::<Backup>()
-            .iter()
-            .all(|it| exists(&it.name_any()) || !exists(&it.spec.config))
-    })
+fn seeds() -> std::ops::Range<u64> {
+    crate::seeds_from("OPERATOR_SEEDS", "0..20")
 }
 
-/// A generated name cannot rule out a duplicate from a write that lands late.
-fn without_duplicates(replicas: usize, shards: u16) -> Simulation<Peaks> {
-    simulation(replicas, shards).without(Perturbation::LateWrite).invariant(
-        "no app has more children than it ever asked for",
-        |world| {
-            let is_within =
-                |app: &App| children_of(world, app).len() <= world.outside[&app.uid().unwrap()];
-            world.cluster().list::<App>().iter().all(|app| is_within(app))
-        },
-    )
-}
-
-fn passes(simulation: Simulation<Peaks>) {
-    let (seeds, start) = (crate::seeds_from("OPERATOR_SEEDS", "0..20"), Instant::now());
-    let needed = simulation.check(seeds.clone()).unwrap().permissions;
+#[test]
+fn three_replicas_serve_each_shop_with_only_their_role() {
+    let needed = busy_scenario().replicas(3).check(seeds()).unwrap().permissions;
     assert_eq!(needed.missing_from(ROLE).unwrap().to_string(), "");
-    println!(
-        "{seeds:?}: {:.0} seeds a second",
-        seeds.clone().count() as f64 / start.elapsed().as_secs_f64()
-    );
-}
-
-#[test]
-fn one_replica_makes_no_duplicate() {
-    passes(without_duplicates(1, 1));
-}
-
-#[test]
-fn three_sharded_replicas_make_no_duplicate() {
-    passes(without_duplicates(3, 6));
-}
-
-#[test]
-fn three_sharded_replicas_converge_after_late_writes() {
-    passes(simulation(3, 6));
 }
 
 #[test]
 fn every_short_schedule_passes() {
-    let seconds = std::env::var("EXPLORE_SECONDS").map(|seconds| seconds.parse().unwrap());
-    let coverage = match seconds {
-        Ok(seconds) => without_duplicates(3, 6).explore(9, Duration::from_secs(seconds)),
-        Err(_) => without_duplicates(1, 1).explore(1, Duration::MAX),
-    };
-    println!("{}", coverage.as_ref().unwrap());
-    assert!(coverage.unwrap().perturbations >= 1);
+    let coverage = scenario().explore(1, Duration::MAX).unwrap();
+    assert!(coverage.is_complete && coverage.summary.faults > 0, "{coverage}");
 }
 
+/// The simulated cluster has no admission, so the test on a real server checks the rules for that.
 #[test]
-fn the_role_grants_nothing_that_the_operator_does_not_need() {
-    let needed = simulation(1, 1).check(0..40).unwrap().permissions;
-    let rules = ROLE
+fn the_role_grants_just_what_the_operator_needs() {
+    let needed = busy_scenario().check(0..20).unwrap().permissions;
+    assert_eq!(needed.missing_from(ROLE).unwrap().to_string(), "");
+    let (for_requests, _) = ROLE.split_once("OwnerReferencesPermissionEnforcement").unwrap();
+    let rules = for_requests
         .lines()
         .filter_map(|line| Some((line, line.split_once("verbs: [")?.1.strip_suffix("]}")?)));
     let mut granted = 0;
@@ -174,12 +111,4 @@ fn the_role_grants_nothing_that_the_operator_does_not_need() {
         }
     }
     assert_eq!(granted, needed.to_string().lines().count(), "{needed}");
-}
-
-#[test]
-fn without_its_crds_the_operator_says_so_and_ends() {
-    let bare =
-        Simulation::operator(async |client| preflight::check(&client, "the simulation").await);
-    let story = bare.replay("").unwrap_err().to_string();
-    assert!(story.contains("the cluster has no App resource"), "{story}");
 }

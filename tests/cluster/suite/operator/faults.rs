@@ -25,9 +25,9 @@ const QUIET: Duration = LAG.saturating_add(Duration::from_secs(1));
 
 #[derive(Clone, Copy)]
 enum Build {
-    /// The example, as two replicas.
+    /// The copier, as two replicas.
     Elected,
-    /// Its controller with no election. Losing the lead is what keeps the example idle in an
+    /// Its controller with no election. Losing the lead is what keeps the copier idle in an
     /// outage, so only this build shows that the controller is safe by itself.
     Single,
     KubeRuntime(Port),

@@ -1,12 +1,12 @@
-//! The `operator` example: as a program, and under faults beside its port to kube-runtime.
+//! The `operator` example as a program, and the copier under faults beside its port to kube-runtime.
 
-#[path = "../../../../examples/operator/app.rs"]
+#[path = "../../../copier/app.rs"]
 pub mod app;
-#[path = "../../../../examples/operator/backup.rs"]
+#[path = "../../../copier/backup.rs"]
 mod backup;
-#[path = "../../../../examples/operator/controllers.rs"]
+#[path = "../../../copier/controllers.rs"]
 mod controllers;
-#[path = "../../../../examples/operator/reconcile.rs"]
+#[path = "../../../copier/reconcile.rs"]
 mod reconcile;
 
 mod bad_day;
@@ -31,15 +31,15 @@ use tokio::task::JoinHandle;
 use crate::harness::{create, eventually};
 use app::App;
 
-/// The documents of one of the example's YAML files.
-pub fn manifest(name: &str) -> Vec<Value> {
-    let path = format!("{}/../../examples/operator/{name}", env!("CARGO_MANIFEST_DIR"));
+/// The documents of a YAML file, whose path starts at the repository's root.
+fn manifest(path: &str) -> Vec<Value> {
+    let path = format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"));
     serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
 pub async fn install_crd(admin: &Client) {
     let definitions = Api::<CustomResourceDefinition>::all(admin.clone());
-    for crd in manifest("crd.yaml") {
+    for crd in manifest("tests/copier/crd.yaml") {
         create(&definitions, crd["metadata"]["name"].as_str().unwrap(), crd.clone()).await;
     }
     let backups = Api::<backup::Backup>::all(admin.clone());
@@ -48,7 +48,7 @@ pub async fn install_crd(admin: &Client) {
     eventually("apps are served", async || apps.list(&ListParams::default()).await).await;
 }
 
-/// Runs the example in this process, with a quick election.
+/// Runs the copier in this process, with a quick election.
 fn spawn_operator(client: Client) -> (JoinHandle<()>, Handle<ObjectKey>) {
     let [lease, renew, retry] = [6, 5, 1].map(Duration::from_secs);
     let mut manager =
