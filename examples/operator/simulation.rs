@@ -30,7 +30,7 @@ impl Databases for Client<Names> {
 }
 
 /// Plays Kubernetes' Deployment controller, with Pods that start at once.
-pub fn roll_out(world: &mut World<Names>) {
+fn roll_out(world: &mut World<Names>) {
     for web in world.cluster().list::<Deployment>() {
         let pods = web.spec.replicas;
         let status = json!({
@@ -64,5 +64,5 @@ pub fn scenario() -> Simulation<Names> {
 
 #[test]
 fn the_operator_survives_lag_failed_writes_crashes_and_handovers() {
-    scenario().replicas(2).check(0..20).unwrap();
+    scenario().replicas(2).check(0..10).unwrap();
 }

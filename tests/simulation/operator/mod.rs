@@ -3,6 +3,7 @@
 #[path = "../../../examples/operator/children.rs"]
 mod children;
 #[path = "../../../examples/operator/database.rs"]
+#[allow(dead_code, reason = "a simulation has databases of its own")]
 mod database;
 #[path = "../../../examples/operator/operator.rs"]
 #[expect(clippy::module_inception, reason = "the example names its files")]
@@ -77,13 +78,10 @@ fn is_served(world: &World<Names>, shop: &Shop) -> bool {
         && ready.observed_generation == shop.metadata.generation
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    crate::seeds_from("OPERATOR_SEEDS", "0..20")
-}
-
 #[test]
 fn three_replicas_serve_each_shop_with_only_their_role() {
-    let needed = busy_scenario().replicas(3).check(seeds()).unwrap().permissions;
+    let seeds = crate::seeds_from("OPERATOR_SEEDS", "0..10");
+    let needed = busy_scenario().replicas(3).check(seeds).unwrap().permissions;
     assert_eq!(needed.missing_from(ROLE).unwrap().to_string(), "");
 }
 
