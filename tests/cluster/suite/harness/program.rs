@@ -42,6 +42,11 @@ impl Program {
         String::from_utf8(ps.unwrap().stdout).unwrap().trim().parse().unwrap()
     }
 
+    #[allow(dead_code, reason = "only the benchmark asks")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn terminate(&self) {
         self.signal("TERM");
     }
