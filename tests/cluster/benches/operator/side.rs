@@ -22,7 +22,8 @@ static GO: LazyLock<&str> = LazyLock::new(|| {
     program
 });
 
-pub const SIDES: [&str; 3] = ["controller-runtime", "controller-runtime-tuned", "kube-runtime"];
+pub const SIDES: [&str; 4] =
+    ["deltafifo", "controller-runtime", "controller-runtime-tuned", "kube-runtime"];
 
 #[derive(Clone, Copy)]
 pub struct Side {
@@ -34,6 +35,7 @@ impl Side {
     /// Builds its program, if cargo has not.
     pub fn named(name: &str) -> Self {
         let (program, variant) = match name {
+            "deltafifo" => (env!("CARGO_BIN_EXE_shops-deltafifo"), None),
             "controller-runtime" => (*GO, None),
             "controller-runtime-tuned" => (*GO, Some("tuned")),
             "kube-runtime" => (env!("CARGO_BIN_EXE_shops-kube-runtime"), None),
