@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use deltafifo::controller::{Action, Context, Controller};
-use deltafifo::kube::ObjectKey;
 use deltafifo::kube::manager::{Manager, Shards};
+use deltafifo::kube::{EventType, ObjectKey};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::runtime::events::EventType;
 
 use super::{children, database::Databases, shop::Shop};
 

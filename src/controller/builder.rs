@@ -127,7 +127,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
     }
 
     /// Sets the controller's name in logs and metrics. The default is the name of the type `T` in
-    /// lower case, so set a name if you run several controllers for one type.
+    /// lower case, so set a name if you run several controllers for one type. A name that you set also marks the
+    /// Kubernetes children that the controller applies, so keep it once it has been released.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self

@@ -12,7 +12,7 @@ use super::attempt::{Runner, Subject};
 use super::caller::Caller;
 use super::edges::{ReadKind, Urgency};
 use super::machine::Fate;
-use super::outcome::Unknown;
+use super::outcome::{Failure, Unknown};
 use super::reads::Reads;
 use super::report::{Dependency, Reason};
 use super::run::Run;
@@ -22,7 +22,7 @@ use crate::delta::Deleted;
 use crate::store::{Index, Reader, Scope, Snapshot};
 use crate::time::Time;
 use crate::util::hash::Key;
-use crate::util::unwind::{DropGuard, describe};
+use crate::util::unwind::DropGuard;
 use crate::wait::{WaiterKind, block, suspend};
 
 /// Gives a handler its object, and records what the handler reads and writes during one run. It is
@@ -206,11 +206,11 @@ impl<K: Key, T> Context<K, T> {
         }
     }
 
-    /// Returns `true` if `error` is an [`Unknown`] of this run, or wraps one. That only means that the key
+    /// Returns `true` if `failure` comes from an [`Unknown`] of this run. That only means that the key
     /// has to wait, so a handler that reports its errors somewhere should pass this one on instead.
     #[must_use]
-    pub fn is_unknown(&self, error: &impl fmt::Display) -> bool {
-        self.run.unknown_in(&describe(error)).is_some()
+    pub fn is_unknown(&self, failure: &Failure) -> bool {
+        self.run.unknown_in(failure.message()).is_some()
     }
 
     /// Returns `true` if the run has been cancelled, by its time-out, through a

@@ -137,7 +137,7 @@ impl fmt::Debug for Failure {
 ///
 /// Return it from the handler with `?`. The key then waits until the store can answer, and no
 /// failure is counted. You can wrap it in your own error type, as its source or within its message.
-/// [`Context::is_unknown`](super::Context::is_unknown) tells such an error from a failure. If you pass it to
+/// [`Context::is_unknown`](super::Context::is_unknown) tells it from a real failure. If you pass it to
 /// [`Failure::retry_after`] or [`Failure::permanent`], it is a failure like any other.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -51,8 +51,10 @@ use futures_util::{Stream, StreamExt};
 use k8s_openapi::jiff::Timestamp;
 pub use key::{KnownScope, ObjectKey, ParseKeyError};
 use kube::Resource;
+#[doc(no_inline)]
+pub use kube::runtime::events::EventType;
 use kube::runtime::reflector::ObjectRef;
-pub use operator::{ApplyError, Child};
+pub use operator::{Applied, ApplyError, Child};
 pub use source::{Driver, KubeSource};
 use storable::view;
 pub use storable::{KnownMetadata, Storable};

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
-use serde_json::Value;
 
 use crate::store::Metadata;
 
@@ -23,14 +22,14 @@ pub trait KnownMetadata: Storable + Maps {}
 impl<T: Storable + Maps> KnownMetadata for T {}
 
 impl<T: Resource + serde::Serialize> Maps for T {
-    fn to_json(this: &Self) -> Option<Value> {
-        serde_json::to_value(this).ok()
+    fn to_json(this: &Self) -> Option<String> {
+        serde_json::to_string(this).ok()
     }
 }
 
 #[expect(unnameable_types, reason = "it seals the trait")]
 mod sealed {
-    use super::{BTreeMap, OwnerReference, Value};
+    use super::{BTreeMap, OwnerReference};
 
     pub trait Sealed {
         /// It takes no `self`, so that it hides no method of the type.
@@ -42,7 +41,7 @@ mod sealed {
         const HAS_ANNOTATIONS: bool = true;
 
         /// Returns the whole object, if this form has it.
-        fn to_json(_: &Self) -> Option<Value> {
+        fn to_json(_: &Self) -> Option<String> {
             None
         }
     }

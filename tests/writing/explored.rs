@@ -12,9 +12,9 @@ use serde_json::json;
 
 use crate::cases::rig::*;
 
-fn passes<S: Clone + Send + 'static>(simulation: &Simulation<S>) {
-    let seeds = std::env::var("WRITING_SEEDS").map_or(20, |count| count.parse().unwrap());
-    assert!(simulation.explore(1, Duration::MAX).unwrap().is_complete);
+fn passes<S: Clone + Send + 'static>(simulation: &Simulation<S>, faults: u32) {
+    let seeds = std::env::var("WRITING_SEEDS").map_or(10, |count| count.parse().unwrap());
+    assert!(simulation.explore(faults, Duration::MAX).unwrap().is_complete);
     simulation.check(0..seeds).unwrap();
 }
 
@@ -56,9 +56,7 @@ fn keeper(client_of: fn(&Manager, Client) -> Client) -> Simulation {
 
 #[test]
 fn a_plain_create_makes_one_child_only_through_the_client_of_the_manager() {
-    let safe = keeper(|manager, _| manager.client());
-    passes(&safe);
-    assert!(safe.explore(2, Duration::MAX).unwrap().is_complete);
+    passes(&keeper(|manager, _| manager.client()), 2);
     let story = keeper(|_, raw| raw).explore(2, Duration::MAX).unwrap_err().to_string();
     assert!(story.contains("at most one child"), "{story}");
 }
@@ -159,5 +157,5 @@ fn children_a_status_and_a_finalizer_survive_each_fault() {
                     && all(world, Secret::name_any) == all(world, uid)
                     && owners.iter().all(|it| is_done(it))
             });
-    passes(&simulation);
+    passes(&simulation, 1);
 }

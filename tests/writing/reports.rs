@@ -85,10 +85,9 @@ async fn one_call_tells_a_wait_from_a_failure() {
         (Controller::new(&replica.cache.reader()), replica.cache.reader::<ConfigMap>());
     let running = replica.run(controller, move |cx: Cx| {
         let unknown = cx.get(&maps, &ObjectKey::namespaced("unwatched", "m")).unwrap_err();
-        let (wrapped, other) =
-            (anyhow::Error::new(Own::from(unknown)), anyhow::anyhow!("no route"));
-        assert!(cx.is_unknown(&wrapped) && !cx.is_unknown(&other));
-        std::future::ready(Err(wrapped))
+        let (wrapped, other) = (Own::from(unknown.clone()), Failure::from("no route"));
+        assert!(cx.is_unknown(&wrapped.into()) && !cx.is_unknown(&other));
+        std::future::ready(Err(Own::from(unknown).into()))
     });
     running.reaches(&site.key("a"), KeyState::WaitingForStore).await;
     assert_eq!(running.handle.explain(&site.key("a")).attempts, 0);

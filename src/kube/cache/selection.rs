@@ -163,7 +163,10 @@ impl<T: Storable> Selection<'_, T> {
 
 /// The compiler names a default type argument too, which the user has not written.
 fn without_default_fields(name: &str) -> String {
-    name.split_once(", MetadataFields<").map_or(name.to_owned(), |(start, _)| format!("{start}>"))
+    [", MetadataFields<", ", ChildFields<"]
+        .iter()
+        .find_map(|it| name.split_once(it))
+        .map_or(name.to_owned(), |(start, _)| format!("{start}>"))
 }
 
 impl<T: Storable> fmt::Debug for Selection<'_, T> {

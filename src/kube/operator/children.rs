@@ -5,59 +5,43 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
 use kube::api::{ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use kube::discovery::Scope;
-use kube::{Resource, ResourceExt};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use super::applied::{Applied, Child, Stored};
 use super::{ApplyError, Operator, Work, names, ownership};
 use crate::controller::Context;
 use crate::kube::cache::is_namespace_name;
-use crate::kube::decode::json::{decode, edit};
+use crate::kube::decode::json::edit;
 use crate::kube::key::scope_of;
 use crate::kube::storable::view;
-use crate::kube::{KnownScope, ObjectKey, Packed, Storable};
+use crate::kube::{ObjectKey, Storable};
 use crate::store::Reader;
 
 /// How long a run waits for the first list of a type of child, before it gives its worker up.
 const FIRST_LIST: Duration = Duration::from_secs(5);
 
-/// A type that an owner can have as its child: any built-in or custom resource that is known at compile time.
-pub trait Child:
-    Resource<DynamicType = (), Scope: KnownScope> + Serialize + DeserializeOwned + Send + Sync + 'static
-{
-}
-
-impl<U> Child for U where
-    U: Resource<DynamicType = (), Scope: KnownScope>
-        + Serialize
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static
-{
-}
-
 impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
-    /// Makes `child` exist as a child of this run's object, and returns it as the server has it, without its
-    /// `managedFields`.
+    /// Makes `child` exist as a child of this run's object, and returns it as the server has it.
     ///
     /// This is a server-side apply, which adds the owner reference, the labels `deltafifo/operator` and
     /// `deltafifo/controller`, and the owner's namespace if the child names none. Its type is watched from then
     /// on, and any change to the child runs the key again. **Nothing is sent if it would change nothing.** An
     /// object of that name which has no controller is adopted.
     ///
-    /// It needs `list`, `watch`, `create` and `patch` on the child's type.
+    /// It needs `list`, `watch`, `create` and `patch` on the child's type. The admission plugin
+    /// OwnerReferencesPermissionEnforcement also asks for `update` on the owner's `finalizers`, and for `delete` on
+    /// an object that is adopted.
     ///
     /// # Errors
     ///
     /// Fails if another owner controls the object, or if Kubernetes would not honour the reference because the
     /// child is outside a namespaced owner's namespace. The key waits if the store of children cannot answer
     /// yet, or if the owner's deletion has begun.
-    pub async fn apply<U: Child>(&self, mut child: U) -> Result<U, ApplyError> {
+    pub async fn apply<U: Child>(&self, mut child: U) -> Result<Applied<U>, ApplyError> {
         let work = Work::exclusive(self)?;
         let is_pruned = work.notes(|notes| {
             notes.unfinished += 1;
@@ -88,29 +72,37 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
         let Operator { name, origin, .. } = work.operator;
         let manager = || names::field_manager(name, &origin.resource, self.key().name());
         // After a request, the store's state is out of date for the rest of the run.
-        let was_sent = work.notes(|notes| notes.applied.get(&id) == Some(&true));
-        let unchanged = stored.filter(|_| !was_sent).and_then(|stored| {
-            let json = stored.json();
-            let is_applied = || {
-                Some(ownership::is_applied(decode(&wanted).ok()?, &decode(&json).ok()?, &manager()))
-            };
-            (work.recalls((&wanted, stored.resource_version())) || is_applied()?).then_some(json)
-        });
-        let is_sent = unchanged.is_none();
-        work.notes(|notes| *notes.applied.entry(id).or_default() |= is_sent);
-        let json = match unchanged {
-            Some(json) => json,
-            None => {
-                let body: &RawValue =
-                    serde_json::from_str(&wanted).map_err(|it| refuse(&it.to_string()))?;
-                let params = PatchParams::apply(&manager()).force();
-                let request = requests::<U>(&key).patch(key.name(), &params, &Patch::Apply(body));
-                work.send("patch", resource::<U>, &key, request).await?
+        let stored = stored.filter(|_| work.notes(|notes| notes.applied.get(&id) != Some(&true)));
+        let mark = |is_sent: bool| work.notes(|notes| notes.applied.insert(id, is_sent));
+        let applied = match stored {
+            Some(stored) if work.recalls((&wanted, stored.resource_version())) => {
+                mark(false);
+                work.note((&wanted, stored.resource_version()));
+                Applied::later(stored, child)
+            }
+            stored => {
+                let unchanged = stored
+                    .map(|it| it.json())
+                    .filter(|json| ownership::is_applied(&wanted, json, &manager()));
+                mark(unchanged.is_none());
+                let json = match unchanged {
+                    Some(json) => json,
+                    None => {
+                        let body: &RawValue =
+                            serde_json::from_str(&wanted).map_err(|it| refuse(&it.to_string()))?;
+                        let params = PatchParams::apply(&manager()).force();
+                        let request =
+                            requests::<U>(&key).patch(key.name(), &params, &Patch::Apply(body));
+                        work.send("patch", resource::<U>, &key, request).await?
+                    }
+                };
+                let applied = Applied::<U>::decode(json).map_err(|why| {
+                    refuse(&format!("the server's object does not decode: {why}"))
+                })?;
+                work.note((&wanted, applied.meta().resource_version.as_deref()));
+                applied
             }
         };
-        let applied: U = decode(&edit::without_managed_fields(&json).unwrap_or(json))
-            .map_err(|why| refuse(&format!("the server's object does not decode: {why}")))?;
-        work.note((&wanted, applied.meta().resource_version.as_deref()));
         work.notes(|notes| notes.unfinished -= 1);
         Ok(applied)
     }
@@ -137,9 +129,8 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
             notes.pruned.push(TypeId::of::<U>());
             children.retain(|child| {
                 let id = ObjectKey::of(&**child).map(|key| work.digest((TypeId::of::<U>(), key)));
-                child.labels().get(names::CONTROLLER) == Some(&work.operator.controller)
+                id.is_some_and(|id| !notes.applied.contains_key(&id))
                     && child.deletion_timestamp().is_none()
-                    && id.is_some_and(|id| !notes.applied.contains_key(&id))
             });
             let why = || {
                 format!(
@@ -149,6 +140,10 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
             };
             if notes.unfinished > 0 { Err(ApplyError::Refused(why())) } else { Ok(()) }
         })?;
+        let label = ["metadata", "labels", names::CONTROLLER];
+        children.retain(|it| {
+            ownership::text_at(&it.json(), &label).is_some_and(|it| it == work.operator.controller)
+        });
         for (key, child) in children.iter().filter_map(|it| Some((ObjectKey::of(&**it)?, it))) {
             let [uid, resource_version] =
                 [child.uid(), child.resource_version()].map(|it| it.map(str::to_owned));
@@ -179,15 +174,18 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
 
 impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
     /// Returns the store of the operator's children of this type, which is watched from the first call on.
-    async fn children<U: Child>(&self) -> Reader<ObjectKey, Packed<U>> {
+    async fn children<U: Child>(&self) -> Reader<ObjectKey, Stored<U>> {
         let Operator { origin, name, children, .. } = self.operator;
-        let known = children.lock().iter().find_map(|it| it.downcast_ref().cloned());
-        let store: Reader<ObjectKey, Packed<U>> = known.unwrap_or_else(|| {
-            let cache = origin.cache.for_children(self.cx.key().namespace().is_some());
-            let store = cache.select().labels(format!("{}={name}", names::OPERATOR)).reader();
-            children.lock().push(Box::new(store.clone()));
-            store
-        });
+        let known =
+            children.lock().get(&TypeId::of::<U>()).and_then(|it| it.downcast_ref().cloned());
+        let store = known
+            .filter(|store: &Reader<ObjectKey, Stored<U>>| !store.is_closed())
+            .unwrap_or_else(|| {
+                let cache = origin.cache.for_children(self.cx.key().namespace().is_some());
+                let store = cache.select().labels(format!("{}={name}", names::OPERATOR)).reader();
+                let _replaced = children.lock().insert(TypeId::of::<U>(), Box::new(store.clone()));
+                store
+            });
         // Otherwise each key would run once more for each type, whenever the program starts.
         if !store.has_synced() && store.health().last_error.is_none() {
             _ = store.wait_synced_async(FIRST_LIST).await;
@@ -239,7 +237,7 @@ impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
     async fn check_owner<U: Child>(
         &self,
         owner: &Arc<T>,
-        stored: &Packed<U>,
+        stored: &Stored<U>,
         key: &ObjectKey,
     ) -> Result<(), ApplyError> {
         let kind = || U::kind(&()).into_owned();

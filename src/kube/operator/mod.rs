@@ -1,5 +1,6 @@
 //! The calls that every operator needs. Each is a thin use of the cache's client.
 
+mod applied;
 mod children;
 mod events;
 mod finalizer;
@@ -12,7 +13,7 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 
-pub use children::Child;
+pub use applied::{Applied, Child};
 use kube::Resource;
 use kube::core::{DynamicObject, Request};
 use kube::runtime::events::Recorder;
@@ -23,6 +24,7 @@ use super::{ObjectKey, Storable};
 use crate::controller::{Context, Unknown};
 use crate::store::live_read::LiveObject;
 use crate::token::Token;
+use crate::type_name::short_type_name;
 use crate::util::sync::OsMutex;
 use crate::util::unwind::describe_chain;
 
@@ -83,7 +85,7 @@ struct Operator {
     /// It is set once no other controller of the cache can be mistaken for this one.
     claim: OnceLock<Arc<str>>,
     /// A reader for each type of child.
-    children: OsMutex<Vec<Box<dyn Any + Send>>>,
+    children: OsMutex<BTreeMap<TypeId, Box<dyn Any + Send>>>,
     recorder: OnceLock<Recorder>,
 }
 
@@ -115,7 +117,10 @@ impl<'a, T: Storable + Send + Sync + 'static> Work<'a, T> {
 
         let make = || {
             let origin: Arc<Origin> = cx.primary().owner.clone()?.downcast().ok()?;
-            let controller = names::label_value(cx.controller_name());
+            // What is stored must not change when someone renames a type, or packs it.
+            let (own, kind) = (cx.controller_name(), origin.resource.kind.to_lowercase());
+            let is_default = own == short_type_name::<T>().to_lowercase();
+            let controller = names::label_value(if is_default { &kind } else { own });
             let name =
                 origin.cache.operator.as_deref().map_or(controller.clone(), names::label_value);
             let (claim, children, recorder) = Default::default();

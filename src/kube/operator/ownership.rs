@@ -3,73 +3,118 @@
 //! A server records which fields each manager has applied, and takes a field away from it when someone else
 //! changes that field. So an apply changes nothing if the manager's fields are just those that it wants,
 //! with the same values. In any doubt the answer here is "no", which costs one request.
+//!
+//! All arguments are JSON texts. They are walked in place, which is much cheaper than building their trees.
 
-use serde_json::{Map, Value};
+use std::borrow::Cow;
 
-/// The members that name an object, which no manager owns.
-const IDENTITY: [&str; 4] = ["name", "namespace", "uid", "resourceVersion"];
+use serde_json::Value;
+
+use crate::kube::decode::json::Cursor;
+
+/// The members that name an object, which no manager owns, at its top and in its metadata.
+const IDENTITY: [&[&str]; 2] =
+    [&["apiVersion", "kind"], &["name", "namespace", "uid", "resourceVersion"]];
+
+type Members<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 /// Returns `true` if `manager` has applied all of `wanted` to `stored`, and nothing else.
-pub(super) fn is_applied(mut wanted: Value, stored: &Value, manager: &str) -> bool {
-    let mut entries =
-        stored.pointer("/metadata/managedFields").and_then(Value::as_array).into_iter().flatten();
-    let is_own = |entry: &&Value| {
-        let has =
-            |name: &str, value: Option<&str>| entry.get(name).and_then(Value::as_str) == value;
-        let version = wanted.get("apiVersion").and_then(Value::as_str);
-        has("manager", Some(manager))
-            && has("operation", Some("Apply"))
-            && has("apiVersion", version)
+pub(super) fn is_applied(wanted: &str, stored: &str, manager: &str) -> bool {
+    let is_own = |entry: &&str| {
+        let has = |name: &str, value: &str| text_at(entry, &[name]).is_some_and(|it| it == value);
+        let version = || text_at(wanted, &["apiVersion"]).unwrap_or_default();
+        has("manager", manager) && has("operation", "Apply") && has("apiVersion", &version())
     };
-    let Some(fields) = entries.find(is_own).and_then(|entry| entry.get("fieldsV1")) else {
-        return false;
-    };
-    if let Some(wanted) = wanted.as_object_mut() {
-        if let Some(Value::Object(metadata)) = wanted.get_mut("metadata") {
-            metadata.retain(|name, _| !IDENTITY.contains(&name.as_str()));
-        }
-        let is_empty = |value: &Value| value.as_object().is_some_and(Map::is_empty);
-        wanted.retain(|name, value| {
-            !["apiVersion", "kind"].contains(&name.as_str())
-                && (name != "metadata" || !is_empty(value))
-        });
-    }
-    owns_just(&wanted, stored, fields)
+    let entries = at(stored, &["metadata", "managedFields"]).and_then(items).unwrap_or_default();
+    let fields = entries.into_iter().find(is_own).and_then(|entry| at(entry, &["fieldsV1"]));
+    fields.and_then(|fields| owns_just(wanted, stored, fields, &IDENTITY)) == Some(true)
 }
 
-fn owns_just(wanted: &Value, stored: &Value, fields: &Value) -> bool {
-    let parts = || fields.as_object().into_iter().flatten().filter(|(name, _)| *name != ".");
-    match (wanted, stored) {
+/// `ignored` has the members that do not count, here and in `metadata`.
+fn owns_just(wanted: &str, stored: &str, fields: &str, ignored: &[&[&str]]) -> Option<bool> {
+    let mut parts = members(fields)?;
+    parts.retain(|(name, _)| name != ".");
+    if parts.is_empty() {
         // The manager owns the value as a whole.
-        _ if parts().next().is_none() => wanted == stored,
-        (Value::Object(wanted), _) => {
-            let is_wanted = |(name, fields): (&String, &Value)| {
-                let name = name.strip_prefix("f:").unwrap_or_default();
-                let stored = stored.get(name).unwrap_or(&Value::Null);
-                wanted.get(name).is_some_and(|wanted| owns_just(wanted, stored, fields))
-            };
-            parts().count() == wanted.len() && parts().all(is_wanted)
-        }
-        (Value::Array(wanted), Value::Array(stored)) => {
-            // An item is named by the values of its keys, or by its own value.
-            let items = parts().filter_map(|(name, fields)| {
-                Some((serde_json::from_str(name.get(2..)?).ok()?, fields))
-            });
-            let items: Vec<(Value, &Value)> = items.collect();
-            let names = |name: &Value, item: &Value| match name {
-                Value::Object(keys) => keys.iter().all(|(key, value)| item.get(key) == Some(value)),
-                value => value == item,
-            };
-            let owned = stored.iter().filter_map(|item| {
-                Some((item, items.iter().find(|(name, _)| names(name, item))?.1))
-            });
-            let owned = Vec::from_iter(owned);
-            [parts().count(), owned.len()] == [wanted.len(); 2]
-                && wanted
-                    .iter()
-                    .zip(owned)
-                    .all(|(wanted, (stored, fields))| owns_just(wanted, stored, fields))
-        }
-        _ => false,
+        return Some(is_same(wanted, stored));
     }
+    if let Some(wanted) = items(wanted) {
+        return owns_items(&wanted, &items(stored)?, &parts);
+    }
+    let (stored, mut matched) = (members(stored)?, 0);
+    let (here, below) =
+        ignored.split_first().map_or((&[][..], ignored), |(here, below)| (*here, below));
+    for (name, wanted) in members(wanted)?.into_iter().filter(|(name, _)| !here.contains(&&**name))
+    {
+        let below = if name == "metadata" { below } else { &[] };
+        match parts.iter().find(|(part, _)| part.strip_prefix("f:") == Some(&name)) {
+            Some((_, fields)) if owns_just(wanted, find(&stored, &name), fields, below)? => {
+                matched += 1
+            }
+            None if members(wanted)?
+                .iter()
+                .all(|(name, _)| below.first().is_some_and(|it| it.contains(&&**name)))
+                && !below.is_empty() => {}
+            _ => return Some(false),
+        }
+    }
+    Some(matched == parts.len())
+}
+
+/// Each of `parts` names an item by the values of its keys, or by its own value.
+fn owns_items(wanted: &[&str], stored: &[&str], parts: &Members<'_>) -> Option<bool> {
+    let names =
+        |part: &str, item: &str| match part.strip_prefix("k:").and_then(members).zip(members(item))
+        {
+            Some((keys, item)) => keys.iter().all(|(key, value)| is_same(value, find(&item, key))),
+            None => part.strip_prefix("v:").is_some_and(|value| is_same(value, item)),
+        };
+    let owned = stored
+        .iter()
+        .filter_map(|item| Some((item, parts.iter().find(|(part, _)| names(part, item))?.1)));
+    let owned = Vec::from_iter(owned);
+    let is_owned = |(wanted, (stored, fields)): (&&str, (&&str, &str))| {
+        owns_just(wanted, stored, fields, &[]) == Some(true)
+    };
+    Some([parts.len(), owned.len()] == [wanted.len(); 2] && wanted.iter().zip(owned).all(is_owned))
+}
+
+/// Returns `true` for the same value, however its members are ordered and its strings escaped.
+pub(super) fn is_same(left: &str, right: &str) -> bool {
+    let parse = |text: &str| serde_json::from_str::<Value>(text).ok();
+    left == right || parse(left).is_some_and(|left| Some(left) == parse(right))
+}
+
+pub(super) fn at<'a>(json: &'a str, path: &[&str]) -> Option<&'a str> {
+    path.iter()
+        .try_fold(Cursor::new(json), |cursor, name| cursor.member(name))
+        .ok()?
+        .skip_value()
+        .ok()
+}
+
+pub(super) fn text_at<'a>(json: &'a str, path: &[&str]) -> Option<Cow<'a, str>> {
+    Cursor::new(at(json, path)?).string().ok()
+}
+
+fn find<'a>(members: &Members<'a>, name: &str) -> &'a str {
+    members.iter().find(|(own, _)| own == name).map_or("null", |&(_, value)| value)
+}
+
+fn members(json: &str) -> Option<Members<'_>> {
+    let (mut cursor, mut members) = (Cursor::new(json), Vec::new());
+    cursor.enter("{").ok()?;
+    while let Some(name) = cursor.next_member().ok()? {
+        members.push((name, cursor.skip_value().ok()?));
+    }
+    Some(members)
+}
+
+fn items(json: &str) -> Option<Vec<&str>> {
+    let (mut cursor, mut items) = (Cursor::new(json), Vec::new());
+    cursor.enter("[").ok()?;
+    while cursor.has_next("]").ok()? {
+        items.push(cursor.skip_value().ok()?);
+    }
+    Some(items)
 }

@@ -44,8 +44,9 @@ impl<T: KnownMetadata + Send + Sync + 'static> Context<ObjectKey, T> {
         };
         let is_stored = || {
             let stored = T::to_json(object).unwrap_or_default();
-            stored.get("status") == Some(&status)
-                || ownership::is_applied(wanted(None), &stored, &manager())
+            ownership::at(&stored, &["status"])
+                .is_some_and(|it| ownership::is_same(it, &status.to_string()))
+                || ownership::is_applied(&wanted(None).to_string(), &stored, &manager())
         };
         let sent = work.notes(|notes| notes.status_sent.clone());
         if sent.is_none() && (work.recalls((&status, meta.version)) || is_stored()) {
@@ -75,6 +76,7 @@ impl<T: Storable> Context<ObjectKey, T> {
     ///
     /// The condition gets the generation of this run's object as its `observedGeneration`. Its
     /// `lastTransitionTime` moves only when its status does, so start from the conditions that the object has.
+    /// Leave out those of other writers, which an apply would take over.
     pub fn set_condition(
         &self,
         conditions: &mut Vec<Condition>,

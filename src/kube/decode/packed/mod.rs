@@ -230,8 +230,8 @@ impl<T, F: SlimFields> Maps for Packed<T, F> {
     const HAS_LABELS: bool = F::LABELS;
     const HAS_ANNOTATIONS: bool = F::ANNOTATIONS;
 
-    fn to_json(this: &Self) -> Option<serde_json::Value> {
-        decode(&this.json()).ok()
+    fn to_json(this: &Self) -> Option<String> {
+        Some(this.json())
     }
 }
 

@@ -1,0 +1,93 @@
+//! The forms in which a child is stored, and is given to the handler.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use kube::Resource;
+use serde::Serialize;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, IgnoredAny};
+
+use crate::kube::decode::json::{decode, edit};
+use crate::kube::{KnownScope, Packed, SlimFields};
+
+/// A type that an owner can have as its child: any built-in or custom resource that is known at compile time.
+pub trait Child:
+    Resource<DynamicType = (), Scope: KnownScope> + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<U> Child for U where
+    U: Resource<DynamicType = (), Scope: KnownScope>
+        + Serialize
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+pub(super) type Stored<U> = Packed<U, ChildFields<U>>;
+
+/// A stored child has only its basic metadata at hand.
+pub(super) struct ChildFields<U>(PhantomData<fn() -> U>);
+
+impl<U: Resource> SlimFields for ChildFields<U> {
+    type Resource = U;
+    const LABELS: bool = false;
+    const ANNOTATIONS: bool = false;
+}
+
+impl<'de, U> Deserialize<'de> for ChildFields<U> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        IgnoredAny::deserialize(deserializer).map(|_| Self(PhantomData))
+    }
+}
+
+/// A child as the server has it, without its `managedFields`, from
+/// [`Context::apply`](crate::controller::Context::apply). It dereferences to the object. One that has not
+/// changed since the key's last run is decoded only if you look at it.
+pub struct Applied<U> {
+    /// The server's object, or else the one that was wanted.
+    object: U,
+    /// A stored state that has decoded before, and the result of decoding it again.
+    later: Option<(Arc<Stored<U>>, Decoded<U>)>,
+}
+
+type Decoded<U> = OnceLock<Option<Box<U>>>;
+
+impl<U: Child> Applied<U> {
+    pub(super) fn decode(json: String) -> Result<Self, String> {
+        Ok(Self {
+            object: decode(&edit::without_managed_fields(&json).unwrap_or(json))?,
+            later: None,
+        })
+    }
+
+    pub(super) fn later(stored: Arc<Stored<U>>, wanted: U) -> Self {
+        Self { object: wanted, later: Some((stored, OnceLock::new())) }
+    }
+
+    /// Returns the object.
+    pub fn into_inner(self) -> U {
+        let _decoded: &U = &self;
+        self.later.and_then(|(_, decoded)| decoded.into_inner()?).map_or(self.object, |it| *it)
+    }
+}
+
+impl<U: Child> Deref for Applied<U> {
+    type Target = U;
+
+    fn deref(&self) -> &U {
+        let Some((stored, decoded)) = &self.later else { return &self.object };
+        let decode = || Self::decode(stored.json()).ok().map(|it| Box::new(it.object));
+        decoded.get_or_init(decode).as_deref().unwrap_or(&self.object)
+    }
+}
+
+impl<U: Child + fmt::Debug> fmt::Debug for Applied<U> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
