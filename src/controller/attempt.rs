@@ -202,12 +202,7 @@ impl<'a, K: Key, T: Send + Sync + 'static> Attempt<'a, K, T> {
             if doubt.is_some_and(|doubt| doubt.cause == DoubtCause::Removed)
                 && matches!(cause, DoubtCause::Removed | DoubtCause::Unwatched)
             {
-                log!(
-                    WARN,
-                    shared.name(),
-                    "gave up on {:?}, which is not watched: {unknown}",
-                    run.key
-                );
+                shared.lose_clean_up(&run.key, format_args!("it is not watched, and {unknown}"));
                 return Verdict::Succeeded(Action::Done);
             }
         }
@@ -355,12 +350,9 @@ impl<K: Key, T: Send + Sync + 'static> PresenceCheck<K, T> {
                 Fate::Deleted
             }
             Err(error) => {
-                log!(
-                    WARN,
-                    runner.shared.name(),
-                    "{:?} gets no clean-up; cannot tell {QUESTION}: {error}",
-                    run.key
-                );
+                runner
+                    .shared
+                    .lose_clean_up(&run.key, format_args!("cannot tell {QUESTION}: {error}"));
                 Fate::Unknowable
             }
         };

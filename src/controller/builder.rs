@@ -22,7 +22,7 @@ use super::stores::{Role, SyncLimit};
 use super::triggers::{Mapper, Primary, Triggers};
 use crate::queue::fairness::Fairness;
 use crate::queue::options::QueueOptions;
-use crate::store::{Reader, StoreId};
+use crate::store::{AnyStore, Need, Reader, StoreId};
 use crate::time::clock::Clock;
 use crate::type_name::short_type_name;
 use crate::util::hash::Key;
@@ -62,6 +62,7 @@ pub struct Controller<K: Key, T> {
     timeout: Duration,
     sync_limit: SyncLimit,
     report_left_selection: bool,
+    is_optional: bool,
     deletion_ttl: Option<Duration>,
     known_keys: Option<KnownKeys<K>>,
     on_failure: Option<FailureCallback<K>>,
@@ -119,6 +120,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
             timeout: Duration::MAX,
             sync_limit: SyncLimit { timeout: Duration::from_secs(120), is_reset_by_progress: true },
             report_left_selection: false,
+            is_optional: false,
             deletion_ttl: None,
             known_keys: None,
             on_failure: None,
@@ -318,6 +320,18 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         self
     }
 
+    /// Lets the program do without this controller, as when its CRD may not be installed.
+    ///
+    /// It waits for its stores with no time limit, rests while their resource is not served, and goes on when
+    /// that is back. A missing resource is then logged once, and counts as no failure in the metrics. Under a
+    /// manager, the controller holds up neither the election, nor the tasks, nor `/readyz`, and its end does not
+    /// stop the manager.
+    pub fn optional(mut self) -> Self {
+        self.is_optional = true;
+        self.primary.declare(Need::Optional);
+        self.sync_timeout(Duration::MAX)
+    }
+
     /// Changes the options of the controller's work queue, such as the backoff, a debounce or a
     /// rate limit.
     ///
@@ -371,20 +385,35 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
 
     /// Subscribes to the stores. With `sharding`, it runs only the keys of the shards that its
     /// [follower](Launch::follower) is told of.
-    pub(crate) fn start(mut self, sharding: Option<Sharding<K>>) -> Launch<K, T> {
+    pub(crate) fn start(self, sharding: Option<Sharding<K>>) -> Launch<K, T> {
+        self.start_among(sharding, &|_| false)
+    }
+
+    /// Like `start`, but its metrics get a name that is not taken.
+    pub(crate) fn start_among(
+        mut self,
+        sharding: Option<Sharding<K>>,
+        is_taken: &dyn Fn(&str) -> bool,
+    ) -> Launch<K, T> {
         let Declaration(store, mut triggers) = self.take_declaration(&self.primary.clone());
         let Self { shared: stop, workers, timeout, fairness, known_keys, on_failure, .. } = self;
         let (shared, shards) = (Arc::clone(&stop.0), sharding.as_ref().map(|it| it.count));
-        let name = self.name.unwrap_or_else(|| short_type_name::<T>().to_lowercase()).into();
+        let name: Arc<str> =
+            self.name.unwrap_or_else(|| short_type_name::<T>().to_lowercase()).into();
+        let mut labels = std::iter::once(Arc::clone(&name))
+            .chain((2..).map(|n: u32| format!("{name}-{n}").into()));
+        let label = labels.find(|label| !is_taken(label)).unwrap_or_default();
         let policy = Fairness::apply(fairness.as_ref(), self.queue.policy);
         let deletion_ttl =
             self.deletion_ttl.unwrap_or(shards.map_or(Duration::MAX, |_| DELETION_TTL));
         let has_known_keys = known_keys.is_some() || shards.is_some();
         let settings = Settings { policy, timeout, deletion_ttl, shards, has_known_keys };
-        let metrics = Metrics::new(&name, workers, &shared.clock, &shared.machine);
+        let metrics = Metrics::new(&label, workers, &shared.clock, &shared.machine);
         shared.stores.lock().sync_limit = self.sync_limit;
         shared.started.get_or_init(|| Started {
             name,
+            label,
+            is_optional: self.is_optional,
             filters: self.filters,
             metrics,
             fairness,
@@ -417,6 +446,8 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         };
         runner.trigger_absent(Vec::new());
         self.stores.into_values().for_each(|declaration| declaration.watch(&shared));
+        let need = if self.is_optional { Need::Optional } else { Need::Required };
+        shared.declared().iter().for_each(|store| _ = store.sources.declare(need));
         shared.machine.write(|machine| {
             (!machine.is_stopped()).then(|| machine.admission.stage = Stage::Started)
         });

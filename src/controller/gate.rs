@@ -111,6 +111,8 @@ pub(crate) struct News {
     pub(crate) lapse: Time,
     /// Whether another replica owns each shard.
     pub(crate) owned_elsewhere: Vec<bool>,
+    /// Whether the terms began before the controller was added.
+    pub(crate) is_late: bool,
 }
 
 /// A waiter names the revision that it has seen.
@@ -244,7 +246,24 @@ impl Gate {
             let terms = begun.into_iter().map(|(term, mail)| (self.guard(state, term, None), mail));
             let (terms, news) = (terms.collect(), &mut state.news);
             let (mail, owned_elsewhere) = (take(&mut news.mail), news.owned_elsewhere.clone());
-            News { terms, mail, lapse: news.lapse, owned_elsewhere }
+            News { terms, mail, lapse: news.lapse, owned_elsewhere, is_late: false }
+        })
+    }
+
+    /// Returns the terms that the other controllers already know of, for one that is new. The mail is what
+    /// controllers that have stopped left in them.
+    pub(crate) fn news_for_latecomer(self: &Arc<Self>) -> News {
+        self.state.write(|state| {
+            let told = state.shards.iter().filter(|slot| slot.is_told);
+            let open = told.filter_map(|slot| {
+                Some((slot.term.clone()?, slot.handover.mail.clone().in_doubt()))
+            });
+            let open = Vec::from_iter(open.filter(|(term, _)| !term.is_ending()));
+            let terms = open
+                .into_iter()
+                .map(|(term, mail)| (self.guard(state, term, None), mail))
+                .collect();
+            News { terms, is_late: true, ..News::default() }
         })
     }
 

@@ -82,7 +82,8 @@ impl<K: Key> Handle<K> {
         self.shared.machine.read(|machine| machine.admission.is_paused)
     }
 
-    /// Stops the controller permanently, and returns a report of the work that was left.
+    /// Stops the controller permanently, and returns a report of the work that was left. A manager goes on
+    /// without it.
     ///
     /// No new run starts, even for a key that is already queued. Runs in progress get `timeout` to
     /// finish, and are then cancelled. This call returns at that deadline even if a handler hangs.
@@ -163,9 +164,33 @@ impl<K: Key> Handle<K> {
         self.shared.apply(|machine, _| machine.records().map(|(key, _)| key.clone()).collect())
     }
 
+    /// Returns each key that is running, with how long it has been.
     #[cfg(feature = "manager")]
-    pub(crate) fn running(&self) -> Vec<K> {
-        self.shared.machine.read(|machine| machine.runs().map(|run| run.key.clone()).collect())
+    pub(crate) fn running(&self) -> Vec<(K, Duration)> {
+        let now = self.shared.clock.now();
+        self.shared
+            .machine
+            .read(|machine| machine.runs().map(|run| (run.key.clone(), now - run.began)).collect())
+    }
+
+    #[cfg(feature = "manager")]
+    pub(crate) fn label(&self) -> &str {
+        self.shared.started.get().map_or("", |started| &started.label)
+    }
+
+    #[cfg(feature = "manager")]
+    pub(crate) fn is_optional(&self) -> bool {
+        self.shared.started.get().is_some_and(|started| started.is_optional)
+    }
+
+    #[cfg(feature = "manager")]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.shared.has_ended()
+    }
+
+    #[cfg(feature = "manager")]
+    pub(crate) fn declared(&self) -> Vec<Arc<dyn crate::store::AnyStore>> {
+        self.shared.declared().iter().map(|store| Arc::clone(&store.sources)).collect()
     }
 
     /// Returns, for each shard, whether the controller works on it. It is empty without an election.

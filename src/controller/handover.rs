@@ -19,6 +19,10 @@ pub(crate) trait Follower: Send {
     /// Acts on the news. The mail's uids count only if no other controller has this one's name.
     fn follow(&mut self, news: &News, has_unique_name: bool);
 
+    fn name(&self) -> &str;
+
+    fn has_ended(&self) -> bool;
+
     /// Returns the stores that it cannot work without.
     fn declared(&self) -> Vec<Arc<dyn AnyStore>>;
 
@@ -45,7 +49,10 @@ impl<K: Key> Follower for Following<K> {
         let terms = Vec::from_iter(news.terms.iter().map(|(guard, _)| {
             let (previous, (asked_at, early)) = (&guard.term().previous, &self.early);
             let is_covered = previous.ended.is_some_and(|ended| *asked_at >= ended);
-            let barrier = if is_covered {
+            let barrier = if news.is_late {
+                // An earlier controller of this replica may have written in these terms.
+                shared.raise_barrier(Versions::new())
+            } else if is_covered {
                 early.clone()
             } else {
                 shared.raise_barrier(previous.versions.clone())
@@ -90,6 +97,14 @@ impl<K: Key> Follower for Following<K> {
         }
     }
 
+    fn name(&self) -> &str {
+        self.shared.name()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.shared.has_ended()
+    }
+
     fn declared(&self) -> Vec<Arc<dyn AnyStore>> {
         self.shared.declared().iter().map(|store| Arc::clone(&store.sources)).collect()
     }
@@ -101,6 +116,11 @@ impl<K: Key> Follower for Following<K> {
 }
 
 impl<K: Key> Shared<K> {
+    /// Returns `true` if the controller has stopped, and no handler is left.
+    pub(super) fn has_ended(&self) -> bool {
+        self.machine.read(|machine| machine.is_stopped() && machine.runs().next().is_none())
+    }
+
     /// Returns a new barrier, and asks the stores to catch up that have not reached `versions`.
     pub(super) fn raise_barrier(&self, versions: Versions) -> Barrier {
         let barrier = Barrier::new(versions);
@@ -110,7 +130,10 @@ impl<K: Key> Shared<K> {
         barrier
     }
 
-    pub(super) fn release(&self, Release { guard, barrier, shows_all_writes, left }: Release<K>) {
+    pub(super) fn release(
+        &self,
+        Release { guard, barrier, shows_all_writes, was_open, left }: Release<K>,
+    ) {
         let (Some(sharding), stores) = (self.sharding(), self.stores()) else { return };
         let changes = stores
             .iter()
@@ -120,6 +143,8 @@ impl<K: Key> Shared<K> {
         let versions = changes
             .filter(|_| shows_all_writes)
             .and_then(|changes| latest(Versions::new(), changes));
+        // A controller that has not worked names no store, and so holds up only its own successor.
+        let versions = if was_open { versions } else { Some(Versions::new()) };
         let catch_up =
             stores.first().map_or(0, |primary| primary.sources.request(Request::CatchUp));
         self.machine.write(|machine| machine.forward_until(guard.term().shard, catch_up));

@@ -9,7 +9,7 @@ use super::machine::{Phase, Stage};
 use super::outcome::Error;
 use super::run::CancelCause;
 use super::shared::Shared;
-use super::stores::WatchedStore;
+use super::stores::{WatchedStore, behind};
 use crate::store::StoreId;
 use crate::time::Time;
 use crate::util::hash::Key;
@@ -44,7 +44,9 @@ impl<K: Key> Shared<K> {
         let stores = self.stores.lock();
         let timeout = Some(stores.sync_limit.timeout).filter(|_| stores.reminder.is_none());
         drop(stores);
-        if let Some(timeout) = timeout {
+        // Nobody needs to be reminded of a controller that may wait for ever.
+        let is_optional = self.started.get().is_some_and(|started| started.is_optional);
+        if let Some(timeout) = timeout.filter(|&timeout| !is_optional || timeout != Duration::MAX) {
             self.remind(FirstLists {
                 most_listed: BTreeMap::new(),
                 deadline: self.clock.after(timeout),
@@ -143,8 +145,8 @@ impl<K: Key> Shared<K> {
     }
 
     fn check_synced(&self) -> Result<(), Error> {
-        let behind = Vec::from_iter(self.declared().iter().flat_map(|store| store.behind()));
-        if behind.is_empty() { Ok(()) } else { Err(Error::NotSynced(behind)) }
+        let late = Vec::from_iter(self.declared().iter().flat_map(|store| behind(&*store.sources)));
+        if late.is_empty() { Ok(()) } else { Err(Error::NotSynced(late)) }
     }
 
     /// Logs what the controller is waiting for until that is over, and enforces the limit on a first

@@ -52,6 +52,8 @@ struct Series {
     /// The counters that each [`RunResult`] raises.
     results: [Vec<metrics::Counter>; 7],
     active: metrics::Gauge,
+    _limit: metrics::Gauge,
+    lost_clean_ups: metrics::Counter,
     long_waits: [metrics::Gauge; 2],
     /// The times for which a key was ready, was leased, and was with its handler.
     times: [metrics::Histogram; 3],
@@ -60,52 +62,70 @@ struct Series {
 #[cfg(feature = "metrics")]
 impl Series {
     fn new(name: &Arc<str>, workers: usize) -> Self {
-        use metrics::{Label, counter, gauge, histogram};
+        use metrics::Label;
 
-        let (own, queue) =
-            (Label::new("controller", Arc::clone(name)), Label::new("name", Arc::clone(name)));
+        use crate::util::metrics::Metric;
+
+        let own = [Label::new("controller", Arc::clone(name))];
         let total = |result: &'static str| {
-            counter!(
-                "controller_runtime_reconcile_total",
-                vec![own.clone(), Label::new("result", result)]
-            )
+            let labels = [Label::new("controller", Arc::clone(name)), Label::new("result", result)];
+            Metric::held("controller_runtime_reconcile_total", "Runs, by their result.")
+                .count(&labels, 0)
         };
         let count =
-            |what: &str| counter!(format!("controller_runtime_{what}_total"), vec![own.clone()]);
-        let error = |kind: Option<&str>| {
-            [total("error"), count("reconcile_errors")].into_iter().chain(kind.map(count)).collect()
+            |metric: &'static str, help: &'static str| Metric::held(metric, help).count(&own, 0);
+        let gauge =
+            |metric: &'static str, help: &'static str| Metric::held(metric, help).set(&own, 0.0);
+        let error = |kind: Option<metrics::Counter>| {
+            let errors = count("controller_runtime_reconcile_errors_total", "Runs that failed.");
+            [total("error"), errors].into_iter().chain(kind).collect()
         };
-        let gauge = |metric: &'static str, value: f64| {
-            let gauge = gauge!(metric, vec![own.clone()]);
-            gauge.set(value);
-            gauge
-        };
-        _ = gauge("controller_runtime_max_concurrent_reconciles", workers as f64);
-        let results = [
-            vec![total("success")],
-            vec![total("requeue_after")],
-            vec![total("requeue")],
-            error(None),
-            error(Some("terminal_reconcile_errors")),
-            error(Some("reconcile_panics")),
-            error(Some("reconcile_timeouts")),
-        ];
-        results.iter().flatten().for_each(|counter| counter.increment(0));
-        let of_queue = |metric: &'static str| histogram!(metric, vec![queue.clone(), own.clone()]);
-        let handled = histogram!("controller_runtime_reconcile_time_seconds", vec![own.clone()]);
+        let of_queue =
+            [Label::new("name", Arc::clone(name)), Label::new("controller", Arc::clone(name))];
+        let [ready, leased] = queue::TIMES.map(|metric| metric.histogram(&of_queue));
+        let handled =
+            Metric::held("controller_runtime_reconcile_time_seconds", "How long each run took.");
+        let limit =
+            Metric::held("controller_runtime_max_concurrent_reconciles", "The number of workers.");
         Self {
-            results,
-            active: gauge("controller_runtime_active_workers", 0.0),
-            long_waits: ["deltafifo_long_waiting_keys", "deltafifo_longest_wait_seconds"]
-                .map(|it| gauge(it, 0.0)),
-            times: [
-                of_queue("workqueue_queue_duration_seconds"),
-                of_queue("workqueue_work_duration_seconds"),
-                handled,
+            results: [
+                vec![total("success")],
+                vec![total("requeue_after")],
+                vec![total("requeue")],
+                error(None),
+                error(Some(count(
+                    "controller_runtime_terminal_reconcile_errors_total",
+                    "Runs that failed permanently.",
+                ))),
+                error(Some(count(
+                    "controller_runtime_reconcile_panics_total",
+                    "Runs that panicked.",
+                ))),
+                error(Some(count(
+                    "controller_runtime_reconcile_timeouts_total",
+                    "Runs that timed out.",
+                ))),
             ],
+            active: gauge("controller_runtime_active_workers", "Runs that are under way."),
+            _limit: limit.set(&own, workers as f64),
+            long_waits: [
+                gauge(
+                    "deltafifo_long_waiting_keys",
+                    "Keys that have waited for a store or a write for 30 s or more.",
+                ),
+                gauge("deltafifo_longest_wait_seconds", "The longest of those waits."),
+            ],
+            lost_clean_ups: LOST_CLEAN_UPS.count(&[Label::new("name", Arc::clone(name))], 0),
+            times: [ready, leased, handled.histogram(&own)],
         }
     }
 }
+
+#[cfg(feature = "metrics")]
+pub(crate) const LOST_CLEAN_UPS: crate::util::metrics::Metric = crate::util::metrics::Metric::held(
+    "deltafifo_lost_clean_ups_total",
+    "Clean-ups that a controller gave up, or that an election could not hand over.",
+);
 
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables, reason = "nothing is published"))]
 impl Metrics {
@@ -120,11 +140,14 @@ impl Metrics {
             (&["name", "controller"], name),
             clock,
             machine,
-            None,
             |machine, now| {
                 machine.advance(now, Duration::ZERO);
                 let is_last = machine.is_stopped() && machine.runs().next().is_none();
-                Sample { stats: machine.stats(), lease_ages: machine.lease_ages(), is_last }
+                Sample {
+                    stats: machine.stats(),
+                    lease_ages: machine.runs().map(|run| now - run.began).collect(),
+                    is_last,
+                }
             },
         );
         Self {
@@ -156,6 +179,11 @@ impl Metrics {
                 handled.record(took);
             }
         });
+    }
+
+    pub(super) fn clean_up_lost(&self) {
+        #[cfg(feature = "metrics")]
+        self.publish(|series| series.lost_clean_ups.increment(1));
     }
 
     pub(super) fn stopped(&self) {

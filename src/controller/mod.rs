@@ -99,11 +99,15 @@ pub(crate) use finalizer::Finalizer;
 pub use handle::Handle;
 #[cfg(any(feature = "manager", test, fuzzing))]
 pub(crate) use handover::Follower;
+#[cfg(feature = "manager")]
+pub(crate) use metrics::LOST_CLEAN_UPS;
 pub use outcome::{Action, Error, Failure, IntoFailure, Unknown};
 #[cfg(feature = "kube")]
 pub(crate) use proofs::Deletion;
 pub use report::{Dependency, HotKey, KeyReport, KeyState, Reason, Stopped, Wait};
 #[cfg(any(feature = "manager", test, fuzzing))]
 pub(crate) use shared::Sharding;
+#[cfg(feature = "manager")]
+pub(crate) use stores::behind;
 pub use workers::Worker;
 pub use writes::PendingWrite;

@@ -44,6 +44,10 @@ pub(crate) struct Shared<K> {
 /// The parts that do not change after the controller has started.
 pub(super) struct Started<K> {
     pub(super) name: Arc<str>,
+    /// The name in metrics, which differs from that of the manager's other controllers.
+    #[cfg_attr(not(feature = "manager"), expect(dead_code))]
+    pub(super) label: Arc<str>,
+    pub(super) is_optional: bool,
     /// The [`Filters`](super::filters::Filters) from `filter_store`.
     pub(super) filters: BTreeMap<StoreId, Box<dyn Any + Send + Sync>>,
     pub(super) metrics: Metrics,
@@ -168,6 +172,11 @@ impl<K: Key> Shared<K> {
         result
     }
 
+    pub(super) fn lose_clean_up(&self, key: &K, why: impl std::fmt::Display) {
+        self.started.get().inspect(|started| started.metrics.clean_up_lost());
+        log!(WARN, self.name(), "{key:?} gets no clean-up, so remove what it left yourself: {why}");
+    }
+
     /// Cancels the ticks of a controller that has stopped.
     pub(super) fn end_ticks(&self) {
         let _ticks = std::mem::take(&mut *self.ticks.lock());
@@ -199,6 +208,9 @@ impl<K: Key> Shared<K> {
                 if let Some((key, wait)) = longest {
                     log!(WARN, name, "{key:?} {wait}; {} other keys have waited long", count - 1);
                 }
+            }
+            Effect::Abandoned(key) => {
+                self.lose_clean_up(&key, "it failed permanently, and a new object has the key")
             }
             Effect::Drop(garbage) => discard(garbage),
         }

@@ -209,23 +209,6 @@ impl WatchedStore {
                 || !self.has_synced())
     }
 
-    /// Returns the store, or its partitions, that have not synced.
-    pub(crate) fn behind(&self) -> Vec<Behind> {
-        let behind = |name: String, health: Health| {
-            let why = match health.phase {
-                Phase::NoSource => "no source is attached, and nothing has listed it".to_owned(),
-                _ => health.to_string(),
-            };
-            Behind { name, last_error: Some(health.last_error.unwrap_or(why)) }
-        };
-        let (name, partitions) = (self.name(), self.sources.partitions());
-        if partitions.is_empty() && !self.sources.counts().has_synced() {
-            return vec![behind(name.to_owned(), self.sources.health())];
-        }
-        let unsynced = partitions.into_iter().filter(|partition| !partition.synced);
-        unsynced.map(|late| behind(format!("{name} in {}", late.name), late.health)).collect()
-    }
-
     /// Returns `true` if every source has stopped. A store that is closed or has never synced has
     /// another error.
     pub(crate) fn has_lost_all_sources(&self) -> bool {
@@ -246,4 +229,21 @@ impl WatchedStore {
         }
         Err(Error::SourceStopped(format!("{} in {}", self.name(), names.join(", "))))
     }
+}
+
+/// Returns the store, or its partitions, that have not synced.
+pub(crate) fn behind(store: &dyn AnyStore) -> Vec<Behind> {
+    let behind = |name: String, health: Health| {
+        let why = match health.phase {
+            Phase::NoSource => "no source is attached, and nothing has listed it".to_owned(),
+            _ => health.to_string(),
+        };
+        Behind { name, last_error: Some(health.last_error.unwrap_or(why)) }
+    };
+    let (name, partitions) = (store.name(), store.partitions());
+    if partitions.is_empty() && !store.counts().has_synced() {
+        return vec![behind(name.to_owned(), store.health())];
+    }
+    let unsynced = partitions.into_iter().filter(|partition| !partition.synced);
+    unsynced.map(|late| behind(format!("{name} in {}", late.name), late.health)).collect()
 }

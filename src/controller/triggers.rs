@@ -52,7 +52,7 @@ impl<K: Key> Shared<K> {
             let store = self.watch(reader, Role::Read, Triggers::default());
             // The start-up check does not cover this store, so log why the keys that read it have
             // to wait.
-            for behind in store.behind() {
+            for behind in super::stores::behind(&*store.sources) {
                 log!(INFO, self.name(), "keys that read {behind} wait until it has synced");
             }
             self.check_store(&store);

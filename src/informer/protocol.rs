@@ -4,6 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
+use crate::store::Denial;
 use crate::store::Undecodable;
 use crate::util::unwind::{describe, describe_chain};
 
@@ -82,6 +83,7 @@ pub struct SourceError {
     pub(super) message: String,
     /// The minimum delay before the next call.
     pub(super) retry_after: Duration,
+    pub(crate) denial: Option<Denial>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,7 +140,7 @@ impl SourceError {
     }
 
     fn new(kind: Failure, why: impl fmt::Display) -> Self {
-        Self { kind, message: describe(why), retry_after: Duration::ZERO }
+        Self { kind, message: describe(why), retry_after: Duration::ZERO, denial: None }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::store::{
     BATCH, Batch, Demand, Freshness, IntoPrepared, Prepared, Relist, Resync, STEP, SourceState,
     Store, Sweep, Undecodable,
 };
+use crate::store::{Denial, Need};
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
@@ -149,6 +150,11 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             return Some(Command::Rest);
         }
         if self.state.take_silence(now) {
+            log!(
+                WARN,
+                self.source.store.name(),
+                "the source has gone silent; check the connection to it"
+            );
             self.source.update(SourceState::went_silent);
         }
         if std::mem::replace(&mut self.answered, demand.answered) < demand.answered {
@@ -382,7 +388,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             discard(self.relist.take());
         }
         let failures = self.state.failures;
-        log!(WARN, self.source.store.name(), "the source failed ({failures} in a row): {error}");
+        self.log_failure(failures, &error);
         let health = Health {
             phase: Phase::BackingOff,
             failures,
@@ -390,7 +396,27 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             last_error: Some(error.message),
             ..Health::default()
         };
-        self.source.update(|source| source.failed(health));
+        self.source.update(|source| {
+            source.denial = error.denial;
+            source.failed(health);
+        });
+    }
+
+    fn log_failure(&self, failures: u32, error: &SourceError) {
+        let (name, mut was_absent) = (self.source.store.name(), false);
+        let advice = match (error.denial, self.source.need()) {
+            (Some(Denial::NotServed), Need::Optional) => {
+                self.source.update(|source| was_absent = source.is_not_installed(Need::Optional));
+                if !was_absent {
+                    log!(INFO, name, "its controllers rest until it is installed: {error}");
+                }
+                return;
+            }
+            (Some(Denial::NotServed), _) => "install its CRD, and have that serve this version",
+            (Some(Denial::Forbidden), _) => "grant `list` and `watch` on it",
+            (None, _) => "check that the source can be reached",
+        };
+        log!(WARN, name, "the source failed ({failures} in a row): {error}; {advice}");
     }
 }
 

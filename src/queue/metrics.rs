@@ -1,16 +1,16 @@
 //! Publishes a named queue's metrics to the `metrics` crate.
 
-use std::collections::HashMap;
+use std::mem::replace;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use metrics::{Label, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Histogram, Label};
 
-use super::storage::Totals;
 use crate::status::Stats;
 use crate::time::Time;
 use crate::time::clock::{Alarm, Clock};
+use crate::util::metrics::Metric;
 use crate::util::sync::OsMutex;
 use crate::wait::Monitor;
 use crate::wait::topic::Waitable;
@@ -21,6 +21,7 @@ const PERIOD: Duration = Duration::from_millis(500);
 /// How many times the timer thread tries a queue's lock before it skips a sample.
 const TRIES: usize = 1000;
 
+#[derive(Default)]
 pub(crate) struct Sample {
     pub(crate) stats: Stats,
     pub(crate) lease_ages: Vec<Duration>,
@@ -28,13 +29,57 @@ pub(crate) struct Sample {
     pub(crate) is_last: bool,
 }
 
-/// The values that three totals had when they were last published. Counters rise by the difference,
-/// and are never set, because an earlier queue of the same name may have raised them already.
-type Published = [AtomicU64; 3];
+const GAUGES: [(Metric, fn(&Sample) -> f64); 7] = [
+    (Metric::held("workqueue_depth", "Keys that are ready."), |it| it.stats.depth as f64),
+    (
+        Metric::held(
+            "workqueue_unfinished_work_seconds",
+            "The ages of the work in progress, summed.",
+        ),
+        |it| it.lease_ages.iter().sum::<Duration>().as_secs_f64(),
+    ),
+    (
+        Metric::held(
+            "workqueue_longest_running_processor_seconds",
+            "The age of the oldest work in progress.",
+        ),
+        |it| it.lease_ages.iter().max().map_or(0.0, Duration::as_secs_f64),
+    ),
+    (Metric::held("deltafifo_in_flight", "Keys that have an open lease."), |it| {
+        it.stats.in_flight as f64
+    }),
+    (Metric::held("deltafifo_waiting", "Keys that wait for a backoff or a delay."), |it| {
+        it.stats.waiting as f64
+    }),
+    (Metric::held("deltafifo_parked", "Keys that are no longer retried."), |it| {
+        it.stats.parked as f64
+    }),
+    (
+        Metric::held(
+            "deltafifo_oldest_age_seconds",
+            "How long the oldest ready key has been ready.",
+        ),
+        |it| it.stats.oldest_age.unwrap_or_default().as_secs_f64(),
+    ),
+];
 
-/// How much of a store's totals has been published under each queue name, so that a queue that
-/// replaces another does not count them again.
-pub(super) type PublishedByName = OsMutex<HashMap<Vec<Label>, Arc<Published>>>;
+const COUNTERS: [(Metric, fn(&Stats) -> u64); 3] = [
+    (Metric::held("workqueue_adds_total", "Times that a key became ready."), |it| it.enqueued),
+    (Metric::held("workqueue_retries_total", "Failures that were queued for a retry."), |it| {
+        it.retries
+    }),
+    (Metric::held("deltafifo_coalesced_total", "Changes that were merged into others."), |it| {
+        it.coalesced
+    }),
+];
+
+pub(crate) const TIMES: [Metric; 2] = [
+    Metric::held(
+        "workqueue_queue_duration_seconds",
+        "How long a key was ready before a worker took it.",
+    ),
+    Metric::held("workqueue_work_duration_seconds", "How long a worker held a key."),
+];
 
 pub(crate) struct Metrics(Arc<Sampler>);
 
@@ -43,8 +88,12 @@ struct Sampler {
     clock: Clock,
     /// Samples the queue. Unless its argument lets it wait, it returns `None` if that stays locked.
     probe: Box<dyn Fn(Time, bool) -> Option<Sample> + Send + Sync>,
-    published: Published,
-    published_for_store: Arc<Published>,
+    /// The totals that were last published. Counters rise by the difference, and are never set, because an
+    /// earlier queue of the same name may have raised them already.
+    published: [AtomicU64; 3],
+    /// They are looked up for each sample, in case a recorder has been installed since.
+    series: OsMutex<(Vec<Gauge>, Vec<Counter>)>,
+    times: OsMutex<[Histogram; 2]>,
     has_finished: AtomicBool,
     next: OsMutex<Option<Alarm>>,
 }
@@ -63,46 +112,26 @@ impl Sampler {
     fn publish(&self, is_final: bool) -> bool {
         let Some(sample) = (self.probe)(self.clock.now(), is_final) else { return true };
         let is_last = is_final || sample.is_last;
-        self.publish_counters(sample.stats);
+        let counters = COUNTERS.iter().zip(&self.published).map(|((metric, total), published)| {
+            let total = total(&sample.stats);
+            metric.count(
+                &self.labels,
+                total.saturating_sub(published.fetch_max(total, Ordering::Relaxed)),
+            )
+        });
+        let (counters, idle) = (counters.collect(), Sample::default());
         // The gauges may belong to a new queue of the same name once they have been set to zero.
-        match (self.has_finished.fetch_or(is_last, Ordering::Relaxed), is_last) {
-            (false, false) => self.publish_gauges(sample.stats, &sample.lease_ages),
-            (false, true) => self.publish_gauges(Stats::default(), &[]),
-            (true, _) => {}
+        if !self.has_finished.fetch_or(is_last, Ordering::Relaxed) {
+            let sample = if is_last { &idle } else { &sample };
+            let gauges = GAUGES
+                .iter()
+                .map(|(metric, value)| metric.set(&self.labels, value(sample)))
+                .collect();
+            let times = TIMES.map(|metric| metric.histogram(&self.labels));
+            let _earlier = replace(&mut *self.series.lock(), (gauges, counters));
+            let _earlier = replace(&mut *self.times.lock(), times);
         }
         !is_last
-    }
-
-    fn publish_gauges(&self, stats: Stats, lease_ages: &[Duration]) {
-        let ages = lease_ages.iter().map(Duration::as_secs_f64);
-        let gauges = [
-            ("workqueue_depth", stats.depth as f64),
-            ("workqueue_unfinished_work_seconds", ages.clone().fold(0.0, |sum, age| sum + age)),
-            ("workqueue_longest_running_processor_seconds", ages.fold(0.0, f64::max)),
-            ("deltafifo_in_flight", stats.in_flight as f64),
-            ("deltafifo_waiting", stats.waiting as f64),
-            ("deltafifo_parked", stats.parked as f64),
-            ("deltafifo_oldest_age_seconds", stats.oldest_age.unwrap_or_default().as_secs_f64()),
-        ];
-        for (metric, value) in gauges {
-            gauge!(metric, self.labels.iter()).set(value);
-        }
-    }
-
-    fn publish_counters(&self, stats: Stats) {
-        let totals = [
-            ("workqueue_adds_total", stats.enqueued),
-            ("workqueue_retries_total", stats.retries),
-            ("deltafifo_coalesced_total", stats.coalesced),
-            ("deltafifo_writes_total", stats.writes),
-            ("deltafifo_refusals_total", stats.refusals),
-            ("deltafifo_tombstones_total", stats.tombstones),
-        ];
-        let published = self.published.iter().chain(&*self.published_for_store);
-        for ((metric, total), published) in totals.into_iter().zip(published) {
-            let increase = total.saturating_sub(published.fetch_max(total, Ordering::Relaxed));
-            counter!(metric, self.labels.iter()).increment(increase);
-        }
     }
 }
 
@@ -112,7 +141,6 @@ impl Metrics {
         (labels, name): (&[&'static str], &Arc<str>),
         clock: &Clock,
         monitor: &Arc<Monitor<S, S::Topic>>,
-        totals: Option<Arc<Totals>>,
         sample: fn(&mut S, Time) -> Sample,
     ) -> Option<Self> {
         // A loom model cannot be entered from the timer thread.
@@ -120,31 +148,31 @@ impl Metrics {
             return None;
         }
         let labels: Vec<_> = labels.iter().map(|&key| Label::new(key, Arc::clone(name))).collect();
-        let published_for_store = totals.as_ref().map_or_else(Arc::default, |totals| {
-            Arc::clone(totals.published.lock().entry(labels.clone()).or_default())
-        });
         let monitor = Arc::clone(monitor);
         let probe = Box::new(move |now: Time, may_wait: bool| {
             let held = (0..TRIES).find_map(|_| monitor.try_lock());
             let mut held = held.or_else(|| may_wait.then(|| monitor.lock()))?;
             let sample = sample(&mut held, now);
             held.finish();
-            let stats = totals.as_ref().map_or(sample.stats, |totals| totals.fill(sample.stats));
-            Some(Sample { stats, ..sample })
+            Some(sample)
         });
-        let (clock, (published, has_finished, next)) = (clock.clone(), Default::default());
+        let (published, series, has_finished, next) = Default::default();
+        let (clock, times) =
+            (clock.clone(), OsMutex::new(TIMES.map(|metric| metric.histogram(&labels))));
         let sampler =
-            Sampler { labels, clock, probe, published, published_for_store, has_finished, next };
+            Sampler { labels, clock, probe, published, series, times, has_finished, next };
         Some(Self(Arc::new(sampler))).inspect(|metrics| metrics.0.schedule())
     }
 
     pub(crate) fn waited(&self, span: Duration) {
-        histogram!("workqueue_queue_duration_seconds", self.0.labels.iter()).record(span);
+        let [waited, _] = self.0.times.lock().clone();
+        waited.record(span);
     }
 
     pub(crate) fn worked(&self, since: Time) {
         let span = self.0.clock.now() - since;
-        histogram!("workqueue_work_duration_seconds", self.0.labels.iter()).record(span);
+        let [_, worked] = self.0.times.lock().clone();
+        worked.record(span);
     }
 
     /// Publishes the final totals, and sets every gauge to zero.

@@ -64,7 +64,7 @@ impl<S: QueueStorage> QueueShared<S> {
                 lease_ages: storage.scheduler().iter().flat_map(|it| it.lease_ages()).collect(),
                 is_last: false,
             };
-            Metrics::start((&["name"], &name), &options.clock, &monitor, totals.clone(), sample)
+            Metrics::start((&["name"], &name), &options.clock, &monitor, sample)
         });
         Self {
             monitor,
@@ -275,7 +275,11 @@ impl<S: QueueStorage> LeaseOwner<S::Work> for QueueShared<S> {
 
 pub(crate) fn log_failure(queue: &str, key: &impl Key, attempt: u32, error: &str, is_parked: bool) {
     if is_parked {
-        log!(ERROR, queue, "parked {key:?} after attempt {attempt}: {error}");
+        log!(
+            ERROR,
+            queue,
+            "parked {key:?} after attempt {attempt}: {error}; it is not retried until it changes or is triggered"
+        );
     } else {
         log!(WARN, queue, "attempt {attempt} at {key:?} failed: {error}");
     }

@@ -52,8 +52,6 @@ pub(crate) struct Totals {
     pub(crate) tombstones: Total,
     /// How many objects were deleted or replaced, other than with their partition.
     pub(crate) departures: Total,
-    #[cfg(feature = "metrics")]
-    pub(super) published: super::metrics::PublishedByName,
 }
 
 #[derive(Default)]

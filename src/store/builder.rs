@@ -213,10 +213,10 @@ impl<K: Key, T: Send + Sync + 'static> StoreBuilder<K, T> {
             partitioner,
             #[cfg(feature = "controller")]
             metadata: self.metadata,
-            #[cfg(feature = "metrics")]
-            refusal_metric: Default::default(),
         };
         let reader = built.get_or_init(|| Reader { shared: Arc::new(shared), owner: None }).clone();
+        #[cfg(feature = "metrics")]
+        super::metrics::register(&reader.shared);
         let close = |shared: &StoreShared<K, T>| shared.write(StoreState::close);
         Arc::new(Writer { reader, pipeline, ignore_unkeyable, close })
     }

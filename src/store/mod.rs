@@ -9,6 +9,8 @@ mod late_index;
 pub(crate) mod live_read;
 #[cfg(feature = "controller")]
 pub(crate) mod metadata;
+#[cfg(feature = "metrics")]
+pub(crate) mod metrics;
 mod observer;
 #[cfg(feature = "controller")]
 pub(crate) mod own_writes;
@@ -40,6 +42,7 @@ use state::PartitionId;
 pub(crate) use state::{
     After, Change, Demand, Freshness, Notice, Request, SourceState, SourceTraits,
 };
+pub(crate) use state::{Denial, Need};
 use write::Pipeline;
 pub(crate) use write::{BATCH, Batch, IntoPrepared, Prepared, Resync};
 pub use write::{ListReport, Relist, Sweep, Undecodable, Write};

@@ -28,8 +28,6 @@ pub(super) struct StoreShared<K, T> {
     pub(super) partitioner: Option<Partitioner<K>>,
     #[cfg(feature = "controller")]
     pub(super) metadata: Option<super::metadata::MetadataFn<T>>,
-    #[cfg(feature = "metrics")]
-    pub(super) refusal_metric: super::write::RefusalMetric,
 }
 
 pub(super) type StoreLock<'a, K, T> = Held<'a, StoreState<K, T>>;

@@ -3,7 +3,7 @@
 use std::task::Waker;
 
 use super::state::{Demand, SourceState, SourceTraits, StoreState};
-use super::{Batch, Store};
+use super::{Batch, Need, Store};
 use crate::error::AttachError;
 use crate::util::hash::Key;
 
@@ -38,6 +38,10 @@ impl<K: Key, T> Attachment<K, T> {
             state.update_source(self.store.partition, update);
             self.demand(state)
         })
+    }
+
+    pub(crate) fn need(&self) -> Need {
+        self.store.shared.read(|state| state.need)
     }
 
     /// Returns the request that a proof of having caught up will answer, if it begins now.

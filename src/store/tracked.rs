@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::state::{
     Doubt, DoubtCause, IndexId, Request, Scope, SourceCounts, SourceState, Stored, value_hash,
 };
-use super::{Reader, Role, Snapshot, key_text};
+use super::{Need, Reader, Role, Snapshot, key_text};
 use crate::queue::subscriber::run_observers;
 use crate::status::{Health, PartitionStatus};
 use crate::util::hash::{Hashed, Key};
@@ -41,6 +41,11 @@ pub(crate) trait AnyStore: Send + Sync {
     /// Returns how many partitions have not synced, are failing, or owe an urgent catch-up.
     #[cfg(feature = "manager")]
     fn count_troubled(&self) -> usize;
+    /// Returns the denial that every source has met at least `times` in a row, if there is one.
+    #[cfg(feature = "manager")]
+    fn denial(&self, times: u32) -> Option<super::Denial>;
+    /// Records that a controller has declared the store, and returns the greatest need of any.
+    fn declare(&self, need: Need) -> Need;
     /// Returns once each observer has received all that the store shows.
     fn flush(&self);
     /// Waits until every source has synced and has answered the request `since`, or the store is
@@ -97,6 +102,18 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
         let name = |key: Option<&K>| key.map_or_else(|| "an object".to_owned(), super::key_text);
         let all = self.refusals().into_iter();
         all.map(|it| format!("{}: {}", name(it.key.as_ref()), it.reason)).collect()
+    }
+
+    #[cfg(feature = "manager")]
+    fn denial(&self, times: u32) -> Option<super::Denial> {
+        self.shared.read(|state| state.denial(times))
+    }
+
+    fn declare(&self, need: Need) -> Need {
+        self.shared.write(|state| {
+            state.need = state.need.max(need);
+            state.need
+        })
     }
 
     fn flush(&self) {

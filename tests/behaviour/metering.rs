@@ -122,7 +122,7 @@ fn the_workqueue_metrics_mean_what_they_do_in_client_go() {
 }
 
 #[test]
-fn only_a_named_queue_publishes_and_it_includes_its_store_s_totals() {
+fn only_a_named_queue_publishes() {
     let (board, (store, clock)) = (Board::default(), timed_store());
     let _recorder = set_default_local_recorder(&board);
     let _unnamed = store.subscribe(Mode::History);
@@ -132,9 +132,7 @@ fn only_a_named_queue_publishes_and_it_includes_its_store_s_totals() {
     let _named = store.subscribe_with(Mode::Coalesce, QueueOptions::new().name("q"));
     list(&store, "a1 a'2 b1!index");
     clock.advance(SECOND);
-    let totals = ["writes", "refusals", "tombstones", "coalesced"]
-        .map(|name| board.get(&format!("deltafifo_{name}_total")));
-    assert_eq!(totals, [2.0, 1.0, 1.0, 2.0]);
+    assert_eq!(board.get("deltafifo_coalesced_total"), 2.0);
 }
 
 #[test]
@@ -180,16 +178,4 @@ fn the_counters_of_a_controller_that_is_rebuilt_under_its_name_go_on_rising() {
     list(&store, "a1");
     run_and_stop();
     assert_eq!(series("workqueue_adds_total"), 4.0);
-}
-
-#[test]
-fn a_queue_that_replaces_another_counts_none_of_its_store_s_writes_twice() {
-    let (board, store) = (Board::default(), timed_store().0);
-    let _recorder = set_default_local_recorder(&board);
-    for objects in ["a1 b1", "c1"] {
-        put(&store, objects);
-        drop(store.subscribe_with(Mode::Coalesce, QueueOptions::new().name("q")));
-    }
-    let totals = ["deltafifo_writes_total", "workqueue_adds_total"].map(|name| board.get(name));
-    assert_eq!(totals, [3.0, 5.0]);
 }

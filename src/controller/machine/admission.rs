@@ -48,6 +48,8 @@ pub(crate) struct Shard {
     pub(super) running: usize,
     /// How many keys wait for the stores to show their writes.
     pub(super) held: usize,
+    /// Whether it has been open in this term.
+    pub(super) was_open: bool,
     /// Whether a key has lost a write while a source was failing. No version covers that.
     pub(super) has_lost_write: bool,
     /// When a shard that is being drained stops waiting for those.

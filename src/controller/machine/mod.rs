@@ -118,6 +118,8 @@ pub(super) enum Effect<K> {
     Post(u16, Named<K>),
     /// A shard has opened, so workers have to hear of each arrival in the inbox.
     Opened,
+    /// The clean-up of this key has been given up.
+    Abandoned(K),
     /// Call [`Machine::tick`] at this time.
     TickAt(Time),
     Failed {
@@ -204,11 +206,6 @@ impl<K> Machine<K> {
     /// Returns `true` if another worker is busy, and has begun a run since the one with this number.
     pub(super) fn has_overtaken(&self, run: u64) -> bool {
         self.issued.runs > run && !self.running.is_empty()
-    }
-
-    #[cfg(feature = "metrics")]
-    pub(super) fn lease_ages(&self) -> Vec<Duration> {
-        self.scheduler.lease_ages().collect()
     }
 
     fn record(&mut self, id: KeyId) -> Option<&mut Record> {

@@ -189,7 +189,8 @@ impl<K: Key> Machine<K> {
         };
         self.admission.shard(shard).running -= 1;
         self.totals.runs += u64::from(was_called);
-        self.totals.failed_runs += u64::from(matches!(verdict, Verdict::Failed(_)));
+        let has_failed = matches!(verdict, Verdict::Failed(_));
+        self.totals.failed_runs += u64::from(has_failed);
         if matches!(verdict, Verdict::Interrupted(CancelCause::Stopped)) {
             self.cut_short.push(run.key.clone());
         }
@@ -245,6 +246,7 @@ impl<K: Key> Machine<K> {
             self.note_waiting(id, now);
         }
         if is_finished && departure != 0 {
+            self.effects.extend(has_failed.then(|| Effect::Abandoned(run.key.clone())));
             self.finish_departure(id, departure);
         }
         if let Some(delay) = self.delay(id, action, now) {

@@ -36,6 +36,7 @@ pub(crate) struct Release<K> {
     pub(crate) barrier: Barrier,
     /// Whether the stores show all that this replica has written.
     pub(crate) shows_all_writes: bool,
+    pub(crate) was_open: bool,
     pub(crate) left: Vec<Named<K>>,
 }
 
@@ -119,6 +120,7 @@ impl<K: Key> Machine<K> {
     pub(crate) fn open(&mut self, number: u16, barrier: &Barrier, now: Time) {
         let shard = self.admission.shard(number);
         if matches!(shard.phase, Phase::Opening(_)) && shard.barrier.is(barrier) {
+            shard.was_open = true;
             self.admission.set_phase(number, Phase::Open);
             self.effects.push(Effect::Opened);
             self.review_shards(number..number + 1, now);
@@ -281,6 +283,7 @@ impl<K: Key> Machine<K> {
                 guard,
                 barrier: shard.barrier.clone(),
                 shows_all_writes,
+                was_open: take(&mut shard.was_open),
                 left: Vec::new(),
             });
             releases.extend(guard.map(|release| (number, release)));
@@ -289,12 +292,17 @@ impl<K: Key> Machine<K> {
         if releases.is_empty() {
             return;
         }
+        // A controller that was stopped on purpose may be added again, and then handle the successors.
+        let is_in_doubt = is_stopped && self.error.is_none();
         for id in self.ids(|record| releases.contains_key(&record.home.shard)) {
             let Some((key, record)) = entry(&mut self.records, id) else { continue };
             let Some(release) = releases.get_mut(&record.home.shard) else { continue };
             let owed = || record.departures.iter().filter(|departure| departure.is_owed);
             if !record.has_object || owed().next().is_some() {
-                let uids = owed().filter_map(|departure| departure.uid.clone()).collect();
+                let uids = owed()
+                    .filter(|_| !is_in_doubt)
+                    .filter_map(|departure| departure.uid.clone())
+                    .collect();
                 release.left.push(Named::CleanUp(key.key.clone(), uids));
             }
             self.reset(id);

@@ -17,8 +17,8 @@ use kube::api::ApiResource;
 use kube::core::DynamicResourceScope;
 use kube::discovery::Scope;
 use kube::{Client, Resource};
-use namespaces::NamespaceSet;
 pub(crate) use namespaces::is_namespace_name;
+use namespaces::{ChosenBy, NamespaceSet};
 pub(super) use registry::Registry;
 pub use selection::Selection;
 use serde::de::DeserializeOwned;
@@ -58,7 +58,7 @@ use crate::wait::{Poller, block, polling, suspend};
 ///
 /// # Stopping
 ///
-/// A store's watch runs until you call [`stop`](Self::stop), or until the cache, its clones and all
+/// A store's watch runs until you call [`stop`](Self::stop) or [`stop_watching`](Self::stop_watching), or until the cache, its clones and all
 /// readers of that store are dropped. A queue, an index or a controller of the store counts as a
 /// reader. So you can drop the cache once you have the readers that you need.
 ///
@@ -75,6 +75,8 @@ pub struct Cache {
     kept: Option<Arc<Kept>>,
     client: Client,
     tracking_client: Arc<OnceLock<Client>>,
+    /// The API server's host and port, or nothing if they are not known.
+    pub(super) host: Arc<str>,
     /// The name of its manager, if it has one.
     pub(super) operator: Option<Arc<str>>,
     /// The runtime in which the cache was created, if there was one.
@@ -108,6 +110,7 @@ impl Cache {
             kept: Some(Arc::default()),
             client,
             tracking_client: Arc::default(),
+            host: Arc::default(),
             operator: None,
             runtime: Handle::try_current().ok(),
             settings: Settings::default(),
@@ -131,6 +134,7 @@ impl Cache {
             match spawner::or_background(self.runtime.as_ref()) {
                 Ok(runtime) => super::client::tracking(
                     self.client.clone(),
+                    Arc::clone(&self.host),
                     Arc::clone(&self.registry),
                     runtime.clone(),
                 ),
@@ -150,6 +154,25 @@ impl Cache {
     /// which gives them separate stores.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces.insert(Arc::default()).replace(namespaces);
+        self
+    }
+
+    /// Like [`namespaces`](Self::namespaces), but for those that match a label selector, such as `team=shop`.
+    ///
+    /// The cache follows them as they come and go, for which it needs `list` and `watch` on Namespaces. Having
+    /// none is no fault. The objects of a namespace that stops matching get no clean-up, and keep their
+    /// finalizers.
+    pub fn namespaces_with_labels(mut self, selector: impl Into<String>) -> Self {
+        let set = NamespaceSet::chosen_by(ChosenBy::Labels);
+        set.replace([namespaces::UNKNOWN]);
+        if let Ok(runtime) = spawner::or_background(self.runtime.as_ref()) {
+            let all = Self { kept: None, namespaces: None, ..self.clone() }
+                .select()
+                .labels(selector)
+                .reader();
+            set.follow(all, Arc::clone(&self.registry), runtime);
+        }
+        self.namespaces = Some(set);
         self
     }
 
@@ -230,11 +253,7 @@ impl Cache {
         namespaces: impl IntoIterator<Item: Into<String>>,
     ) -> Result<(), WatchesAllNamespaces> {
         self.namespaces.as_ref().ok_or(WatchesAllNamespaces)?.replace(namespaces);
-        // A key of a new namespace may run as soon as one source has listed. By then each other
-        // store must know that it has not listed that namespace yet.
-        let stores = self.registry.stores();
-        stores.iter().for_each(|store| store.add_partitions());
-        stores.iter().for_each(|store| store.start());
+        self.registry.follow_namespaces();
         Ok(())
     }
 
@@ -263,6 +282,17 @@ impl Cache {
         self.explain(WaitError::flatten(suspend(&Clock::current(), timeout, self.synced()).await))
     }
 
+    /// Stops the watch of one store and closes it, as [`stop`](Self::stop) does for all. A later request for the
+    /// same objects gets a new store. Returns `false` if the store is not one of this cache's.
+    ///
+    /// A controller that has declared the store fails, so [stop](crate::controller::Handle::stop) that first.
+    pub fn stop_watching<T>(&self, store: &Reader<ObjectKey, T>) -> bool {
+        let is_it = |kept: &mut Arc<dyn AnyWatched>| kept.id() == store.id();
+        let _released =
+            self.kept.as_ref().map(|kept| Vec::from_iter(kept.lock().extract_if(.., is_it)));
+        self.registry.remove(store.id())
+    }
+
     /// Stops every watch permanently and closes every store, including stores that are requested
     /// later.
     ///
@@ -276,7 +306,10 @@ impl Cache {
     /// Returns the cache in which the children of this one's objects are watched. Those of a cluster-scoped
     /// owner may be in the namespaces of any shard.
     pub(super) fn for_children(&self, is_namespaced: bool) -> Self {
-        let namespaces = self.namespaces.clone().filter(|set| is_namespaced || !set.may_be_empty);
+        let namespaces = self
+            .namespaces
+            .clone()
+            .filter(|set| is_namespaced || set.chosen_by != ChosenBy::Shards);
         let settings = Settings { skip_managed_fields: false, ..self.settings.clone() };
         Self { namespaces, settings, ..self.clone() }
     }
@@ -293,7 +326,7 @@ impl Cache {
     /// Returns a cache that watches no namespace yet, and whose stores a controller does not wait for.
     #[cfg(feature = "manager")]
     pub(super) fn with_changing_namespaces(&self) -> Self {
-        Self { namespaces: Some(Arc::new(NamespaceSet::that_may_be_empty())), ..self.clone() }
+        Self { namespaces: Some(NamespaceSet::chosen_by(ChosenBy::Shards)), ..self.clone() }
     }
 
     #[cfg(feature = "manager")]

@@ -1,21 +1,41 @@
 //! The namespaces that some of a cache's stores watch.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::PartialObjectMeta;
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use super::Registry;
+use crate::kube::ObjectKey;
+use crate::queue::options::Mode;
+use crate::store::Reader;
 use crate::util::sync::OsMutex;
+
+/// Stands for namespaces that are not known yet. It has no source, so its store does not count as synced.
+pub(super) const UNKNOWN: &str = "the namespaces that have yet to be listed";
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum ChosenBy {
+    #[default]
+    Program,
+    Labels,
+    #[cfg_attr(not(feature = "manager"), expect(dead_code))]
+    Shards,
+}
 
 #[derive(Default)]
 pub(super) struct NamespaceSet {
     names: OsMutex<Arc<BTreeSet<String>>>,
-    /// Whether it is normal for the set to be empty.
-    pub(super) may_be_empty: bool,
+    pub(super) chosen_by: ChosenBy,
+    follower: OnceLock<AbortHandle>,
 }
 
 impl NamespaceSet {
-    #[cfg(feature = "manager")]
-    pub(super) fn that_may_be_empty() -> Self {
-        Self { may_be_empty: true, ..Self::default() }
+    pub(super) fn chosen_by(chosen_by: ChosenBy) -> Arc<Self> {
+        Arc::new(Self { names: OsMutex::default(), chosen_by, follower: OnceLock::new() })
     }
 
     pub(super) fn names(&self) -> Arc<BTreeSet<String>> {
@@ -24,6 +44,32 @@ impl NamespaceSet {
 
     pub(super) fn replace(&self, names: impl IntoIterator<Item: Into<String>>) {
         *self.names.lock() = Arc::new(names.into_iter().map(Into::into).collect());
+    }
+
+    /// Makes the set, and the stores of `registry` with it, follow the Namespaces in a store.
+    pub(super) fn follow(
+        self: &Arc<Self>,
+        all: Reader<ObjectKey, PartialObjectMeta<Namespace>>,
+        registry: Arc<Registry>,
+        runtime: &Handle,
+    ) {
+        let (set, changes) = (Arc::downgrade(self), all.subscribe(Mode::Coalesce));
+        let task = runtime.spawn(async move {
+            let mut is_open = all.wait_synced_async(std::time::Duration::MAX).await.is_ok();
+            while is_open {
+                changes.try_iter().for_each(drop);
+                set.upgrade().inspect(|set| set.replace(all.keys().iter().map(ObjectKey::name)));
+                registry.follow_namespaces();
+                is_open = changes.pop_async().await.is_ok();
+            }
+        });
+        self.follower.get_or_init(|| task.abort_handle());
+    }
+}
+
+impl Drop for NamespaceSet {
+    fn drop(&mut self) {
+        self.follower.get().inspect(|task| task.abort());
     }
 }
 

@@ -10,6 +10,7 @@ use super::CacheHealth;
 use super::namespaces::NamespaceSet;
 use super::watched::{AnyWatched, Watched};
 use crate::error::Closed;
+use crate::store::StoreId;
 use crate::util::log::log;
 use crate::util::sync::OsMutex;
 
@@ -105,6 +106,27 @@ impl Registry {
             }
         }
         Ok(())
+    }
+
+    /// Makes each store watch the namespaces that its set has now.
+    pub(super) fn follow_namespaces(&self) {
+        // A key of a new namespace may run as soon as one source has listed. By then each other
+        // store must know that it has not listed that namespace yet.
+        let stores = self.stores();
+        stores.iter().for_each(|store| store.add_partitions());
+        stores.iter().for_each(|store| store.start());
+    }
+
+    /// Closes a store and forgets it. Returns `false` if it is not one of these.
+    pub(super) fn remove(&self, id: StoreId) -> bool {
+        let Some(store) = self.stores().into_iter().find(|store| store.id() == id) else {
+            return false;
+        };
+        let _removed = Vec::from_iter(
+            self.0.lock().stores.extract_if(.., |(.., it)| it.ptr_eq(&Arc::downgrade(&store))),
+        );
+        store.close();
+        true
     }
 
     pub(super) fn stop(&self) {

@@ -9,6 +9,7 @@ use kube::api::{ApiResource, ListParams};
 use kube::discovery::Scope;
 use serde::de::DeserializeOwned;
 
+use super::namespaces::ChosenBy;
 use super::registry::Query;
 use super::watched::{Layout, Watched};
 use super::{Cache, spawner};
@@ -105,7 +106,7 @@ where
     pub fn reader(self) -> Reader<ObjectKey, T> {
         let name = self.name();
         let Self { cache, dyntype, scope, selectors, builder, transforms } = self;
-        let Cache { registry, client, runtime, settings, namespaces, .. } = cache.clone();
+        let Cache { registry, client, runtime, settings, namespaces, host, .. } = cache.clone();
         let resource = ApiResource::erase::<T::Resource>(&dyntype);
         let query = Query {
             object_type: TypeId::of::<T>(),
@@ -119,7 +120,7 @@ where
         let layout = match query.namespaces.clone() {
             Some(set) => {
                 let store = builder.name(name).build_by_namespace();
-                if set.may_be_empty {
+                if set.chosen_by != ChosenBy::Program {
                     store.allow_none();
                 }
                 Layout::ByNamespace(store, set)
@@ -130,6 +131,7 @@ where
             let path = T::Resource::url_path(&dyntype, namespace);
             let mut source = KubeSource::at(client.clone(), path, namespace.map(Box::from), &scope);
             (source.collection.selectors, source.settings) = (selectors.clone(), settings.clone());
+            source.collection.host = Arc::clone(&host);
             spawner::start(source, store, runtime.as_ref());
         });
         let new = Arc::new(Watched { layout, start_source, selected, has_started: false.into() });

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::SourceStatus;
-use super::namespaces::NamespaceSet;
+use super::namespaces::{NamespaceSet, UNKNOWN};
 use crate::controller::Caller;
 use crate::error::Closed;
 use crate::kube::ObjectKey;
@@ -16,7 +16,7 @@ use crate::kube::client::{Selected, Target, Watching};
 use crate::status::{Health, Phase};
 #[cfg(feature = "manager")]
 use crate::store::AnyStore;
-use crate::store::{Partitions, Reader, Store};
+use crate::store::{Partitions, Reader, Store, StoreId};
 
 /// A [`Watched`] of any type.
 pub(crate) trait AnyWatched: Any + Send + Sync {
@@ -27,6 +27,8 @@ pub(crate) trait AnyWatched: Any + Send + Sync {
     fn start(&self);
 
     fn close(&self);
+
+    fn id(&self) -> StoreId;
 
     /// Holds the caller's key for a write to `target`, unless the store cannot show it.
     fn begin_write(&self, caller: &Caller, target: &Target) -> Option<Watching>;
@@ -97,7 +99,10 @@ impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
                 let (wanted, unwanted): (Vec<_>, _) =
                     store.partitions().into_iter().partition(|part| names.contains(&part.name));
                 unwanted.iter().for_each(|part| _ = store.remove(&part.name));
-                for new in wanted.iter().filter(|part| part.health.phase == Phase::NoSource) {
+                for new in wanted
+                    .iter()
+                    .filter(|part| part.health.phase == Phase::NoSource && part.name != UNKNOWN)
+                {
                     (self.start_source)(Some(&new.name), store.add(&new.name));
                 }
                 if Arc::ptr_eq(&names, &set.names()) {
@@ -113,6 +118,10 @@ impl<T: Send + Sync + 'static> AnyWatched for Watched<T> {
             Layout::Whole(store) => store.close(),
             Layout::ByNamespace(store, _) => store.close(),
         }
+    }
+
+    fn id(&self) -> StoreId {
+        self.reader().id()
     }
 
     fn begin_write(&self, caller: &Caller, target: &Target) -> Option<Watching> {

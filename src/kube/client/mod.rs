@@ -24,6 +24,7 @@ use tokio::runtime::Handle;
 use super::cache::Registry;
 use super::decode::json::Cursor;
 use super::decode::metadata;
+use super::wire::meter;
 use crate::controller::Caller;
 use crate::store::StoreId;
 use crate::token::Token;
@@ -38,14 +39,19 @@ tokio::task_local! {
 }
 
 /// Wraps `inner`. A caller that is outside any runtime sends its requests within `runtime`.
-pub(super) fn tracking(inner: Client, registry: Arc<Registry>, runtime: Handle) -> Client {
+pub(super) fn tracking(
+    inner: Client,
+    host: Arc<str>,
+    registry: Arc<Registry>,
+    runtime: Handle,
+) -> Client {
     let (namespace, valid_until) = (inner.default_namespace().to_owned(), *inner.valid_until());
-    let (_entered, shared) = (runtime.enter(), Arc::new((inner, registry, runtime.clone())));
+    let (_entered, shared) = (runtime.enter(), Arc::new((inner, host, registry, runtime.clone())));
     let service = tower::service_fn(move |request: Request<Body>| {
         let shared = Arc::clone(&shared);
         async move {
-            let (inner, registry, runtime) = &*shared;
-            let mut sending = pin!(send(inner, registry, request));
+            let (inner, host, registry, runtime) = &*shared;
+            let mut sending = pin!(send(inner, host, registry, request));
             poll_fn(|task| {
                 let _entered = Handle::try_current().is_err().then(|| runtime.enter());
                 sending.as_mut().poll(task)
@@ -70,13 +76,16 @@ pub(super) fn fence(caller: Option<&Caller>) -> kube::Result<()> {
 
 async fn send(
     client: &Client,
+    host: &Arc<str>,
     registry: &Registry,
     request: Request<Body>,
 ) -> kube::Result<Response<Body>> {
-    let Some(mut target) = Target::of(&request) else { return client.send(request).await };
+    let Some(mut target) = Target::of(&request) else {
+        return meter::send(client, host, request).await;
+    };
     let caller = Caller::current();
     fence(caller.as_ref())?;
-    let Some(caller) = caller else { return client.send(request).await };
+    let Some(caller) = caller else { return meter::send(client, host, request).await };
 
     if let Some(body) = request.body().try_clone().filter(|_| target.needs_body()) {
         let body = body.collect_bytes().await?;
@@ -85,11 +94,11 @@ async fn send(
     let stores = registry.stores().into_iter().filter(|_| !target.is_dry_run);
     let writes = Vec::from_iter(stores.filter_map(|store| store.begin_write(&caller, &target)));
     if writes.is_empty() {
-        return client.send(request).await;
+        return meter::send(client, host, request).await;
     }
     _ = HELD_FOR.try_with(|stores| stores.lock().extend(writes.iter().map(|write| write.store)));
 
-    let (head, body) = client.send(request).await?.into_parts();
+    let (head, body) = meter::send(client, host, request).await?.into_parts();
     let body = body.collect_bytes().await?;
     let answer = Answer::read(&target, head.status.as_u16(), &body);
     let hidden =

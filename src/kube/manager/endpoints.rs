@@ -10,25 +10,24 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::X_CONTENT_TYPE_OPTIONS;
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde::Deserialize;
 
+use super::election::Cause;
 use super::handles::AnyController;
-use super::run::Replica;
+use super::recorder;
+use super::replica::Replica;
 use crate::controller::{self, KeyReport};
 use crate::kube::Cache;
+use crate::store::{AnyStore, Denial, Need};
 use crate::util::sync::OsMutex;
 use crate::util::unwind::catch;
 
 /// How long cancelled work may go on before the process counts as stuck.
 const STUCK: Duration = Duration::from_secs(60);
 
-/// The upper bounds of each histogram's buckets, in seconds.
-const BUCKETS: [f64; 14] =
-    [0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
-
-/// It holds `None` if the program had a recorder of its own.
-static RECORDER: OnceLock<Option<PrometheusHandle>> = OnceLock::new();
+/// How often in a row the server has to refuse a store before the replica is not ready. An API server that is
+/// starting refuses for a moment.
+const DENIALS: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Probe {
@@ -44,13 +43,13 @@ pub(super) struct Reports {
     checks: OsMutex<Vec<(Probe, String, Check)>>,
     replica: OnceLock<Weak<Replica>>,
     is_stopping: AtomicBool,
-    serves_metrics: AtomicBool,
+    has_synced: AtomicBool,
 }
 
 impl Reports {
     pub(super) fn new(cache: Cache) -> Arc<Self> {
-        let (checks, replica, is_stopping, serves_metrics) = Default::default();
-        Arc::new(Self { cache, checks, replica, is_stopping, serves_metrics })
+        let (checks, replica, is_stopping, has_synced) = Default::default();
+        Arc::new(Self { cache, checks, replica, is_stopping, has_synced })
     }
 
     pub(super) fn add_check(
@@ -68,18 +67,6 @@ impl Reports {
 
     pub(super) fn set_stopping(&self) {
         self.is_stopping.store(true, Relaxed);
-    }
-
-    /// Returns a task that puts recorded values in their buckets. Without it they would pile up for
-    /// as long as nobody scrapes them.
-    pub(super) fn metrics_upkeep(&self) -> Option<impl Future<Output = ()> + use<>> {
-        let recorder = RECORDER.get()?.as_ref().filter(|_| self.serves_metrics.load(Relaxed))?;
-        Some(async move {
-            loop {
-                tokio::time::sleep(Duration::from_secs(5)).await;
-                recorder.run_upkeep();
-            }
-        })
     }
 
     fn replica(&self) -> Option<Arc<Replica>> {
@@ -111,44 +98,64 @@ impl Reports {
         let Some(replica) = self.replica().filter(|_| !self.is_stopping.load(Relaxed)) else {
             return verdict(vec!["the manager is not running".to_owned()], None);
         };
-        let mut behind = self.cache.health().behind();
         let mut faults = self.failed_checks(Probe::Ready);
-        for (_, controller) in &replica.controllers {
-            match controller.ready() {
-                Ok(()) => {}
-                Err(controller::Error::NotSynced(stores)) => {
-                    for store in stores {
-                        if behind.iter().all(|known| known.name != store.name) {
-                            behind.push(store);
-                        }
-                    }
-                }
-                Err(error) => faults.push(format!("{}: {error}", controller.name())),
+        let mut stores = if replica.has_tasks { self.cache.stores() } else { Vec::new() };
+        stores.retain(|it| {
+            it.denial(1) != Some(Denial::NotServed) || it.declare(Need::Unstated) != Need::Optional
+        });
+        for controller in replica.controllers(None).iter().filter(|it| !it.is_optional()) {
+            if let Err(error @ controller::Error::SourceStopped(_)) = controller.ready() {
+                faults.push(format!("{}: {error}", controller.label()));
             }
+            stores.extend(controller.declared());
         }
+        stores.sort_by_key(|store| store.id());
+        stores.dedup_by_key(|store| store.id());
+        // Namespaces and controllers that come later must not take a replica out of service while they sync.
+        let starting = stores
+            .iter()
+            .filter(|store| !self.has_synced.load(Relaxed) && holds_up_start(&***store));
+        let behind = Vec::from_iter(starting.flat_map(|store| controller::behind(&**store)));
+        self.has_synced.fetch_or(behind.is_empty(), Relaxed);
         faults.extend(behind.iter().map(|store| format!("not synced: {store}")));
+        let denied =
+            stores.iter().filter(|store| behind.is_empty() && store.denial(DENIALS).is_some());
+        faults.extend(
+            denied.map(|store| {
+                format!("refused by the server: {} is {}", store.name(), store.health())
+            }),
+        );
+
         let trouble = replica.candidate.as_ref().and_then(|candidate| candidate.trouble());
-        verdict(faults, trouble.map(|trouble| format!("election: {trouble}")))
+        let mut remark = trouble.as_ref().map(|trouble| format!("election: {}", trouble.message));
+        faults.extend(remark.take_if(|_| trouble.is_some_and(|it| it.cause == Cause::Permission)));
+        verdict(faults, remark)
     }
 
     /// Answers with the lines of each controller, each after the controller's name.
     fn of_each(&self, lines: impl Fn(&dyn AnyController) -> Vec<String>) -> Vec<String> {
         let controllers =
-            self.replica().map(|replica| replica.controllers.clone()).unwrap_or_default();
-        let named = controllers.iter().flat_map(|(_, controller)| {
-            lines(&**controller).into_iter().map(|line| format!("{}: {line}", controller.name()))
+            self.replica().map(|replica| replica.controllers(None)).unwrap_or_default();
+        let named = controllers.iter().flat_map(|controller| {
+            lines(&**controller).into_iter().map(|line| format!("{}: {line}", controller.label()))
         });
         named.collect()
     }
 }
 
+/// Among namespaces that the cluster chooses, one that fails holds up only its own keys.
+fn holds_up_start(store: &dyn AnyStore) -> bool {
+    let is_listing = |it: &crate::PartitionStatus| !it.synced && it.health.last_error.is_none();
+    !store.counts().may_be_empty || store.partitions().iter().any(is_listing)
+}
+
 pub(super) fn probes(reports: &Arc<Reports>) -> Router {
-    reports.serves_metrics.store(true, Relaxed);
-    let recorder = RECORDER.get_or_init(|| {
-        PrometheusBuilder::new().set_buckets(&BUCKETS).ok()?.install_recorder().ok()
-    });
+    let recorder = recorder::installed();
     let metrics = async move || match recorder {
-        Some(recorder) => text(StatusCode::OK, recorder.render()),
+        Some(recorder) => {
+            crate::store::metrics::publish();
+            text(StatusCode::OK, recorder.render().unwrap_or_default())
+        }
         None => {
             lines(StatusCode::NOT_FOUND, ["the program has its own metrics recorder".to_owned()])
         }

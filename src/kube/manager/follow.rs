@@ -1,16 +1,20 @@
 //! Passes what the election decides on to the caches and the controllers, and tells the election
 //! whether they can work. It runs on the program's runtime, since it calls user code.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join_all};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::election::Fitness;
 use super::{Candidate, Shards};
 use crate::controller::Follower;
+use crate::controller::gate::{Gate, News};
+use crate::controller::mail::Mail;
 use crate::fifo::DeltaFifo;
 use crate::kube::{Cache, ObjectKey};
 use crate::queue::options::Mode;
@@ -29,11 +33,13 @@ const PERIOD: Duration = Duration::from_secs(5);
 const CHEAP_PROOF: Duration = Duration::from_secs(2);
 
 pub(super) struct Followers {
-    /// Each controller, with whether no other has its name.
-    pub(super) controllers: Vec<(Box<dyn Follower>, bool)>,
+    controllers: Vec<Box<dyn Follower>>,
+    added: UnboundedReceiver<Box<dyn Follower>>,
+    /// The mail of each shard for controllers that have not been added yet.
+    unclaimed: BTreeMap<u16, Mail>,
     /// The cache, if an elected task may read any of it.
-    pub(super) cache_of_tasks: Option<Cache>,
-    pub(super) namespaces: Option<Namespaces>,
+    cache_of_tasks: Option<Cache>,
+    namespaces: Option<Namespaces>,
 }
 
 /// Makes a sharded cache watch the namespaces of this replica's shards.
@@ -93,6 +99,49 @@ struct Trouble {
 }
 
 impl Followers {
+    pub(super) fn new(
+        added: UnboundedReceiver<Box<dyn Follower>>,
+        cache_of_tasks: Option<Cache>,
+        namespaces: Option<Namespaces>,
+    ) -> Self {
+        Self {
+            controllers: Vec::new(),
+            added,
+            unclaimed: BTreeMap::new(),
+            cache_of_tasks,
+            namespaces,
+        }
+    }
+
+    fn admit(&mut self, mut controller: Box<dyn Follower>, gate: &Arc<Gate>) {
+        let (name, mut news) = (controller.name().to_owned(), gate.news_for_latecomer());
+        let own = self
+            .unclaimed
+            .iter_mut()
+            .filter_map(|(&shard, mail)| Some((shard, mail.0.remove_entry(&name)?)));
+        news.mail.extend(own.map(|(shard, keys)| (shard, Mail([keys].into()))));
+        controller.follow(&news, false);
+        self.controllers.push(controller);
+    }
+
+    fn tell(&mut self, news: &News) {
+        self.controllers.retain(|controller| !controller.has_ended());
+        let names = Vec::from_iter(self.controllers.iter().map(|it| it.name().to_owned()));
+        for (controller, name) in self.controllers.iter_mut().zip(&names) {
+            controller.follow(news, names.iter().filter(|other| *other == name).count() == 1);
+        }
+        let inherited = news.terms.iter().map(|(guard, mail)| (guard.term().shard, mail));
+        for (shard, mail) in inherited.chain(news.mail.iter().map(|(shard, mail)| (*shard, mail))) {
+            // A new controller runs all its objects anyway.
+            let others = mail
+                .0
+                .iter()
+                .filter(|(name, keys)| !names.contains(name) && !keys.clean_ups.is_empty());
+            let others = Mail(others.map(|(name, keys)| (name.clone(), keys.clone())).collect());
+            _ = self.unclaimed.entry(shard).or_default().absorb(others.in_doubt());
+        }
+    }
+
     /// Never returns. Without a candidate, every shard is this replica's.
     pub(super) async fn follow(
         &mut self,
@@ -103,6 +152,9 @@ impl Followers {
             let mut changed = None;
             if let Some(candidate) = candidate {
                 let (gate, now) = (&candidate.gate, candidate.gate.clock.now());
+                while let Ok(controller) = self.added.try_recv() {
+                    self.admit(controller, gate);
+                }
                 if now >= next_look {
                     (trouble, next_look) = (self.look(trouble, now), now + PERIOD);
                     let is_unfit = |trouble: Trouble| now >= trouble.since + TROUBLE_LIMIT;
@@ -117,9 +169,7 @@ impl Followers {
                         trouble.is_none(),
                     );
                 }
-                self.controllers
-                    .iter_mut()
-                    .for_each(|(controller, is_unique)| controller.follow(&news, *is_unique));
+                self.tell(&news);
                 changed = Some(gate.changed(seen, next_look));
             } else if let Some(namespaces) = &mut self.namespaces {
                 namespaces.watch(vec![true; namespaces.shards.count().into()], true);
@@ -128,6 +178,11 @@ impl Followers {
                 biased;
                 Some(()) = OptionFuture::from(changed) => {}
                 Some(()) = OptionFuture::from(self.namespaces.as_mut().map(Namespaces::changed)) => {}
+                Some(controller) = self.added.recv() => {
+                    if let Some(candidate) = candidate {
+                        self.admit(controller, &candidate.gate);
+                    }
+                }
                 else => std::future::pending().await,
             }
         }
@@ -136,8 +191,7 @@ impl Followers {
     /// Waits until the controllers have seen each deletion from before they let go of their shards, so
     /// that they can name it to the next owners. It does not wait for a source that is failing.
     pub(super) fn last_catch_ups(&self, clock: Clock) -> impl Future + use<> {
-        let stores =
-            self.controllers.iter().filter_map(|(controller, _)| controller.last_catch_up());
+        let stores = self.controllers.iter().filter_map(|controller| controller.last_catch_up());
         join_all(stores.map(|(store, catch_up)| {
             let clock = clock.clone();
             async move {
@@ -159,8 +213,7 @@ impl Followers {
 
     /// A controller can work with one partition of each store, but a task needs all.
     fn look(&self, before: Option<Trouble>, now: Time) -> Option<Trouble> {
-        let mut troubled =
-            Vec::from_iter(self.controllers.iter().flat_map(|(it, _)| it.declared()));
+        let mut troubled = Vec::from_iter(self.controllers.iter().flat_map(|it| it.declared()));
         troubled.retain(|store| store.count_troubled() >= store.counts().all.max(1));
         let of_tasks = self.cache_of_tasks.iter().flat_map(Cache::stores);
         troubled.extend(of_tasks.filter(|store| store.count_troubled() > 0));

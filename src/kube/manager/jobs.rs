@@ -12,7 +12,9 @@ use futures_util::{FutureExt, TryFutureExt};
 use super::handles::AnyController;
 use super::{Error, Shards, Term};
 use crate::controller::gate::Gate;
-use crate::controller::{Action, Context, Controller, Failure, Follower, IntoFailure, Sharding};
+use crate::controller::{
+    self, Action, Context, Controller, Failure, Follower, IntoFailure, Sharding,
+};
 use crate::kube::{Cache, ClusterKey, ObjectKey};
 use crate::store::Request;
 use crate::time::clock::Clock;
@@ -37,8 +39,15 @@ type Started = (BoxFuture<'static, Result<(), Error>>, Option<Box<dyn Follower>>
 pub(super) struct Job {
     pub(super) runs_on: RunsOn,
     pub(super) controller: Option<Arc<dyn AnyController>>,
-    /// It is given the shards only if it takes part in an election.
-    pub(super) start: Box<dyn FnOnce(Arc<Gate>, Option<Shards>) -> Started + Send>,
+    pub(super) start: Box<dyn FnOnce(Start<'_>) -> Started + Send>,
+}
+
+pub(super) struct Start<'a> {
+    pub(super) gate: Arc<Gate>,
+    /// It is `None` unless the job takes part in an election.
+    pub(super) shards: Option<Shards>,
+    /// Whether another controller has this name in the metrics.
+    pub(super) is_taken: &'a dyn Fn(&str) -> bool,
 }
 
 impl Job {
@@ -55,20 +64,26 @@ impl Job {
     {
         let (handle, convert): (_, fn(E) -> Failure) = (controller.handle(), E::into_failure);
         let erased = Arc::new(handle.clone());
-        let start = move |gate: Arc<Gate>, shards: Option<Shards>| {
+        let start = move |Start { gate, shards, is_taken }: Start<'_>| {
             let is_elected = shards.is_some();
-            let launch = controller.start(shards.map(|shards| Sharding {
+            let sharding = shards.map(|shards| Sharding {
                 gate,
                 count: shards.count(),
                 shard_of: Box::new(move |key: &K| shards.of_any(key)),
                 print,
                 parse,
-            }));
+            });
+            let launch = controller.start_among(sharding, is_taken);
             let follower = is_elected.then(|| launch.follower());
             let handler = move |key: K, cx: Context<K, T>| handler(key, cx).map_err(convert);
             let run = launch.run_spawned(handler, |worker| tokio::spawn(worker.run()));
-            let name = move |error| Error::Controller { name: handle.name().to_owned(), error };
-            (run.map_err(name).boxed(), follower)
+            let judge = move |result: Result<(), controller::Error>| match result {
+                Err(error) if !handle.is_optional() => {
+                    Err(Error::Controller { name: handle.name().to_owned(), error })
+                }
+                _ => Ok(()),
+            };
+            (run.map(judge).boxed(), follower)
         };
         Self { runs_on, controller: Some(erased), start: Box::new(start) }
     }
@@ -114,8 +129,7 @@ impl Job {
                 held.ending().await;
             }
         };
-        let start =
-            |gate, shards: Option<Shards>| (each_term(gate, shards.is_some()).boxed(), None);
+        let start = |it: Start<'_>| (each_term(it.gate, it.shards.is_some()).boxed(), None);
         Self { runs_on, controller: None, start: Box::new(start) }
     }
 }
@@ -141,7 +155,7 @@ async fn await_stores(cache: &Cache, is_elected: bool, clock: &Clock, name: &str
     }
 }
 
-fn print<K: Key>(key: &K) -> Option<String> {
+pub(super) fn print<K: Key>(key: &K) -> Option<String> {
     let key: &dyn Any = key;
     let in_cluster =
         || key.downcast_ref().map(|it: &ClusterKey| format!("{} {}", it.key(), it.cluster()));
@@ -151,7 +165,7 @@ fn print<K: Key>(key: &K) -> Option<String> {
         .or_else(|| key.downcast_ref().cloned())
 }
 
-fn parse<K: Key>(text: &str) -> Option<K> {
+pub(super) fn parse<K: Key>(text: &str) -> Option<K> {
     fn cast<K: Key>(key: impl Any) -> Option<K> {
         (&key as &dyn Any).downcast_ref().cloned()
     }

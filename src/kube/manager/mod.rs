@@ -26,12 +26,16 @@
 //!
 //! The manager logs through `tracing`, so install a subscriber to see what it does.
 
+mod adder;
 mod election;
 mod endpoints;
 mod follow;
 mod handles;
 mod http;
 mod jobs;
+mod process;
+mod recorder;
+mod replica;
 mod run;
 mod shards;
 mod term;
@@ -41,13 +45,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use adder::ManagerHandle;
 use axum::Router;
 pub use election::{Candidate, Election};
 use endpoints::{Probe, Reports};
 use jobs::{Job, RunsOn};
 use kube::{Client, Config};
+pub use recorder::install_recorder;
 pub use shards::Shards;
 pub use term::Term;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Cache;
 use crate::controller::{self, Action, Context, Controller, IntoFailure};
@@ -69,6 +76,8 @@ pub struct Manager {
     drain_timeout: Duration,
     servers: Vec<(String, Router)>,
     jobs: Vec<Job>,
+    /// The jobs that come through a handle.
+    later: (UnboundedSender<Job>, UnboundedReceiver<Job>),
     reports: Arc<Reports>,
 }
 
@@ -157,7 +166,14 @@ impl Manager {
         config.default_retry = false;
         let client = election::connect(config.clone()).await;
         let client = client.map_err(|error| Error::Connect { message: describe_chain(&error) })?;
-        Ok(Self { election: Some(Election::connect(config, name)), ..Self::new(client, name) })
+        let mut manager = Self::new(client, name);
+        manager.cache.host = config
+            .cluster_url
+            .authority()
+            .map(|it| it.as_str().rsplit('@').take(1).collect::<String>())
+            .unwrap_or_default()
+            .into();
+        Ok(Self { election: Some(Election::connect(config, name)), ..manager })
     }
 
     /// Creates a manager that uses `client` for everything, including the election. Use it with a
@@ -174,6 +190,7 @@ impl Manager {
             drain_timeout: Duration::from_secs(20),
             servers: Vec::new(),
             jobs: Vec::new(),
+            later: unbounded_channel(),
         }
     }
 
@@ -202,8 +219,7 @@ impl Manager {
         Self { drain_timeout, ..self }
     }
 
-    /// Serves the [`router`](Self::router) on `address`, such as `0.0.0.0:8081`. Call this before you
-    /// ask the cache for a reader, so that the metrics include its store.
+    /// Serves the [`router`](Self::router) on `address`, such as `0.0.0.0:8081`.
     ///
     /// A request can have up to 16 KiB of headers, and a connection lasts up to 10 s. Up to 64
     /// connections are served at once.
@@ -224,9 +240,10 @@ impl Manager {
     ///
     /// - `/healthz` fails only for what a restart would cure: a handler or task that still runs a
     ///   minute after it was cancelled, or one of [your checks](Self::add_health_check).
-    /// - `/readyz` fails until the stores have synced, and names those that have not. A standby is
-    ///   ready. So is a replica that has trouble with the election, which the answer then describes.
-    /// - `/metrics` is Prometheus text. This call installs a global `metrics` recorder for it. If the
+    /// - `/readyz` fails until the stores that controllers and tasks need have synced, and names those that have
+    ///   not. After that it fails if the replica could not work, because the server refuses one of those stores or
+    ///   the election's requests. A standby is ready, and an outage changes nothing.
+    /// - `/metrics` is Prometheus text. This call [installs](install_recorder) a global recorder for it. If the
     ///   program already has one, the path answers 404.
     pub fn router(&self) -> Router {
         endpoints::probes(&self.reports)
@@ -235,7 +252,8 @@ impl Manager {
     /// Returns the pages that explain the controllers' work, in plain text. They show the names of
     /// objects and the texts of errors, so do not expose them to everyone.
     ///
-    /// - `/debug/explain?key=shop/web` says why a key runs, or what it waits for.
+    /// - `/debug/explain?key=shop/web` says why a key runs, or what it waits for. A key is given as the other
+    ///   pages show it.
     /// - `/debug/parked` lists up to 100 keys of each controller that are no longer retried.
     /// - `/debug/hottest` lists the 20 keys of each controller that run most often.
     pub fn debug_router(&self) -> Router {
@@ -298,6 +316,13 @@ impl Manager {
         E: IntoFailure<M> + 'static,
     {
         self.jobs.push(Job::controller(RunsOn::EveryReplica, controller, handler));
+    }
+
+    /// Returns a handle that adds controllers while the manager runs. A manager whose handle exists when it
+    /// starts always holds its election.
+    #[must_use]
+    pub fn handle(&self) -> ManagerHandle {
+        ManagerHandle(self.later.0.clone())
     }
 
     /// Adds a background task, which starts each time that this replica gets the first shard.

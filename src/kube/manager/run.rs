@@ -7,20 +7,21 @@ use std::{future, io};
 
 use futures_util::future::{BoxFuture, join, join_all};
 use futures_util::{FutureExt, Stream, StreamExt, stream};
+use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::JoinSet;
 
 use super::election::LAST_RELEASES;
 use super::follow::{Followers, Namespaces};
 use super::handles::AnyController;
 use super::jobs::RunsOn;
-use super::{Candidate, Error, Manager, http};
-use crate::controller::gate::{Gate, Previous};
-use crate::controller::mail::Mail;
+use super::replica::{Replica, flatten};
+use super::{Error, Manager, http};
 use crate::kube::Cache;
+use crate::store::Denial;
 use crate::time::Time;
 use crate::time::clock::Clock;
 use crate::util::log::log;
-use crate::wait::Progress;
+use crate::wait::{Progress, sleep};
 
 impl Manager {
     /// Runs until the process gets SIGTERM or SIGINT, and then stops in order. It starts no new work,
@@ -70,39 +71,21 @@ impl Manager {
         {
             running.spawn(http::serve(http::listen(&address).await?, router).map(Ok));
         }
-        if let Some(upkeep) = reports.metrics_upkeep() {
-            running.spawn(upkeep.map(Ok));
-        }
         let namespaces = self.sharded_cache.map(|it| Namespaces::new(&cache, it, shards.clone()));
-        let needs_election =
-            namespaces.is_some() || jobs.iter().any(|job| job.runs_on == RunsOn::Owner);
+        let (adder, mut later) = self.later;
+        let needs_election = namespaces.is_some()
+            || adder.strong_count() > 1
+            || !later.is_empty()
+            || jobs.iter().any(|job| job.runs_on == RunsOn::Owner);
         let election = election.filter(|_| needs_election);
-        let candidate = election.map(|election| election.observe(&shards, Some(drain_timeout)));
-        let mut replica = Replica::new(candidate.transpose()?);
-        let (mut elected, mut cache_of_tasks) = (Vec::new(), None);
-        for job in jobs {
-            let (runs_on, gate, shards) = match (&replica.candidate, job.runs_on) {
-                (Some(candidate), RunsOn::Owner) => {
-                    (job.runs_on, &candidate.gate, Some(shards.clone()))
-                }
-                _ => (RunsOn::EveryReplica, &replica.local, None),
-            };
-            let (run, follower) = (job.start)(Arc::clone(gate), shards);
-            running.spawn(run);
-            elected.extend(follower);
-            match job.controller {
-                Some(controller) => replica.controllers.push((runs_on, controller)),
-                None => {
-                    cache_of_tasks =
-                        cache_of_tasks.or((runs_on == RunsOn::Owner).then(|| cache.clone()))
-                }
-            }
-        }
-        let names = || replica.controllers(RunsOn::Owner).map(AnyController::name);
-        let are_unique = names().map(|name| names().filter(|&other| other == name).count() == 1);
-        let controllers = elected.into_iter().zip(are_unique).collect();
-        let mut followers = Followers { controllers, cache_of_tasks, namespaces };
-        let replica = Arc::new(replica);
+        let candidate =
+            election.map(|election| election.observe(&shards, Some(drain_timeout))).transpose()?;
+        let mut tasks = jobs.iter().filter(|job| job.controller.is_none());
+        let (has_tasks, (new_followers, added)) = (tasks.clone().count() > 0, unbounded_channel());
+        let cache_of_tasks = tasks.any(|task| task.runs_on == RunsOn::Owner).then(|| cache.clone());
+        let mut followers = Followers::new(added, cache_of_tasks, namespaces);
+        let replica = Arc::new(Replica::new(candidate, shards, has_tasks, new_followers));
+        jobs.into_iter().for_each(|job| replica.start(job, &mut running));
         reports.set_replica(&replica);
 
         let (mut signals, candidate) = (pin!(signals), replica.candidate.as_ref());
@@ -110,9 +93,10 @@ impl Manager {
             biased;
             never = followers.follow(candidate) => match never {},
             _ = signals.next() => Ok(()),
-            error = first_error(&mut running) => Err(error),
+            error = replica.supervise(&mut later, &mut running) => Err(error),
             error = replica.take_part() => Err(error),
         };
+        drop(later);
         reports.set_stopping();
         log!(INFO, "manager", "stopping once the work in progress has ended");
         let lost_before = candidate.map_or(0, |candidate| candidate.gate.lost_clean_ups());
@@ -122,12 +106,14 @@ impl Manager {
             _ = signals.next() => replica.shut_down(Duration::ZERO, &mut followers).await,
         }
         let unfinished = replica.unfinished();
-        join_all(replica.controllers.iter().map(|(_, controller)| controller.stop(Duration::ZERO)))
-            .await;
+        join_all(
+            replica.controllers(None).iter().map(|controller| controller.stop(Duration::ZERO)),
+        )
+        .await;
         // A task has let go of its term a moment before its result can be had.
         tokio::task::yield_now().await;
         result = result
-            .and(first_error(&mut running).now_or_never().map_or(Ok(()), Err))
+            .and(std::iter::from_fn(|| running.try_join_next()).try_for_each(flatten))
             .and(unfinished);
         match candidate.map_or(0, |candidate| candidate.gate.lost_clean_ups()) - lost_before {
             0 => result,
@@ -144,40 +130,15 @@ impl Drop for StopOnDrop {
     }
 }
 
-/// What a running manager consists of.
-pub(super) struct Replica {
-    pub(super) candidate: Option<Candidate>,
-    pub(super) controllers: Vec<(RunsOn, Arc<dyn AnyController>)>,
-    /// A gate that is open until the shutdown, for the tasks that run everywhere.
-    local: Arc<Gate>,
-}
-
 impl Replica {
-    fn new(candidate: Option<Candidate>) -> Self {
-        let local = Gate::new(Clock::current(), 1);
-        local.open(0, 0, Time::NEVER, Previous::default(), Mail::default());
-        Self { candidate, controllers: Vec::new(), local }
-    }
-
-    /// Returns the shard of all work that goes on `span` after it was cancelled.
-    pub(super) fn overdue(&self, span: Duration) -> Vec<(u16, Option<String>)> {
-        let gates = self.candidate.iter().map(|candidate| &candidate.gate).chain([&self.local]);
-        let mut names = Vec::from_iter(gates.flat_map(|gate| gate.overdue(span)));
-        names.sort();
-        names.dedup();
-        names
-    }
-
-    fn controllers(&self, runs_on: RunsOn) -> impl Iterator<Item = &dyn AnyController> {
-        let placed = self.controllers.iter().filter(move |(own, _)| *own == runs_on);
-        placed.map(|(_, controller)| &**controller)
-    }
-
     /// Joins the election once the controllers can work, so that no shard waits for a first list.
     async fn take_part(&self) -> Error {
         let Some(candidate) = &self.candidate else { return future::pending().await };
         let join = async {
-            join_all(self.controllers(RunsOn::Owner).map(AnyController::synced)).await;
+            let elected = self.controllers(Some(RunsOn::Owner));
+            let required = elected.iter().filter(|controller| !controller.is_optional());
+            join_all(required.map(|controller| can_work(&**controller, &self.local.clock))).await;
+            drop(elected);
             candidate.join();
             future::pending().await
         };
@@ -205,11 +166,12 @@ impl Replica {
                 _ => Progress::Done(()),
             }
         });
-        let controllers =
-            join_all(self.controllers(RunsOn::EveryReplica).map(async |controller| {
+        let controllers = join_all(self.controllers(Some(RunsOn::EveryReplica)).into_iter().map(
+            async |controller| {
                 controller.stop(timeout).await;
                 controller.stop(LAST_RELEASES).await;
-            }));
+            },
+        ));
         join(join(tasks, controllers), self.leave(timeout, followers)).await;
     }
 
@@ -244,32 +206,33 @@ impl Replica {
 
     /// Returns an error that names the work which still runs after the shutdown.
     fn unfinished(&self) -> Result<(), Error> {
-        let of_controller = |(_, controller): &(RunsOn, Arc<dyn AnyController>)| {
+        let of_controller = |controller: Arc<dyn AnyController>| {
             let keys = controller.running().into_iter();
-            Vec::from_iter(keys.map(|key| format!("{key} in the controller {}", controller.name())))
+            Vec::from_iter(
+                keys.map(|(key, _)| format!("{key} in the controller {}", controller.label())),
+            )
         };
         let tasks = self
             .overdue(Duration::ZERO)
             .into_iter()
             .filter_map(|(_, task)| Some(format!("the task {}", task?)));
-        let work = Vec::from_iter(self.controllers.iter().flat_map(of_controller).chain(tasks));
+        let work =
+            Vec::from_iter(self.controllers(None).into_iter().flat_map(of_controller).chain(tasks));
         if work.is_empty() { Ok(()) } else { Err(Error::Unfinished { work }) }
     }
 }
 
-async fn first_error(running: &mut JoinSet<Result<(), Error>>) -> Error {
-    loop {
-        match running.join_next().await {
-            Some(Ok(Ok(()))) => {}
-            Some(Ok(Err(error))) => return error,
-            Some(Err(error)) => {
-                return Error::Task {
-                    name: "of the manager".to_owned(),
-                    message: error.to_string(),
-                };
-            }
-            None => return future::pending().await,
+/// Waits until a controller can work, or it is clear that the others should not wait for it.
+async fn can_work(controller: &dyn AnyController, clock: &Clock) {
+    let is_not_served = async {
+        while controller.declared().iter().all(|store| store.denial(1) != Some(Denial::NotServed)) {
+            sleep(clock, Duration::from_secs(1)).await;
         }
+    };
+    tokio::select! {
+        biased;
+        () = controller.synced() => {}
+        () = is_not_served => {}
     }
 }
 

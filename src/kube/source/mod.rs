@@ -85,6 +85,7 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     ) -> Self {
         let collection = Collection {
             client,
+            host: Arc::default(),
             requests: Request::new(path),
             metadata_only: T::Resource::metadata_api(),
             is_namespaced: *scope == Scope::Namespaced,

@@ -13,6 +13,7 @@ use kube::core::Status;
 
 use super::transport::reader;
 use crate::informer::SourceError;
+use crate::store::Denial;
 
 /// Enough for any `Status`. A gateway's error page is cut off here.
 const MAX_BODY: u64 = 64 * 1024;
@@ -32,14 +33,24 @@ pub(super) async fn from_response(response: Response<Body>, path: &str) -> Sourc
     if head.status == StatusCode::NOT_FOUND {
         status.message = not_served(path, status.message.trim());
     }
-    classify(&status, retry_after(&head.headers))
+    let mut error = classify(&status, retry_after(&head.headers));
+    error.denial = match status.code {
+        403 => Some(Denial::Forbidden),
+        404 => has_marks_of_api_server(&head, &body).then_some(Denial::NotServed),
+        _ => None,
+    };
+    error
 }
 
 /// Tells an API server's refusal from a gateway's. For a group that it does not serve, the server
 /// answers in plain text, but it gives every answer an audit id.
 pub(super) async fn is_from_api_server(response: Response<Body>) -> bool {
     let (head, body) = read(response).await;
-    let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    has_marks_of_api_server(&head, &body)
+}
+
+fn has_marks_of_api_server(head: &Parts, body: &[u8]) -> bool {
+    let body: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
     head.headers.contains_key("audit-id") || body.get("kind").is_some_and(|kind| kind == "Status")
 }
 

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, IntoAsyncRead, StreamExt, TryStreamExt};
@@ -22,12 +23,13 @@ pub(crate) type BodyReader = IntoAsyncRead<BoxStream<'static, io::Result<Bytes>>
 /// only repeats a request whose body it can clone, so ours has one that it cannot.
 pub(super) async fn send_once(
     client: &Client,
+    host: &Arc<str>,
     verb: &'static str,
     mut request: Request<Vec<u8>>,
 ) -> kube::Result<Response<Body>> {
     request.extensions_mut().insert(verb);
     let body = unclonable_body().await?;
-    client.send(request.map(|_| body)).await
+    super::meter::send(client, host, request.map(|_| body)).await
 }
 
 /// An empty body, which puts nothing on the wire. kube makes bodies that cannot be cloned only for

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::StoreState;
 use super::partition::Partition;
+use super::{Denial, StoreState};
 use crate::token::Token;
 use crate::util::hash::{Hashed, Key};
 
@@ -29,6 +29,8 @@ pub(crate) enum DoubtCause {
     /// The partition's first list is not complete.
     Unsynced,
     Disconnected,
+    /// The source no longer has the collection, or not yet, so nothing in the store can be written.
+    NotServed,
     /// The source's latest state of the key with this hash is missing from the store or an index.
     Refused(u64),
     /// An object without a key was refused, and it could be any object.
@@ -60,6 +62,7 @@ impl fmt::Display for Doubt {
             }
             (DoubtCause::Behind, _) => "is catching up",
             (DoubtCause::Unsynced, _) => "has not synced",
+            (DoubtCause::NotServed, _) => "is not served",
             (DoubtCause::Disconnected, _) => "is disconnected",
         };
         match &*self.partition {
@@ -90,7 +93,9 @@ impl<K> Scope<'_, K> {
 
 impl<K> Partition<K> {
     fn source_doubt(&self, since: u64) -> Option<Doubt> {
-        let cause = if !self.source.has_answered(since) {
+        let cause = if self.source.denial == Some(Denial::NotServed) {
+            DoubtCause::NotServed
+        } else if !self.source.has_answered(since) {
             DoubtCause::Behind
         } else if !self.synced {
             DoubtCause::Unsynced

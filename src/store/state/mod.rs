@@ -21,6 +21,8 @@ mod refusals;
 #[cfg(feature = "controller")]
 mod removed_names;
 mod sources;
+#[cfg(feature = "metrics")]
+mod survey;
 #[cfg(all(test, not(deltafifo_loom)))]
 mod tests;
 mod waits;
@@ -55,6 +57,9 @@ pub(crate) use sources::Namespace;
 #[cfg(feature = "controller")]
 pub(crate) use sources::compare_versions;
 pub(crate) use sources::{Demand, Request, SourceState, SourceTraits};
+pub(crate) use sources::{Denial, Need};
+#[cfg(feature = "metrics")]
+pub(crate) use survey::Survey;
 use waits::RequestNumbers;
 pub(crate) use waits::{ExpectationId, ExpectationState, StoreTopic};
 pub(crate) use writes::Incoming;
@@ -98,6 +103,7 @@ pub(crate) struct StoreState<K, T> {
     pub(crate) out: Outbox<K, T>,
     /// Whether a [`StoreTopic`] may have changed. Writes to objects never set this.
     topics_changed: bool,
+    pub(crate) need: Need,
 }
 
 impl<K, T> StoreState<K, T> {
@@ -142,6 +148,7 @@ impl<K: Key, T> StoreState<K, T> {
             serial: 0,
             out: Outbox::new(),
             topics_changed: false,
+            need: Need::Unstated,
         }
     }
 

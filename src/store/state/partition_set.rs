@@ -20,7 +20,7 @@ pub(crate) struct SourceCounts {
     pub(crate) stopped: usize,
     /// Whether it is normal for the store to have no partitions, as when they follow the shards.
     #[cfg(feature = "controller")]
-    pub(super) may_be_empty: bool,
+    pub(crate) may_be_empty: bool,
 }
 
 #[cfg(feature = "controller")]

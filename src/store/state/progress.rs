@@ -67,9 +67,20 @@ impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn count_troubled(&self) -> usize {
         let is_troubled = |partition: &&Partition<K>| {
             let source = &partition.source;
-            !partition.is_current() || !source.has_answered(source.demand().catch_up)
+            let is_behind =
+                !partition.is_current() || !source.has_answered(source.demand().catch_up);
+            is_behind && !source.is_not_installed(self.need)
         };
         self.partitions.unsettled().filter(is_troubled).count()
+    }
+
+    /// Returns the denial that every source has met at least `times` in a row, if there is one.
+    #[cfg(feature = "manager")]
+    pub(crate) fn denial(&self, times: u32) -> Option<super::Denial> {
+        let of =
+            |it: &Partition<K>| it.source.denial.filter(|_| it.source.health().failures >= times);
+        let first = of(self.partitions.iter().next()?)?;
+        self.partitions.iter().all(|partition| of(partition).is_some()).then_some(first)
     }
 
     /// Starts a wait for the partition to answer `request`, unless it has.

@@ -78,8 +78,31 @@ impl Demand {
     }
 }
 
+/// A failure that will last until someone changes the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "kube"), allow(dead_code, reason = "only a Kubernetes source says so"))]
+pub(crate) enum Denial {
+    Forbidden,
+    /// The source has no such collection.
+    NotServed,
+}
+
+/// How much the controllers that have declared a store need it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "controller"), expect(dead_code))]
+pub(crate) enum Need {
+    Unstated,
+    Optional,
+    Required,
+}
+
 #[derive(Default)]
 pub(crate) struct SourceState {
+    /// The cause of the latest failure, if that was a denial.
+    pub(crate) denial: Option<Denial>,
+    /// The time of the first survey since the source was last heard.
+    #[cfg(feature = "metrics")]
+    pub(super) last_contact: Option<crate::time::Time>,
     health: Health,
     traits: SourceTraits,
     /// The source failed or stopped, so the store may be missing changes.
@@ -117,7 +140,8 @@ impl SourceState {
         self.health.phase = Phase::Watching;
         (self.health.last_error, self.health.throttled) = (None, false);
         (self.cut_off, self.between_watches) = (false, false);
-        self.served = served;
+        (self.served, self.denial) = (served, None);
+        self.heard();
     }
 
     /// Records that a watch has ended without an error, or that another call has begun.
@@ -143,6 +167,7 @@ impl SourceState {
     /// bookmark or a complete list.
     #[inline]
     pub(crate) fn reached(&mut self, version: &str) {
+        self.heard();
         let is_behind = self.traits.ordered_versions
             && compare_versions(version, &self.high_water) == Some(Ordering::Less);
         if !version.is_empty() && !is_behind && version != self.high_water {
@@ -166,6 +191,17 @@ impl SourceState {
         self.high_water()
             .filter(|_| self.has_answered(since) && self.has_served(self.demand.list))?;
         Some(self.version_of_latest_change()).filter(|version| self.will_reach(version))
+    }
+
+    #[inline]
+    fn heard(&mut self) {
+        #[cfg(feature = "metrics")]
+        self.last_contact.take();
+    }
+
+    /// Returns `true` if the source lacks a collection that nobody requires, which is no fault.
+    pub(crate) fn is_not_installed(&self, need: Need) -> bool {
+        need == Need::Optional && self.denial == Some(Denial::NotServed)
     }
 
     fn version_of_latest_change(&self) -> &str {
@@ -281,7 +317,7 @@ impl SourceState {
     pub(super) fn list_completed(&mut self) {
         // A stopped source stays cut off, because no watch will follow this list.
         self.cut_off = self.health.phase == Phase::Stopped;
-        (self.between_watches, self.target) = (false, None);
+        (self.between_watches, self.target, self.denial) = (false, None, None);
         self.high_water.clear();
     }
 

@@ -99,7 +99,10 @@ impl<K, T> Waitable for StoreState<K, T> {
             #[cfg(feature = "manager")]
             StoreTopic::CaughtUp(request) => {
                 let mut unsettled = self.partitions.unsettled();
-                let has_all = unsettled.all(|it| it.synced && it.source.has_answered(request));
+                let has_all = unsettled.all(|it| {
+                    (it.synced && it.source.has_answered(request))
+                        || it.source.is_not_installed(self.need)
+                });
                 (has_all, !self.status.closed)
             }
         };

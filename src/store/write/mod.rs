@@ -11,8 +11,6 @@ use std::borrow::Borrow;
 use pipeline::Unwritten;
 pub(super) use pipeline::{IndexFn, Pipeline, index_fn, run};
 pub(crate) use pipeline::{IntoPrepared, Prepared};
-#[cfg(feature = "metrics")]
-pub(super) use refusal::RefusalMetric;
 pub use refusal::Undecodable;
 #[cfg(feature = "controller")]
 pub(crate) use refusal::key_text;

@@ -44,30 +44,6 @@ impl<K: Key> Undecodable<K> {
     }
 }
 
-/// The keys and reasons that a store has put into the labels of a metric.
-#[cfg(feature = "metrics")]
-#[derive(Default)]
-pub(in crate::store) struct RefusalMetric(crate::util::sync::OsMutex<Vec<[String; 2]>>);
-
-#[cfg(feature = "metrics")]
-impl RefusalMetric {
-    /// Counts a refusal. A recorder keeps each series for ever, so only the first few are named.
-    fn count(&self, store: &str, key: &str, reason: &str) {
-        const MAX_SERIES: usize = 32;
-        const MAX_LABEL: usize = 200;
-
-        let labels = [key, reason].map(|text| text.chars().take(MAX_LABEL).collect::<String>());
-        let mut series = self.0.lock();
-        if series.len() < MAX_SERIES && !series.contains(&labels) {
-            series.push(labels.clone());
-        }
-        let [key, reason] = if series.contains(&labels) { labels } else { Default::default() };
-        drop(series);
-        let labels = [("store", store.to_owned()), ("object", key), ("reason", reason)];
-        metrics::counter!("deltafifo_refused_objects_total", &labels).increment(1);
-    }
-}
-
 /// Returns a key in its `Debug` form. That is user code, so no lock may be held.
 pub(crate) fn key_text(key: &impl Key) -> String {
     catch(|| format!("{key:?}")).unwrap_or_default()
@@ -78,9 +54,11 @@ impl<K: Key, T> Store<K, T> {
     pub(super) fn report(&self, mut record: RefusalRecord<K>) -> Option<Box<RefusalRecord<K>>> {
         let (key, reason) = (record.key.as_ref().map(|key| &key.key), &record.reason);
         let name = key.map_or_else(|| "an object".to_owned(), key_text);
-        log!(WARN, self.name(), "refused the object with key {key:?}: {reason}");
-        #[cfg(feature = "metrics")]
-        self.shared.refusal_metric.count(self.name(), name.trim_matches('"'), reason);
+        log!(
+            WARN,
+            self.name(),
+            "refused the object with key {key:?}: {reason}; correct or delete it at the source"
+        );
         record.description = format!("{name}: {reason}").into();
         (key.is_some() || !self.writer.ignore_unkeyable).then(|| Box::new(record))
     }

@@ -128,17 +128,6 @@ fn an_object_that_a_late_index_cannot_place_makes_that_index_unknown() {
     assert_eq!((rig.runs().len(), rig.explain("a").state), (1, KeyState::Idle));
 }
 
-#[cfg(feature = "metrics")]
-#[test]
-fn a_metric_names_the_refused_object_and_the_reason() {
-    let board = crate::metering::Board::default();
-    let _recorder = metrics::set_default_local_recorder(&board);
-    let _apps = listed("a1!transform");
-    let series = "deltafifo_refused_objects_total store=apps object=a \
-                  reason=the transform failed: transform said no";
-    assert_eq!(board.series(series), 1.0);
-}
-
 #[test]
 fn a_key_that_waits_for_a_refused_object_runs_when_that_partition_is_removed() {
     let (apps, clock) = listed("a1");

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
 use super::elector::{Answer, Command, Elector, Fitness, Membership, Write};
-use super::journal::{Entry, Journal};
+use super::journal::{Cause, Entry, Journal, Trouble};
 use super::lease::{LeaseId, Timing};
 use super::record::Record;
 use super::wire::{Bookmark, Leases};
@@ -23,6 +23,9 @@ use crate::wait::sleep;
 
 /// How long a replica that is leaving goes on after it has cancelled its work.
 pub(crate) const LAST_RELEASES: Duration = Duration::from_secs(2);
+
+/// How often a standby checks that it could take a Lease.
+const REHEARSAL: Duration = Duration::from_secs(60);
 
 /// What the program wants of its election.
 #[derive(Clone, Copy)]
@@ -37,8 +40,7 @@ pub(super) struct Intent {
 
 #[derive(Clone, Default)]
 pub(super) struct Status {
-    /// Why this replica cannot take a shard, if something is unusual.
-    pub(super) trouble: Option<String>,
+    pub(super) trouble: Option<Trouble>,
     pub(super) result: Option<Result<(), Error>>,
 }
 
@@ -55,6 +57,8 @@ pub(super) struct Driver {
     pub(super) journal: Journal,
     pub(super) status: watch::Sender<Status>,
     pub(super) permissions: Permissions,
+    /// The message of each kind of request that the server forbade the last time.
+    pub(super) forbidden: BTreeMap<&'static str, String>,
 }
 
 /// For each verb, when the server's latest series of refusals began and when it last refused, or `None`
@@ -105,7 +109,8 @@ impl Driver {
         };
         let (mut events, mut writes) = (list_and_watch(), Writes::new());
         let mut last_error = None;
-        let (mut is_abandoned, mut lost) = (false, 0);
+        let (mut is_abandoned, mut lost, mut vacant) = (false, 0, None);
+        let (mut rehearsals, mut rehearsed) = (FuturesUnordered::new(), None);
         loop {
             let Intent { membership, fitness, cancel_at, is_busy } = *intent.borrow_and_update();
             self.elector.advance_to(membership);
@@ -124,11 +129,26 @@ impl Driver {
                     command => self.move_gate(command, cancel_at),
                 }
             }
+            let owned_elsewhere = self.elector.owned_elsewhere(now);
+            let period = if self.forbidden.contains_key(WRITE) {
+                timing.renew_deadline / 2
+            } else {
+                REHEARSAL
+            };
+            let is_standby = owned_elsewhere.contains(&true) && !self.elector.is_holding();
+            if is_standby && rehearsed.is_none_or(|time| now >= time + period) {
+                rehearsed = Some(now);
+                rehearsals.push(within(&clock, timing.renew_deadline / 2, leases.try_patch()));
+            }
             gate.note_owners(
                 self.elector.latest_lapse(now).unwrap_or(Time::START),
-                self.elector.owned_elsewhere(now),
+                owned_elsewhere,
             );
-            self.report_trouble(last_error.clone().or_else(|| self.elector.obstacle(now)));
+            self.report_trouble(last_error.as_deref(), now);
+            let count = self.elector.count_vacant(now);
+            if vacant.replace(count) != Some(count) {
+                self.journal.enter(Entry::Vacant(count));
+            }
             let is_late = now >= cancel_at + LAST_RELEASES;
             let is_first_late = is_late && self.status.borrow().result.is_none();
             let unsent = if is_first_late { self.elector.count_unsent_clean_ups() } else { 0 };
@@ -175,19 +195,23 @@ impl Driver {
                         }
                     };
                     if last_error.is_none() {
-                        self.permissions.insert(verb, None);
+                        self.allowed(verb);
                     }
                     if let Some(command) = self.elector.answered(write.lease, answer, clock.now()) {
                         self.move_gate(command, cancel_at);
                     }
                 }
+                Some(result) = rehearsals.next() => match result {
+                    Err(error) if is_forbidden(&error) => _ = self.describe("patch", &error),
+                    _ => _ = self.forbidden.remove(WRITE),
+                },
                 event = events.next() => match event {
                     Some(Ok(Event::Listed(records))) => {
-                        self.permissions.insert("list", None);
+                        self.allowed("list");
                         self.elector.listed(records, clock.now());
                     }
                     Some(Ok(Event::Watching)) => {
-                        self.permissions.insert("watch", None);
+                        self.allowed("watch");
                         last_error = None;
                     }
                     Some(Ok(Event::Changed(id, record))) => self.elector.observed(id, record, clock.now()),
@@ -203,7 +227,7 @@ impl Driver {
                     }
                 },
                 () = gate.changed(seen, deadline) => {}
-                () = lull_begins(), if writes.is_empty() => {
+                () = lull_begins(), if writes.is_empty() && rehearsals.is_empty() => {
                     #[cfg(feature = "testing")]
                     super::lull::rest(&mut self.elector, &gate, self.shards, &mut intent).await;
                 }
@@ -258,12 +282,7 @@ impl Driver {
     /// Describes a failed request. A refusal ends the election if the verb has never been allowed,
     /// but only once it has lasted, because an API server that is starting refuses for a moment.
     fn failed(&mut self, verb: &'static str, error: &kube::Error) -> Result<String, Error> {
-        let (now, namespace) = (self.gate.clock.now(), &self.namespace);
-        let cause = match error {
-            kube::Error::Api(status) => status.message.clone(),
-            error => describe_chain(error),
-        };
-        let message = format!("cannot {verb} leases.coordination.k8s.io in {namespace}: {cause}");
+        let (now, message) = (self.gate.clock.now(), self.describe(verb, error));
         if matches!(error, kube::Error::Api(status) if matches!(status.code, 400 | 403 | 404 | 422))
             && let Some((since, last)) = self.permissions.entry(verb).or_insert(Some((now, now)))
         {
@@ -276,14 +295,46 @@ impl Driver {
         Ok(message)
     }
 
-    fn report_trouble(&self, trouble: Option<String>) {
+    /// Describes a failed request, and notes whether it was forbidden.
+    fn describe(&mut self, verb: &'static str, error: &kube::Error) -> String {
+        let cause = match error {
+            kube::Error::Api(status) => status.message.clone(),
+            error => describe_chain(error),
+        };
+        let message =
+            format!("cannot {verb} leases.coordination.k8s.io in {}: {cause}", self.namespace);
+        if is_forbidden(error) {
+            self.forbidden.insert(kind_of(verb), format!("{message}; grant `{verb}` in its Role"));
+        }
+        message
+    }
+
+    fn allowed(&mut self, verb: &'static str) {
+        self.permissions.insert(verb, None);
+        self.forbidden.remove(kind_of(verb));
+    }
+
+    fn report_trouble(&self, last_error: Option<&str>, now: Time) {
+        let forbidden = self.forbidden.values().next().map(|it| (Cause::Permission, it.clone()));
+        let failed = last_error.map(|it| (Cause::Request, format!("{it}; check the API server")));
+        let trouble = forbidden.or(failed).map(|(cause, message)| Trouble { cause, message });
+        let trouble = trouble.or_else(|| self.elector.obstacle(now));
         if self.status.borrow().trouble != trouble {
-            if let Some(trouble) = &trouble {
-                self.journal.enter(Entry::Trouble(trouble.clone()));
-            }
+            self.journal.enter(Entry::Trouble(trouble.clone()));
             self.status.send_modify(|status| status.trouble = trouble);
         }
     }
+}
+
+const WRITE: &str = "write";
+
+/// A create that was forbidden no longer matters once the Lease can be patched.
+fn kind_of(verb: &'static str) -> &'static str {
+    if ["create", "patch"].contains(&verb) { WRITE } else { verb }
+}
+
+fn is_forbidden(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 403)
 }
 
 /// No work may go on once nothing renews the Leases.

@@ -23,6 +23,7 @@ use driver::{Driver, Intent, Permissions, Status};
 pub(super) use elector::Fitness;
 use elector::{Elector, Membership};
 use journal::Journal;
+pub(super) use journal::{Cause, Trouble};
 use kube::{Client, Config};
 use lease::Timing;
 use tokio::runtime;
@@ -152,6 +153,7 @@ impl Election {
             gate: Arc::clone(&gate),
             status: report,
             permissions: Permissions::new(),
+            forbidden: Default::default(),
         };
         let wishes = intent.subscribe();
         let cannot_start = |error: &dyn fmt::Display| Error::Election {
@@ -287,7 +289,7 @@ impl Candidate {
         status.ok().and_then(|status| status.result.clone()).unwrap_or_else(|| Err(stopped()))
     }
 
-    pub(super) fn trouble(&self) -> Option<String> {
+    pub(super) fn trouble(&self) -> Option<Trouble> {
         self.status.borrow().trouble.clone()
     }
 }

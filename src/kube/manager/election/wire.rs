@@ -159,6 +159,16 @@ impl Leases {
         Ok(stored.into())
     }
 
+    /// Asks whether the first Lease may be patched, and changes nothing.
+    pub(super) async fn try_patch(&self) -> kube::Result<()> {
+        let request = self.requests.patch(
+            &self.name,
+            &PatchParams::default().dry_run(),
+            &Patch::Merge(json!({})),
+        );
+        self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+    }
+
     /// The first shard's Lease has the election's own name, so that client-go can contend for it.
     fn name(&self, id: LeaseId) -> String {
         match id {

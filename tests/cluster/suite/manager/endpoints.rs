@@ -76,10 +76,10 @@ async fn names_and_errors_stay_text_and_requests_have_limits() {
 
     let error = "no\\nok \\u{1b}[2J<script>\n";
     let answer =
-        shows(port, "/debug/parked", 200, &format!("pages: \"<b>&web\" after attempt 1: {error}"))
+        shows(port, "/debug/parked", 200, &format!("pages: <b>&web after attempt 1: {error}"))
             .await;
     assert!(answer.contains("content-type: text/plain") && answer.contains("nosniff"), "{answer}");
-    let explained = shows(port, "/debug/explain?key=%22%3Cb%3E%26web%22", 200, error).await;
+    let explained = shows(port, "/debug/explain?key=%3Cb%3E%26web", 200, error).await;
     assert!(explained.contains("pages: its state is Parked"), "{explained}");
     shows(port, "/debug/explain?key=a%0Ab", 404, "no controller knows \"a\\nb\"\n").await;
     shows(port, "/debug/hottest", 200, "times a minute: the first list\n").await;

@@ -22,6 +22,7 @@ use fnv::{FnvBuildHasher, FnvHasher};
 pub(super) use writes::{Answer, Write};
 
 use super::balance::{Owner, share};
+use super::journal::{Cause, Trouble};
 use super::lease::{Lease, LeaseId, Phase, Purpose, Timing};
 use super::record::{Record, layout_of};
 use crate::controller::gate::{Handover, Previous};
@@ -223,7 +224,7 @@ impl Elector {
             ];
             own.into_iter().chain(lease.lapse(self.layout())).chain([lease.expiry(self.timing)])
         });
-        let returns = self.vacant_since.filter(|_| self.has_yielded).map(|since| since + duration);
+        let returns = self.vacant_since.map(|since| since + duration);
         times
             .chain([self.takes_from])
             .chain(returns)
@@ -276,24 +277,46 @@ impl Elector {
     }
 
     /// Returns why this replica takes no shard, if the reason is not an ordinary holder.
-    pub(super) fn obstacle(&self, now: Time) -> Option<String> {
+    pub(super) fn obstacle(&self, now: Time) -> Option<Trouble> {
         let name = |layout: &str| if layout.is_empty() { "no shards" } else { layout }.to_owned();
-        if let Some(rival) = self.rival(now) {
+        let (mut records, duration) = (
+            self.leases.values().filter_map(|lease| lease.live(self.timing, now)),
+            self.timing.lease,
+        );
+        let (cause, message) = if let Some(rival) = self.rival(now) {
             let (theirs, ours) = (name(rival.layout()), name(self.layout()));
-            return Some(format!(
-                "waiting until no replica works with {theirs}, as this one has {ours}"
-            ));
+            (
+                Cause::Layout,
+                format!(
+                    "waiting until no replica works with {theirs}, as this one has {ours}; finish the rollout, or undo it"
+                ),
+            )
         } else if self.has_yielded {
-            return Some(
+            (
+                Cause::Stores,
                 "leaving the work to another replica until this one's stores are in order"
                     .to_owned(),
-            );
-        }
-        let mut records = self.leases.values().filter_map(|lease| lease.live(self.timing, now));
-        records.any(|record| record.holder.starts_with(NOBODY)).then(|| {
-            let duration = self.timing.lease;
-            format!("waiting up to {duration:?} for a new Lease, in case it replaces a deleted one")
-        })
+            )
+        } else if records.any(|record| record.holder.starts_with(NOBODY)) {
+            (
+                Cause::Vacancy,
+                format!(
+                    "waiting up to {duration:?} for a new Lease, in case it replaces a deleted one"
+                ),
+            )
+        } else {
+            self.vacant_since.filter(|&since| now >= since + duration)?;
+            (Cause::Vacancy, "a shard has no owner, so its keys do not run; see what `/readyz` says on each replica".to_owned())
+        };
+        Some(Trouble { cause, message })
+    }
+
+    pub(super) fn count_vacant(&self, now: Time) -> usize {
+        let is_owned = |lease: &Lease| {
+            lease.live(self.timing, now).is_some_and(|it| !it.holder.starts_with(NOBODY))
+        };
+        let has_no_rival = self.rival(now).is_none();
+        self.own_shards().filter(|(_, lease)| has_no_rival && !is_owned(lease)).count()
     }
 
     fn end_lost_tenures(&mut self, now: Time, commands: &mut Vec<Command>) {
