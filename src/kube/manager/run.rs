@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::election::LAST_RELEASES;
 use super::follow::{Followers, Namespaces};
 use super::handles::AnyController;
-use super::jobs::RunsOn;
+use super::jobs::{Job, RunsOn};
 use super::replica::{Replica, flatten};
 use super::{Error, Manager, http};
 use crate::kube::Cache;
@@ -80,9 +80,10 @@ impl Manager {
         let election = election.filter(|_| needs_election);
         let candidate =
             election.map(|election| election.observe(&shards, Some(drain_timeout))).transpose()?;
-        let mut tasks = jobs.iter().filter(|job| job.controller.is_none());
-        let (has_tasks, (new_followers, added)) = (tasks.clone().count() > 0, unbounded_channel());
-        let cache_of_tasks = tasks.any(|task| task.runs_on == RunsOn::Owner).then(|| cache.clone());
+        let is_task = |job: &&Job| job.controller.is_none();
+        let tasks: Vec<RunsOn> = jobs.iter().filter(is_task).map(|task| task.runs_on).collect();
+        let (has_tasks, (new_followers, added)) = (!tasks.is_empty(), unbounded_channel());
+        let cache_of_tasks = tasks.contains(&RunsOn::Owner).then(|| cache.clone());
         let mut followers = Followers::new(added, cache_of_tasks, namespaces);
         let replica = Arc::new(Replica::new(candidate, shards, has_tasks, new_followers));
         jobs.into_iter().for_each(|job| replica.start(job, &mut running));
