@@ -1,5 +1,7 @@
 //! Memory follows the live keys, and comes back after a burst.
 
+#[cfg(feature = "kube-examples")]
+mod manager;
 #[cfg(feature = "kube")]
 mod packed;
 

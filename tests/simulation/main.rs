@@ -24,6 +24,8 @@ mod regressions;
 mod replicas;
 #[cfg(feature = "kube-examples")]
 mod reported_bugs;
+#[cfg(feature = "kube-examples")]
+mod scrapes;
 mod settling;
 #[cfg(feature = "kube-examples")]
 mod speed;

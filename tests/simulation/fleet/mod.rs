@@ -3,6 +3,7 @@
 mod clean_ups;
 mod ledger;
 mod link;
+mod operating;
 mod replicas;
 mod stored;
 
@@ -153,10 +154,21 @@ impl Replica {
     }
 
     async fn passes(&self, probe: &str) -> bool {
-        let request = http::Request::get(probe).body(axum::body::Body::empty()).unwrap();
-        let answer = tower::ServiceExt::oneshot(self.probes.clone(), request).await.unwrap();
-        answer.status().is_success()
+        page_of(&self.probes, probe).await.0
     }
+
+    async fn page(&self, path: &str) -> String {
+        page_of(&self.probes, path).await.1
+    }
+}
+
+/// Returns whether the answer is a success, and its text.
+pub async fn page_of(router: &axum::Router, path: &str) -> (bool, String) {
+    let request = http::Request::get(path).body(axum::body::Body::empty()).unwrap();
+    let (head, body) =
+        tower::ServiceExt::oneshot(router.clone(), request).await.unwrap().into_parts();
+    let text = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+    (head.status.is_success(), String::from_utf8(text.into()).unwrap())
 }
 
 /// The manual's table, which has a row for each object.
