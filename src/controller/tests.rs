@@ -247,7 +247,8 @@ mod steps {
             rig.gate.open(1, 1, Time::NEVER, Previous::default(), mail.clone());
             rig.gate.drain(1, Time::NEVER);
             is_told.then(|| rig.poll());
-            assert_eq!(rig.gate.close_if_drained(1), Some(Handover { versions: None, mail }));
+            let versions = is_told.then(Default::default);
+            assert_eq!(rig.gate.close_if_drained(1), Some(Handover { versions, mail }));
         }
     }
 

@@ -59,10 +59,10 @@ fn events_name_the_store_the_key_and_the_error() {
     assert_eq!(
         lines,
         [
-            r#"WARN refused the object with key Some("b"): the transform failed: transform said no "pods""#,
+            r#"WARN refused the object with key Some("b"): the transform failed: transform said no; correct or delete it at the source "pods""#,
             r#"DEBUG a list is complete: 0 missing from the list and deleted "pods""#,
             r#"WARN attempt 1 at "a" failed: no "pods""#,
-            r#"ERROR parked "a" after attempt 2: never "pods""#,
+            r#"ERROR parked "a" after attempt 2: never; it is not retried until it changes or is triggered "pods""#,
         ]
     );
 }

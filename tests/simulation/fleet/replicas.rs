@@ -337,7 +337,7 @@ fn refusals_that_are_far_apart_do_not_end_the_election() {
             (Rows::default(), Link::default().with("patch", "leases", Fault::Forbidden));
         write_as_client_go(&fleet, 1, 0);
         let (standby, _) = fleet.keeper(link.clone(), 1, &rows);
-        let refused = || link.count(|request| request.is("patch", "leases"));
+        let refused = || link.count(|it| it.is("patch", "leases") && !it.uri.contains("dryRun"));
         for round in 1..=2 {
             within(MINUTE, "it is refused", || refused() == round).await;
             for second in 1..60 {

@@ -410,7 +410,10 @@ fn a_later_replica_with_other_shards_waits_and_says_why() {
     world.run(60).unwrap();
     let replica = &world.replicas[&later];
     let why = replica.elector.obstacle(replica.clock(world.now)).unwrap();
-    assert_eq!(why, "waiting until no replica works with 4 shards, as this one has 8 shards");
+    assert!(
+        why.message
+            .starts_with("waiting until no replica works with 4 shards, as this one has 8 shards;")
+    );
     assert_eq!(world.shares(), [0, 4]);
 
     world.replicas.get_mut(&1).unwrap().elector.advance_to(Membership::Leaving);
