@@ -1,10 +1,11 @@
 //! The operator that `docs/tutorial.md` builds. It runs a web server for each `Shop`.
 //!
-//! It works in the namespace of the current kubeconfig context. Start reading at `operator.rs`. Its
+//! It works in each namespace that has the label below. Start reading at `operator.rs`. Its
 //! one argument is the address of its probes and metrics. Run several, and they share the work.
 //!
 //! ```text
 //! kubectl apply -f examples/operator/crd.yaml
+//! kubectl label namespace default example.com/shops=true
 //! cargo run --features kube-examples --example operator -- 127.0.0.1:8081
 //! kubectl apply -f examples/operator/sample.yaml
 //! ```

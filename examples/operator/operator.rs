@@ -6,13 +6,15 @@ use deltafifo::kube::manager::{Manager, Shards};
 use deltafifo::kube::{EventType, ObjectKey};
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::{children, database::Databases, shop::Shop};
+use super::shop::{Shop, Voucher, VoucherStatus};
+use super::{children, database::Databases};
 
 pub async fn run(manager: Manager, databases: impl Databases) -> Result<()> {
     let mut manager = manager.shards(Shards::by_name(6));
-    let cache = manager.cache().namespaces([manager.client().default_namespace()]);
+    let cache = manager.cache().namespaces_with_labels("example.com/shops=true");
     let shops = Controller::new(&cache.reader()).finalizer("example.com/database").workers(4);
     manager.add(shops, move |_key, cx| reconcile(cx, databases.clone()));
+    manager.add(Controller::new(&cache.reader()).optional(), |_key, cx| word_voucher(cx));
     Ok(manager.run().await?)
 }
 
@@ -40,6 +42,13 @@ async fn reconcile(cx: Context<ObjectKey, Shop>, databases: impl Databases) -> R
     cx.apply_status(status).await?;
     if has_changed {
         cx.event(EventType::Normal, reason, message).await;
+    }
+    Ok(Action::Done)
+}
+
+async fn word_voucher(cx: Context<ObjectKey, Voucher>) -> Result<Action> {
+    if let Some(voucher) = cx.object() {
+        cx.apply_status(VoucherStatus { text: format!("{}% off", voucher.spec.percent) }).await?;
     }
     Ok(Action::Done)
 }

@@ -43,7 +43,12 @@ fn roll_out(world: &mut World<Names>) {
 
 pub fn scenario() -> Simulation<Names> {
     let main = async |client, db| operator::run(Manager::new(client, "shop-operator"), db).await;
+    let namespace = json!({
+        "apiVersion": "v1", "kind": "Namespace",
+        "metadata": {"name": "default", "labels": {"example.com/shops": "true"}},
+    });
     Simulation::operator_with_outside(Names::new(), main)
+        .setup(move |world| world.cluster().load(&namespace.to_string()).unwrap())
         .setup(|world| world.cluster().load(include_str!("crd.yaml")).unwrap())
         .setup(|world| world.cluster().load(include_str!("sample.yaml")).unwrap())
         .edit("change the greeting", |world, choices| {

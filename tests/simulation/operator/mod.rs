@@ -20,14 +20,27 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::ResourceExt;
 use serde_json::json;
-use shop::Shop;
+use shop::{Shop, Voucher};
 use simulation::{Names, scenario};
 
 const ROLE: &str = include_str!("../../../examples/operator/deploy.yaml");
+const VOUCHER_CRD: &str = include_str!("../../../examples/operator/voucher-crd.yaml");
 
-/// The tutorial's scenario, with more shops, and a user who meddles with their children.
+/// The tutorial's scenario, with vouchers, more shops, and a user who meddles with their children.
 fn busy_scenario() -> Simulation<Names> {
     scenario()
+        .setup(|world| world.cluster().load(VOUCHER_CRD).unwrap())
+        .edit("create or change a voucher", |world, choices| {
+            let voucher = json!({
+                "apiVersion": "example.com/v1", "kind": "Voucher",
+                "metadata": {"name": "spring"}, "spec": {"percent": choices.pick([10, 20])},
+            });
+            world.cluster().load(&voucher.to_string()).unwrap();
+        })
+        .settled("each voucher has its text", |world| {
+            let vouchers = world.cluster().list::<Voucher>();
+            vouchers.iter().all(|it| it.status.text == format!("{}% off", it.spec.percent))
+        })
         .edit("create or change a shop", |world, choices| {
             let spec =
                 json!({"greeting": choices.pick(["Hi", "Bye"]), "replicas": choices.below(3)});

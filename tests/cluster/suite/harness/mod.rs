@@ -3,8 +3,10 @@
 mod cluster;
 mod consumer;
 mod log;
+mod manifests;
 mod objects;
 mod program;
+mod promtool;
 mod replicas;
 mod tap;
 mod webhook;
@@ -16,11 +18,13 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Scratch, Server, User};
 pub use consumer::{Consumer, server_state};
 pub use log::Log;
-pub use objects::{create, create_many, delete, edit, grant, key, owned_by};
+pub use manifests::{api_of, apply, example, operator_kubeconfig};
+pub use objects::{create, create_many, delete, edit, grant, grant_in, key, owned_by};
 pub use program::Program;
+pub use promtool::{alerts_become, lint_metrics, metric_of, sum};
 pub use replicas::{Replica, assert_no_overlap, micros};
 pub use tap::{Exchange, Tap};
-pub use webhook::DeadWebhook;
+pub use webhook::{DeadWebhook, SlowWebhook};
 pub use widget::Widget;
 
 /// How long anything may take on a loaded machine. Only a failing test waits this long.

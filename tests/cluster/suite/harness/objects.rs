@@ -58,8 +58,12 @@ impl<T: Serialize> Owner for T {
 
 /// Gives the guest `verbs` on core `resources`, and waits until that is in force.
 pub async fn grant(admin: &Client, verbs: &[&str], resources: &[&str]) {
+    grant_in(admin, "", verbs, resources).await;
+}
+
+pub async fn grant_in(admin: &Client, group: &str, verbs: &[&str], resources: &[&str]) {
     let name = [verbs, resources].concat().join("-");
-    let role = json!({"rules": [{"apiGroups": [""], "resources": resources, "verbs": verbs}]});
+    let role = json!({"rules": [{"apiGroups": [group], "resources": resources, "verbs": verbs}]});
     create(&Api::<ClusterRole>::all(admin.clone()), &name, role).await;
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
@@ -68,7 +72,7 @@ pub async fn grant(admin: &Client, verbs: &[&str], resources: &[&str]) {
     create(&Api::<ClusterRoleBinding>::all(admin.clone()), &name, binding).await;
 
     let reviews = Api::<SubjectAccessReview>::all(admin.clone());
-    let action = json!({"verb": verbs[0], "resource": resources[0]});
+    let action = json!({"verb": verbs[0], "group": group, "resource": resources[0]});
     let review = json!({"spec": {"user": "guest", "resourceAttributes": action}});
     eventually("the permission is in force", async || {
         let status = create(&reviews, "", review.clone()).await.status;

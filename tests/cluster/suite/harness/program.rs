@@ -4,6 +4,9 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command};
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
 use super::{Scratch, until};
 
 pub struct Program {
@@ -25,6 +28,25 @@ impl Program {
     pub async fn prints(&self, part: &str) -> String {
         let output = || (self.read("out"), self.read("err"));
         until(part, output, |(out, _)| out.contains(part)).await.0
+    }
+
+    pub async fn logs(&self, part: &str) {
+        until(part, || self.log(), |log| log.contains(part)).await;
+    }
+
+    /// Returns the status line and the body of one of its manager's pages.
+    pub async fn get(&self, path: &str) -> (String, String) {
+        let address = || {
+            let said = self.log() + &self.output();
+            Some(said.split_once("listening on ")?.1.split_whitespace().next()?.to_owned())
+        };
+        let address = until("it listens", address, Option::is_some).await.unwrap();
+        let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
+        let request = format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n");
+        stream.write_all(request.as_bytes()).await.unwrap();
+        stream.read_to_string(&mut answer).await.unwrap();
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        (head.lines().next().unwrap().replace("HTTP/1.1 ", ""), body.to_owned())
     }
 
     pub fn output(&self) -> String {

@@ -6,9 +6,6 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-
 use super::{Cluster, Program, User, until};
 
 static CONTENDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -86,26 +83,7 @@ impl Replica {
 
     /// Returns the status line and the body of one of its pages.
     pub async fn get(&self, path: &str) -> (String, String) {
-        let address = || {
-            Some(
-                self.program
-                    .log()
-                    .split_once("listening on ")?
-                    .1
-                    .split_whitespace()
-                    .next()?
-                    .to_owned(),
-            )
-        };
-        let address = until("it listens", address, Option::is_some).await.unwrap();
-        let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
-        stream
-            .write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
-            .await
-            .unwrap();
-        stream.read_to_string(&mut answer).await.unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        (head.lines().next().unwrap().replace("HTTP/1.1 ", ""), body.to_owned())
+        self.program.get(path).await
     }
 
     /// The shards that its metrics say it owns.

@@ -1,15 +1,15 @@
 //! The example operator as a process, with its own manifests. It does what the tutorial says.
 
+use std::time::Duration;
+
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Service};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
-use kube::config::Kubeconfig;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::manifest;
 use crate::harness::*;
 
 const OPERATOR: &str = env!("CARGO_BIN_EXE_operator");
@@ -22,10 +22,9 @@ async fn it_says_what_it_lacks_works_with_only_its_role_and_cleans_up_after_a_st
     let (admin, maps) = (cluster.admin().await, cluster.config_maps().await);
     let (webs, services) = (api::<Deployment>(&admin), api::<Service>(&admin));
     let start = |user| Program::run(OPERATOR, &cluster.kubeconfig(user), &[]);
-    let [crd] = manifest("examples/operator/crd.yaml").try_into().unwrap();
-    let [shop] = manifest("examples/operator/sample.yaml").try_into().unwrap();
-    let [account, role, binding, deployment] =
-        manifest("examples/operator/deploy.yaml").try_into().unwrap();
+    let [crd] = example("crd.yaml");
+    let [shop] = example("sample.yaml");
+    let [account, for_leases, lease_binding, role, binding, deployment] = example("deploy.yaml");
     let (shops, all) = (api_of(&admin, &shop), ListParams::default());
 
     start(User::Admin).fails_with("the cluster has no Shop resource").await;
@@ -37,45 +36,35 @@ async fn it_says_what_it_lacks_works_with_only_its_role_and_cleans_up_after_a_st
     cluster.start_controllers();
     start(User::Guest).prints(r#"cannot list resource"#).await;
 
-    // The Role's last two rules are for the admission plugin. Each is left out until it is missed.
+    // The ClusterRole's last two rules are for the admission plugin. Each is left out until it is missed.
     let without_last = |count: usize| {
         let mut role = role.clone();
         let rules = role["rules"].as_array_mut().unwrap();
         rules.truncate(rules.len() - count);
         role
     };
-    for object in [&account, &without_last(2), &binding, &deployment] {
+    for object in [&account, &for_leases, &lease_binding, &without_last(2), &binding, &deployment] {
         apply(&admin, object).await;
     }
     create(&services, "books", json!({"spec": {"ports": [{"port": 80}]}})).await;
     apply(&admin, &shop).await;
+    edit(&Api::<Namespace>::all(admin.clone()), "default", label(Some("true"))).await;
 
     // No node runs the Deployment, so the operator runs here with the token of its account.
-    let request = serde_json::from_value(json!({"spec": {"audiences": []}})).unwrap();
-    let accounts = api::<ServiceAccount>(&admin);
-    let token = accounts.create_token_request("shop-operator", &Default::default(), &request).await;
-    let mut kubeconfig = Kubeconfig::read_from(cluster.kubeconfig(User::Guest)).unwrap();
-    kubeconfig.auth_infos = serde_json::from_value(
-        json!([{"name": "guest", "user": {"token": token.unwrap().status.unwrap().token}}]),
-    )
-    .unwrap();
-    let scratch = Scratch::new();
-    let path = scratch.path().join("kubeconfig");
-    std::fs::write(&path, json!(kubeconfig).to_string()).unwrap();
+    let path = operator_kubeconfig(&cluster).await;
     let operator = Program::run(OPERATOR, &path, &["127.0.0.1:0"]);
     operator.prints("cannot set blockOwnerDeletion").await;
     apply(&admin, &without_last(1)).await;
     operator.prints("cannot set an ownerRef on a resource you can't delete").await;
     apply(&admin, &role).await;
 
-    let settles_on = async |ready: &str, pages: &[&str]| {
+    let settles_on = async |ready: &str, wanted: &[&str]| {
         eventually("the pages and the condition are right", async || {
-            let page = |map: ConfigMap| map.data.unwrap()["index.html"].clone();
-            let mut found = Vec::from_iter(maps.list(&all).await.unwrap().into_iter().map(page));
+            let mut found = pages(&admin, "default").await;
             found.sort();
             let shop = shops.get("books").await.unwrap();
             let condition = &shop.data["status"]["conditions"][0];
-            let is_right = found == pages
+            let is_right = found == wanted
                 && condition["status"] == ready
                 && condition["observedGeneration"] == json!(shop.metadata.generation);
             if is_right { Ok(()) } else { Err((found, shop)) }
@@ -143,6 +132,132 @@ async fn it_says_what_it_lacks_works_with_only_its_role_and_cleans_up_after_a_st
     let printed = stop(operator).await;
     assert_eq!(printed.matches("DROP DATABASE IF EXISTS `default/books`").count(), 1, "{printed}");
     assert!(!printed.contains("forbidden"), "{printed}");
+
+    // This goes on in the same cluster, since a first election would take another 15 s.
+    apply(&admin, &shop).await;
+    let operator = Program::run(OPERATOR, &path, &["127.0.0.1:0"]);
+    operator.prints("CREATE DATABASE IF NOT EXISTS `default/books`").await;
+    let changes = async {
+        vouchers_come_and_go(&admin, &operator).await;
+        a_namespace_comes_and_goes(&admin, &operator).await;
+    };
+    tokio::select! {
+        () = changes => {}
+        answer = first_failed_probe(&operator) => panic!("{answer:?}\n{}", operator.output()),
+    }
+    assert!(!operator.output().contains("no longer owns"), "{}", operator.output());
+    let printed = stop(operator).await;
+    assert!(!printed.contains("forbidden") && !printed.contains("DROP DATABASE"), "{printed}");
+}
+
+async fn first_failed_probe(operator: &Program) -> (String, String) {
+    let mut probes = tokio::time::interval(Duration::from_millis(50));
+    loop {
+        probes.tick().await;
+        let answer = operator.get("/readyz").await;
+        if answer.0 != "200 OK" {
+            return answer;
+        }
+    }
+}
+
+async fn vouchers_come_and_go(admin: &Client, operator: &Program) {
+    let [crd] = example("voucher-crd.yaml");
+    let voucher = |percent: u8| {
+        json!({
+            "apiVersion": "example.com/v1", "kind": "Voucher",
+            "metadata": {"name": "spring"}, "spec": {"percent": percent},
+        })
+    };
+    let (definitions, vouchers) = (api_of(admin, &crd), api_of(admin, &voucher(1)));
+    let rests = async |greeting| {
+        series_reaches(operator, "deltafifo_store_absent_sources", 1.0).await;
+        greet(admin, "default", greeting).await;
+        shows(admin, "default", greeting).await;
+        alerts_become(&[], async || operator.get("/metrics").await.1).await;
+    };
+    let works = async |greeting, percent| {
+        apply(admin, &crd).await;
+        let object = serde_json::from_value(voucher(percent)).unwrap();
+        eventually("vouchers are served", async || vouchers.create(&<_>::default(), &object).await)
+            .await;
+        eventually("the voucher has its text", async || {
+            let found = vouchers.get("spring").await.unwrap().data;
+            if found["status"]["text"] == format!("{percent}% off") { Ok(()) } else { Err(found) }
+        })
+        .await;
+        series_reaches(operator, "deltafifo_store_absent_sources", 0.0).await;
+        greet(admin, "default", greeting).await;
+        shows(admin, "default", greeting).await;
+    };
+    rests("No vouchers yet").await;
+    works("Vouchers", 10).await;
+    delete(&definitions, "vouchers.example.com").await;
+    rests("No more vouchers").await;
+    eventually("the CRD is gone", async || {
+        definitions.get_opt("vouchers.example.com").await.unwrap().map_or(Ok(()), Err)
+    })
+    .await;
+    works("Vouchers again", 20).await;
+}
+
+async fn a_namespace_comes_and_goes(admin: &Client, operator: &Program) {
+    let (namespaces, [shop]) = (Api::<Namespace>::all(admin.clone()), example("sample.yaml"));
+    let is_ignored = async |greeting| {
+        greet(admin, "east", greeting).await;
+        greet(admin, "default", greeting).await;
+        shows(admin, "default", greeting).await;
+        assert!(!pages(admin, "east").await.iter().any(|page| page == greeting));
+    };
+    create(&namespaces, "east", json!({})).await;
+    create(&shops(admin, "east"), "books", shop).await;
+    is_ignored("Not yet").await;
+
+    edit(&namespaces, "east", label(Some("true"))).await;
+    shows(admin, "east", "Not yet").await;
+    let watches = "deltafifo_store_sources{store=\"Shop.";
+    series_reaches(operator, watches, 2.0).await;
+
+    edit(&namespaces, "east", label(None)).await;
+    series_reaches(operator, watches, 1.0).await;
+    is_ignored("No longer").await;
+    let left = shops(admin, "east").get("books").await.unwrap();
+    assert_eq!(left.finalizers(), ["example.com/database"]);
+}
+
+fn label(value: Option<&str>) -> Value {
+    json!({"metadata": {"labels": {"example.com/shops": value}}})
+}
+
+fn shops(admin: &Client, namespace: &str) -> Api<DynamicObject> {
+    let kind = GroupVersionKind::gvk("example.com", "v1", "Shop");
+    Api::namespaced_with(admin.clone(), namespace, &ApiResource::from_gvk(&kind))
+}
+
+async fn greet(admin: &Client, namespace: &str, greeting: &str) {
+    edit(&shops(admin, namespace), "books", json!({"spec": {"greeting": greeting}})).await;
+}
+
+async fn pages(admin: &Client, namespace: &str) -> Vec<String> {
+    let maps = Api::<ConfigMap>::namespaced(admin.clone(), namespace);
+    let maps = maps.list(&ListParams::default()).await.unwrap();
+    maps.into_iter().map(|map| map.data.unwrap()["index.html"].clone()).collect()
+}
+
+async fn shows(admin: &Client, namespace: &str, greeting: &str) {
+    eventually(greeting, async || {
+        let pages = pages(admin, namespace).await;
+        if pages.iter().any(|page| page == greeting) { Ok(()) } else { Err(pages) }
+    })
+    .await;
+}
+
+async fn series_reaches(operator: &Program, series: &str, value: f64) {
+    eventually(series, async || {
+        let (_, metrics) = operator.get("/metrics").await;
+        if sum(&metrics, series) == Some(value) { Ok(()) } else { Err(metrics) }
+    })
+    .await;
 }
 
 fn api<T>(admin: &Client) -> Api<T>
@@ -150,20 +265,4 @@ where
     T: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>,
 {
     Api::default_namespaced(admin.clone())
-}
-
-fn api_of(admin: &Client, object: &Value) -> Api<DynamicObject> {
-    let types: kube::core::TypeMeta = serde_json::from_value(object.clone()).unwrap();
-    let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(&types).unwrap());
-    match types.kind.as_str() {
-        "CustomResourceDefinition" => Api::all_with(admin.clone(), &resource),
-        _ => Api::default_namespaced_with(admin.clone(), &resource),
-    }
-}
-
-/// The server refuses a field that it does not know.
-async fn apply(admin: &Client, object: &Value) {
-    let (name, params) = (object["metadata"]["name"].as_str().unwrap(), PatchParams::apply("test"));
-    let patch = Patch::Apply(object);
-    api_of(admin, object).patch(name, &params.validation_strict(), &patch).await.unwrap();
 }
