@@ -10,7 +10,7 @@ use metrics::{Counter, Gauge, Histogram, Label};
 use crate::status::Stats;
 use crate::time::Time;
 use crate::time::clock::{Alarm, Clock};
-use crate::util::metrics::Metric;
+use crate::util::metrics::{Metric, Sampled};
 use crate::util::sync::OsMutex;
 use crate::wait::Monitor;
 use crate::wait::topic::Waitable;
@@ -29,7 +29,7 @@ pub(crate) struct Sample {
     pub(crate) is_last: bool,
 }
 
-const GAUGES: [(Metric, fn(&Sample) -> f64); 7] = [
+const GAUGES: [Sampled<Sample>; 7] = [
     (Metric::held("workqueue_depth", "Keys that are ready."), |it| it.stats.depth as f64),
     (
         Metric::held(
@@ -63,7 +63,7 @@ const GAUGES: [(Metric, fn(&Sample) -> f64); 7] = [
     ),
 ];
 
-const COUNTERS: [(Metric, fn(&Stats) -> u64); 3] = [
+const COUNTERS: [Sampled<Stats, u64>; 3] = [
     (Metric::held("workqueue_adds_total", "Times that a key became ready."), |it| it.enqueued),
     (Metric::held("workqueue_retries_total", "Failures that were queued for a retry."), |it| {
         it.retries

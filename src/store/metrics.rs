@@ -11,12 +11,12 @@ use metrics::{Counter, Gauge, Label};
 use super::shared::StoreShared;
 use super::state::Survey;
 use crate::time::clock::{Alarm, Clock};
-use crate::util::metrics::Metric;
+use crate::util::metrics::{Metric, Sampled};
 use crate::util::sync::OsMutex;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-const GAUGES: [(Metric, fn(&Survey) -> f64); 8] = [
+const GAUGES: [Sampled<Survey>; 8] = [
     (Metric::held("deltafifo_store_objects", "Objects in the store."), |it| it.objects as f64),
     (
         Metric::held(
@@ -81,13 +81,13 @@ static STORES: OsMutex<Stores> =
     OsMutex::new(Stores { all: Vec::new(), _series: Vec::new(), next: None });
 
 struct Stores {
-    all: Vec<Sampled>,
+    all: Vec<Entry>,
     _series: Vec<([Gauge; 8], [Counter; 2])>,
     next: Option<Alarm>,
 }
 
 /// A store, with what its latest sample showed.
-struct Sampled {
+struct Entry {
     store: Weak<dyn AnyShared>,
     survey: Survey,
     totals: [u64; 2],
@@ -129,7 +129,7 @@ pub(super) fn register<K: Send + Sync + 'static, T: Send + Sync + 'static>(
         all.retain(|it| it.store.strong_count() > 0);
         all.reserve(all.len());
     }
-    all.push(Sampled {
+    all.push(Entry {
         store: Arc::downgrade(store) as _,
         survey: Survey::default(),
         totals: [0; 2],
@@ -143,7 +143,7 @@ pub(super) fn register<K: Send + Sync + 'static, T: Send + Sync + 'static>(
 pub(crate) fn publish() {
     let (mut by_name, mut alive) = (BTreeMap::<String, (Survey, [u64; 2])>::new(), Vec::new());
     let mut stores = STORES.lock();
-    stores.all.retain_mut(|Sampled { store, survey, totals }| {
+    stores.all.retain_mut(|Entry { store, survey, totals }| {
         let Some(store) = store.upgrade() else { return false };
         *survey = store.survey().unwrap_or(*survey);
         let before = std::mem::replace(totals, store.totals());

@@ -6,6 +6,9 @@ use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder, 
 /// holds their handles while it lasts, so a recorder may forget a series once nobody does.
 pub(crate) const HELD: &str = "deltafifo::held";
 
+/// A metric, with the way to get its value from a sample.
+pub(crate) type Sampled<S, V = f64> = (Metric, fn(&S) -> V);
+
 pub(crate) struct Metric {
     name: &'static str,
     help: &'static str,

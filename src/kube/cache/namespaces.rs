@@ -22,7 +22,6 @@ pub(super) enum ChosenBy {
     #[default]
     Program,
     Labels,
-    #[cfg_attr(not(feature = "manager"), expect(dead_code))]
     Shards,
 }
 

@@ -78,6 +78,7 @@ impl<S> Default for Table<S> {
     }
 }
 
+#[expect(clippy::mutable_key_type, reason = "a key only caches its hash")]
 impl<S> Table<S> {
     fn get(&self, key: &Key, metadata: &Metadata<'_>, new: impl FnOnce() -> S) -> Arc<S> {
         if let Some((series, _)) = self.0.read().get(key) {
@@ -94,7 +95,6 @@ impl<S> Table<S> {
         )
     }
 
-    #[allow(clippy::mutable_key_type, reason = "a key only caches its hash")]
     fn forget_ended(all: &mut HashMap<Key, (Arc<S>, bool)>) {
         all.retain(|_, (series, can_end)| !*can_end || Arc::strong_count(series) > 1);
         all.shrink_to(2 * all.len());
