@@ -4,6 +4,7 @@ groups:
   - name: deltafifo
     rules:
       # A resource that only optional controllers need, and that is not installed, counts in neither series.
+      # Failures are forgotten only once the watch has been steady, so one that keeps breaking alerts too.
       - alert: WatchFailing
         expr: deltafifo_store_disconnected_sources > 0 or deltafifo_store_consecutive_failures > 0
         for: 5m

@@ -8,6 +8,7 @@ mod connect;
 mod harness;
 
 mod agreement;
+mod alerts;
 mod applying;
 mod bad_objects;
 mod built_in_kinds;
@@ -16,6 +17,7 @@ mod controllers;
 mod example_programs;
 mod failing_writes;
 mod feeding_a_controller;
+mod flow_schema;
 mod garbage_collection;
 mod left_selection;
 mod manager;
