@@ -12,7 +12,7 @@ groups:
         annotations:
           summary: The watch of {{ $labels.store }} fails. The log says whether to grant access, install a CRD or check the API server.
 
-      # A healthy watch reconnects every 5 to 10 minutes, even if nothing changes.
+      # A healthy watch reconnects every few minutes, even if nothing changes.
       - alert: WatchSilent
         expr: deltafifo_store_last_contact_age_seconds > 15 * 60
         labels: {severity: critical}

@@ -50,7 +50,6 @@ pub fn scenario() -> Simulation<Names> {
     Simulation::operator_with_outside(Names::new(), main)
         .setup(move |world| world.cluster().load(&namespace.to_string()).unwrap())
         .setup(|world| world.cluster().load(include_str!("crd.yaml")).unwrap())
-        .setup(|world| world.cluster().load(include_str!("voucher-crd.yaml")).unwrap())
         .setup(|world| world.cluster().load(include_str!("sample.yaml")).unwrap())
         .edit("change the greeting", |world, choices| {
             let patch = json!({"spec": {"greeting": choices.pick(["Sale", "Closed"])}});

@@ -447,7 +447,7 @@ impl<K: Key, T: Send + Sync + 'static> Controller<K, T> {
         runner.trigger_absent(Vec::new());
         self.stores.into_values().for_each(|declaration| declaration.watch(&shared));
         let need = if self.is_optional { Need::Optional } else { Need::Required };
-        shared.declared().iter().for_each(|store| _ = store.sources.declare(need));
+        shared.declared().iter().for_each(|store| store.sources.declare(need));
         shared.machine.write(|machine| {
             (!machine.is_stopped()).then(|| machine.admission.stage = Stage::Started)
         });

@@ -158,7 +158,7 @@ pub(crate) trait AnyHandle {
     /// Describes the key that has run most often, and returns its runs a minute.
     fn hottest(&self) -> Option<(String, f32)>;
     fn keys(&self) -> Vec<KeyStatus>;
-    /// Returns, for each shard, whether the controller works on it.
+    /// Returns, for each shard, whether the controller works on it. It is empty if the controller needs none.
     fn shards(&self) -> Vec<bool>;
     /// Describes each store that has not synced.
     fn unsynced(&self) -> Vec<String>;
@@ -205,11 +205,13 @@ impl<K: Key> AnyHandle for Handle<K> {
     }
 
     fn shards(&self) -> Vec<bool> {
-        self.shards()
+        let rests = self.shared.declared().iter().any(|store| store.sources.is_not_installed());
+        if rests { Vec::new() } else { self.shards() }
     }
 
     fn unsynced(&self) -> Vec<String> {
         let mut stores = self.shared.stores();
+        stores.retain(|store| !store.sources.is_not_installed());
         stores.retain(|store| store.sources.counts().synced < store.sources.counts().all);
         let describe =
             |name: &str, health| format!("the {name} store has not synced: it is {health}");

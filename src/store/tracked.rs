@@ -44,8 +44,11 @@ pub(crate) trait AnyStore: Send + Sync {
     /// Returns the denial that every source has met at least `times` in a row, if there is one.
     #[cfg(feature = "manager")]
     fn denial(&self, times: u32) -> Option<super::Denial>;
-    /// Records that a controller has declared the store, and returns the greatest need of any.
-    fn declare(&self, need: Need) -> Need;
+    /// Returns `true` if the store's resource is not served, and only optional controllers have declared it.
+    #[cfg(any(feature = "manager", feature = "testing"))]
+    fn is_not_installed(&self) -> bool;
+    /// Records that a controller has declared the store.
+    fn declare(&self, need: Need);
     /// Returns once each observer has received all that the store shows.
     fn flush(&self);
     /// Waits until every source has synced and has answered the request `since`, or the store is
@@ -109,11 +112,14 @@ impl<K: Key, T: Send + Sync> AnyStore for Reader<K, T> {
         self.shared.read(|state| state.denial(times))
     }
 
-    fn declare(&self, need: Need) -> Need {
-        self.shared.write(|state| {
-            state.need = state.need.max(need);
-            state.need
-        })
+    #[cfg(any(feature = "manager", feature = "testing"))]
+    fn is_not_installed(&self) -> bool {
+        self.shared
+            .read(|it| it.need == Need::Optional && it.denial(1) == Some(super::Denial::NotServed))
+    }
+
+    fn declare(&self, need: Need) {
+        self.shared.write(|state| state.need = state.need.max(need));
     }
 
     fn flush(&self) {

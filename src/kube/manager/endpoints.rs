@@ -18,7 +18,7 @@ use super::recorder;
 use super::replica::Replica;
 use crate::controller::{self, KeyReport};
 use crate::kube::Cache;
-use crate::store::{AnyStore, Denial, Need};
+use crate::store::AnyStore;
 use crate::util::sync::OsMutex;
 use crate::util::unwind::catch;
 
@@ -100,9 +100,7 @@ impl Reports {
         };
         let mut faults = self.failed_checks(Probe::Ready);
         let mut stores = if replica.has_tasks { self.cache.stores() } else { Vec::new() };
-        stores.retain(|it| {
-            it.denial(1) != Some(Denial::NotServed) || it.declare(Need::Unstated) != Need::Optional
-        });
+        stores.retain(|store| !store.is_not_installed());
         for controller in replica.controllers(None).iter().filter(|it| !it.is_optional()) {
             if let Err(error @ controller::Error::SourceStopped(_)) = controller.ready() {
                 faults.push(format!("{}: {error}", controller.label()));

@@ -75,7 +75,7 @@ impl<K: Key, T> StoreState<K, T> {
     }
 
     /// Returns the denial that every source has met at least `times` in a row, if there is one.
-    #[cfg(feature = "manager")]
+    #[cfg(any(feature = "manager", feature = "testing"))]
     pub(crate) fn denial(&self, times: u32) -> Option<super::Denial> {
         let of =
             |it: &Partition<K>| it.source.denial.filter(|_| it.source.health().failures >= times);

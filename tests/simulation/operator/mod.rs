@@ -24,10 +24,12 @@ use shop::{Shop, Voucher};
 use simulation::{Names, scenario};
 
 const ROLE: &str = include_str!("../../../examples/operator/deploy.yaml");
+const VOUCHER_CRD: &str = include_str!("../../../examples/operator/voucher-crd.yaml");
 
 /// The tutorial's scenario, with vouchers, more shops, and a user who meddles with their children.
 fn busy_scenario() -> Simulation<Names> {
     scenario()
+        .setup(|world| world.cluster().load(VOUCHER_CRD).unwrap())
         .edit("create or change a voucher", |world, choices| {
             let voucher = json!({
                 "apiVersion": "example.com/v1", "kind": "Voucher",
