@@ -18,8 +18,8 @@ use super::{HEAP, alone};
 
 /// Returns a client of a server that remembers nothing but its Leases. Each namespace has one ConfigMap, and each
 /// open watch of those holds a clone of `connection`.
-fn client(connection: &Arc<()>) -> kube::Client {
-    let (leases, connection) = (Cluster::new().client(), Arc::downgrade(connection));
+fn client(leases: &Cluster, connection: &Arc<()>) -> kube::Client {
+    let (leases, connection) = (leases.client(), Arc::downgrade(connection));
     let serve = move |request: http::Request<kube::client::Body>| {
         let (leases, connection) = (leases.clone(), connection.upgrade());
         async move {
@@ -46,8 +46,9 @@ fn controllers_watches_and_namespaces_leave_no_memory_task_connection_or_series(
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let (connection, [lease, renew, retry]) =
             (Arc::new(()), [1000, 900, 400].map(Duration::from_millis));
-        let manager =
-            Manager::new(client(&connection), "op").election(|it| it.timing(lease, renew, retry));
+        let leases = Cluster::new();
+        let manager = Manager::new(client(&leases, &connection), "op")
+            .election(|it| it.timing(lease, renew, retry));
         let (handle, router, cache) =
             (manager.handle(), manager.router(), manager.cache().paged_lists());
         let lasting = cache.clone().namespaces(["first"]);
@@ -78,11 +79,11 @@ fn controllers_watches_and_namespaces_leave_no_memory_task_connection_or_series(
                 let page = answer.unwrap().into_body().collect().await.unwrap().to_bytes();
                 let page = String::from_utf8(page.into()).unwrap();
                 if !page.contains("team-") && Arc::strong_count(&connection) == 2 {
+                    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+                    // The server shares the heap, and would keep each renewal of the Lease.
+                    leases.expire_watches();
                     drop(page);
-                    return (
-                        HEAP.allocated(),
-                        tokio::runtime::Handle::current().metrics().num_alive_tasks(),
-                    );
+                    return (HEAP.allocated(), tasks);
                 }
                 assert!(
                     Instant::now() < deadline,

@@ -20,8 +20,9 @@ use crate::kube::key::scope_of;
 use crate::kube::storable::view;
 use crate::kube::{ObjectKey, Storable};
 use crate::store::Reader;
+use crate::time::Time;
 
-/// How long a run waits for the first list of a type of child, before it gives its worker up.
+/// How long runs wait for the first list of a type of child. After that, they give their workers up.
 const FIRST_LIST: Duration = Duration::from_secs(5);
 
 impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
@@ -178,17 +179,17 @@ impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
         let Operator { origin, name, children, .. } = self.operator;
         let known =
             children.lock().get(&TypeId::of::<U>()).and_then(|it| it.downcast_ref().cloned());
-        let store = known
-            .filter(|store: &Reader<ObjectKey, Stored<U>>| !store.is_closed())
-            .unwrap_or_else(|| {
-                let cache = origin.cache.for_children(self.cx.key().namespace().is_some());
-                let store = cache.select().labels(format!("{}={name}", names::OPERATOR)).reader();
-                let _replaced = children.lock().insert(TypeId::of::<U>(), Box::new(store.clone()));
-                store
-            });
+        let is_open = |(store, _): &(Reader<ObjectKey, Stored<U>>, Time)| !store.is_closed();
+        let (store, deadline) = known.filter(is_open).unwrap_or_else(|| {
+            let cache = origin.cache.for_children(self.cx.key().namespace().is_some());
+            let store = cache.select().labels(format!("{}={name}", names::OPERATOR)).reader();
+            let new = (store.clone(), store.clock().after(FIRST_LIST));
+            let _replaced = children.lock().insert(TypeId::of::<U>(), Box::new(new.clone()));
+            new
+        });
         // Otherwise each key would run once more for each type, whenever the program starts.
-        if !store.has_synced() && store.health().last_error.is_none() {
-            _ = store.wait_synced_async(FIRST_LIST).await;
+        if !store.has_synced() && !store.clock().has_reached(deadline) {
+            _ = store.wait_synced_async(deadline - store.clock().now()).await;
         }
         store
     }

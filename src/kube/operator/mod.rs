@@ -84,7 +84,7 @@ struct Operator {
     controller: String,
     /// It is set once no other controller of the cache can be mistaken for this one.
     claim: OnceLock<Arc<str>>,
-    /// A reader for each type of child.
+    /// For each type of child, its reader and the time until which runs wait for its first list.
     children: OsMutex<BTreeMap<TypeId, Box<dyn Any + Send>>>,
     recorder: OnceLock<Recorder>,
 }
