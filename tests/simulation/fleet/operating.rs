@@ -199,7 +199,8 @@ fn a_cache_follows_the_namespaces_that_have_a_label() {
             rows.keep(&mut manager, Controller::new(&store));
             let (seen, store) = (Arc::clone(&seen), maps.insert(store).clone());
             manager.add_task_everywhere("count", async move |_| {
-                anyhow::Ok(*seen.lock() = Some(store.len()))
+                *seen.lock() = Some(store.len());
+                anyhow::Ok(())
             });
             manager
         });
