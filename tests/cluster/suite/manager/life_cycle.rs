@@ -107,7 +107,7 @@ async fn a_handler_that_blocks_past_the_deadline_is_named_in_the_error() {
     let result = within("it stops", manager.run_until(log.says("web"))).await;
     exit.wait();
     let error = result.unwrap_err().to_string();
-    assert!(error.contains(r#""web" in the controller slow"#), "{error}");
+    assert!(error.contains("web in the controller slow"), "{error}");
 }
 
 #[tokio::test]
