@@ -95,7 +95,8 @@ async fn a_replica_with_other_shards_waits_and_says_why(site: Site<'_>) {
     let new = site.start("shards=4");
     new.says("ready", "-").await;
     site.renewed_for(2).await;
-    let why = "waiting until no replica works with no shards, as this one has 4 shards by name";
+    let why = "waiting until no replica works with no shards, as this one has 4 shards by name; \
+               finish the rollout, or undo it";
     assert_eq!(new.get("/readyz").await, ("200 OK".to_owned(), format!("ok\nelection: {why}\n")));
     assert!(new.program.log().contains(why) && new.said("start").is_empty());
 
