@@ -18,14 +18,15 @@ fn finished(phase: &str, arguments: &str) -> usize {
 #[test]
 fn every_client_ends_each_phase_with_the_servers_pods() {
     assert_eq!(finished("sync", "--forms whole,trimmed"), 4 * 2 * 2);
-    assert_eq!(finished("updates", "--forms packed,unpacking --rollouts 2"), 3 * 2);
-    assert_eq!(finished("sync", "--forms packed --cluster random --lists paged"), 2);
+    assert_eq!(finished("updates", "--forms packed,unpacking --rollouts 2"), 4 * 2);
+    assert_eq!(finished("sync", "--forms packed --cluster random --lists paged"), 3);
     // A relist is mostly the wait after the 410, so these overlap.
     thread::scope(|scope| {
         for client in ["deltafifo", "kube-runtime", "client-go-json", "client-go-protobuf"] {
             let arguments = format!("--forms slim --clients {client}");
             scope.spawn(move || assert_eq!(finished("relist", &arguments), 2));
         }
+        assert_eq!(finished("relist", "--forms packed --clients floor --lists streamed"), 1);
     });
 }
 

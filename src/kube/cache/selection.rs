@@ -150,6 +150,7 @@ impl<T: Storable> Selection<'_, T> {
         let form = match short_type_name::<T>() {
             _ if T::Resource::metadata_api() => Some("metadata only".to_owned()),
             name if name == T::Resource::kind(&self.dyntype) => None,
+            name if name == "Packed<DynamicObject, ChildFields>" => Some("children".to_owned()),
             name => Some(format!("as {}", without_default_fields(&name))),
         };
         let is_trimmed = self.cache.settings.skip_managed_fields;
@@ -165,10 +166,7 @@ impl<T: Storable> Selection<'_, T> {
 
 /// The compiler names a default type argument too, which the user has not written.
 fn without_default_fields(name: &str) -> String {
-    [", MetadataFields<", ", ChildFields<"]
-        .iter()
-        .find_map(|it| name.split_once(it))
-        .map_or(name.to_owned(), |(start, _)| format!("{start}>"))
+    name.split_once(", MetadataFields<").map_or(name.to_owned(), |(start, _)| format!("{start}>"))
 }
 
 impl<T: Storable> fmt::Debug for Selection<'_, T> {

@@ -1,13 +1,13 @@
 //! The forms in which a child is stored, and is given to the handler.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use kube::Resource;
-use serde::Serialize;
-use serde::de::{Deserialize, DeserializeOwned, Deserializer, IgnoredAny};
+use kube::core::DynamicObject;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::kube::decode::json::{decode, edit};
 use crate::kube::{KnownScope, Packed, SlimFields};
@@ -28,21 +28,17 @@ impl<U> Child for U where
 {
 }
 
-pub(super) type Stored<U> = Packed<U, ChildFields<U>>;
+/// Children of all types are stored in one form, so that a program has the code of a store only once for them.
+pub(super) type Stored = Packed<DynamicObject, ChildFields>;
 
 /// A stored child has only its basic metadata at hand.
-pub(super) struct ChildFields<U>(PhantomData<fn() -> U>);
+#[derive(Deserialize)]
+pub(super) struct ChildFields {}
 
-impl<U: Resource> SlimFields for ChildFields<U> {
-    type Resource = U;
+impl SlimFields for ChildFields {
+    type Resource = DynamicObject;
     const LABELS: bool = false;
     const ANNOTATIONS: bool = false;
-}
-
-impl<'de, U> Deserialize<'de> for ChildFields<U> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        IgnoredAny::deserialize(deserializer).map(|_| Self(PhantomData))
-    }
 }
 
 /// A child as the server has it, without its `managedFields`, from
@@ -52,7 +48,7 @@ pub struct Applied<U> {
     /// The server's object, or else the one that was wanted.
     object: U,
     /// A stored state that has decoded before, and the result of decoding it again.
-    later: Option<(Arc<Stored<U>>, Decoded<U>)>,
+    later: Option<(Arc<Stored>, Decoded<U>)>,
 }
 
 type Decoded<U> = OnceLock<Option<Box<U>>>;
@@ -65,7 +61,7 @@ impl<U: Child> Applied<U> {
         })
     }
 
-    pub(super) fn later(stored: Arc<Stored<U>>, wanted: U) -> Self {
+    pub(super) fn later(stored: Arc<Stored>, wanted: U) -> Self {
         Self { object: wanted, later: Some((stored, OnceLock::new())) }
     }
 

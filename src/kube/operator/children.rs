@@ -9,7 +9,6 @@ use kube::ResourceExt;
 use kube::api::{ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use kube::discovery::Scope;
-use serde_json::value::RawValue;
 
 use super::applied::{Applied, Child, Stored};
 use super::{ApplyError, Operator, Work, names, ownership};
@@ -20,7 +19,6 @@ use crate::kube::key::scope_of;
 use crate::kube::storable::view;
 use crate::kube::{ObjectKey, Storable};
 use crate::store::Reader;
-use crate::time::Time;
 
 /// How long runs wait for the first list of a type of child. After that, they give their workers up.
 const FIRST_LIST: Duration = Duration::from_secs(5);
@@ -44,9 +42,10 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
     /// yet, or if the owner's deletion has begun.
     pub async fn apply<U: Child>(&self, mut child: U) -> Result<Applied<U>, ApplyError> {
         let work = Work::exclusive(self)?;
+        let kind = work.kind::<U>();
         let is_pruned = work.notes(|notes| {
             notes.unfinished += 1;
-            notes.pruned.contains(&TypeId::of::<U>())
+            notes.pruned.contains(&kind)
         });
         let refuse =
             |why: &str| ApplyError::Refused(format!("cannot apply a {}: {why}", U::kind(&())));
@@ -65,9 +64,9 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
         let wanted =
             with_type::<U>(serde_json::to_string(&child).map_err(|it| refuse(&it.to_string()))?);
         let (id, stored) =
-            (work.digest((TypeId::of::<U>(), &key)), self.get(&work.children::<U>().await, &key)?);
+            (work.digest((kind, &key)), self.get(&work.children::<U>().await, &key)?);
         if let Some(stored) = &stored {
-            work.check_owner(&owner, stored, &key).await?;
+            work.check_owner(&owner, stored, &U::kind(&()), &key).await?;
         }
 
         let Operator { name, origin, .. } = work.operator;
@@ -89,11 +88,10 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
                 let json = match unchanged {
                     Some(json) => json,
                     None => {
-                        let body: &RawValue =
-                            serde_json::from_str(&wanted).map_err(|it| refuse(&it.to_string()))?;
                         let params = PatchParams::apply(&manager()).force();
                         let request =
-                            requests::<U>(&key).patch(key.name(), &params, &Patch::Apply(body));
+                            requests::<U>(&key).patch(key.name(), &params, &Patch::Apply(()));
+                        let request = request.map(|it| it.map(|_| wanted.clone().into_bytes()));
                         work.send("patch", resource::<U>, &key, request).await?
                     }
                 };
@@ -126,10 +124,11 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
         }
         let mut children = self.owned(&work.children::<U>().await)?;
         self.first_unknown().map_or(Ok(()), Err)?;
+        let kind = work.kind::<U>();
         work.notes(|notes| {
-            notes.pruned.push(TypeId::of::<U>());
+            notes.pruned.push(kind);
             children.retain(|child| {
-                let id = ObjectKey::of(&**child).map(|key| work.digest((TypeId::of::<U>(), key)));
+                let id = ObjectKey::of(&**child).map(|key| work.digest((kind, key)));
                 id.is_some_and(|id| !notes.applied.contains_key(&id))
                     && child.deletion_timestamp().is_none()
             });
@@ -174,19 +173,25 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
 }
 
 impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
+    /// Returns a digest of the child's resource. Several types can stand for one resource, as its versions do.
+    fn kind<U: Child>(&self) -> u64 {
+        self.digest((U::group(&()), U::plural(&())))
+    }
+
     /// Returns the store of the operator's children of this type, which is watched from the first call on.
-    async fn children<U: Child>(&self) -> Reader<ObjectKey, Stored<U>> {
+    async fn children<U: Child>(&self) -> Reader<ObjectKey, Stored> {
         let Operator { origin, name, children, .. } = self.operator;
-        let known =
-            children.lock().get(&TypeId::of::<U>()).and_then(|it| it.downcast_ref().cloned());
-        let is_open = |(store, _): &(Reader<ObjectKey, Stored<U>>, Time)| !store.is_closed();
-        let (store, deadline) = known.filter(is_open).unwrap_or_else(|| {
-            let cache = origin.cache.for_children(self.cx.key().namespace().is_some());
-            let store = cache.select().labels(format!("{}={name}", names::OPERATOR)).reader();
-            let new = (store.clone(), store.clock().after(FIRST_LIST));
-            let _replaced = children.lock().insert(TypeId::of::<U>(), Box::new(new.clone()));
-            new
-        });
+        let known = children.lock().get(&TypeId::of::<U>()).cloned();
+        let (store, deadline) =
+            known.filter(|(store, _)| !store.is_closed()).unwrap_or_else(|| {
+                let cache = origin.cache.for_children(self.cx.key().namespace().is_some());
+                let all =
+                    cache.select_dynamic(&ApiResource::erase::<U>(&()), &scope_of::<U::Scope>());
+                let store = all.labels(format!("{}={name}", names::OPERATOR)).reader();
+                let new = (store.clone(), store.clock().after(FIRST_LIST));
+                let _replaced = children.lock().insert(TypeId::of::<U>(), new.clone());
+                new
+            });
         // Otherwise each key would run once more for each type, whenever the program starts.
         if !store.has_synced() && !store.clock().has_reached(deadline) {
             _ = store.wait_synced_async(deadline - store.clock().now()).await;
@@ -235,18 +240,18 @@ impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
     }
 
     /// Fails unless `owner` controls the stored child, or may adopt it.
-    async fn check_owner<U: Child>(
+    async fn check_owner(
         &self,
         owner: &Arc<T>,
-        stored: &Stored<U>,
+        stored: &Stored,
+        kind: &str,
         key: &ObjectKey,
     ) -> Result<(), ApplyError> {
-        let kind = || U::kind(&()).into_owned();
         match view(stored).controller() {
             Some(other) if Some(other.uid.as_str()) == view(&**owner).uid => Ok(()),
             Some(OwnerReference { kind: of, name, uid, .. }) => {
                 let owner = format!("the {of} {name:?} with the uid {uid}");
-                Err(ApplyError::Controlled { kind: kind(), key: key.clone(), owner })
+                Err(ApplyError::Controlled { kind: kind.to_owned(), key: key.clone(), owner })
             }
             // It may have been orphaned by a deletion of the owner that the store does not show yet.
             None => {
@@ -257,10 +262,7 @@ impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
                     Ok(_) => "its owner has changed since this run began".to_owned(),
                     Err(error) => error,
                 };
-                Err(ApplyError::Refused(format!(
-                    "cannot adopt the {} \"{key}\" yet: {why}",
-                    kind()
-                )))
+                Err(ApplyError::Refused(format!("cannot adopt the {kind} \"{key}\" yet: {why}")))
             }
         }
     }

@@ -8,11 +8,12 @@ mod names;
 mod ownership;
 mod status;
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 
+use applied::Stored;
 pub use applied::{Applied, Child};
 use kube::Resource;
 use kube::core::{DynamicObject, Request};
@@ -22,7 +23,9 @@ use super::cache::Origin;
 use super::storable::view;
 use super::{ObjectKey, Storable};
 use crate::controller::{Context, Unknown};
+use crate::store::Reader;
 use crate::store::live_read::LiveObject;
+use crate::time::Time;
 use crate::token::Token;
 use crate::type_name::short_type_name;
 use crate::util::sync::OsMutex;
@@ -85,7 +88,7 @@ struct Operator {
     /// It is set once no other controller of the cache can be mistaken for this one.
     claim: OnceLock<Arc<str>>,
     /// For each type of child, its reader and the time until which runs wait for its first list.
-    children: OsMutex<BTreeMap<TypeId, Box<dyn Any + Send>>>,
+    children: OsMutex<BTreeMap<TypeId, (Reader<ObjectKey, Stored>, Time)>>,
     recorder: OnceLock<Recorder>,
 }
 
@@ -99,7 +102,8 @@ struct Notes {
     applied: BTreeMap<u64, bool>,
     /// How many of its applies have begun and not succeeded.
     unfinished: usize,
-    pruned: Vec<TypeId>,
+    /// The digest of each resource that it has pruned.
+    pruned: Vec<u64>,
     /// It is set once the run has sent a status, and has the version in the answer if there was one.
     status_sent: Option<Option<String>>,
 }

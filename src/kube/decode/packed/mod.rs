@@ -110,7 +110,9 @@ impl<T, F: SlimFields<Resource = T>> Packed<T, F> {
             return Err(format!("its JSON has {} bytes, and the limit is {MAX_BYTES}", json.len()));
         }
         let metadata = PackedMeta::read::<F>(json)?;
-        let fields = decode(json)?;
+        // A type that holds nothing, as the default does, needs no further pass over the JSON.
+        let nothing = (size_of::<F>() == 0).then(|| decode("{}").ok()).flatten();
+        let fields = nothing.map_or_else(|| decode(json), Ok)?;
         let json =
             Source::compress(json, metadata.view().owners.first().map(|owner| owner.uid.as_str()));
         Ok(Self { metadata, fields, json, unpacks_to: PhantomData })

@@ -22,8 +22,8 @@ static GO: LazyLock<&str> = LazyLock::new(|| {
     program
 });
 
-pub const SIDES: [&str; 4] =
-    ["deltafifo", "controller-runtime", "controller-runtime-tuned", "kube-runtime"];
+pub const SIDES: [&str; 5] =
+    ["deltafifo", "controller-runtime", "controller-runtime-tuned", "kube-runtime", "floor"];
 
 #[derive(Clone, Copy)]
 pub struct Side {
@@ -39,9 +39,15 @@ impl Side {
             "controller-runtime" => (*GO, None),
             "controller-runtime-tuned" => (*GO, Some("tuned")),
             "kube-runtime" => (env!("CARGO_BIN_EXE_shops-kube-runtime"), None),
+            "floor" => (env!("CARGO_BIN_EXE_shops-floor"), None),
             _ => unreachable!("the options are checked"),
         };
         Self { program, variant }
+    }
+
+    /// The floor can only create what is missing.
+    pub fn only_starts_cold(self) -> bool {
+        self.program == env!("CARGO_BIN_EXE_shops-floor")
     }
 
     pub fn start(self, kubeconfig: &Path, shops: usize, period: Duration) -> Operator {

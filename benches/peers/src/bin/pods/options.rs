@@ -14,7 +14,8 @@ report. It fails if a client ends a phase with other Pods than the server. It ne
   --updates N      Each is of another Pod. Default: 5000, or one for each Pod if that is fewer
   --rollouts N     Replaces every Pod this many times, instead of the updates
   --cluster NAME   mixed, or random for Pods that have nothing in common. Default: mixed
-  --clients LIST   Any of deltafifo, kube-runtime, client-go-json and client-go-protobuf
+  --clients LIST   Any of deltafifo, kube-runtime, client-go-json, client-go-protobuf and floor
+                   (which only receives and compresses, and always streams its lists)
   --forms LIST     Any of whole, trimmed (without managedFields), slim, packed and unpacking
                    (packed, with a handler that unpacks each Pod)
   --lists LIST     Any of paged and streamed. Each of these three lists is all by default

@@ -31,6 +31,7 @@ pub enum Client {
     KubeRuntime,
     GoJson,
     GoProtobuf,
+    Floor,
 }
 
 impl Named for Client {
@@ -39,6 +40,7 @@ impl Named for Client {
         (Self::KubeRuntime, "kube-runtime"),
         (Self::GoJson, "client-go-json"),
         (Self::GoProtobuf, "client-go-protobuf"),
+        (Self::Floor, "floor"),
     ];
 }
 
@@ -75,8 +77,8 @@ impl Named for Form {
 impl Form {
     pub fn is_offered_by(self, client: Client) -> bool {
         match self {
-            Self::Whole | Self::Trimmed | Self::Slim => true,
-            Self::Packed => matches!(client, Client::Ours | Client::GoProtobuf),
+            Self::Whole | Self::Trimmed | Self::Slim => client != Client::Floor,
+            Self::Packed => matches!(client, Client::Ours | Client::GoProtobuf | Client::Floor),
             Self::Unpacking => client == Client::Ours,
         }
     }

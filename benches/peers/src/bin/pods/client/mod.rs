@@ -9,6 +9,7 @@
 //! | `settle` | `settled`, after Go's client has collected its garbage; Rust's do nothing |
 //! | `digest` | `digest` and that of its store |
 
+mod floor;
 mod kube_runtime;
 mod ours;
 mod view;
@@ -44,6 +45,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     let informer = match Client::named(who)? {
         Client::Ours => ours::start,
         Client::KubeRuntime => kube_runtime::start,
+        Client::Floor => floor::start,
         _ => bail!("{who} is not written in Rust"),
     };
     let runtime = tokio::runtime::Runtime::new()?;
@@ -92,6 +94,10 @@ struct Handler(VecDeque<usize>);
 impl Handler {
     fn handle(&mut self, pod: &impl Viewed) {
         black_box(pod.view());
+        self.count();
+    }
+
+    fn count(&mut self) {
         let left = self.0.front_mut().expect("no change comes after the last phase");
         *left -= 1;
         if *left == 0 {

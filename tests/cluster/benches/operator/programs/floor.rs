@@ -1,0 +1,82 @@
+//! The least that a cold start takes with kube's client: one list, the writes, and the bytes of five watches.
+//!
+//! It decodes no answer and no event, stores no child, and never runs a shop again.
+
+mod children;
+mod shop;
+mod tally;
+
+use futures_util::{StreamExt, TryStreamExt, io, stream};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
+use kube::api::{ListParams, Patch, PatchParams, WatchParams};
+use kube::core::Request;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+use shop::{READY, Shop};
+use tally::Tally;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let (tally, client) = (Tally::start()?, Client::try_default().await?);
+    let shops = Api::<Shop>::all(client.clone()).list(&ListParams::default()).await?;
+    let version = shops.metadata.resource_version.clone().unwrap_or_default();
+    for path in [
+        Shop::url_path(&(), None),
+        ServiceAccount::url_path(&(), None),
+        ConfigMap::url_path(&(), None),
+        Deployment::url_path(&(), None),
+        Service::url_path(&(), None),
+    ] {
+        let request = Request::new(path).watch(&WatchParams::default(), &version)?;
+        let events = client.request_stream(request).await?;
+        tokio::spawn(async { io::copy_buf(events, &mut io::sink()).await });
+    }
+    let (client, tally) = (&client, &tally);
+    let run = |shop: Shop| async move {
+        create(client, &shop).await?;
+        tally.count(shop.name_any());
+        anyhow::Ok(())
+    };
+    stream::iter(shops).map(Ok).try_for_each_concurrent(8, run).await?;
+    std::future::pending().await
+}
+
+async fn create(client: &Client, shop: &Shop) -> anyhow::Result<()> {
+    apply(client, shop, children::account(shop)).await?;
+    apply(client, shop, children::settings(shop)).await?;
+    apply(client, shop, children::catalogue(shop)).await?;
+    apply(client, shop, children::deployment(shop)).await?;
+    apply(client, shop, children::service(shop)).await?;
+
+    let (generation, (type_, reason, message)) = (shop.metadata.generation, READY);
+    let ready = json!({
+        "type": type_, "status": "True", "reason": reason, "message": message,
+        "observedGeneration": generation, "lastTransitionTime": shop.metadata.creation_timestamp,
+    });
+    let status = json!({"observedGeneration": generation, "conditions": [ready]});
+    let patch = json!({"apiVersion": "example.com/v1", "kind": "Shop", "status": status});
+    let (requests, name) = (beside::<Shop>(shop), shop.name_any());
+    let request = requests.patch_subresource("status", &name, &params(), &Patch::Apply(patch))?;
+    client.request_text(request).await?;
+    Ok(())
+}
+
+async fn apply<T>(client: &Client, shop: &Shop, mut child: T) -> anyhow::Result<()>
+where
+    T: Resource<DynamicType = ()> + Serialize,
+{
+    child.owner_references_mut().extend(shop.controller_owner_ref(&()));
+    let request = beside::<T>(shop).patch(&child.name_any(), &params(), &Patch::Apply(&child))?;
+    client.request_text(request).await?;
+    Ok(())
+}
+
+fn beside<T: Resource<DynamicType = ()>>(shop: &Shop) -> Request {
+    Request::new(T::url_path(&(), shop.metadata.namespace.as_deref()))
+}
+
+fn params() -> PatchParams {
+    PatchParams::apply("shop-operator").force()
+}
