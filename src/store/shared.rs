@@ -40,12 +40,25 @@ impl<K: Clone, T> StoreShared<K, T> {
 
     /// Runs `step` and publishes its commits as one atomic change. User code runs after unlocking.
     pub(super) fn write<R>(&self, step: impl FnOnce(&mut StoreState<K, T>) -> R) -> R {
-        self.write_locked(self.monitor.lock(), false, step)
+        self.write_seldom(false, step)
     }
 
     /// Like `write`, for one of many steps in a row. A waiting thread gets the lock before the next.
     pub(super) fn write_fairly<R>(&self, step: impl FnOnce(&mut StoreState<K, T>) -> R) -> R {
-        self.write_locked(self.monitor.lock(), true, step)
+        self.write_seldom(true, step)
+    }
+
+    /// All of these steps share one copy of the code that publishes, which is large.
+    fn write_seldom<R>(&self, is_fair: bool, step: impl FnOnce(&mut StoreState<K, T>) -> R) -> R {
+        let mut store = self.monitor.lock();
+        let result = step(&mut store);
+        self.publish(store, is_fair);
+        result
+    }
+
+    #[inline(never)]
+    fn publish(&self, store: StoreLock<'_, K, T>, is_fair: bool) {
+        self.write_locked(store, is_fair, |_| ());
     }
 
     #[inline(always)]
