@@ -7,7 +7,7 @@ use deltafifo::kube::ObjectKey;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::api::{DeleteParams, Patch};
+use kube::api::{DeleteParams, PartialObjectMeta, Patch};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
@@ -207,6 +207,24 @@ pub async fn a_prune_deletes_only_what_this_controller_applied_for_this_owner(si
     site.sees::<ConfigMap>("old", Value::is_null).await;
     running.rerun(&site.key("a")).await;
     assert_eq!(site.maps().await, ["by-hand", "kept", "new", "of-b", "other-a", "other-b"]);
+    assert_eq!(running.wire.take_writes().iter().filter(|it| it.starts_with("DELETE")).count(), 1);
+}
+
+pub async fn a_prune_spares_what_was_applied_through_another_type_of_the_resource(site: Site) {
+    wants(&site, "a", &["kept", "old"]).await;
+    let running = site.run(|cx| async move {
+        for name in cx.object().unwrap().get("maps").as_array().unwrap() {
+            cx.apply(map(name.as_str().unwrap())).await?;
+        }
+        cx.prune::<PartialObjectMeta<ConfigMap>>().await?;
+        Ok(Action::Done)
+    });
+    running.rerun(&site.key("a")).await;
+
+    site.edit::<Owner>("a", json!({"maps": ["kept"]})).await;
+    site.sees::<ConfigMap>("old", Value::is_null).await;
+    running.rerun(&site.key("a")).await;
+    assert_eq!(site.maps().await, ["kept"]);
     assert_eq!(running.wire.take_writes().iter().filter(|it| it.starts_with("DELETE")).count(), 1);
 }
 

@@ -22,6 +22,7 @@ macro_rules! each_case {
             children::a_recreated_owner_gets_a_new_child_and_adopts_an_orphan,
             children::an_orphan_is_not_adopted_by_an_owner_that_is_gone,
             children::a_prune_deletes_only_what_this_controller_applied_for_this_owner,
+            children::a_prune_spares_what_was_applied_through_another_type_of_the_resource,
             children::a_prune_spares_a_child_that_was_adopted_or_replaced_unseen,
             children::a_run_that_fails_half_way_prunes_nothing,
             children::a_cluster_scoped_owner_has_children_in_any_namespace,
