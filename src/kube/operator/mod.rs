@@ -79,6 +79,9 @@ fn explain(error: &kube::Error) -> String {
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
+/// The store of one type of child, and the time until which runs wait for its first list.
+type Children = (Reader<ObjectKey, Stored>, Time);
+
 /// What all runs of one controller share.
 struct Operator {
     origin: Arc<Origin>,
@@ -87,8 +90,7 @@ struct Operator {
     controller: String,
     /// It is set once no other controller of the cache can be mistaken for this one.
     claim: OnceLock<Arc<str>>,
-    /// For each type of child, its reader and the time until which runs wait for its first list.
-    children: OsMutex<BTreeMap<TypeId, (Reader<ObjectKey, Stored>, Time)>>,
+    children: OsMutex<BTreeMap<TypeId, Children>>,
     recorder: OnceLock<Recorder>,
 }
 
