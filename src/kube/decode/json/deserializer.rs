@@ -12,13 +12,11 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::de::StrRead;
 use serde_json::{Error, Result};
 
+use super::with_text::{WITH_TEXT, WithText};
 use super::{Cursor, Malformed, utf8};
 
 /// Deeper nesting could overflow the stack. serde_json has the same limit.
 const MAX_DEPTH: u32 = 127;
-
-/// The name of a newtype struct that asks to be given its JSON as a string, unchecked.
-pub(crate) const RAW_TEXT: &str = "deltafifo::RawText";
 
 /// Reads the value at a cursor.
 pub(super) struct Deserializer<'c, 'de> {
@@ -58,6 +56,12 @@ impl<'de> Deserializer<'_, 'de> {
 }
 
 impl Cursor<'_> {
+    /// Returns `true` if a type has begun to read at `start`, and each read has gone to the end of its value.
+    #[inline]
+    pub(super) fn has_read_whole(&self, start: &Self) -> bool {
+        self.unfinished == start.unfinished && self.rest.len() < start.rest.len()
+    }
+
     /// Runs a read, which counts as unfinished for ever if it fails or panics.
     #[inline]
     fn counted<R>(&mut self, read: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
@@ -149,8 +153,8 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_, 'de> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value> {
-        if name == RAW_TEXT {
-            return self.cursor.counted(|cursor| visitor.visit_borrowed_str(cursor.skip_value()?));
+        if name == WITH_TEXT {
+            return self.cursor.counted(|cursor| visitor.visit_seq(WithText::new(cursor)));
         } else if name.starts_with('$') {
             return self.with_serde_json(|json| json.deserialize_newtype_struct(name, visitor));
         }

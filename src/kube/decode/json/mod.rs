@@ -12,14 +12,15 @@ mod skip;
 #[cfg(test)]
 mod tests;
 mod utf8;
+mod with_text;
 
 use std::borrow::Cow;
 
-pub(crate) use deserializer::RAW_TEXT;
 pub(crate) use event::read_event;
 pub(crate) use object::{SAFE_TO_SHOW, decode};
 pub(crate) use page::PageReader;
 use serde::Deserialize;
+pub(crate) use with_text::WITH_TEXT;
 
 /// The text is not JSON, or does not have the shape that is expected in its place.
 #[derive(Debug, PartialEq, thiserror::Error)]

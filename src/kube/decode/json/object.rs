@@ -17,8 +17,7 @@ impl Cursor<'_> {
         self.peek();
         let mut end = self.clone();
         match catch(|| T::deserialize(Deserializer { cursor: &mut end })) {
-            // The type has begun to read, and each read has gone to the end of its value.
-            Ok(Ok(object)) if end.unfinished == 0 && end.rest.len() < self.rest.len() => {
+            Ok(Ok(object)) if end.has_read_whole(self) => {
                 *self = end;
                 return Ok(Ok(object));
             }

@@ -17,11 +17,11 @@ use compressed::Compressed;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::Resource;
 use metadata::PackedMeta;
-use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, Visitor};
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 pub(crate) use source::Source;
 
-use super::json::{RAW_TEXT, SAFE_TO_SHOW, decode};
+use super::json::{SAFE_TO_SHOW, WITH_TEXT, decode};
 use super::slim::SlimFields;
 use crate::kube::ObjectKey;
 use crate::kube::storable::{Maps, Sealed, Storable, View, require_annotations, require_labels};
@@ -105,14 +105,13 @@ impl<T, F> Packed<T, F> {
 }
 
 impl<T, F: SlimFields<Resource = T>> Packed<T, F> {
-    fn pack(json: &str) -> Result<Self, String> {
+    /// `fields` are those of `json`, if they have been decoded already.
+    fn pack(json: &str, fields: Option<F>) -> Result<Self, String> {
         if json.len() > MAX_BYTES {
             return Err(format!("its JSON has {} bytes, and the limit is {MAX_BYTES}", json.len()));
         }
         let metadata = PackedMeta::read::<F>(json)?;
-        // A type that holds nothing, as the default does, needs no further pass over the JSON.
-        let nothing = (size_of::<F>() == 0).then(|| decode("{}").ok()).flatten();
-        let fields = nothing.map_or_else(|| decode(json), Ok)?;
+        let fields = fields.map_or_else(|| decode(json), Ok)?;
         let json =
             Source::compress(json, metadata.view().owners.first().map(|owner| owner.uid.as_str()));
         Ok(Self { metadata, fields, json, unpacks_to: PhantomData })
@@ -247,7 +246,7 @@ impl<T, F: SlimFields> Sealed for Packed<T, F> {
 /// It can be decoded only from JSON. To make one in a test, use `serde_json::from_value`.
 impl<'de, T, F: SlimFields<Resource = T>> Deserialize<'de> for Packed<T, F> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_newtype_struct(RAW_TEXT, Packing(PhantomData))
+        deserializer.deserialize_newtype_struct(WITH_TEXT, Packing(PhantomData))
     }
 }
 
@@ -260,13 +259,18 @@ impl<'de, T, F: SlimFields<Resource = T>> Visitor<'de> for Packing<T, F> {
         f.write_str("a Kubernetes object in JSON")
     }
 
-    fn visit_str<E: de::Error>(self, json: &str) -> Result<Self::Value, E> {
-        Packed::pack(json).map_err(|cause| E::custom(format_args!("{SAFE_TO_SHOW}{cause}")))
+    fn visit_seq<A: SeqAccess<'de>>(self, mut parts: A) -> Result<Self::Value, A::Error> {
+        let (fields, json) = (parts.next_element()?, parts.next_element()?);
+        Packed::pack(json.unwrap_or_default(), fields).map_err(cannot_pack)
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, json: D) -> Result<Self::Value, D::Error> {
-        self.visit_str(Box::<RawValue>::deserialize(json)?.get())
+        Packed::pack(Box::<RawValue>::deserialize(json)?.get(), None).map_err(cannot_pack)
     }
+}
+
+fn cannot_pack<E: de::Error>(cause: String) -> E {
+    E::custom(format_args!("{SAFE_TO_SHOW}{cause}"))
 }
 
 impl<T: Resource> SlimFields for MetadataFields<T> {

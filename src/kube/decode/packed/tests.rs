@@ -101,3 +101,27 @@ fn a_secret_neither_is_nor_has_a_dictionary() {
     let secrets = Vec::from_iter((0..20).map(|n| source.pack(&object(0, Some(1), n))));
     assert!(secrets.iter().all(|secret| secret.json.dictionaries().count() == 0));
 }
+
+#[test]
+fn fields_are_read_in_the_pass_that_finds_the_text_and_their_faults_are_named() {
+    #[derive(Debug, serde::Deserialize)]
+    struct Ports {
+        ports: BTreeMap<u16, bool>,
+    }
+
+    impl SlimFields for Ports {
+        type Resource = DynamicObject;
+        const LABELS: bool = false;
+        const ANNOTATIONS: bool = false;
+    }
+
+    let pack = |ports: &str| {
+        let object = format!(r#"{{"metadata": {{"name": "a"}}, "ports": {ports}, "more": [1]}}"#);
+        let twice = decode::<Vec<Packed<DynamicObject, Ports>>>(&format!("[ {object} ,{object}]"));
+        twice.inspect(|all| assert!(all.iter().all(|it| it.json() == object) && all.len() == 2))
+    };
+    assert!(pack("{}").unwrap()[1].ports.is_empty());
+    // Only serde_json reads numbers as keys, so these take a second pass.
+    assert_eq!(pack(r#"{"80": true}"#).unwrap()[1].ports, [(80, true)].into());
+    assert!(pack("7").unwrap_err().contains("the value at `ports` does not fit"));
+}
