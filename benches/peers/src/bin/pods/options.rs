@@ -15,7 +15,7 @@ report. It fails if a client ends a phase with other Pods than the server. It ne
   --rollouts N     Replaces every Pod this many times, instead of the updates
   --cluster NAME   mixed, or random for Pods that have nothing in common. Default: mixed
   --clients LIST   Any of deltafifo, kube-runtime, client-go-json, client-go-protobuf and floor
-                   (which only receives and compresses, and always streams its lists)
+                   (which only receives and compresses, always streams, and skips a real server)
   --forms LIST     Any of whole, trimmed (without managedFields), slim, packed and unpacking
                    (packed, with a handler that unpacks each Pod)
   --lists LIST     Any of paged and streamed. Each of these three lists is all by default
@@ -74,6 +74,7 @@ impl Options {
             ensure!(cfg!(feature = "tls"), "--real-server needs `--features tls`");
             // Whether the server can stream a list depends on the version of etcd.
             (until, lists) = (Phase::Sync, vec![Lists::Paged]);
+            clients.retain(|&client| client != Client::Floor);
         }
         let pods = pods.unwrap_or(if real_server { 3_000 } else { 17_000 });
         let size = Size { pods, updates: updates.unwrap_or(pods.min(5_000)), rollouts, cluster };
