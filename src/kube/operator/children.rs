@@ -42,10 +42,10 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
     /// yet, or if the owner's deletion has begun.
     pub async fn apply<U: Child>(&self, mut child: U) -> Result<Applied<U>, ApplyError> {
         let work = Work::exclusive(self)?;
-        let kind = work.kind::<U>();
+        let resource_id = work.resource_id::<U>();
         let is_pruned = work.notes(|notes| {
             notes.unfinished += 1;
-            notes.pruned.contains(&kind)
+            notes.pruned.contains(&resource_id)
         });
         let refuse =
             |why: &str| ApplyError::Refused(format!("cannot apply a {}: {why}", U::kind(&())));
@@ -64,7 +64,7 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
         let wanted =
             with_type::<U>(serde_json::to_string(&child).map_err(|it| refuse(&it.to_string()))?);
         let (id, stored) =
-            (work.digest((kind, &key)), self.get(&work.children::<U>().await, &key)?);
+            (work.digest((resource_id, &key)), self.get(&work.children::<U>().await, &key)?);
         if let Some(stored) = &stored {
             work.check_owner(&owner, stored, &U::kind(&()), &key).await?;
         }
@@ -124,11 +124,11 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
         }
         let mut children = self.owned(&work.children::<U>().await)?;
         self.first_unknown().map_or(Ok(()), Err)?;
-        let kind = work.kind::<U>();
+        let resource_id = work.resource_id::<U>();
         work.notes(|notes| {
-            notes.pruned.push(kind);
+            notes.pruned.push(resource_id);
             children.retain(|child| {
-                let id = ObjectKey::of(&**child).map(|key| work.digest((kind, key)));
+                let id = ObjectKey::of(&**child).map(|key| work.digest((resource_id, key)));
                 id.is_some_and(|id| !notes.applied.contains_key(&id))
                     && child.deletion_timestamp().is_none()
             });
@@ -174,7 +174,7 @@ impl<T: Storable + Send + Sync + 'static> Context<ObjectKey, T> {
 
 impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
     /// Returns a digest of the child's resource. Several types can stand for one resource, as its versions do.
-    fn kind<U: Child>(&self) -> u64 {
+    fn resource_id<U: Child>(&self) -> u64 {
         self.digest((U::group(&()), U::plural(&())))
     }
 
