@@ -6,6 +6,7 @@ use lz4_flex::block::{
     compress_into_with_dict, decompress_into_with_dict, get_maximum_output_size,
 };
 
+use super::in_step;
 use super::interner::Interned;
 
 pub(super) type Dictionary = Arc<Interned<u64, Compressed>>;
@@ -28,12 +29,26 @@ pub(super) struct Compressor {
 
 impl Compressor {
     pub(super) fn compress(&mut self, bytes: &[u8], with: Option<&Dictionary>) -> Compressed {
+        self.compress_near(bytes, with, 0)
+    }
+
+    /// Like `compress`, but faster if the dictionary is a sibling that leaves at most `expected` bytes.
+    pub(super) fn compress_near(
+        &mut self,
+        bytes: &[u8],
+        with: Option<&Dictionary>,
+        expected: usize,
+    ) -> Compressed {
         let output = &mut self.output;
-        output.resize(output.len().max(get_maximum_output_size(bytes.len())), 0);
         let dictionary = with.map(|with| with.expand(&mut self.dictionary)).unwrap_or_default();
-        // The only error is a buffer that is too small.
-        let size = compress_into_with_dict(bytes, output, dictionary).unwrap_or_default();
-        let block = output.get(..size).unwrap_or_default().into();
+        output.clear();
+        if in_step::compress(bytes, dictionary, expected, output).is_none() {
+            output.resize(get_maximum_output_size(bytes.len()), 0);
+            // The only error is a buffer that is too small.
+            let size = compress_into_with_dict(bytes, output, dictionary).unwrap_or_default();
+            output.truncate(size);
+        }
+        let block = output.as_slice().into();
         Compressed { block, expanded_size: bytes.len(), dictionary: with.cloned() }
     }
 }

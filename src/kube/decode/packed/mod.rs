@@ -1,6 +1,7 @@
 //! Whole objects that are kept compressed, and decoded when they are needed.
 
 mod compressed;
+mod in_step;
 mod interner;
 mod metadata;
 mod packer;
