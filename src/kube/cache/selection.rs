@@ -44,6 +44,8 @@ pub struct Selection<'a, T: Storable> {
     selectors: ListParams,
     builder: StoreBuilder<ObjectKey, T>,
     transforms: Vec<Transform>,
+    /// What the store's name says of its type, in place of that type's own name.
+    pub(in crate::kube) form: Option<&'static str>,
 }
 
 struct Transform {
@@ -66,7 +68,7 @@ where
         scope: Scope,
     ) -> Self {
         let (selectors, builder) = (ListParams::default(), Store::for_resource());
-        Self { cache, dyntype, scope, selectors, builder, transforms: Vec::new() }
+        Self { cache, dyntype, scope, selectors, builder, transforms: Vec::new(), form: None }
     }
 
     /// Keeps only the objects that match a label selector, such as `app=web,tier!=db`. An object
@@ -105,7 +107,7 @@ where
     #[must_use]
     pub fn reader(self) -> Reader<ObjectKey, T> {
         let name = self.name();
-        let Self { cache, dyntype, scope, selectors, builder, transforms } = self;
+        let Self { cache, dyntype, scope, selectors, builder, transforms, .. } = self;
         let Cache { registry, client, runtime, settings, namespaces, host, .. } = cache.clone();
         let resource = ApiResource::erase::<T::Resource>(&dyntype);
         let query = Query {
@@ -148,9 +150,9 @@ impl<T: Storable> Selection<'_, T> {
         let (kind, group) = (T::Resource::kind(&self.dyntype), T::Resource::group(&self.dyntype));
         let kind = if group.is_empty() { kind.into_owned() } else { format!("{kind}.{group}") };
         let form = match short_type_name::<T>() {
+            _ if self.form.is_some() => self.form.map(str::to_owned),
             _ if T::Resource::metadata_api() => Some("metadata only".to_owned()),
             name if name == T::Resource::kind(&self.dyntype) => None,
-            name if name == "Packed<DynamicObject, ChildFields>" => Some("children".to_owned()),
             name => Some(format!("as {}", without_default_fields(&name))),
         };
         let is_trimmed = self.cache.settings.skip_managed_fields;

@@ -185,8 +185,9 @@ impl<T: Storable + Send + Sync + 'static> Work<'_, T> {
         let (store, deadline) =
             known.filter(|(store, _)| !store.is_closed()).unwrap_or_else(|| {
                 let cache = origin.cache.for_children(self.cx.key().namespace().is_some());
-                let all =
+                let mut all =
                     cache.select_dynamic(&ApiResource::erase::<U>(&()), &scope_of::<U::Scope>());
+                all.form = Some("children");
                 let store = all.labels(format!("{}={name}", names::OPERATOR)).reader();
                 let new = (store.clone(), store.clock().after(FIRST_LIST));
                 let _replaced = children.lock().insert(TypeId::of::<U>(), new.clone());
