@@ -3,7 +3,7 @@
 use super::pending::PendingDeltas;
 use crate::queue::storage::QueueTopic;
 use crate::status::Stats;
-use crate::store::Change;
+use crate::store::{After, Change, Subscription};
 use crate::time::Time;
 use crate::time::rate_limiter::{Rate, RateLimiter};
 use crate::util::hash::Hashed;
@@ -20,7 +20,9 @@ pub(crate) struct OrderedQueue<K, T> {
     /// The entries numbered `popped..enqueued`. An entry's position is the low bits of its number.
     entries: ChunkedArray<Entry<K, T>>,
     popped: u64,
-    pub(super) enqueued: u64,
+    enqueued: u64,
+    /// How many changes went from the inbox to a consumer without becoming entries.
+    passed_on: u64,
     /// The number of each key's last entry, among the entries before `indexed`. Only a resync needs
     /// this, so other writes do not update it.
     last_entries: OrderedMap<K, u64>,
@@ -37,6 +39,7 @@ impl<K, T> OrderedQueue<K, T> {
             entries: ChunkedArray::default(),
             popped: 0,
             enqueued: 0,
+            passed_on: 0,
             last_entries: OrderedMap::default(),
             indexed: 0,
             synced_at: None,
@@ -60,6 +63,21 @@ impl<K, T> OrderedQueue<K, T> {
         Some((key.key, PendingDeltas::one(change)))
     }
 
+    /// Takes the next change straight from the inbox, if this queue would hand it out at once and as it is.
+    #[inline(always)]
+    pub(super) fn pass_on(
+        &mut self,
+        inbox: &mut Subscription<K, T>,
+    ) -> Option<(K, PendingDeltas<T>)> {
+        if !self.is_idle() || self.closed || self.limiter.is_limited() {
+            return None;
+        }
+        let is_plain = |it: &Change<T>| it.after != After::Same && it.was.matches(it.identity);
+        let commit = inbox.take_one(is_plain)?;
+        self.passed_on += 1;
+        Some((commit.key.key, PendingDeltas::one(commit.change)))
+    }
+
     #[inline]
     pub(super) fn end_initial_list(&mut self) {
         self.synced_at.get_or_insert(self.enqueued);
@@ -70,9 +88,13 @@ impl<K, T> OrderedQueue<K, T> {
         Stats {
             depth: self.len(),
             oldest_age: front.map(|entry| self.limiter.now() - entry.since),
-            enqueued: self.enqueued,
+            enqueued: self.adds(),
             ..Stats::default()
         }
+    }
+
+    pub(super) fn adds(&self) -> u64 {
+        self.enqueued + self.passed_on
     }
 
     #[inline]

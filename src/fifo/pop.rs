@@ -32,6 +32,7 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
     ///
     /// Returns [`TryError::Empty`] if no key can be popped now, or [`TryError::Closed`] if the
     /// queue is closed and drained.
+    #[inline]
     pub fn try_pop(&self) -> Result<Changes<K, T>, TryError> {
         self.shared.try_take(|queue| self.one(queue)).map(present)
     }
@@ -101,6 +102,9 @@ impl<K: Key, T: Send + Sync + 'static, M> DeltaFifo<K, T, M> {
 
     #[inline(always)]
     fn one(&self, queue: &mut FifoState<K, T>) -> Option<Popped<K, T>> {
+        if let Some(popped) = queue.pass_on() {
+            return Some(popped);
+        }
         queue.receive_for(1);
         queue.pop(|| self.shared.clock.now())
     }

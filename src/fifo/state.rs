@@ -1,6 +1,6 @@
 //! The consumers' side of a delta queue, in any mode, and how it takes in what writers have left.
 //!
-//! Each call on the queue takes in its inbox first, and each commit comes with the time of its write. So
+//! Each call on the queue sees its inbox first, and each commit comes with the time of its write. So
 //! the queue behaves just as if the writer had added each change itself.
 
 use std::sync::Arc;
@@ -134,6 +134,12 @@ impl<K: Key, T: Send + Sync + 'static> FifoState<K, T> {
                 queue.pop()
             }
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn pass_on(&mut self) -> Option<(K, PendingDeltas<T>)> {
+        let Deltas::Ordered(queue, _) = &mut self.deltas else { return None };
+        queue.pass_on(self.inbox.as_mut()?)
     }
 
     /// Takes in the inbox, unless nothing in it could change what the next `count` pops return.
@@ -270,7 +276,7 @@ impl<K: Key, T: Send + Sync + 'static> QueueStorage for FifoState<K, T> {
     fn adds(&self) -> u64 {
         match &self.deltas {
             Deltas::Keyed(scheduler) => scheduler.adds,
-            Deltas::Ordered(queue, _) => queue.enqueued,
+            Deltas::Ordered(queue, _) => queue.adds(),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! share one lock, so a write that one subscriber has seen has reached the others too. That lock is
 //! taken under the store's or under a subscriber's, and no other is taken under it.
 
+use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -27,7 +28,7 @@ pub(crate) enum Message<K, T> {
 }
 
 /// Messages in order, each with the time of its write.
-pub(crate) type Segment<K, T> = Vec<(Time, Message<K, T>)>;
+pub(crate) type Segment<K, T> = VecDeque<(Time, Message<K, T>)>;
 
 /// What a writer does for a subscriber once it has unlocked. It serves them in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,9 +98,9 @@ impl<K: Clone, T> Inbox<K, T> {
             self.has_mail.0.store(true, Ordering::Release);
         }
         for commit in commits {
-            self.segment.push((now, Message::Commit(commit)));
+            self.segment.push_back((now, Message::Commit(commit)));
         }
-        notices.iter().for_each(|it| self.segment.push((now, Message::Notice(it.clone()))));
+        notices.iter().for_each(|it| self.segment.push_back((now, Message::Notice(it.clone()))));
         let is_urgent = self.is_eager || !notices.is_empty();
         if is_urgent || !matches!(self.role, Role::Queue { limit } if self.segment.len() < limit) {
             due.extend(self.subscriber.upgrade().map(|it| (self.role, it, is_urgent)));
@@ -164,8 +165,8 @@ pub(crate) struct Subscription<K, T> {
     /// While this is `false`, a subscriber that looks for work touches nothing that a writer needs.
     has_mail: Arc<Padded<AtomicBool>>,
     is_eager: bool,
-    /// An empty segment, which changes places with that of the inbox.
-    spare: Segment<K, T>,
+    /// The messages that come before those in the inbox. Once it is empty, the two change places.
+    taken: Segment<K, T>,
     /// Whether the two segments have grown large. Reusing them is faster, so they are freed only when a
     /// consumer goes to sleep, or when a look after such a burst finds nothing.
     had_burst: bool,
@@ -178,26 +179,58 @@ impl<K, T> Subscription<K, T> {
     /// Passes all that the inbox holds to `absorb`. In the same step, it can set whether each writer
     /// has to call the subscriber from now on.
     #[inline]
-    pub(crate) fn take(&mut self, is_eager: Option<bool>, absorb: impl FnOnce(&mut Segment<K, T>)) {
-        let is_eager = is_eager.unwrap_or(self.is_eager);
+    pub(crate) fn take(
+        &mut self,
+        is_eager: Option<bool>,
+        mut absorb: impl FnMut(&mut Segment<K, T>),
+    ) {
+        let mut empty = |taken: &mut Segment<K, T>| {
+            if !taken.is_empty() {
+                absorb(taken);
+                taken.clear();
+                taken.shrink_to(BURST);
+            }
+        };
+        empty(&mut self.taken);
+        self.swap(is_eager.unwrap_or(self.is_eager));
+        empty(&mut self.taken);
+    }
+
+    /// Removes the oldest message if `accepts` its change. While writers call the subscriber, it finds none.
+    #[inline(always)]
+    pub(crate) fn take_one(
+        &mut self,
+        accepts: impl FnOnce(&Change<T>) -> bool,
+    ) -> Option<Commit<K, T>> {
+        if self.taken.is_empty() && !self.is_eager {
+            self.swap(false);
+        }
+        let is_wanted = |(_, it): &mut _| matches!(it, Message::Commit(it) if accepts(&it.change));
+        match self.taken.pop_front_if(is_wanted)? {
+            (_, Message::Commit(commit)) => Some(commit),
+            (_, Message::Notice(_)) => None,
+        }
+    }
+
+    /// Exchanges `taken`, which must be empty, for what has gathered.
+    #[inline]
+    fn swap(&mut self, is_eager: bool) {
         let is_quiet = !self.has_mail.0.load(Ordering::Acquire);
         if is_quiet && is_eager == self.is_eager && !self.had_burst {
             return;
         }
+        self.taken.shrink_to(if is_quiet { 0 } else { BURST });
         let mut inboxes = lock_spinning(&self.inboxes.0.0);
         if let Some(inbox) = self.position(&inboxes).and_then(|at| inboxes.get_mut(at)) {
-            if is_quiet {
-                (self.spare, self.had_burst) = (Vec::new(), false);
-            }
-            std::mem::swap(&mut inbox.segment, &mut self.spare);
+            std::mem::swap(&mut inbox.segment, &mut self.taken);
             (inbox.is_eager, self.is_eager) = (is_eager, is_eager);
             self.has_mail.0.store(false, Ordering::Release);
         }
         drop(inboxes);
-        self.had_burst |= self.spare.len() >= BURST;
-        absorb(&mut self.spare);
-        self.spare.clear();
-        self.spare.shrink_to(if is_quiet { 0 } else { BURST });
+        if is_quiet {
+            self.taken.shrink_to_fit();
+        }
+        self.had_burst = self.taken.len() >= BURST || (self.had_burst && !is_quiet);
     }
 
     fn position(&self, inboxes: &[Inbox<K, T>]) -> Option<usize> {
@@ -248,17 +281,18 @@ impl<K: Key, T> Reader<K, T> {
                 Commit::new(key.clone(), Change::new(None, After::Written, stored.clone()));
             (now, Message::Commit(Commit { initial: true, ..commit }))
         });
-        let mut steps = std::iter::repeat_with(|| Vec::from_iter(additions.by_ref().take(STEP)));
+        let mut steps =
+            std::iter::repeat_with(|| Segment::from_iter(additions.by_ref().take(STEP)));
         while let Some(mut step) = steps.next().filter(|step| !step.is_empty()) {
             fill(&mut step);
         }
-        let (inboxes, spare) = (Arc::clone(inboxes), Vec::new());
+        let (inboxes, taken) = (Arc::clone(inboxes), Segment::new());
         Subscription {
             inboxes,
             id,
             has_mail,
             is_eager: false,
-            spare,
+            taken,
             had_burst: false,
             departures_before,
         }

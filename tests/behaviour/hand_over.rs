@@ -77,3 +77,30 @@ fn consumers_that_pause_under_load_get_every_change_once_and_in_order() {
     all.sort_unstable();
     assert!(all.into_iter().eq(0..50_000));
 }
+
+/// Any call but a pop moves the inbox into the queue. A pop alone takes its change straight from there.
+#[test]
+fn an_ordered_queue_that_is_only_popped_equals_one_that_is_looked_at() {
+    for seed in 0..200 {
+        let (mut rng, (store, _clock)) = (fastrand::Rng::with_seed(seed), timed_store());
+        let [popped, inspected] = [(); 2].map(|()| store.subscribe(Ordered));
+        for version in 0..60 {
+            let object = obj(&format!("{}{version}", rng.choice(["a", "a'", "b"]).unwrap()));
+            match rng.u8(..12) {
+                0..4 => _ = store.update(object),
+                4 => _ = store.delete(object),
+                5 => _ = store.resync(),
+                6 => _ = store.replace([object]),
+                7 if version > 50 => store.close(),
+                _ => {
+                    _ = inspected.stats();
+                    assert_eq!(popped.try_pop(), inspected.try_pop(), "seed {seed}");
+                }
+            }
+            if rng.u8(..20) == 0 {
+                assert_eq!(popped.has_synced(), inspected.has_synced(), "seed {seed}");
+                assert_eq!(popped.stats(), inspected.stats(), "seed {seed}");
+            }
+        }
+    }
+}

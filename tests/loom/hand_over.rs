@@ -75,3 +75,15 @@ fn write_against_a_pop_from_a_fair_queue() {
         assert_eq!(consumer.join().unwrap(), 1);
     });
 }
+
+/// One consumer can take both changes from the inbox, just as the other goes to sleep.
+#[test]
+fn a_change_that_one_consumer_took_and_did_not_pop_reaches_the_other() {
+    bounded_model(|| {
+        let store = store();
+        let fifo = store.subscribe(Ordered);
+        let other = spawn(&fifo, |fifo| *fifo.pop().unwrap().key());
+        assert!(store.write_batch([(1, 0, 0), (2, 0, 0)].map(Write::Update)).is_empty());
+        assert_eq!(fifo.pop().unwrap().key() + other.join().unwrap(), 3);
+    });
+}
