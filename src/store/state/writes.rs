@@ -49,19 +49,19 @@ impl<K: Key, T> StoreState<K, T> {
 
         let (written, change) = if let Some((stored, mark)) = entry {
             partition.renew(mark, origin);
-            let old = std::mem::replace(stored, new);
             // Whoever drops the old object will miss the cache on its count. Here that miss overlaps
             // with those of the look-up.
-            std::hint::black_box(Arc::strong_count(&old.object));
-            let is_same_version = old.version.is_some()
-                && (old.identity, old.version) == (stored.identity, stored.version);
-            if is_same_version || Arc::ptr_eq(&old.object, &stored.object) {
-                self.out.displaced.push(old.object);
+            std::hint::black_box(Arc::strong_count(&stored.object));
+            let is_same_version =
+                version.is_some() && stored.version == version && stored.identity == new.identity;
+            if is_same_version || Arc::ptr_eq(&stored.object, &new.object) {
+                self.out.displaced.push(std::mem::replace(stored, new).object);
                 (Written::Unchanged, None)
             } else {
-                let is_same = old.identity.matches(stored.identity);
+                let is_same = stored.identity.matches(new.identity);
                 let written = if is_same { Written::Updated } else { Written::Replaced };
-                (written, Some(Change::new(Some(old), After::Written, stored.clone())))
+                let old = std::mem::replace(stored, new.clone());
+                (written, Some(Change::new(Some(old), After::Written, new)))
             }
         } else {
             self.objects.push(key.clone(), (new.clone(), partition.enter(origin)));
