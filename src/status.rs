@@ -175,7 +175,7 @@ pub enum Phase {
     BackingOff,
     /// The source was stopped, and another one can be attached.
     Stopped,
-    /// The source [cannot be watched](crate::informer::SourceError::unwatchable), so it is listed
+    /// The source has no watch or [refuses one](crate::informer::SourceError::unwatchable), so it is listed
     /// at intervals. The store is as new as the latest of those lists.
     Polling,
 }

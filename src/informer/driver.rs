@@ -66,9 +66,7 @@ impl<K: Key, T: Send + Sync + 'static> ActiveCall<K, T> {
                 Call::List(request) => source.list(request).map(Input::Page),
                 Call::Watch(request) => source.watch(request, &sink).map(|()| Input::Ended),
             });
-            let answer = answer.unwrap_or_else(|panic| {
-                Err(SourceError::failed(format_args!("the source {panic}")))
-            });
+            let answer = answer.unwrap_or_else(|panic| Err(SourceError::panicked(panic)));
             let _ = sink.send(answer.unwrap_or_else(Input::Failed));
         };
         // If the thread cannot start, `run` is dropped, which disconnects `inputs`.

@@ -3,7 +3,7 @@
 //! Implement [`ListWatch`] and pass it to an [`Informer`]. The informer lists in pages, watches
 //! from the list's version, and resumes the watch when it drops. It lists again when the version
 //! has expired or the source was unreachable. The store's [`health`](crate::Reader::health) reports
-//! the informer's state and its last error.
+//! the informer's state and its last error. For an async API that can only be listed, use [`poll`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -39,10 +39,13 @@ mod input;
 mod options;
 mod pacing;
 mod paging;
+mod polled;
 mod protocol;
 mod session;
 mod sink;
 mod state;
+mod task;
+mod ticker;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -50,17 +53,20 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::{Sender, bounded};
 #[cfg(feature = "testing")]
 pub(crate) use driver::channel_waker;
+#[cfg(feature = "testing")]
+pub(crate) use input::Command;
 #[cfg(feature = "kube")]
 pub(crate) use input::Items;
 pub use options::InformerOptions;
+pub use polled::poll;
 pub use protocol::{ListRequest, Page, SourceError, WatchRequest};
 pub(crate) use session::Session;
 pub use sink::Sink;
+pub use task::Driver;
+#[cfg(feature = "kube")]
+pub(crate) use task::{Calls, drive};
 #[cfg(any(feature = "kube", feature = "testing"))]
-pub(crate) use {
-    input::{Command, Input},
-    state::Call,
-};
+pub(crate) use {input::Input, state::Call};
 
 pub use crate::error::AttachError;
 use crate::store::Store;
@@ -83,10 +89,18 @@ pub trait ListWatch<K, T>: Send + Sync + 'static {
     /// Sends each change after `request.version` to `sink`, until `request.timeout` has passed or
     /// the sink is closed.
     ///
+    /// A source that cannot be watched leaves this out, and is [polled](crate::Phase::Polling). It is listed
+    /// again after [`relist_every`](InformerOptions::relist_every), or else about every 30 s, and whenever the
+    /// store has to catch up with a write. Give that store a [version](crate::StoreBuilder::version), or each
+    /// list counts as a change to every object.
+    ///
     /// # Errors
     ///
     /// Return the kind of [`SourceError`] that tells the informer how to recover.
-    fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError>;
+    fn watch(&self, request: WatchRequest, sink: &Sink<K, T>) -> Result<(), SourceError> {
+        let _ = (request, sink);
+        Err(SourceError::no_watch())
+    }
 
     /// Returns `true` if [`watch`](Self::watch) supports [`WatchRequest::send_initial_events`]. The
     /// informer calls this once, when it starts. The default is `false`.

@@ -8,7 +8,8 @@ use crate::time::backoff::Backoff;
 /// The lower limit of every delay and period, so that no option can cause a busy loop.
 const SHORTEST: Duration = Duration::from_millis(1);
 
-/// Options for an [`Informer`](crate::informer::Informer), or for the `kube` feature's driver.
+/// Options for an [`Informer`](crate::informer::Informer), for [`poll`](crate::informer::poll), or for the `kube`
+/// feature's driver.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct InformerOptions {
@@ -95,7 +96,8 @@ impl InformerOptions {
         self
     }
 
-    /// Lists again `period` after each complete list. By default there is no periodic relist.
+    /// Lists again `period` after each complete list. By default a source that is watched has no
+    /// periodic relist.
     pub fn relist_every(mut self, period: Duration) -> Self {
         self.relist_every = period.max(SHORTEST);
         self

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::store::Denial;
 use crate::store::Undecodable;
-use crate::util::unwind::{describe, describe_chain};
+use crate::util::unwind::{Panic, describe, describe_chain};
 
 /// A request for one page of a list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -93,6 +93,8 @@ pub(super) enum Failure {
     Throttled,
     Unsupported,
     Unwatchable,
+    /// The source is meant to be polled.
+    NoWatch,
 }
 
 impl SourceError {
@@ -133,6 +135,14 @@ impl SourceError {
     /// In response to a request for a page, this is the same as [`failed`](Self::failed).
     pub fn unwatchable(why: impl fmt::Display) -> Self {
         Self::new(Failure::Unwatchable, why)
+    }
+
+    pub(super) fn no_watch() -> Self {
+        Self::new(Failure::NoWatch, "it has no watch")
+    }
+
+    pub(super) fn panicked(panic: Panic) -> Self {
+        Self::failed(format_args!("the source {panic}"))
     }
 
     pub(crate) fn retry_after(self, retry_after: Duration) -> Self {

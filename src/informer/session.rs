@@ -1,4 +1,4 @@
-//! Applies a source's lists and events to its store. The two drivers only add the I/O.
+//! Applies a source's lists and events to its store. The drivers only add the I/O.
 
 use std::iter;
 use std::task::Waker;
@@ -138,7 +138,7 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
     /// Handles one input. Returns `None` if the driver should continue its current call or wait.
     pub(crate) fn handle(&mut self, input: Input<K, T, O>) -> Option<Command> {
         let is_tick = matches!(input, Input::Tick);
-        let ends_call = matches!(input, Input::Page(_) | Input::Ended);
+        let ends_call = matches!(input, Input::Page(_) | Input::Ended | Input::Failed(_));
         let (now, inputs) = (self.clock().now(), self.batch.0.len() + 1);
         let applied = self.apply(now, input);
         let Some(demand) = self.demand else { return Some(Command::Stop) };
@@ -224,6 +224,10 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
             Input::Ended => {
                 self.source.update(SourceState::no_watch_is_open);
                 self.state.watch_ended(now)
+            }
+            Input::Failed(error) if self.state.poll_instead(now, &error) => {
+                self.report_polling(&error);
+                Ok(())
             }
             Input::Failed(error) => Err(error),
         };
@@ -379,9 +383,6 @@ impl<K: Key, T, O: IntoPrepared<K, T>> Session<K, T, O> {
         if self.state.fall_back(now, &error) {
             log!(DEBUG, self.source.store.name(), "the list is not streamed: {error}");
             return;
-        }
-        if self.state.poll_instead(now, &error) {
-            return self.report_polling(&error);
         }
         (self.page, self.end_marker) = (None, None);
         if !self.state.failed(now, &error) {

@@ -316,15 +316,24 @@ impl ListWatchState {
     /// schedules the next poll.
     pub(super) fn poll_instead(&mut self, now: Time, error: &SourceError) -> bool {
         let is_watch = matches!(self.state, State::Connecting { .. } | State::Watching { .. });
-        let is_refusal = is_watch && error.kind == Failure::Unwatchable;
-        if is_refusal {
-            self.made_progress();
-            self.pacing.watch_opened(now);
-            self.heard(now);
-            (self.needs_list, self.needs_newest, self.needs_pages) = (true, true, true);
-            self.state = State::Between(self.relist_at.min(now + self.pacing.poll_interval()));
+        if !is_watch || !matches!(error.kind, Failure::Unwatchable | Failure::NoWatch) {
+            return false;
         }
-        is_refusal
+        self.made_progress();
+        self.pacing.watch_opened(now);
+        self.heard(now);
+        (self.needs_list, self.needs_newest, self.needs_pages) = (true, true, true);
+        let next_poll = now + self.pacing.poll_interval();
+        self.state = State::Between(self.relist_at.min(next_poll));
+        if error.kind == Failure::NoWatch {
+            // It rests as under a quiet watch, so that it keeps to its period, and can be asked for a list.
+            (self.state, self.silent_at) =
+                (State::Watching { since: now, advanced: false }, Time::NEVER);
+            if self.options.relist_every == Duration::MAX {
+                self.relist_at = next_poll;
+            }
+        }
+        true
     }
 
     /// Records that the current call failed. Returns `true` if the pages so far are still valid.

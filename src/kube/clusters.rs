@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::decode::Placement;
 use super::storable::{Storable, metadata, view};
-use super::{Driver, KubeSource, ObjectKey};
-use crate::informer::AttachError;
+use super::{KubeSource, ObjectKey};
+use crate::informer::{AttachError, Driver};
 use crate::store::{Partitions, Store, StoreBuilder};
 use crate::token::Token;
 

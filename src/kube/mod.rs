@@ -55,7 +55,7 @@ use kube::Resource;
 pub use kube::runtime::events::EventType;
 use kube::runtime::reflector::ObjectRef;
 pub use operator::{Applied, ApplyError, Child};
-pub use source::{Driver, KubeSource};
+pub use source::KubeSource;
 use storable::view;
 pub use storable::{KnownMetadata, Storable};
 pub use wire::renewal::renewing_client;

@@ -1,4 +1,4 @@
-//! Makes the calls that a session asks for, as streams of its inputs.
+//! Makes a session's calls to an API server.
 
 use std::cmp::Ordering;
 
@@ -6,14 +6,40 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
 use super::events::{Events, answered_with_a_list};
-use crate::informer::{Input, ListRequest, SourceError, WatchRequest};
+use crate::informer::{Call, Calls, Input, ListRequest, SourceError, WatchRequest};
 use crate::kube::decode::{Decoded, Decoder, Placement};
 use crate::kube::wire::collection::Collection;
 use crate::store::compare_versions;
 
+pub(super) struct KubeCalls<'a, P: Placement> {
+    collection: &'a Collection,
+    decoder: &'a Decoder<P>,
+    next_watch: NextWatch,
+}
+
+impl<'a, P: Placement> KubeCalls<'a, P> {
+    pub(super) fn new(collection: &'a Collection, decoder: &'a Decoder<P>) -> Self {
+        Self { collection, decoder, next_watch: NextWatch::Resumed }
+    }
+}
+
+impl<'a, P: Placement> Calls<'a, Decoded<P>> for KubeCalls<'a, P> {
+    fn open(&mut self, call: Call) -> BoxStream<'a, Decoded<P>> {
+        match call {
+            Call::List(request) => list(self.collection, self.decoder, request),
+            Call::Watch(request) => watch(self.collection, self.decoder, request, self.next_watch),
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, input: &Decoded<P>) {
+        self.next_watch = self.next_watch.after(input);
+    }
+}
+
 /// What the calls so far mean for the next watch.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum NextWatch {
+enum NextWatch {
     /// Its version is from the call just before, which was a list.
     AfterList,
     /// Its version is older, so the server may have been restored since.
@@ -26,7 +52,7 @@ pub(super) enum NextWatch {
 
 impl NextWatch {
     #[inline]
-    pub(super) fn after<K, T, O>(self, input: &Input<K, T, O>) -> Self {
+    fn after<K, T, O>(self, input: &Input<K, T, O>) -> Self {
         match input {
             _ if self == Self::Ignored => self,
             Input::Failed(error) if *error == answered_with_a_list() => Self::Ignored,
@@ -40,7 +66,7 @@ impl NextWatch {
     }
 }
 
-pub(super) fn list<'a, P: Placement>(
+fn list<'a, P: Placement>(
     collection: &'a Collection,
     decoder: &'a Decoder<P>,
     request: ListRequest,
@@ -52,7 +78,7 @@ pub(super) fn list<'a, P: Placement>(
     page.map(|page| page.unwrap_or_else(Input::Failed)).into_stream().boxed()
 }
 
-pub(super) fn watch<'a, P: Placement>(
+fn watch<'a, P: Placement>(
     collection: &'a Collection,
     decoder: &'a Decoder<P>,
     request: WatchRequest,

@@ -1,20 +1,17 @@
 //! The source that feeds a store from one collection, and the task that runs it.
 
 mod calls;
-mod driver;
 mod events;
 mod live_reads;
-mod ticker;
 
 use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Fuse, select};
+use calls::KubeCalls;
+use futures_util::future::select;
 use kube::api::ListParams;
 use kube::core::Request;
 use kube::discovery::Scope;
@@ -25,7 +22,7 @@ use super::decode::{Decoder, Fingerprints, OneCluster, Placement, packed};
 use super::key::scope_of;
 use super::wire::collection::Collection;
 use super::{ObjectKey, Packed, Storable};
-use crate::informer::{AttachError, InformerOptions, Session};
+use crate::informer::{AttachError, Driver, InformerOptions, Session, drive};
 use crate::store::{Namespace, Store};
 use crate::util::sync::OsMutex;
 
@@ -166,9 +163,10 @@ impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
         let decoder = Decoder { store, placement, skip_managed_fields, fingerprints, packing };
         let both = async move {
             let reads = live_reads::serve(&self.collection, decoder.store.clock(), reads);
-            select(pin!(driver::drive(session, &self.collection, &decoder)), pin!(reads)).await;
+            select(pin!(drive(session, KubeCalls::new(&self.collection, &decoder))), pin!(reads))
+                .await;
         };
-        Ok(Driver(both.boxed().fuse()))
+        Ok(Driver::new(both))
     }
 }
 
@@ -183,29 +181,5 @@ impl<T> fmt::Debug for KubeSource<T> {
             .field("labels", label_selector)
             .field("fields", field_selector)
             .finish_non_exhaustive()
-    }
-}
-
-/// A future that keeps a store up to date with an API server. Like kube's client, it needs a tokio
-/// runtime.
-///
-/// The driver never fails. It retries after each error, which the store's
-/// [`health`](crate::Reader::health) reports, and it completes when the store is closed. It is safe
-/// to drop at any point: an unfinished list deletes nothing, and the store is closed if the driver
-/// held its last `Store` handle.
-#[must_use = "the driver does nothing unless it is spawned or awaited"]
-pub struct Driver(Fuse<BoxFuture<'static, ()>>);
-
-impl Future for Driver {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.poll_unpin(cx)
-    }
-}
-
-impl fmt::Debug for Driver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Driver").finish_non_exhaustive()
     }
 }

@@ -4,6 +4,7 @@ mod backoff;
 mod health;
 mod lifetime;
 mod listing;
+mod polling;
 mod progress;
 mod silence;
 mod streaming;
