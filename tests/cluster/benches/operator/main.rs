@@ -56,7 +56,7 @@ async fn measure(side: Side, options: &Options) -> phases::Rows {
     if options.phases.iter().any(|phase| *phase != "late") {
         rows.extend(phases::with_prompt_watches(side, options).await);
     }
-    if options.wants("late") && !side.only_starts_cold() {
+    if options.wants("late") && !side.is_floor() {
         rows.extend(phases::with_late_watches(side, options).await);
     }
     rows

@@ -31,13 +31,13 @@ pub async fn with_prompt_watches(side: Side, options: &Options) -> Rows {
     let mut trial = Trial::new(side, &cluster, audit, options.shops).await;
     let (mut operator, cold) = trial.start().await;
     let mut rows = Vec::from_iter(options.wants("cold").then_some(("cold", cold)));
-    if side.only_starts_cold() {
-        return rows;
-    }
     if options.wants("edit") {
         rows.push(("edit", trial.edit(&mut operator).await));
     }
     drop(operator);
+    if side.is_floor() {
+        return rows;
+    }
     if options.wants("restart") {
         rows.push(("restart", trial.start().await.1));
     }

@@ -45,8 +45,8 @@ impl Side {
         Self { program, variant }
     }
 
-    /// The floor can only create what is missing.
-    pub fn only_starts_cold(self) -> bool {
+    /// The floor cannot tell what is there already, so it has no restart and no requeues.
+    pub fn is_floor(self) -> bool {
         self.program == env!("CARGO_BIN_EXE_shops-floor")
     }
 

@@ -1,15 +1,15 @@
-//! The least that a cold start takes with kube's client: one list, the writes, and the bytes of five watches.
+//! The least that a cold start and an edit take with kube's client: one list, the writes, and five watches.
 //!
-//! It decodes no answer and no event, stores no child, and never runs a shop again.
+//! It decodes only the shops, stores nothing, and knows beforehand which two children an edit changes.
 
 mod children;
 mod shop;
 mod tally;
 
-use futures_util::{StreamExt, TryStreamExt, io, stream};
+use futures_util::{StreamExt, TryStreamExt, future, io, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
-use kube::api::{ListParams, Patch, PatchParams, WatchParams};
+use kube::api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
@@ -20,10 +20,10 @@ use tally::Tally;
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let (tally, client) = (Tally::start()?, Client::try_default().await?);
-    let shops = Api::<Shop>::all(client.clone()).list(&ListParams::default()).await?;
+    let api = Api::<Shop>::all(client.clone());
+    let shops = api.list(&ListParams::default()).await?;
     let version = shops.metadata.resource_version.clone().unwrap_or_default();
     for path in [
-        Shop::url_path(&(), None),
         ServiceAccount::url_path(&(), None),
         ConfigMap::url_path(&(), None),
         Deployment::url_path(&(), None),
@@ -33,22 +33,29 @@ async fn main() -> anyhow::Result<()> {
         let events = client.request_stream(request).await?;
         tokio::spawn(async { io::copy_buf(events, &mut io::sink()).await });
     }
+    let edited = |event| {
+        let WatchEvent::<Shop>::Modified(shop) = event else { return None };
+        (shop.metadata.generation != shop.status.observed_generation).then_some(shop)
+    };
+    let events = api.watch(&WatchParams::default(), &version).await?;
+    let edits = events.try_filter_map(|event| future::ok(edited(event))).err_into();
     let (client, tally) = (&client, &tally);
     let run = |shop: Shop| async move {
-        create(client, &shop).await?;
+        write(client, &shop).await?;
         tally.count(shop.name_any());
         anyhow::Ok(())
     };
-    stream::iter(shops).map(Ok).try_for_each_concurrent(8, run).await?;
-    std::future::pending().await
+    stream::select(stream::iter(shops).map(Ok), edits).try_for_each_concurrent(8, run).await
 }
 
-async fn create(client: &Client, shop: &Shop) -> anyhow::Result<()> {
-    apply(client, shop, children::account(shop)).await?;
+async fn write(client: &Client, shop: &Shop) -> anyhow::Result<()> {
+    if shop.status.observed_generation.is_none() {
+        apply(client, shop, children::account(shop)).await?;
+        apply(client, shop, children::catalogue(shop)).await?;
+        apply(client, shop, children::service(shop)).await?;
+    }
     apply(client, shop, children::settings(shop)).await?;
-    apply(client, shop, children::catalogue(shop)).await?;
     apply(client, shop, children::deployment(shop)).await?;
-    apply(client, shop, children::service(shop)).await?;
 
     let (generation, (type_, reason, message)) = (shop.metadata.generation, READY);
     let ready = json!({
