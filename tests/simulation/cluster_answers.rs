@@ -481,3 +481,17 @@ fn a_typed_get_of_an_object_that_does_not_decode_says_so() {
         .unwrap();
     let _ = cluster.get::<crate::copier::app::App>("a");
 }
+
+#[tokio::test]
+async fn a_workload_that_names_no_replicas_has_one_and_keeps_what_a_scale_gave_it() {
+    let cluster = Cluster::new();
+    for kind in ["Deployment", "ReplicaSet", "StatefulSet"] {
+        let path = format!("{APPS}/{}s/web", kind.to_lowercase());
+        let spec = "{selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}}}";
+        let wanted =
+            format!("{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: web}}, spec: {spec}}}");
+        assert_eq!(ok(&cluster, "apply", &path, &wanted).await["spec"]["replicas"], 1);
+        ok(&cluster, "merge", &format!("{path}/scale"), "spec: {replicas: 0}").await;
+        assert_eq!(ok(&cluster, "apply", &path, &wanted).await["spec"]["replicas"], 0);
+    }
+}

@@ -61,6 +61,7 @@ pub(super) const GRACE: &[&str] = &["metadata", "deletionGracePeriodSeconds"];
 pub(super) const FINALIZERS: &[&str] = &["metadata", "finalizers"];
 pub(super) const OWNERS: &[&str] = &["metadata", "ownerReferences"];
 pub(super) const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
+pub(super) const REPLICAS: &[&str] = &["spec", "replicas"];
 pub(super) const STATUS: &[&str] = &["status"];
 
 /// The metadata that only the server sets.

@@ -3,7 +3,7 @@
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use super::json::{DELETION, NAME, STATUS, at, copy, elements, put, text};
+use super::json::{DELETION, NAME, REPLICAS, STATUS, at, copy, elements, put, text};
 use super::resource::Resource;
 
 pub(super) const CRD: &str = "CustomResourceDefinition";
@@ -106,6 +106,9 @@ impl Resource {
                 let kind = text(object, &["spec", "names", "kind"]).to_owned();
                 or_else(object, &["spec", "names", "singular"], kind.to_lowercase());
                 or_else(object, &["spec", "names", "listKind"], format!("{kind}List"));
+            }
+            "Deployment" | "ReplicaSet" | "StatefulSet" if at(object, REPLICAS).is_null() => {
+                put(object, REPLICAS, 1);
             }
             "Job" if at(object, &["metadata", "labels"]).is_null() => {
                 let labels = at(object, &["spec", "template", "metadata", "labels"]).clone();

@@ -3,15 +3,15 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::json::{CREATION, NAME, NAMESPACE, UID, VERSION, at, copy, members, put, text};
+use super::json::{
+    CREATION, NAME, NAMESPACE, REPLICAS, UID, VERSION, at, copy, members, put, text,
+};
 use super::objects::Stored;
 use super::request::Request;
 use super::resource::Resource;
 use super::server::ApiServer;
 use super::status::Status;
 use super::writes::APPLY_PATCH;
-
-const WANTED: &[&str] = &["spec", "replicas"];
 
 impl ApiServer {
     pub(super) fn scale(&mut self, request: &Request) -> Result<Value, Status> {
@@ -26,7 +26,7 @@ impl ApiServer {
             _ => request.body.clone(),
         };
         let replicas =
-            Some(at(&wanted, WANTED)).filter(|it| !it.is_null()).map_or(Some(0), Value::as_u64);
+            Some(at(&wanted, REPLICAS)).filter(|it| !it.is_null()).map_or(Some(0), Value::as_u64);
         let replicas = replicas
             .ok_or_else(|| Status::invalid("spec.replicas: must be an integer of at least 0"))?;
         let mut new = match is_apply {
@@ -56,7 +56,11 @@ fn scale_of(Stored { resource, json, .. }: &Stored) -> Value {
     let replicas = count("statusReplicasPath", ".status.replicas").unwrap_or(0);
     let mut scale = json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {}, "status": {"replicas": replicas}});
     [NAME, NAMESPACE, UID, VERSION, CREATION].iter().for_each(|path| copy(json, &mut scale, path));
-    put(&mut scale, WANTED, count("specReplicasPath", ".spec.replicas").filter(|&count| count > 0));
+    put(
+        &mut scale,
+        REPLICAS,
+        count("specReplicasPath", ".spec.replicas").filter(|&count| count > 0),
+    );
     let labels = at(json, &path(resource, "labelSelectorPath", ".spec.selector"));
     let terms = members(labels.get("matchLabels").unwrap_or(labels), &[]);
     let terms = terms.filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?)));

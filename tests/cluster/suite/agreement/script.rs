@@ -126,7 +126,11 @@ impl Kind {
             ConfigMap => json!({"data": members(rng, &["a", "b"], may_remove)}),
             Gadget => json!({"spec": gadget(rng, may_remove), "status": gadget(rng, may_remove)}),
             Deployment => {
-                json!({"spec": {"replicas": replicas, "selector": selector, "template": template}, "status": status})
+                let mut spec = json!({"selector": selector, "template": template});
+                if replicas > 1 {
+                    spec["replicas"] = replicas.into();
+                }
+                json!({"spec": spec, "status": status})
             }
             StatefulSet => {
                 let service = mostly(rng, "a", "b");
