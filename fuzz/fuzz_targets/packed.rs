@@ -5,6 +5,7 @@
 #[path = "../../src/kube/decode/packed"]
 mod packed {
     mod compressed;
+    mod in_step;
     mod interner;
     mod packer;
 
