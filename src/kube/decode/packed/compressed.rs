@@ -29,28 +29,33 @@ pub(super) struct Compressor {
 
 impl Compressor {
     pub(super) fn compress(&mut self, bytes: &[u8], with: Option<&Dictionary>) -> Compressed {
-        self.compress_near(bytes, with, 0)
+        let dictionary = with.map(|with| with.expand(&mut self.dictionary)).unwrap_or_default();
+        let block = lz4(bytes, dictionary, &mut self.output).into();
+        Compressed { block, expanded_size: bytes.len(), dictionary: with.cloned() }
     }
 
-    /// Like `compress`, but faster if the dictionary is a sibling that leaves at most `expected` bytes.
+    /// Like `compress`, but faster if the sibling leaves at most `expected` bytes.
     pub(super) fn compress_near(
         &mut self,
         bytes: &[u8],
-        with: Option<&Dictionary>,
+        sibling: &Dictionary,
         expected: usize,
     ) -> Compressed {
-        let output = &mut self.output;
-        let dictionary = with.map(|with| with.expand(&mut self.dictionary)).unwrap_or_default();
+        let (dictionary, output) = (sibling.expand(&mut self.dictionary), &mut self.output);
         output.clear();
-        if in_step::compress(bytes, dictionary, expected, output).is_none() {
-            output.resize(get_maximum_output_size(bytes.len()), 0);
-            // The only error is a buffer that is too small.
-            let size = compress_into_with_dict(bytes, output, dictionary).unwrap_or_default();
-            output.truncate(size);
-        }
-        let block = output.as_slice().into();
-        Compressed { block, expanded_size: bytes.len(), dictionary: with.cloned() }
+        let block = match in_step::compress(bytes, dictionary, expected, output) {
+            Some(()) => output.as_slice().into(),
+            None => lz4(bytes, dictionary, output).into(),
+        };
+        Compressed { block, expanded_size: bytes.len(), dictionary: Some(Arc::clone(sibling)) }
     }
+}
+
+fn lz4<'a>(bytes: &[u8], dictionary: &[u8], output: &'a mut Vec<u8>) -> &'a [u8] {
+    output.resize(output.len().max(get_maximum_output_size(bytes.len())), 0);
+    // The only error is a buffer that is too small.
+    let size = compress_into_with_dict(bytes, output, dictionary).unwrap_or_default();
+    output.get(..size).unwrap_or_default()
 }
 
 impl Compressed {

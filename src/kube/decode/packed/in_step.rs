@@ -38,7 +38,7 @@ pub(super) fn compress(
 
 /// Returns the next positions from which the texts agree, if ours is within `limit`.
 fn next_agreement(ours: &[u8], theirs: &[u8], limit: usize) -> Option<(usize, usize)> {
-    if common_prefix(ours, theirs) >= AGREEMENT {
+    if ours.first_chunk::<AGREEMENT>().is_some_and(|start| theirs.starts_with(start)) {
         return Some((0, 0));
     }
     let commas = memchr_iter(b',', theirs.get(..REACH_BYTES).unwrap_or(theirs)).take(REACH);

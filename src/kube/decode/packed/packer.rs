@@ -62,7 +62,7 @@ impl Packer {
         if let Some(first) =
             self.owners.get(owner).filter(|it| it.expanded_size() <= 2 * json.len())
         {
-            let compressed = self.compressor.compress_near(json, Some(&first), json.len() / 8);
+            let compressed = self.compressor.compress_near(json, &first, json.len() / 8);
             // Otherwise the first is unlike the others, as a Pod is before it has a status.
             if compressed.size() <= json.len() / 8 || compressed.size() <= first.size() / 2 {
                 return compressed;
