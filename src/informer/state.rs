@@ -324,14 +324,15 @@ impl ListWatchState {
         self.heard(now);
         (self.needs_list, self.needs_newest, self.needs_pages) = (true, true, true);
         let next_poll = now + self.pacing.poll_interval();
-        self.state = State::Between(self.relist_at.min(next_poll));
         if error.kind == Failure::NoWatch {
             // It rests as under a quiet watch, so that it keeps to its period, and can be asked for a list.
-            (self.state, self.silent_at) =
-                (State::Watching { since: now, advanced: false }, Time::NEVER);
+            self.state = State::Watching { since: now, advanced: false };
+            self.silent_at = Time::NEVER;
             if self.options.relist_every == Duration::MAX {
                 self.relist_at = next_poll;
             }
+        } else {
+            self.state = State::Between(self.relist_at.min(next_poll));
         }
         true
     }
