@@ -28,7 +28,7 @@ use crate::store::{AnyStore, Doubt, DoubtCause, Reader};
 use crate::time::Time;
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::{Panic, catch, contain, discard};
+use crate::util::unwind::{Panic, catch, catch_async, contain, discard};
 
 pub(super) type FailureCallback<K> = Box<dyn Fn(&K, &Failure) + Send + Sync>;
 pub(super) type KnownKeys<K> =
@@ -279,16 +279,14 @@ impl<K: Key, T: Send + Sync + 'static> Runner<K, T> {
     /// Triggers the keys that a takeover would not find among the objects: those that the store has
     /// refused, and those that the user's function names.
     pub(super) async fn list_known_keys(&self) {
-        use futures_util::FutureExt;
-
         let ask = async {
             match &self.known_keys {
                 Some(list) => list().await,
                 None => Ok(Vec::new()),
             }
         };
-        let listed = std::panic::AssertUnwindSafe(ask).catch_unwind().await;
-        let listed = listed.unwrap_or_else(|panic| Err(Panic::from(panic).to_string()));
+        let listed = catch_async(ask).await;
+        let listed = listed.unwrap_or_else(|panic| Err(panic.to_string()));
         if let Err(error) = &listed {
             log!(
                 WARN,

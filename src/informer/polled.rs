@@ -1,7 +1,5 @@
 //! A source that is one async function, which lists.
 
-use std::panic::AssertUnwindSafe;
-
 use futures_util::FutureExt;
 use futures_util::stream::{BoxStream, StreamExt};
 
@@ -11,7 +9,7 @@ use super::task::{Calls, Driver, drive};
 use super::{AttachError, InformerOptions, ListRequest, Page, Session, SourceError};
 use crate::store::Store;
 use crate::util::hash::Key;
-use crate::util::unwind::catch;
+use crate::util::unwind::{catch, catch_async};
 
 /// Keeps a store up to date with an async API that can be listed, but not watched. The returned future
 /// does the work, on any runtime.
@@ -68,8 +66,8 @@ where
             Call::List(request) => catch(|| (self.0)(request)).map_err(SourceError::panicked),
             Call::Watch(_) => Err(SourceError::no_watch()),
         };
-        let page = AssertUnwindSafe(async { listing?.await }).catch_unwind();
-        let page = page.map(|it| it.unwrap_or_else(|it| Err(SourceError::panicked(it.into()))));
+        let page = catch_async(async { listing?.await });
+        let page = page.map(|it| it.unwrap_or_else(|it| Err(SourceError::panicked(it))));
         page.map(|page| page.map_or_else(Input::Failed, Input::Page)).into_stream().boxed()
     }
 }

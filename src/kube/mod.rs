@@ -45,6 +45,8 @@ pub(crate) use cache::is_namespace_name;
 pub use cache::{Cache, CacheHealth, Selection, SourceStatus, WatchesAllNamespaces};
 pub use clusters::{ClusterKey, InCluster};
 pub use controller::{annotations, generation, labels};
+#[cfg(feature = "kube-testing")]
+pub(crate) use decode::json::decode_or_explain;
 pub use decode::packed::{MetadataFields, Packed, UnpackError};
 pub use decode::slim::{Slim, SlimFields};
 use futures_util::{Stream, StreamExt};
@@ -58,7 +60,7 @@ pub use operator::{Applied, ApplyError, Child};
 pub use source::KubeSource;
 use storable::view;
 pub use storable::{KnownMetadata, Storable};
-pub use wire::renewal::renewing_client;
+pub use wire::connection::renewing_client;
 
 use crate::fifo::{Delivery, DeltaFifo};
 use crate::store::{Partitions, Store, StoreBuilder};

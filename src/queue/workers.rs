@@ -1,13 +1,12 @@
 //! The worker loops: N threads, or N concurrent futures.
 
 use std::fmt::Display;
-use std::panic::AssertUnwindSafe;
 use std::thread;
 
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 
 use super::lease::Lease;
-use crate::util::unwind::{Panic, catch};
+use crate::util::unwind::{Panic, catch, catch_async};
 use crate::wait::yield_now;
 
 /// Runs `worker` on this many threads. The caller is one of them, so the work gets done even if no
@@ -53,7 +52,7 @@ where
 {
     let started = catch(|| handler(W::clone(&lease)));
     async move {
-        let outcome = async { Ok(AssertUnwindSafe(started?).catch_unwind().await?) };
+        let outcome = async { catch_async(started?).await };
         settle(lease, outcome.await);
     }
 }

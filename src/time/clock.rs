@@ -211,6 +211,8 @@ struct Timer {
 struct TimerState {
     alarms: Alarms,
     running: bool,
+    /// When the thread looks at the alarms next. Most are dropped early, which does not change that.
+    wakes_at: Time,
 }
 
 impl Timer {
@@ -227,7 +229,8 @@ impl Timer {
             let waker = state.alarms.cancel(id);
             drop(state);
             wake_all(waker);
-        } else if state.alarms.next() == Some(deadline) {
+        } else if deadline < state.wakes_at {
+            state.wakes_at = deadline;
             self.sooner.notify_one();
         }
         id
@@ -240,6 +243,7 @@ impl Timer {
             let due = state.alarms.take_due(now);
             if due.is_empty() {
                 let next = state.alarms.next().unwrap_or(Time::NEVER);
+                state.wakes_at = next;
                 self.sooner.wait_for(&mut state, next - now);
             }
             drop(state);

@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 
+use futures_util::FutureExt;
 use smallvec::SmallVec;
 
 /// A caught panic.
@@ -36,6 +37,11 @@ impl From<Box<dyn Any + Send>> for Panic {
 #[inline]
 pub(crate) fn catch<R>(code: impl FnOnce() -> R) -> Result<R, Panic> {
     catch_unwind(AssertUnwindSafe(code)).map_err(Panic::from)
+}
+
+/// Like [`catch`], for each poll of a future.
+pub(crate) async fn catch_async<R>(future: impl Future<Output = R>) -> Result<R, Panic> {
+    AssertUnwindSafe(future).catch_unwind().await.map_err(Panic::from)
 }
 
 /// Runs `code` and ignores its panic, which the panic hook has already reported.

@@ -13,7 +13,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 pub use health::{CacheHealth, SourceStatus};
+use http::{Request, Response};
 use kube::api::ApiResource;
+use kube::client::Body;
 use kube::core::DynamicResourceScope;
 use kube::discovery::Scope;
 use kube::{Client, Resource};
@@ -27,6 +29,7 @@ use watched::AnyWatched;
 
 use super::key::scope_of;
 use super::source::Settings;
+use super::wire::connection::Connection;
 use super::{KnownScope, ObjectKey, Storable};
 use crate::error::{Closed, WaitError};
 use crate::fifo::SyncError;
@@ -73,10 +76,8 @@ pub struct Cache {
     pub(super) registry: Arc<Registry>,
     /// The stores that this clone keeps running. The clone inside a reader keeps none.
     kept: Option<Arc<Kept>>,
-    client: Client,
+    pub(super) connection: Connection,
     tracking_client: Arc<OnceLock<Client>>,
-    /// The API server's host and port, or nothing if they are not known.
-    pub(super) host: Arc<str>,
     /// The name of its manager, if it has one.
     pub(super) operator: Option<Arc<str>>,
     /// The runtime in which the cache was created, if there was one.
@@ -105,12 +106,15 @@ pub struct WatchesAllNamespaces;
 impl Cache {
     /// Creates a cache for all namespaces. It watches nothing until you request a reader.
     pub fn new(client: Client) -> Self {
+        Self::over(Connection::new(client))
+    }
+
+    pub(super) fn over(connection: Connection) -> Self {
         Self {
             registry: Arc::default(),
             kept: Some(Arc::default()),
-            client,
+            connection,
             tracking_client: Arc::default(),
-            host: Arc::default(),
             operator: None,
             runtime: Handle::try_current().ok(),
             settings: Settings::default(),
@@ -133,13 +137,12 @@ impl Cache {
         let client = self.tracking_client.get_or_init(|| {
             match spawner::or_background(self.runtime.as_ref()) {
                 Ok(runtime) => super::client::tracking(
-                    self.client.clone(),
-                    Arc::clone(&self.host),
+                    self.connection.clone(),
                     Arc::clone(&self.registry),
                     runtime.clone(),
                 ),
                 // No store can sync then, so no handler runs.
-                Err(_) => self.client.clone(),
+                Err(_) => self.connection.first.clone(),
             }
         });
         client.clone()
@@ -312,6 +315,12 @@ impl Cache {
             .filter(|set| is_namespaced || set.chosen_by != ChosenBy::Shards);
         let settings = Settings { skip_managed_fields: false, ..self.settings.clone() };
         Self { namespaces, settings, ..self.clone() }
+    }
+
+    /// Sends a request as the [`client`](Self::client) would, without passing it to that client's task.
+    pub(super) async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        let runtime = spawner::or_background(self.runtime.as_ref()).ok();
+        super::client::send_within(runtime, &self.connection, &self.registry, request).await
     }
 
     fn origin_of(&self, watch: Arc<dyn AnyWatched>, resource: ApiResource) -> Origin {

@@ -108,7 +108,7 @@ where
     pub fn reader(self) -> Reader<ObjectKey, T> {
         let name = self.name();
         let Self { cache, dyntype, scope, selectors, builder, transforms, .. } = self;
-        let Cache { registry, client, runtime, settings, namespaces, host, .. } = cache.clone();
+        let Cache { registry, connection, runtime, settings, namespaces, .. } = cache.clone();
         let resource = ApiResource::erase::<T::Resource>(&dyntype);
         let query = Query {
             object_type: TypeId::of::<T>(),
@@ -131,9 +131,9 @@ where
         };
         let start_source = Box::new(move |namespace: Option<&str>, store| {
             let path = T::Resource::url_path(&dyntype, namespace);
-            let mut source = KubeSource::at(client.clone(), path, namespace.map(Box::from), &scope);
+            let mut source =
+                KubeSource::at(connection.clone(), path, namespace.map(Box::from), &scope);
             (source.collection.selectors, source.settings) = (selectors.clone(), settings.clone());
-            source.collection.host = Arc::clone(&host);
             spawner::start(source, store, runtime.as_ref());
         });
         let new = Arc::new(Watched { layout, start_source, selected, has_started: false.into() });

@@ -24,7 +24,7 @@ use tokio::runtime::Handle;
 use super::cache::Registry;
 use super::decode::json::Cursor;
 use super::decode::metadata;
-use super::wire::meter;
+use super::wire::connection::Connection;
 use crate::controller::Caller;
 use crate::store::StoreId;
 use crate::token::Token;
@@ -38,28 +38,31 @@ tokio::task_local! {
     pub(super) static HELD_FOR: Arc<OsMutex<Vec<StoreId>>>;
 }
 
-/// Wraps `inner`. A caller that is outside any runtime sends its requests within `runtime`.
-pub(super) fn tracking(
-    inner: Client,
-    host: Arc<str>,
-    registry: Arc<Registry>,
-    runtime: Handle,
-) -> Client {
-    let (namespace, valid_until) = (inner.default_namespace().to_owned(), *inner.valid_until());
-    let (_entered, shared) = (runtime.enter(), Arc::new((inner, host, registry, runtime.clone())));
+/// Returns a client that calls [`send_within`].
+pub(super) fn tracking(connection: Connection, registry: Arc<Registry>, runtime: Handle) -> Client {
+    let (namespace, valid_until) =
+        (connection.first.default_namespace().to_owned(), connection.valid_until());
+    let (_entered, shared) = (runtime.enter(), Arc::new((connection, registry, runtime.clone())));
     let service = tower::service_fn(move |request: Request<Body>| {
         let shared = Arc::clone(&shared);
-        async move {
-            let (inner, host, registry, runtime) = &*shared;
-            let mut sending = pin!(send(inner, host, registry, request));
-            poll_fn(|task| {
-                let _entered = Handle::try_current().is_err().then(|| runtime.enter());
-                sending.as_mut().poll(task)
-            })
-            .await
-        }
+        async move { send_within(Some(&shared.2), &shared.0, &shared.1, request).await }
     });
     Client::new(service, namespace).with_valid_until(valid_until)
+}
+
+/// Sends a request for the current run. A caller that is outside any runtime does so within `runtime`.
+pub(super) async fn send_within(
+    runtime: Option<&Handle>,
+    connection: &Connection,
+    registry: &Registry,
+    request: Request<Body>,
+) -> kube::Result<Response<Body>> {
+    let mut sending = pin!(send(connection, registry, request));
+    poll_fn(|task| {
+        let _entered = runtime.filter(|_| Handle::try_current().is_err()).map(Handle::enter);
+        sending.as_mut().poll(task)
+    })
+    .await
 }
 
 /// Fails if the run or the task that this thread is working for has lost its shard.
@@ -75,17 +78,16 @@ pub(super) fn fence(caller: Option<&Caller>) -> kube::Result<()> {
 }
 
 async fn send(
-    client: &Client,
-    host: &Arc<str>,
+    connection: &Connection,
     registry: &Registry,
     request: Request<Body>,
 ) -> kube::Result<Response<Body>> {
     let Some(mut target) = Target::of(&request) else {
-        return meter::send(client, host, request).await;
+        return connection.send(request).await;
     };
     let caller = Caller::current();
     fence(caller.as_ref())?;
-    let Some(caller) = caller else { return meter::send(client, host, request).await };
+    let Some(caller) = caller else { return connection.send(request).await };
 
     if let Some(body) = request.body().try_clone().filter(|_| target.needs_body()) {
         let body = body.collect_bytes().await?;
@@ -94,11 +96,11 @@ async fn send(
     let stores = registry.stores().into_iter().filter(|_| !target.is_dry_run);
     let writes = Vec::from_iter(stores.filter_map(|store| store.begin_write(&caller, &target)));
     if writes.is_empty() {
-        return meter::send(client, host, request).await;
+        return connection.send(request).await;
     }
     _ = HELD_FOR.try_with(|stores| stores.lock().extend(writes.iter().map(|write| write.store)));
 
-    let (head, body) = meter::send(client, host, request).await?.into_parts();
+    let (head, body) = connection.send(request).await?.into_parts();
     let body = body.collect_bytes().await?;
     let answer = Answer::read(&target, head.status.as_u16(), &body);
     let hidden =

@@ -46,7 +46,7 @@ pub(super) struct Followers {
 pub(super) struct Namespaces {
     all: Reader<ObjectKey, PartialObjectMeta<Namespace>>,
     changes: DeltaFifo<ObjectKey, PartialObjectMeta<Namespace>>,
-    cache: Cache,
+    pub(super) cache: Cache,
     shards: Shards,
     /// The shards for which `watched` was chosen, or `None` if the namespaces have changed since.
     owned: Option<(Vec<bool>, bool)>,
@@ -54,16 +54,14 @@ pub(super) struct Namespaces {
 }
 
 impl Namespaces {
-    pub(super) fn new(whole: &Cache, cache: Cache, shards: Shards) -> Self {
-        let all = whole.reader();
-        Self {
-            changes: all.subscribe(Mode::Coalesce),
-            all,
-            cache,
-            shards,
-            owned: None,
-            watched: Vec::new(),
-        }
+    pub(super) fn new(whole: &Cache) -> Self {
+        let (all, cache) = (whole.reader(), whole.with_changing_namespaces());
+        let (changes, shards) = (all.subscribe(Mode::Coalesce), Shards::by_name(1));
+        Self { changes, all, cache, shards, owned: None, watched: Vec::new() }
+    }
+
+    pub(super) fn divided_by(self, shards: Shards) -> Self {
+        Self { shards, ..self }
     }
 
     /// A replica that is not fit keeps one namespace without a shard, to learn when it is fit again.

@@ -1,7 +1,6 @@
 //! The things that a manager runs, with their types erased.
 
 use std::any::Any;
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +19,7 @@ use crate::store::Request;
 use crate::time::clock::Clock;
 use crate::util::hash::Key;
 use crate::util::log::log;
-use crate::util::unwind::Panic;
+use crate::util::unwind::catch_async;
 use crate::wait::sleep;
 
 /// How often a task that is waiting for the stores logs that.
@@ -116,9 +115,8 @@ impl Job {
                 tokio::select! {
                     biased;
                     () = held.ended() => continue,
-                    result = AssertUnwindSafe(run).catch_unwind() => {
+                    result = catch_async(run) => {
                         let result = result.unwrap_or_else(|panic| {
-                            let panic = Panic::from(panic);
                             #[cfg(feature = "testing")]
                             crate::controller::hooks::panicked(|| format!("the task {name} {panic}"));
                             Err(panic.to_string())

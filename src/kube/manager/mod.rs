@@ -49,6 +49,7 @@ pub use adder::ManagerHandle;
 use axum::Router;
 pub use election::{Candidate, Election};
 use endpoints::{Probe, Reports};
+use follow::Namespaces;
 use jobs::{Job, RunsOn};
 use kube::{Client, Config};
 pub use recorder::install_recorder;
@@ -70,7 +71,7 @@ use crate::util::unwind::{describe, describe_chain};
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     cache: Cache,
-    sharded_cache: Option<Cache>,
+    sharded: Option<Namespaces>,
     election: Option<Election>,
     shards: Shards,
     drain_timeout: Duration,
@@ -164,28 +165,27 @@ impl Manager {
     /// Returns [`Error::Connect`] if the configuration cannot be used. This sends no request.
     pub async fn connect(mut config: Config, name: &str) -> Result<Self, Error> {
         config.default_retry = false;
-        let client = election::connect(config.clone()).await;
-        let client = client.map_err(|error| Error::Connect { message: describe_chain(&error) })?;
-        let mut manager = Self::new(client, name);
-        manager.cache.host = config
-            .cluster_url
-            .authority()
-            .map(|it| it.as_str().rsplit('@').take(1).collect::<String>())
-            .unwrap_or_default()
-            .into();
-        Ok(Self { election: Some(Election::connect(config, name)), ..manager })
+        let connected = election::connect(config.clone()).await;
+        let mut connection =
+            connected.map_err(|error| Error::Connect { message: describe_chain(&error) })?;
+        let authority = config.cluster_url.authority().map_or("", |it| it.as_str());
+        connection.host = authority.rsplit('@').next().unwrap_or_default().into();
+        Ok(Self::over(Cache::over(connection), Election::connect(config, name), name))
     }
 
     /// Creates a manager that uses `client` for everything, including the election. Use it with a
     /// fake server, and prefer [`connect`](Self::connect) with a real one.
     pub fn new(client: Client, name: &str) -> Self {
-        let mut cache = Cache::new(client.clone());
+        Self::over(Cache::new(client.clone()), Election::new(client, name), name)
+    }
+
+    fn over(mut cache: Cache, election: Election, name: &str) -> Self {
         cache.operator = Some(name.into());
         Self {
-            election: Some(Election::new(client, name)),
+            election: Some(election),
             reports: Reports::new(cache.clone()),
             cache,
-            sharded_cache: None,
+            sharded: None,
             shards: Shards::by_name(1),
             drain_timeout: Duration::from_secs(20),
             servers: Vec::new(),
@@ -281,7 +281,7 @@ impl Manager {
     /// It cannot see a deletion from before that list, so **a controller that cleans up must use a
     /// finalizer** with this cache.
     pub fn sharded_cache(&mut self) -> Cache {
-        self.sharded_cache.get_or_insert_with(|| self.cache.with_changing_namespaces()).clone()
+        self.sharded.get_or_insert_with(|| Namespaces::new(&self.cache)).cache.clone()
     }
 
     /// Adds a controller, which runs each key on the replica that owns the key's shard. Each of its

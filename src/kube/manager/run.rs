@@ -11,7 +11,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::JoinSet;
 
 use super::election::LAST_RELEASES;
-use super::follow::{Followers, Namespaces};
+use super::follow::Followers;
 use super::handles::AnyController;
 use super::jobs::{Job, RunsOn};
 use super::replica::{Replica, flatten};
@@ -61,7 +61,7 @@ impl Manager {
     async fn run_with(self, signals: impl Stream<Item = ()>) -> Result<(), Error> {
         let Self { cache, election, shards, drain_timeout, jobs, reports, .. } = self;
         let _stop = StopOnDrop(cache.clone());
-        if self.sharded_cache.is_some() && !shards.keeps_namespaces_whole() {
+        if self.sharded.is_some() && !shards.keeps_namespaces_whole() {
             let message = format!("a sharded cache needs shards by namespace, and not {shards:?}");
             return Err(Error::Settings { message });
         }
@@ -71,7 +71,7 @@ impl Manager {
         {
             running.spawn(http::serve(http::listen(&address).await?, router).map(Ok));
         }
-        let namespaces = self.sharded_cache.map(|it| Namespaces::new(&cache, it, shards.clone()));
+        let namespaces = self.sharded.map(|it| it.divided_by(shards.clone()));
         let (adder, mut later) = self.later;
         let needs_election = namespaces.is_some()
             || adder.strong_count() > 1

@@ -9,7 +9,7 @@ use kube::core::DynamicObject;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::kube::decode::json::{decode, edit};
+use crate::kube::decode::json::{decode_or_explain, edit};
 use crate::kube::{KnownScope, Packed, SlimFields};
 
 /// A type that an owner can have as its child: any built-in or custom resource that is known at compile time.
@@ -54,11 +54,10 @@ pub struct Applied<U> {
 type Decoded<U> = OnceLock<Option<Box<U>>>;
 
 impl<U: Child> Applied<U> {
+    /// The crate's own reader would be no faster for a whole object, and would be more code for each type.
     pub(super) fn decode(json: String) -> Result<Self, String> {
-        Ok(Self {
-            object: decode(&edit::without_managed_fields(&json).unwrap_or(json))?,
-            later: None,
-        })
+        let json = edit::without_managed_fields(&json).unwrap_or(json);
+        Ok(Self { object: decode_or_explain(json.as_bytes())?, later: None })
     }
 
     pub(super) fn later(stored: Arc<Stored>, wanted: U) -> Self {

@@ -16,12 +16,13 @@ use std::sync::{Arc, OnceLock};
 use applied::Stored;
 pub use applied::{Applied, Child};
 use kube::Resource;
+use kube::client::Body;
 use kube::core::{DynamicObject, Request};
 use kube::runtime::events::Recorder;
 
 use super::cache::Origin;
 use super::storable::view;
-use super::{ObjectKey, Storable};
+use super::{ObjectKey, Storable, wire};
 use crate::controller::{Context, Unknown};
 use crate::store::Reader;
 use crate::store::live_read::LiveObject;
@@ -188,9 +189,10 @@ impl<'a, T: Storable + Send + Sync + 'static> Work<'a, T> {
         key: &ObjectKey,
         request: Built,
     ) -> Result<String, ApplyError> {
-        let client = self.operator.origin.cache.client();
-        let sending =
-            async { client.request_text(request.map_err(kube::Error::BuildRequest)?).await };
+        let sending = async {
+            let request = request.map_err(kube::Error::BuildRequest)?.map(Body::from);
+            wire::status::text(self.operator.origin.cache.send(request).await?).await
+        };
         let failed = |error| ApplyError::Request {
             verb,
             resource: resource(),

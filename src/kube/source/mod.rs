@@ -15,12 +15,13 @@ use futures_util::future::select;
 use kube::api::ListParams;
 use kube::core::Request;
 use kube::discovery::Scope;
-use kube::{Api, Client, Resource};
+use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::decode::{Decoder, Fingerprints, OneCluster, Placement, packed};
 use super::key::scope_of;
 use super::wire::collection::Collection;
+use super::wire::connection::Connection;
 use super::{ObjectKey, Packed, Storable};
 use crate::informer::{AttachError, Driver, InformerOptions, Session, drive};
 use crate::store::{Namespace, Store};
@@ -63,7 +64,7 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     pub fn new(api: Api<T>) -> Self {
         let path = api.resource_url().to_owned();
         let namespace = api.namespace().filter(|name| !name.is_empty()).map(Box::from);
-        Self::at(api.into_client(), path, namespace, &scope_of::<T::Scope>())
+        Self::at(Connection::new(api.into_client()), path, namespace, &scope_of::<T::Scope>())
     }
 
     /// Makes this a source of [`Packed`] objects.
@@ -75,14 +76,13 @@ impl<T: Resource + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
 impl<T: Storable + DeserializeOwned + Send + Sync + 'static> KubeSource<T> {
     /// `path` is that of the collection, within `namespace` if there is one.
     pub(super) fn at(
-        client: Client,
+        connection: Connection,
         path: String,
         namespace: Option<Box<str>>,
         scope: &Scope,
     ) -> Self {
         let collection = Collection {
-            client,
-            host: Arc::default(),
+            connection,
             requests: Request::new(path),
             metadata_only: T::Resource::metadata_api(),
             is_namespaced: *scope == Scope::Namespaced,

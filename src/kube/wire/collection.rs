@@ -1,14 +1,12 @@
 //! The requests for one collection: a page, a watch, its version, and one of its objects.
 
-use std::sync::Arc;
-
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderValue, Response};
-use kube::Client;
 use kube::api::{ListParams, WatchParams};
 use kube::client::Body;
 use kube::core::Request;
 
+use super::connection::Connection;
 use super::status;
 use super::transport::{BodyReader, reader, send_once};
 use crate::informer::{ListRequest, SourceError, WatchRequest};
@@ -21,8 +19,7 @@ use crate::util::sync::OsMutex;
 
 /// A collection on a server, and the selectors that narrow it.
 pub(crate) struct Collection {
-    pub(crate) client: Client,
-    pub(crate) host: Arc<str>,
+    pub(crate) connection: Connection,
     pub(crate) requests: Request,
     pub(crate) metadata_only: bool,
     /// It is `false` if the type is cluster-scoped, or if its scope is not known.
@@ -67,7 +64,7 @@ impl Collection {
         let mut request = build(&self.requests, &params, &request.version)?;
         // A server may gzip each event by itself, and kube's client unpacks only the first.
         request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        self.body(send_once(&self.client, &self.host, "watch", request).await?).await
+        self.body(send_once(&self.connection, "watch", request).await?).await
     }
 
     /// Reads one object's metadata, whatever the collection's own selectors say. It lists by name
@@ -150,7 +147,7 @@ impl Collection {
         metadata_only: bool,
     ) -> Result<Response<Body>, SourceError> {
         let build = if metadata_only { Request::list_metadata } else { Request::list };
-        Ok(send_once(&self.client, &self.host, "list", build(&self.requests, &params)?).await?)
+        Ok(send_once(&self.connection, "list", build(&self.requests, &params)?).await?)
     }
 
     async fn body(&self, response: Response<Body>) -> Result<BodyReader, SourceError> {

@@ -25,11 +25,7 @@ const MAX_MESSAGE: usize = 1_000;
 /// or JSON that only looks like a `Status`. `path` is that of the collection that was asked for.
 pub(super) async fn from_response(response: Response<Body>, path: &str) -> SourceError {
     let (head, body) = read(response).await;
-    let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
-    status.code = head.status.as_u16();
-    if status.message.is_empty() {
-        status.message = String::from_utf8_lossy(&body).into_owned();
-    }
+    let mut status = parse(&head, &body);
     if head.status == StatusCode::NOT_FOUND {
         status.message = not_served(path, status.message.trim());
     }
@@ -40,6 +36,25 @@ pub(super) async fn from_response(response: Response<Body>, path: &str) -> Sourc
         _ => None,
     };
     error
+}
+
+/// Returns the body of a success, and any other answer as kube's error.
+pub(crate) async fn text(response: Response<Body>) -> kube::Result<String> {
+    if response.status().is_success() {
+        let body = response.into_body().collect_bytes().await?;
+        return String::from_utf8(body.into()).map_err(kube::Error::FromUtf8);
+    }
+    let (head, body) = read(response).await;
+    Err(kube::Error::Api(parse(&head, &body).boxed()))
+}
+
+fn parse(head: &Parts, body: &[u8]) -> Status {
+    let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
+    status.code = head.status.as_u16();
+    if status.message.is_empty() {
+        status.message = String::from_utf8_lossy(body).into_owned();
+    }
+    status
 }
 
 /// Tells an API server's refusal from a gateway's. For a group that it does not serve, the server

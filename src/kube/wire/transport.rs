@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::pin::pin;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::{Either, select};
@@ -14,6 +13,8 @@ use http_body_util::{BodyExt, Empty};
 use kube::Client;
 use kube::client::Body;
 use tokio::task::yield_now;
+
+use super::connection::Connection;
 
 /// How much of a body is gathered before it is decoded.
 const BURST_BYTES: usize = 128 << 10;
@@ -28,14 +29,13 @@ pub(crate) type BodyReader = IntoAsyncRead<BoxStream<'static, io::Result<Bytes>>
 /// at first within milliseconds. That would hide the overload from us and add to it. The client
 /// only repeats a request whose body it can clone, so ours has one that it cannot.
 pub(super) async fn send_once(
-    client: &Client,
-    host: &Arc<str>,
+    connection: &Connection,
     verb: &'static str,
     mut request: Request<Vec<u8>>,
 ) -> kube::Result<Response<Body>> {
     request.extensions_mut().insert(verb);
     let body = unclonable_body().await?;
-    super::meter::send(client, host, request.map(|_| body)).await
+    connection.send(request.map(|_| body)).await
 }
 
 /// An empty body, which puts nothing on the wire. kube makes bodies that cannot be cloned only for

@@ -44,6 +44,7 @@ use tokio::time::{Instant, timeout_at};
 use watch::{Next, Watch};
 
 use crate::kube::ObjectKey;
+use crate::kube::decode_or_explain;
 use crate::util::sync::OsMutex;
 
 /// A Kubernetes API server in memory, for tests. It needs the `kube-testing` feature.
@@ -405,10 +406,11 @@ impl Cluster {
     fn decode<T: DeserializeOwned + Send + Sync + 'static>(&self, object: &Stored) -> Arc<T> {
         let known = object.decoded.get().and_then(|decoded| Arc::clone(decoded).downcast().ok());
         known.unwrap_or_else(|| {
-            let decoded =
-                Arc::new(serde_path_to_error::deserialize(&object.json).unwrap_or_else(|error| {
-                    self.fail_test(format!("the test cannot decode {}: {error}", object.describe()))
-                }));
+            let decoded = Arc::new(T::deserialize(&object.json).unwrap_or_else(|error| {
+                let place = decode_or_explain::<T>(object.json.to_string().as_bytes()).err();
+                let (object, place) = (object.describe(), place.unwrap_or_default());
+                self.fail_test(format!("the test cannot decode {object}: {place} ({error})"))
+            }));
             let _ = object.decoded.set(Arc::clone(&decoded) as _);
             decoded
         })

@@ -17,7 +17,7 @@ mod with_text;
 use std::borrow::Cow;
 
 pub(crate) use event::read_event;
-pub(crate) use object::{SAFE_TO_SHOW, decode};
+pub(crate) use object::{SAFE_TO_SHOW, decode, decode_or_explain};
 pub(crate) use page::PageReader;
 use serde::Deserialize;
 pub(crate) use with_text::WITH_TEXT;

@@ -225,3 +225,31 @@ fn any_bytes_come_back_from_text_as_they_were() {
         assert_eq!(utf8::to_bytes(&utf8::to_text(bytes)), bytes);
     }
 }
+
+#[test]
+fn an_error_names_the_path_of_the_value_whatever_is_around_it() {
+    #[derive(Debug, Deserialize)]
+    #[expect(dead_code, reason = "only its errors are looked at")]
+    struct Port {
+        number: u16,
+    }
+
+    for (wrong, error) in [
+        (json!({"number": "é"}), "the value at `b[1].number` does not fit"),
+        (json!({"number": 70_000}), "the value at `b[1].number` does not fit"),
+        (json!({"number": {"a": 1}}), "the value at `b[1].number` does not fit"),
+        (json!({"number": [1]}), "the value at `b[1].number` does not fit"),
+        (json!({"other": {"number": 1}}), "`b[1].number` is missing"),
+        (json!({}), "`b[1].number` is missing"),
+        (json!(null), "the value at `b[1]` does not fit"),
+    ] {
+        for (noise, _) in documents().take(20) {
+            let port = json!({"a": noise, "number": 1});
+            let object = json!({"a": [port], "b": [port, wrong, port], "c": []});
+            for text in [format!("{object}"), format!("{object:#}")] {
+                assert_eq!(first_of::<BTreeMap<String, Vec<Port>>>(&text).unwrap_err(), error);
+            }
+        }
+    }
+    assert_eq!(first_of::<Port>("{}").unwrap_err(), "`number` is missing");
+}

@@ -32,7 +32,7 @@ use tokio::sync::watch;
 use super::{Error, Shards, Term};
 use crate::controller::gate::Gate;
 use crate::kube::cache::is_namespace_name;
-use crate::kube::renewing_client;
+use crate::kube::wire::connection::Connection;
 use crate::time::Time;
 use crate::time::clock::Clock;
 
@@ -65,13 +65,13 @@ use crate::time::clock::Clock;
 /// election under a new name takes one Lease duration.
 #[must_use = "an election does nothing until it is started"]
 pub struct Election {
-    connection: Connection,
+    link: Link,
     name: String,
     namespace: String,
     timing: Timing,
 }
 
-enum Connection {
+enum Link {
     Shared(Client),
     Own(Box<Config>),
 }
@@ -84,14 +84,14 @@ impl Election {
     pub fn connect(mut config: Config, name: impl Into<String>) -> Self {
         config.default_retry = false;
         let namespace = config.default_namespace.clone();
-        Self::over(Connection::Own(Box::new(config)), namespace, name.into())
+        Self::over(Link::Own(Box::new(config)), namespace, name.into())
     }
 
     /// Creates an election that uses `client`, on the runtime in which it is started. Use it with a
     /// fake server, and prefer [`connect`](Self::connect) with a real one.
     pub fn new(client: Client, name: impl Into<String>) -> Self {
         let namespace = client.default_namespace().to_owned();
-        Self::over(Connection::Shared(client), namespace, name.into())
+        Self::over(Link::Shared(client), namespace, name.into())
     }
 
     /// Keeps the Leases in another namespace. The election watches all Leases in it.
@@ -129,7 +129,7 @@ impl Election {
         drain_timeout: Option<Duration>,
     ) -> Result<Candidate, Error> {
         self.check().and(shards.check()).map_err(|message| Error::Settings { message })?;
-        let Self { connection, name, namespace, timing } = self;
+        let Self { link, name, namespace, timing } = self;
         let (clock, count) = (Clock::current(), shards.count());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".to_owned());
         let identity =
@@ -159,20 +159,20 @@ impl Election {
         let cannot_start = |error: &dyn fmt::Display| Error::Election {
             message: format!("cannot start: {error}"),
         };
-        match connection {
-            Connection::Shared(client) => {
+        match link {
+            Link::Shared(client) => {
                 let runtime =
                     runtime::Handle::try_current().map_err(|error| cannot_start(&error))?;
                 runtime.spawn(driver.run(Ok(client), wishes));
             }
-            Connection::Own(config) => {
+            Link::Own(config) => {
                 driver.journal =
                     driver.journal.clone().on_own_thread().map_err(|error| cannot_start(&error))?;
                 let run = async move {
                     // kube and hyper log too, and a subscriber may block.
                     let _silence =
                         tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
-                    driver.run(connect(*config).await, wishes).await;
+                    driver.run(connect(*config).await.map(Connection::into_client), wishes).await;
                 };
                 let runtime = move || runtime::Builder::new_current_thread().enable_all().build();
                 let thread = thread::Builder::new().name("deltafifo-election".to_owned());
@@ -183,9 +183,9 @@ impl Election {
         Ok(Candidate { gate, intent, status })
     }
 
-    fn over(connection: Connection, namespace: String, name: String) -> Self {
+    fn over(link: Link, namespace: String, name: String) -> Self {
         let [lease, renew_deadline, retry] = [15, 10, 2].map(Duration::from_secs);
-        Self { connection, name, namespace, timing: Timing { lease, renew_deadline, retry } }
+        Self { link, name, namespace, timing: Timing { lease, renew_deadline, retry } }
     }
 
     fn check(&self) -> Result<(), String> {
@@ -218,9 +218,8 @@ impl fmt::Debug for Election {
     }
 }
 
-/// Returns a client that is built again when its credentials expire.
-pub(super) async fn connect(config: Config) -> kube::Result<Client> {
-    renewing_client(move || future::ready(Client::try_from(config.clone()))).await
+pub(super) async fn connect(config: Config) -> kube::Result<Connection> {
+    Connection::renewing(move || future::ready(Client::try_from(config.clone()))).await
 }
 
 /// A replica that takes part in an [`Election`]. If you drop it without

@@ -1,11 +1,17 @@
 //! The least that a cold start and an edit take with kube's client: one list, the writes, and five watches.
 //!
-//! It decodes only the shops, stores nothing, and knows beforehand which two children an edit changes.
+//! It does only what the operator's signature forces on any library: it keeps each shop, and decodes the answer to
+//! each apply. It neither reads nor keeps the children's events, runs each shop once, and knows beforehand which two
+//! children an edit changes.
 
 mod children;
 mod shop;
 mod tally;
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Context;
 use futures_util::{StreamExt, TryStreamExt, future, io, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
@@ -13,6 +19,7 @@ use kube::api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use shop::{READY, Shop};
 use tally::Tally;
@@ -33,14 +40,19 @@ async fn main() -> anyhow::Result<()> {
         let events = client.request_stream(request).await?;
         tokio::spawn(async { io::copy_buf(events, &mut io::sink()).await });
     }
-    let edited = |event| {
+    let shops = Vec::from_iter(shops.into_iter().map(Arc::new));
+    let mut kept =
+        HashMap::<_, _>::from_iter(shops.iter().map(|it| (it.name_any(), Arc::clone(it))));
+    let mut edited = |event| {
         let WatchEvent::<Shop>::Modified(shop) = event else { return None };
+        let shop = Arc::new(shop);
+        kept.insert(shop.name_any(), Arc::clone(&shop));
         (shop.metadata.generation != shop.status.observed_generation).then_some(shop)
     };
     let events = api.watch(&WatchParams::default(), &version).await?;
     let edits = events.try_filter_map(|event| future::ok(edited(event))).err_into();
     let (client, tally) = (&client, &tally);
-    let run = |shop: Shop| async move {
+    let run = |shop: Arc<Shop>| async move {
         write(client, &shop).await?;
         tally.count(shop.name_any());
         anyhow::Ok(())
@@ -72,11 +84,17 @@ async fn write(client: &Client, shop: &Shop) -> anyhow::Result<()> {
 
 async fn apply<T>(client: &Client, shop: &Shop, mut child: T) -> anyhow::Result<()>
 where
-    T: Resource<DynamicType = ()> + Serialize,
+    T: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
 {
     child.owner_references_mut().extend(shop.controller_owner_ref(&()));
     let request = beside::<T>(shop).patch(&child.name_any(), &params(), &Patch::Apply(&child))?;
-    client.request_text(request).await?;
+    let mut answer = client.request_text(request).await?;
+    // `managedFields` is the last member of the metadata, and is not decoded.
+    if let Some(start) = answer.find(r#","managedFields":"#) {
+        let end = start + answer[start..].find("}]}").context("the metadata has no end")?;
+        answer.replace_range(start..end + 2, "");
+    }
+    serde_json::from_str::<T>(&answer)?;
     Ok(())
 }
 
