@@ -190,7 +190,7 @@ impl<K: Key> Handle<K> {
 
     #[cfg(feature = "manager")]
     pub(crate) fn declared(&self) -> Vec<Arc<dyn crate::store::AnyStore>> {
-        self.shared.declared().iter().map(|store| Arc::clone(&store.sources)).collect()
+        self.shared.declared_sources()
     }
 
     /// Returns, for each shard, whether the controller works on it. It is empty without an election.

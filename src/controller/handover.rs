@@ -106,7 +106,7 @@ impl<K: Key> Follower for Following<K> {
     }
 
     fn declared(&self) -> Vec<Arc<dyn AnyStore>> {
-        self.shared.declared().iter().map(|store| Arc::clone(&store.sources)).collect()
+        self.shared.declared_sources()
     }
 
     fn last_catch_up(&self) -> Option<(Arc<dyn AnyStore>, u64)> {
@@ -119,6 +119,10 @@ impl<K: Key> Shared<K> {
     /// Returns `true` if the controller has stopped, and no handler is left.
     pub(super) fn has_ended(&self) -> bool {
         self.machine.read(|machine| machine.is_stopped() && machine.runs().next().is_none())
+    }
+
+    pub(super) fn declared_sources(&self) -> Vec<Arc<dyn AnyStore>> {
+        self.declared().iter().map(|store| Arc::clone(&store.sources)).collect()
     }
 
     /// Returns a new barrier, and asks the stores to catch up that have not reached `versions`.

@@ -128,6 +128,7 @@ impl Cache {
     /// - The key does not run again until each store of this cache shows the write, if it can. So a handler
     ///   never acts on a state from before its own writes, even if their answers were lost.
     /// - The write is not sent if this replica has lost the key's shard. That holds for a manager's tasks too.
+    /// - A handler's write is sent once. kube would repeat it after a 504, which can make a second object.
     ///
     /// Reads, streams and requests from outside a handler pass through untouched. For a task that a handler
     /// spawns, use [`Context::scope`](crate::controller::Context::scope). A handler on a thread can wait for a

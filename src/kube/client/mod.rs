@@ -89,18 +89,21 @@ async fn send(
     fence(caller.as_ref())?;
     let Some(caller) = caller else { return connection.send(request).await };
 
-    if let Some(body) = request.body().try_clone().filter(|_| target.needs_body()) {
-        let body = body.collect_bytes().await?;
-        target.read_body(str::from_utf8(&body).ok().and_then(Head::read).unwrap_or_default());
+    let (head, body) = request.into_parts();
+    let request = Request::from_parts(head, body.collect_bytes().await?);
+    if target.needs_body() {
+        target.read_body(
+            str::from_utf8(request.body()).ok().and_then(Head::read).unwrap_or_default(),
+        );
     }
     let stores = registry.stores().into_iter().filter(|_| !target.is_dry_run);
     let writes = Vec::from_iter(stores.filter_map(|store| store.begin_write(&caller, &target)));
     if writes.is_empty() {
-        return connection.send(request).await;
+        return connection.send_once(request).await;
     }
     _ = HELD_FOR.try_with(|stores| stores.lock().extend(writes.iter().map(|write| write.store)));
 
-    let (head, body) = connection.send(request).await?.into_parts();
+    let (head, body) = connection.send_once(request).await?.into_parts();
     let body = body.collect_bytes().await?;
     let answer = Answer::read(&target, head.status.as_u16(), &body);
     let hidden =

@@ -47,10 +47,17 @@ impl<T> Fingerprints<T> {
         self.shrink();
     }
 
-    pub(super) fn insert(&mut self, key: u64, content: &str, hasher: &Hasher, object: &Arc<T>) {
+    /// Returns `true` if the key had an object before the latest list began.
+    pub(super) fn insert(
+        &mut self,
+        key: u64,
+        content: &str,
+        hasher: &Hasher,
+        object: &Arc<T>,
+    ) -> bool {
         let (length, hash) = (content.len(), hasher.hash(content).hash);
         let entry = Entry { length, hash, object: Arc::downgrade(object), list: self.list };
-        self.entries.insert(key, entry);
+        self.entries.insert(key, entry).is_some_and(|earlier| earlier.list != self.list)
     }
 
     pub(super) fn remove(&mut self, key: u64) {
@@ -100,7 +107,7 @@ mod tests {
     fn objects_that_were_deleted_or_that_a_list_lacked_take_no_room() {
         let (mut fingerprints, hasher, object) = (Fingerprints::new(), Hasher::new(), Arc::new(()));
         fingerprints.begin_list();
-        (0..1000).for_each(|key| fingerprints.insert(key, "a", &hasher, &object));
+        (0..1000).for_each(|key| _ = fingerprints.insert(key, "a", &hasher, &object));
         (100..1000).for_each(|key| fingerprints.remove(key));
         assert!(fingerprints.entries.capacity() < 500);
 

@@ -148,12 +148,14 @@ impl<P: Placement> Decoder<P> {
     /// Prepares an object that was decoded from the text between two cursors.
     #[inline]
     fn prepare(&self, object: P::Resource, start: Cursor<'_>, end: &Cursor<'_>) -> Ready<P> {
-        let prepared = self.placement.object(object).into_prepared(&self.store);
+        let mut prepared = self.placement.object(object).into_prepared(&self.store);
         if let Some((key, object)) = prepared.accepted()
             && let Ok(text) = content(start)
             && let Some(content) = text.get(..text.len().saturating_sub(end.rest().len()))
+            && self.fingerprints.lock().insert(key, content, self.store.hasher(), object)
         {
-            self.fingerprints.lock().insert(key, content, self.store.hasher(), object);
+            // A list has not recognised it, and after a restore its version need not show that.
+            prepared.mark_as_changed();
         }
         prepared
     }

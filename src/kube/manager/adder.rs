@@ -34,7 +34,7 @@ impl ManagerHandle {
         R: Future<Output = Result<Action, E>> + Send + 'static,
         E: IntoFailure<M> + 'static,
     {
-        self.0.send(Job::controller(RunsOn::Owner, controller, handler)).or(Err(Closed))
+        self.send(Job::controller(RunsOn::Owner, controller, handler))
     }
 
     /// Like [`Manager::add_everywhere`](super::Manager::add_everywhere).
@@ -53,7 +53,11 @@ impl ManagerHandle {
         R: Future<Output = Result<Action, E>> + Send + 'static,
         E: IntoFailure<M> + 'static,
     {
-        self.0.send(Job::controller(RunsOn::EveryReplica, controller, handler)).or(Err(Closed))
+        self.send(Job::controller(RunsOn::EveryReplica, controller, handler))
+    }
+
+    pub(super) fn send(&self, job: Job) -> Result<(), Closed> {
+        self.0.send(job).or(Err(Closed))
     }
 }
 

@@ -55,7 +55,7 @@ use kube::{Client, Config};
 pub use recorder::install_recorder;
 pub use shards::Shards;
 pub use term::Term;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::Cache;
 use crate::controller::{self, Action, Context, Controller, IntoFailure};
@@ -76,9 +76,7 @@ pub struct Manager {
     shards: Shards,
     drain_timeout: Duration,
     servers: Vec<(String, Router)>,
-    jobs: Vec<Job>,
-    /// The jobs that come through a handle.
-    later: (UnboundedSender<Job>, UnboundedReceiver<Job>),
+    jobs: (ManagerHandle, UnboundedReceiver<Job>),
     reports: Arc<Reports>,
 }
 
@@ -163,8 +161,7 @@ impl Manager {
     /// # Errors
     ///
     /// Returns [`Error::Connect`] if the configuration cannot be used. This sends no request.
-    pub async fn connect(mut config: Config, name: &str) -> Result<Self, Error> {
-        config.default_retry = false;
+    pub async fn connect(config: Config, name: &str) -> Result<Self, Error> {
         let connected = election::connect(config.clone()).await;
         let mut connection =
             connected.map_err(|error| Error::Connect { message: describe_chain(&error) })?;
@@ -181,6 +178,7 @@ impl Manager {
 
     fn over(mut cache: Cache, election: Election, name: &str) -> Self {
         cache.operator = Some(name.into());
+        let (adder, jobs) = unbounded_channel();
         Self {
             election: Some(election),
             reports: Reports::new(cache.clone()),
@@ -189,8 +187,7 @@ impl Manager {
             shards: Shards::by_name(1),
             drain_timeout: Duration::from_secs(20),
             servers: Vec::new(),
-            jobs: Vec::new(),
-            later: unbounded_channel(),
+            jobs: (ManagerHandle(adder), jobs),
         }
     }
 
@@ -300,7 +297,7 @@ impl Manager {
         R: Future<Output = Result<Action, E>> + Send + 'static,
         E: IntoFailure<M> + 'static,
     {
-        self.jobs.push(Job::controller(RunsOn::Owner, controller, handler));
+        _ = self.jobs.0.add(controller, handler);
     }
 
     /// Like [`add`](Self::add), but the controller runs all of its keys on every replica. A manager
@@ -315,14 +312,14 @@ impl Manager {
         R: Future<Output = Result<Action, E>> + Send + 'static,
         E: IntoFailure<M> + 'static,
     {
-        self.jobs.push(Job::controller(RunsOn::EveryReplica, controller, handler));
+        _ = self.jobs.0.add_everywhere(controller, handler);
     }
 
     /// Returns a handle that adds controllers while the manager runs. A manager whose handle exists when it
     /// starts always holds its election.
     #[must_use]
     pub fn handle(&self) -> ManagerHandle {
-        ManagerHandle(self.later.0.clone())
+        self.jobs.0.clone()
     }
 
     /// Adds a background task, which starts each time that this replica gets the first shard.
@@ -340,7 +337,7 @@ impl Manager {
         R: Future<Output = Result<(), E>> + Send + 'static,
         E: IntoFailure<M>,
     {
-        self.jobs.push(Job::task(RunsOn::Owner, name, self.cache(), task));
+        _ = self.jobs.0.send(Job::task(RunsOn::Owner, name, self.cache(), task));
     }
 
     /// Like [`add_task`](Self::add_task), but the task starts once on every replica, when the stores
@@ -355,7 +352,7 @@ impl Manager {
         E: IntoFailure<M>,
     {
         let mut task = Some(task);
-        self.jobs.push(Job::task(RunsOn::EveryReplica, name, self.cache(), move |term| {
+        _ = self.jobs.0.send(Job::task(RunsOn::EveryReplica, name, self.cache(), move |term| {
             let started = task.take().map(|task| task(term));
             async move { futures_util::future::OptionFuture::from(started).await.unwrap_or(Ok(())) }
         }));

@@ -72,10 +72,12 @@ impl Manager {
             running.spawn(http::serve(http::listen(&address).await?, router).map(Ok));
         }
         let namespaces = self.sharded.map(|it| it.divided_by(shards.clone()));
-        let (adder, mut later) = self.later;
+        // A job that a handle sends just before it is dropped must not be missed.
+        let (adder, mut later) = jobs;
+        let has_handle = adder.0.strong_count() > 1;
+        let jobs = Vec::from_iter(std::iter::from_fn(|| later.try_recv().ok()));
         let needs_election = namespaces.is_some()
-            || adder.strong_count() > 1
-            || !later.is_empty()
+            || has_handle
             || jobs.iter().any(|job| job.runs_on == RunsOn::Owner);
         let election = election.filter(|_| needs_election);
         let candidate =

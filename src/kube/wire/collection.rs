@@ -8,7 +8,7 @@ use kube::core::Request;
 
 use super::connection::Connection;
 use super::status;
-use super::transport::{BodyReader, reader, send_once};
+use super::transport::{BodyReader, reader};
 use crate::informer::{ListRequest, SourceError, WatchRequest};
 use crate::kube::ObjectKey;
 use crate::kube::decode::json::{Cursor, PageReader};
@@ -64,7 +64,7 @@ impl Collection {
         let mut request = build(&self.requests, &params, &request.version)?;
         // A server may gzip each event by itself, and kube's client unpacks only the first.
         request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        self.body(send_once(&self.connection, "watch", request).await?).await
+        self.body(self.send("watch", request).await?).await
     }
 
     /// Reads one object's metadata, whatever the collection's own selectors say. It lists by name
@@ -147,7 +147,17 @@ impl Collection {
         metadata_only: bool,
     ) -> Result<Response<Body>, SourceError> {
         let build = if metadata_only { Request::list_metadata } else { Request::list };
-        Ok(send_once(&self.connection, "list", build(&self.requests, &params)?).await?)
+        Ok(self.send("list", build(&self.requests, &params)?).await?)
+    }
+
+    /// `verb` names the request in kube's traces.
+    async fn send(
+        &self,
+        verb: &'static str,
+        mut request: http::Request<Vec<u8>>,
+    ) -> kube::Result<Response<Body>> {
+        request.extensions_mut().insert(verb);
+        self.connection.send_once(request.map(Into::into)).await
     }
 
     async fn body(&self, response: Response<Body>) -> Result<BodyReader, SourceError> {

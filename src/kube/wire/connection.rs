@@ -15,6 +15,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use kube::client::Body;
 
+use crate::time::clock::Clock;
 use crate::util::unwind::catch_async;
 
 /// The least time between two renewals, so that credentials that are never accepted do not make
@@ -58,12 +59,15 @@ pub(crate) struct Connection {
     pub(crate) first: Client,
     /// The server's host and port, or nothing if they are not known.
     pub(crate) host: Arc<str>,
+    /// It is `false` if the client is known to send each request only once.
+    pub(crate) may_repeat: bool,
     renewer: Option<Arc<Mutex<Renewer>>>,
 }
 
 impl Connection {
     pub(crate) fn new(client: Client) -> Self {
-        Self { first: client, host: Arc::default(), renewer: None }
+        let may_repeat = !Clock::current().is_simulated();
+        Self { first: client, host: Arc::default(), may_repeat, renewer: None }
     }
 
     pub(crate) async fn renewing<R>(

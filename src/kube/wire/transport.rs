@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::future::ready;
 use std::io::{self, ErrorKind};
 use std::pin::pin;
 
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::{Either, select};
 use futures_util::stream::{self, BoxStream, IntoAsyncRead, Stream, StreamExt, TryStreamExt};
 use http::{Request, Response};
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use kube::Client;
 use kube::client::Body;
 use tokio::task::yield_now;
@@ -22,26 +23,23 @@ const BURST_BYTES: usize = 128 << 10;
 /// The bytes of a response's body.
 pub(crate) type BodyReader = IntoAsyncRead<BoxStream<'static, io::Result<Bytes>>>;
 
-/// Returns the server's first answer, whatever its status. `verb` names the request in kube's
-/// traces.
-///
-/// By default kube's client repeats a request that is answered 429, 503 or 504, up to 15 times and
-/// at first within milliseconds. That would hide the overload from us and add to it. The client
-/// only repeats a request whose body it can clone, so ours has one that it cannot.
-pub(super) async fn send_once(
-    connection: &Connection,
-    verb: &'static str,
-    mut request: Request<Vec<u8>>,
-) -> kube::Result<Response<Body>> {
-    request.extensions_mut().insert(verb);
-    let body = unclonable_body().await?;
-    connection.send(request.map(|_| body)).await
+impl Connection {
+    /// Returns the server's first answer, whatever its status.
+    ///
+    /// By default kube's client repeats a request that is answered 429, 503 or 504, up to 15 times and at first
+    /// within milliseconds. That would hide an overload and add to it, and could make a write twice. The client
+    /// only repeats a request whose body it can clone, so this one gets a body that it cannot.
+    pub(crate) async fn send_once(&self, request: Request<Bytes>) -> kube::Result<Response<Body>> {
+        let (head, body) = request.into_parts();
+        let body = if self.may_repeat { unclonable(body).await? } else { Body::from(body) };
+        self.send(Request::from_parts(head, body)).await
+    }
 }
 
-/// An empty body, which puts nothing on the wire. kube makes bodies that cannot be cloned only for
-/// responses, so this takes one from a client that answers itself in memory.
-async fn unclonable_body() -> kube::Result<Body> {
-    let answer = |_| std::future::ready(Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new())));
+/// kube makes bodies that cannot be cloned only for responses, so this takes one from a client that answers
+/// itself in memory.
+async fn unclonable(body: Bytes) -> kube::Result<Body> {
+    let answer = move |_| ready(Ok::<_, Infallible>(Response::new(Full::new(body.clone()))));
     let client = Client::new(tower::service_fn(answer), "");
     Ok(client.send(Request::new(Body::empty())).await?.into_body())
 }

@@ -17,6 +17,8 @@ pub(crate) struct Incoming<K, T> {
     pub(crate) key: Hashed<K>,
     pub(crate) stored: Stored<T>,
     pub(crate) values: Vec<IndexValues>,
+    /// Whether it is known to differ from the stored object, whatever their versions say.
+    pub(crate) is_changed: bool,
 }
 
 /// Unless stated otherwise, these methods require a partition that [is open](StoreState::is_open).
@@ -26,7 +28,7 @@ impl<K: Key, T> StoreState<K, T> {
     pub(crate) fn put(
         &mut self,
         id: PartitionId,
-        Incoming { key, stored: new, values }: Incoming<K, T>,
+        Incoming { key, stored: new, values, is_changed }: Incoming<K, T>,
         origin: Origin,
     ) -> Written {
         debug_assert!(self.is_open(id));
@@ -54,7 +56,7 @@ impl<K: Key, T> StoreState<K, T> {
             std::hint::black_box(Arc::strong_count(&stored.object));
             let is_same_version =
                 version.is_some() && stored.version == version && stored.identity == new.identity;
-            if is_same_version || Arc::ptr_eq(&stored.object, &new.object) {
+            if (is_same_version && !is_changed) || Arc::ptr_eq(&stored.object, &new.object) {
                 self.out.displaced.push(std::mem::replace(stored, new).object);
                 (Written::Unchanged, None)
             } else {

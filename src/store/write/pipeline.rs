@@ -51,6 +51,14 @@ impl<K, T> Prepared<K, T> {
         Some((incoming.key.hash, &incoming.stored.object))
     }
 
+    /// Makes an update count as a change even if the store has its version.
+    #[cfg(feature = "kube")]
+    pub(crate) fn mark_as_changed(&mut self) {
+        if let Self::Update(incoming) = self {
+            incoming.is_changed = true;
+        }
+    }
+
     #[inline]
     pub(super) fn key(&self) -> Option<&Hashed<K>> {
         match self {
@@ -198,6 +206,7 @@ impl<K: Key, T> Store<K, T> {
                 key,
                 stored: Stored { object, identity, version },
                 values,
+                is_changed: false,
             }),
             (key, values) => {
                 let owner = None;
@@ -229,7 +238,7 @@ impl<K: Key, T> Store<K, T> {
             stored.filter(|stored| Arc::as_ptr(&stored.object) == object.as_ptr()).cloned()
         })?;
         let values = run(|| self.writer.pipeline.values(&stored.object)).ok()?;
-        Some(Prepared::Update(Incoming { key, stored, values }))
+        Some(Prepared::Update(Incoming { key, stored, values, is_changed: false }))
     }
 
     #[inline]

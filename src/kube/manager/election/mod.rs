@@ -81,8 +81,7 @@ impl Election {
     /// the runtime nor a rate limit on your client can then delay a renewal.
     ///
     /// `name` is the name of the Lease, in the default namespace of `config`.
-    pub fn connect(mut config: Config, name: impl Into<String>) -> Self {
-        config.default_retry = false;
+    pub fn connect(config: Config, name: impl Into<String>) -> Self {
         let namespace = config.default_namespace.clone();
         Self::over(Link::Own(Box::new(config)), namespace, name.into())
     }
@@ -218,8 +217,13 @@ impl fmt::Debug for Election {
     }
 }
 
-pub(super) async fn connect(config: Config) -> kube::Result<Connection> {
-    Connection::renewing(move || future::ready(Client::try_from(config.clone()))).await
+/// Returns a connection that sends each request once, because a repeated create can make a second object.
+pub(super) async fn connect(mut config: Config) -> kube::Result<Connection> {
+    config.default_retry = false;
+    let mut connection =
+        Connection::renewing(move || future::ready(Client::try_from(config.clone()))).await?;
+    connection.may_repeat = false;
+    Ok(connection)
 }
 
 /// A replica that takes part in an [`Election`]. If you drop it without

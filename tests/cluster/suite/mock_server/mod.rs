@@ -10,6 +10,7 @@ mod packed;
 mod partitions;
 mod polling;
 mod refusals;
+mod repeats;
 mod resuming;
 mod slim;
 mod store;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use deltafifo::{Mode, QueueOptions};
+
 use super::*;
 
 fn config(name: &str, value: &str) -> String {
@@ -57,13 +59,18 @@ async fn a_relist_keeps_what_a_list_or_a_watch_brought_and_deletes_what_it_lacks
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn other_content_under_the_same_version_is_decoded() {
+async fn other_content_under_the_same_version_is_decoded_and_delivered() {
     let rig = Rig::new().await;
     let mut watches = vec![rig.list("10", &[&config("a", "x")]).await];
-    for value in ["y", "longer", "", "x"] {
+    let fifo = rig.store.subscribe_with(Mode::History, QueueOptions::new().skip_existing());
+    for (value, changed) in [("y", "ab"), ("longer", "a"), ("", "a"), ("x", "a"), ("x", "")] {
         rig.store.request_relist();
         watches.push(rig.list("10", &[&config("a", value), &config("b", "z")]).await);
         assert_eq!(rig.value("a"), value);
+        assert_eq!(
+            String::from_iter(fifo.try_iter().map(|it| it.key().name().to_owned())),
+            changed
+        );
     }
 }
 
