@@ -78,3 +78,37 @@ impl Mail {
         self
     }
 }
+
+#[cfg(all(test, not(deltafifo_loom)))]
+impl Mail {
+    /// Each of these clean-ups takes 46 bytes with its uid, and 37 without.
+    pub(crate) fn owing(keys: std::ops::Range<usize>) -> Self {
+        let clean_ups = keys.map(|key| (format!("{key:031}"), vec!["uid".to_owned()])).collect();
+        Self([("controller".to_owned(), Keys { clean_ups, ..Keys::default() })].into())
+    }
+
+    /// Returns as much as there is room for.
+    pub(crate) fn bounded(self) -> Self {
+        let mut bounded = Self::default();
+        _ = bounded.absorb(self);
+        bounded
+    }
+}
+
+#[cfg(all(test, not(deltafifo_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clean_ups_fill_the_room_and_no_more() {
+        assert_eq!(Mail::owing(0..10_000).bounded().count_clean_ups(), MAX_BYTES / 46);
+    }
+
+    #[test]
+    fn a_key_keeps_its_uids_in_whichever_order_it_is_named() {
+        let (sure, in_doubt) = (Mail::owing(0..1), Mail::owing(0..1).in_doubt());
+        for (mut first, second) in [(sure.clone(), in_doubt.clone()), (in_doubt, sure.clone())] {
+            assert_eq!((first.absorb(second), first), (0, sure.clone()));
+        }
+    }
+}

@@ -24,6 +24,7 @@ mod steps {
     use futures_util::future::LocalBoxFuture;
 
     use super::*;
+    use crate::controller::barrier::Barrier;
     use crate::controller::gate::{Handover, Versions};
     use crate::controller::{Context, Follower, Handle, KeyState};
     use crate::informer::InformerOptions;
@@ -134,6 +135,49 @@ mod steps {
         rig.open(1, 8);
         [1, 2].into_iter().for_each(|key| rig.handle.trigger(key));
         assert_eq!((rig.poll(), rig.runs()), ("2@5".into(), "1@8 -3@8".into()));
+    }
+
+    #[test]
+    fn a_key_that_is_triggered_during_a_takeover_waits_for_the_store() {
+        let mut rig = Rig::new(&[1]);
+        assert!(rig.gate.is_closed());
+        rig.open(1, 1);
+        assert_eq!((rig.poll(), rig.gate.is_closed()), (String::new(), false));
+        assert_eq!(rig.handle.explain(&1).state, KeyState::WaitingForStore);
+    }
+
+    #[test]
+    fn a_barrier_that_has_been_replaced_opens_no_shard() {
+        let mut rig = Rig::new(&[1]);
+        rig.open(1, 1);
+        rig.poll();
+        rig.handle.shared.apply(|machine, now| machine.open(1, &Barrier::NONE, now));
+        assert_eq!((rig.handle.shards(), rig.runs()), (vec![false; 2], "1@1".into()));
+    }
+
+    #[test]
+    fn a_lost_shard_is_let_go_at_once_even_with_a_write_that_is_not_shown() {
+        let mut rig = Rig::new(&[WRITER]);
+        rig.open(1, 1);
+        assert_eq!(rig.runs(), "7@1");
+        rig.gate.close(1);
+        rig.poll();
+        assert_eq!(rig.handle.explain(&WRITER).state, KeyState::Elsewhere);
+    }
+
+    #[test]
+    fn the_gate_counts_each_clean_up_that_it_has_no_room_for() {
+        let gate = Gate::new(Default::default(), 1);
+        gate.post(0, Mail::owing(0..10_000));
+        let lost = gate.lost_clean_ups();
+        assert_eq!(lost + gate.take_outbox()[&0].count_clean_ups(), 10_000);
+
+        gate.open(0, 1, Time::NEVER, Previous::default(), Mail::default());
+        let handover = Handover { versions: None, mail: Mail::owing(0..10_000) };
+        gate.enter(0, "task").unwrap().hand_over(handover);
+        gate.drain(0, Time::NEVER);
+        let kept = gate.close_if_drained(0).unwrap().mail.count_clean_ups();
+        assert_eq!(gate.lost_clean_ups() + kept, lost + 10_000);
     }
 
     #[test]

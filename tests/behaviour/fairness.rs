@@ -217,3 +217,11 @@ fn threads_never_exceed_a_tenant_s_limit_and_finish_every_key() {
     });
     assert_eq!(finished.into_inner(), 3000);
 }
+
+#[test]
+fn a_store_s_stats_include_its_fair_queues() {
+    let store = Store::keyed_by(|job: &Job| *job).build();
+    let _fifo = store.subscribe_fair(Mode::Coalesce, QueueOptions::new(), by_tenant());
+    store.update(('a', 1)).unwrap();
+    assert_eq!(store.stats().depth, 1);
+}

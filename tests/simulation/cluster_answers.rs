@@ -470,7 +470,7 @@ fn a_manifest_loads_as_kubectl_reads_it() {
 }
 
 #[test]
-#[should_panic(expected = "the test cannot decode App \"default/a\": spec: missing field `config`")]
+#[should_panic(expected = "the test cannot decode App \"default/a\": `spec.config` is missing")]
 fn a_typed_get_of_an_object_that_does_not_decode_says_so() {
     let cluster = Cluster::new();
     cluster

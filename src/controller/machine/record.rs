@@ -292,3 +292,34 @@ impl Wait {
         self.begun.values().next().map(|proof| &*proof.what).or(self.blocked.as_deref())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(departure: Departure) -> Record {
+        let mut record = Record::new(1, Home { shard: 0, tenant: TenantId::default() });
+        record.departures.push(departure);
+        record
+    }
+
+    #[test]
+    fn a_remembered_deletion_is_checked_again_if_a_selector_may_hide_a_successor() {
+        for (has_selector, fate) in [(true, Fate::Unchecked), (false, Fate::Deleted)] {
+            let mut record =
+                with(Departure { fate: Fate::Deleted, is_owed: false, ..Departure::unseen(None) });
+            let next = record.next(&View { stored: None, doubt: None, has_selector });
+            assert!(
+                matches!(next, Next::Depart(it) if it.fate == fate && it.is_owed != has_selector)
+            );
+        }
+    }
+
+    #[test]
+    fn an_object_ends_the_question_of_whether_its_key_has_one_but_no_predecessor_s_clean_up() {
+        let view = View { stored: Some(Token::from("new")), doubt: None, has_selector: true };
+        for (uid, moot) in [(None, 1), (Some("old".to_owned()), 0)] {
+            assert_eq!(with(Departure::unseen(uid)).take_moot_departures(&view).len(), moot);
+        }
+    }
+}

@@ -259,3 +259,22 @@ fn a_write_whose_result_comes_after_the_handler_has_returned_still_holds_the_key
     put(&pods, "p7");
     assert_eq!((rig.runs(), created.get()), (vec!["a2".to_owned()], 1));
 }
+
+#[test]
+fn a_context_that_outlives_its_run_holds_up_no_later_run() {
+    let (apps, clock) = listed("a1");
+    let (children, kept) = (named("children", "", &clock), RefCell::new(Vec::new()));
+    let mut rig = Rig::new(Controller::new(&apps), async |cx| {
+        kept.borrow_mut().push(cx.clone());
+        cx.begin_write(&children).committed(&"c".to_owned(), &kept.borrow().len().to_string());
+        DONE
+    })
+    .after(["a1"]);
+    let _ = children.update(obj("c1"));
+    rig.runs();
+    let _ = apps.update(obj("a2"));
+    assert_eq!(rig.runs(), ["a2"]);
+    let _late = kept.borrow()[0].begin_write(&children);
+    let _ = (children.update(obj("c2")), apps.update(obj("a3")));
+    assert_eq!(rig.runs(), ["a3"]);
+}

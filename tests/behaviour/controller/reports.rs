@@ -66,3 +66,31 @@ fn a_failure_that_will_be_retried_is_not_counted_as_terminal() {
         .map(|name| board.series(&format!("controller_runtime_{name} controller=obj")));
     assert_eq!(errors, [1.0, 0.0]);
 }
+
+#[cfg(feature = "tracing")]
+#[test]
+fn each_failure_of_a_key_is_logged_with_its_attempt() {
+    let (apps, clock) = listed("a1");
+    let mut rig = Rig::new(Controller::new(&apps), async |_| Err("no colour".into()));
+    let lines = crate::logging::logged(|| {
+        rig.runs();
+        clock.advance(5 * MILLI);
+        rig.runs();
+    });
+    let line = |attempt| format!(r#"WARN attempt {attempt} at "a" failed: no colour "obj""#);
+    assert_eq!(lines, [line(1), line(2)]);
+}
+
+#[test]
+fn an_optional_controller_waits_for_ever_unless_it_is_given_a_limit_after_all() {
+    for limit in [None, Some(DAY)] {
+        let clock = deltafifo::testing::ManualClock::new();
+        let apps = unlisted("apps", &clock);
+        let optional = Controller::new(&apps).optional();
+        let mut rig =
+            Rig::idle(limit.into_iter().fold(optional, Controller::sync_timeout)).after([]);
+        clock.advance(2 * DAY);
+        rig.runs();
+        assert_eq!(matches!(rig.result, Some(Err(Error::NotSynced(_)))), limit.is_some());
+    }
+}

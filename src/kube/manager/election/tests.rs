@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use super::elector::{Answer, Command, Elector, Membership};
+use super::elector::{Answer, Command, Elector, Fitness, Membership};
+use super::journal::Cause;
 use super::lease::{LeaseId, Timing};
-use super::record::{Note, Record};
+use super::record::{Mailbox, Note, Record};
+use crate::controller::gate::Handover;
+use crate::controller::mail::Mail;
 use crate::time::Time;
 
 const LEASE: LeaseId = LeaseId::Shard(0);
@@ -21,11 +24,69 @@ fn record(holder: &str, term: u64, version: u32) -> Record {
 
 /// A candidate that has listed the Lease at time zero.
 fn candidate(listed: Record) -> Elector {
+    candidate_among("me", 1, [(LEASE, listed)])
+}
+
+fn candidate_among<const N: usize>(
+    identity: &str,
+    shards: u16,
+    listed: [(LeaseId, Record); N],
+) -> Elector {
     let [lease, renew_deadline, retry] = [15, 10, 2].map(Duration::from_secs);
-    let mut elector = Elector::new("me".to_owned(), 1, Timing { lease, renew_deadline, retry });
+    let mut elector =
+        Elector::new(identity.to_owned(), shards, Timing { lease, renew_deadline, retry });
     elector.advance_to(Membership::Joined);
-    elector.listed([(LEASE, listed)].into(), at(0));
+    elector.listed(listed.into(), at(0));
     elector
+}
+
+/// Steps, and returns the record that its first write stores, at the next version.
+fn written(elector: &mut Elector, millis: u64) -> Option<Record> {
+    elector.step(at(millis), |_| false).into_iter().find_map(|command| {
+        let Command::Write(write) = command else { return None };
+        let version = write.base.map_or(0, |base| base.version.parse().unwrap()) + 1_u32;
+        Some(Record { version: version.to_string(), ..write.next })
+    })
+}
+
+/// Lets a candidate take the Lease, and returns whether it believes that a clean-up is owed. It returns `None` if
+/// it does not begin to work.
+fn believes_mail(elector: &mut Elector, meanwhile: impl FnOnce(&mut Elector)) -> Option<bool> {
+    let ours = written(elector, 20_000).unwrap();
+    meanwhile(elector);
+    elector.answered(LEASE, Answer::Written(ours.clone().into()), at(20_000));
+    elector.observed(LEASE, Some(ours), at(20_000));
+    elector.step(at(20_000), |_| false).into_iter().find_map(|command| {
+        let Command::Open { mail, .. } = command else { return None };
+        Some(mail == Mail::owing(0..1))
+    })
+}
+
+/// A leader that is leaving, and has drained its shard.
+fn drained(owed: Mail) -> Elector {
+    let mut elector = leader();
+    elector.advance_to(Membership::Leaving);
+    assert!(step(&mut elector, 0).starts_with("Drain"));
+    elector.drained(0, Handover { versions: None, mail: owed });
+    elector
+}
+
+/// The Lease as a leader releases it that owes one clean-up.
+fn released() -> Record {
+    let (mut elector, mut ours) = (candidate(record("", 2, 1)), None);
+    for _ in ["acquire", "release"] {
+        elector.drained(
+            0,
+            Handover { versions: None, mail: Mail::owing(0..usize::from(ours.is_some())) },
+        );
+        let next = ours.insert(written(&mut elector, 0).unwrap());
+        elector.answered(LEASE, Answer::Written(next.clone().into()), at(0));
+        elector.observed(LEASE, Some(next.clone()), at(0));
+        step(&mut elector, 0);
+        elector.advance_to(Membership::Leaving);
+        step(&mut elector, 0);
+    }
+    ours.unwrap()
 }
 
 /// A candidate whose request for a free Lease has been answered, but not shown by the watch.
@@ -147,5 +208,130 @@ fn a_record_with_another_holder_or_another_term_ends_the_work() {
         let mut elector = leader();
         elector.observed(LEASE, Some(other), at(1));
         assert!(step(&mut elector, 1).starts_with("Close(0)"));
+    }
+}
+
+#[test]
+fn a_claim_to_a_clean_up_counts_only_after_a_release_that_no_stranger_has_followed() {
+    let other_shard = LeaseId::Shard(3);
+    let stranger = |term: u64| Record { note: None, ..record("", term, 9) };
+    assert_eq!(believes_mail(&mut candidate(released()), |_| ()), Some(true));
+
+    let mut crashed = Record { holder: "other".into(), ..released() };
+    crashed.note.as_mut().unwrap().is_released = false;
+    assert_eq!(believes_mail(&mut candidate(crashed), |_| ()), Some(false));
+
+    let mut elector = candidate_among("me", 1, [(LEASE, released()), (other_shard, stranger(7))]);
+    assert_eq!(believes_mail(&mut elector, |_| ()), Some(false));
+
+    // A stranger that came and went during the acquisition may have had a higher term.
+    for (term, belief) in [(1, Some(false)), (7, None)] {
+        let visit =
+            |elector: &mut Elector| elector.observed(other_shard, Some(stranger(term)), at(20_000));
+        assert_eq!(believes_mail(&mut candidate(released()), visit), belief);
+    }
+}
+
+#[test]
+fn a_handover_is_posted_unless_the_watch_shows_its_own_release() {
+    for (term, is_released, unsent) in [(3, true, 0), (4, true, 2), (3, false, 2)] {
+        let mut elector = drained(Mail::owing(0..2));
+        assert_eq!((elector.count_unsent_clean_ups(), elector.is_holding()), (2, true));
+        let mut seen = record("", term, 5);
+        seen.note.as_mut().unwrap().is_released = is_released;
+        elector.observed(LEASE, Some(seen), at(0));
+        step(&mut elector, 0);
+        assert_eq!((elector.count_unsent_clean_ups(), elector.is_holding()), (unsent, false));
+    }
+}
+
+#[test]
+fn each_clean_up_that_finds_no_room_is_counted_as_lost() {
+    const MANY: usize = 10_000;
+    let full = |first: usize| Mail::owing(first..first + MANY).bounded();
+    let room = full(0).count_clean_ups();
+    let is_accounted_for = |elector: &Elector, held: usize, all: usize| {
+        assert!(held < all);
+        assert_eq!(elector.lost_clean_ups + held, all);
+    };
+
+    let mut elector = candidate(record("other", 2, 1));
+    elector.post(0, Mail::owing(0..MANY));
+    is_accounted_for(&elector, elector.count_unsent_clean_ups(), MANY);
+
+    // A post fails, and the outbox has filled up again meanwhile.
+    let mut elector = candidate(record("other", 2, 1));
+    elector.post(0, full(0));
+    assert_eq!(step(&mut elector, 0), "Post 2 on 1");
+    elector.post(0, full(MANY));
+    elector.answered(LEASE, Answer::Failed, at(0));
+    is_accounted_for(&elector, elector.count_unsent_clean_ups(), 2 * room);
+
+    // The Lease is lost before its release.
+    let mut elector = drained(full(0));
+    elector.post(0, full(MANY));
+    elector.observed(LEASE, Some(record("other", 4, 5)), at(0));
+    step(&mut elector, 0);
+    is_accounted_for(&elector, elector.count_unsent_clean_ups(), 2 * room);
+
+    // A release finds mail that nobody has read.
+    let mut elector = drained(full(0));
+    let mailbox = Some(Mailbox { id: "new".into(), mail: full(MANY), has_offer: false });
+    elector.observed(LEASE, Some(Record { mailbox, ..record("me", 3, 5) }), at(0));
+    let left = written(&mut elector, 0).unwrap().mailbox.unwrap().mail;
+    is_accounted_for(&elector, left.count_clean_ups(), 2 * room);
+}
+
+#[test]
+fn a_missing_lease_is_created_for_nobody_in_the_replica_s_layout() {
+    for (identity, holder) in [("me", "nobody-yet"), ("me#1 shard", "nobody-yet#1 shard")] {
+        let mut elector = candidate_among(identity, 1, []);
+        assert_eq!(written(&mut elector, 0).unwrap().holder, holder);
+    }
+}
+
+#[test]
+fn a_shard_is_vacant_without_a_live_holder_and_is_reported_after_a_lease_s_time() {
+    for (holder, vacant) in [("other", 0), ("other#2 shards", 0), ("nobody-yet", 1), ("", 1)] {
+        assert_eq!(candidate(record(holder, 2, 1)).count_vacant(at(0)), vacant, "{holder}");
+    }
+    let mut elector = candidate(record("", 2, 1));
+    step(&mut elector, 0);
+    let is_reported = |now| elector.obstacle(at(now)).is_some_and(|it| it.cause == Cause::Vacancy);
+    assert_eq!([14_999, 15_000].map(is_reported), [false, true]);
+}
+
+#[test]
+fn mail_for_a_shard_that_has_no_lease_goes_to_the_first() {
+    let mut elector = candidate(record("other", 2, 1));
+    elector.post(5, Mail::owing(0..1));
+    assert_eq!(written(&mut elector, 0).unwrap().mailbox.unwrap().mail.count_clean_ups(), 1);
+}
+
+#[test]
+fn mail_waits_while_the_holder_may_be_renewing_but_not_for_a_lease_that_is_free() {
+    for (holder, posted) in [("other", ""), ("", "Post 2 on 1")] {
+        let mut elector = candidate(record(holder, 2, 1));
+        elector.advance_to(Membership::Leaving);
+        elector.post(0, Mail::owing(0..1));
+        assert_eq!(step(&mut elector, 2000), posted);
+    }
+}
+
+#[test]
+fn only_a_fit_replica_offers_to_relieve_a_stalled_holder_and_only_once() {
+    for (fitness, has_offer, posted) in [
+        (Fitness::Fit, false, "Post 2 on 1"),
+        (Fitness::Fit, true, ""),
+        (Fitness::Doubtful, false, ""),
+    ] {
+        let mut stalled = Record {
+            mailbox: Some(Mailbox { has_offer, ..Mailbox::default() }),
+            ..record("other", 2, 1)
+        };
+        stalled.note.as_mut().unwrap().is_stalled = true;
+        let mut elector = candidate(stalled);
+        elector.set_fitness(fitness);
+        assert_eq!(step(&mut elector, 0), posted);
     }
 }
