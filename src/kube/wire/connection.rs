@@ -58,6 +58,7 @@ pub(crate) struct Connection {
     /// It is used only for its settings once it has been renewed.
     pub(crate) first: Client,
     /// The server's host and port, or nothing if they are not known.
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     pub(crate) host: Arc<str>,
     /// It is `false` if the client is known to send each request only once.
     pub(crate) may_repeat: bool,
