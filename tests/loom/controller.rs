@@ -12,22 +12,16 @@ use deltafifo::informer::InformerOptions;
 use deltafifo::testing::{FakeSource, ManualClock, ManualInformer};
 use futures_util::FutureExt;
 use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use loom::thread;
 
-use crate::support::{FOREVER, Obj, store};
+use crate::support::{FOREVER, Obj, start, store};
 
 type Cx = Context<u8, Obj>;
-
-/// A run needs more stack than loom gives a thread by default.
-fn spawn<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> thread::JoinHandle<R> {
-    thread::Builder::new().stack_size(1 << 17).spawn(work).unwrap()
-}
 
 fn model(model: impl Fn() + Copy + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = builder.preemption_bound.or(Some(2));
     builder.max_branches = 10_000;
-    builder.check(move || spawn(model).join().unwrap());
+    builder.check(move || start(model).join().unwrap());
 }
 
 fn listed(objects: &[Obj]) -> Store<u8, Obj> {
@@ -45,7 +39,7 @@ fn race(
     let (handle, rival, thread) = (controller.handle(), Mutex::new(Some(rival)), Mutex::new(None));
     let result = controller.run(|_, cx| {
         if let Some(rival) = rival.lock()?.take() {
-            *thread.lock()? = Some(spawn(rival));
+            *thread.lock()? = Some(start(rival));
         }
         if is_last(&cx)? {
             handle.stop(Duration::ZERO);
@@ -174,7 +168,7 @@ fn no_handler_runs_after_a_stop_even_if_that_races_with_the_start_and_a_resume()
         let (controller, has_stopped) = (Controller::new(&apps), Arc::new(AtomicBool::new(false)));
         let (handle, stopped) = (controller.handle(), Arc::clone(&has_stopped));
         handle.pause();
-        let rival = spawn(move || {
+        let rival = start(move || {
             handle.resume();
             assert_eq!(handle.stop(FOREVER).unfinished, []);
             stopped.store(true, SeqCst);
@@ -196,7 +190,7 @@ fn a_resume_that_races_with_the_start_is_not_lost() {
         let controller = Controller::new(&apps);
         let handle = controller.handle();
         handle.pause();
-        let rival = spawn(move || handle.resume());
+        let rival = start(move || handle.resume());
         race(controller, || (), |_| Ok(true));
         rival.join().unwrap();
     });
@@ -244,7 +238,7 @@ fn the_catch_up_of_one_resume_does_not_count_for_the_next() {
         // This asks for the list, which the next step receives.
         informer.step();
         let rival = handle.clone();
-        let rival = spawn(move || {
+        let rival = start(move || {
             rival.pause();
             rival.resume();
         });
@@ -268,7 +262,7 @@ fn a_refusal_that_ends_while_its_writer_begins_to_wait_runs_the_writer() {
             if rival.lock()?.is_none() {
                 cx.begin_write(&pods).committed(&7, "5");
                 let source = source.clone();
-                let thread = spawn(move || assert!(source.replace([]).is_ok()));
+                let thread = start(move || assert!(source.replace([]).is_ok()));
                 *rival.lock()? = Some(thread);
             } else {
                 handle.stop(Duration::ZERO);

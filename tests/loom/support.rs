@@ -19,12 +19,19 @@ pub fn no_backoff() -> QueueOptions {
     QueueOptions::new().backoff(Duration::ZERO, Duration::ZERO)
 }
 
-pub fn spawn<H: Clone + 'static, R: 'static>(
+/// Unoptimised, a batch or a run needs more stack than loom gives a thread by default.
+pub fn start<R: Send + 'static>(
+    work: impl FnOnce() -> R + Send + 'static,
+) -> thread::JoinHandle<R> {
+    thread::Builder::new().stack_size(1 << 17).spawn(work).unwrap()
+}
+
+pub fn spawn<H: Clone + Send + 'static, R: Send + 'static>(
     handle: &H,
-    work: impl FnOnce(H) -> R + 'static,
+    work: impl FnOnce(H) -> R + Send + 'static,
 ) -> thread::JoinHandle<R> {
     let handle = handle.clone();
-    thread::spawn(move || work(handle))
+    start(move || work(handle))
 }
 
 /// For models that are too large to explore in full.
