@@ -21,11 +21,11 @@ fn a_writer_that_fills_the_inbox_against_a_consumer_that_takes_it() {
     loom::model(|| {
         let store = store();
         let fifo = store.subscribe(Mode::Coalesce);
-        let consumer = spawn(&fifo, |fifo| fifo.pop().unwrap());
-        assert!(
-            store.write_batch((0..65).map(|version| Write::Update((1, 0, version)))).is_empty()
-        );
-        let first = consumer.join().unwrap();
+        let writer = spawn(&store, |store| {
+            store.write_batch((0..65).map(|version| Write::Update((1, 0, version)))).len()
+        });
+        let first = fifo.pop().unwrap();
+        assert_eq!(writer.join().unwrap(), 0);
         assert_eq!(mirror([first].into_iter().chain(fifo.try_iter())), [(1, 0, 64)]);
     });
 }
@@ -82,8 +82,10 @@ fn a_change_that_one_consumer_took_and_did_not_pop_reaches_the_other() {
     bounded_model(|| {
         let store = store();
         let fifo = store.subscribe(Ordered);
-        let other = spawn(&fifo, |fifo| *fifo.pop().unwrap().key());
-        assert!(store.write_batch([(1, 0, 0), (2, 0, 0)].map(Write::Update)).is_empty());
+        let other = spawn(&(store, fifo.clone()), |(store, fifo)| {
+            assert!(store.write_batch([(1, 0, 0), (2, 0, 0)].map(Write::Update)).is_empty());
+            *fifo.pop().unwrap().key()
+        });
         assert_eq!(fifo.pop().unwrap().key() + other.join().unwrap(), 3);
     });
 }
