@@ -71,6 +71,8 @@ impl Rig {
     /// The next request, whose head must contain `part`.
     async fn call(&self, part: &str) -> Call {
         let (stream, _) = within(part, self.listener.accept()).await.unwrap();
+        // The caller may be the task that has yet to send the request, so it must not block for that.
+        within(part, stream.peek(&mut [0])).await.unwrap();
         let stream = stream.into_std().unwrap();
         stream.set_nonblocking(false).unwrap();
         let lines = BufReader::new(&stream).lines().map(Result::unwrap);
