@@ -24,17 +24,12 @@ fn record(holder: &str, term: u64, version: u32) -> Record {
 
 /// A candidate that has listed the Lease at time zero.
 fn candidate(listed: Record) -> Elector {
-    candidate_among("me", 1, [(LEASE, listed)])
+    candidate_among("me", [(LEASE, listed)])
 }
 
-fn candidate_among<const N: usize>(
-    identity: &str,
-    shards: u16,
-    listed: [(LeaseId, Record); N],
-) -> Elector {
+fn candidate_among<const N: usize>(identity: &str, listed: [(LeaseId, Record); N]) -> Elector {
     let [lease, renew_deadline, retry] = [15, 10, 2].map(Duration::from_secs);
-    let mut elector =
-        Elector::new(identity.to_owned(), shards, Timing { lease, renew_deadline, retry });
+    let mut elector = Elector::new(identity.to_owned(), 1, Timing { lease, renew_deadline, retry });
     elector.advance_to(Membership::Joined);
     elector.listed(listed.into(), at(0));
     elector
@@ -73,20 +68,7 @@ fn drained(owed: Mail) -> Elector {
 
 /// The Lease as a leader releases it that owes one clean-up.
 fn released() -> Record {
-    let (mut elector, mut ours) = (candidate(record("", 2, 1)), None);
-    for _ in ["acquire", "release"] {
-        elector.drained(
-            0,
-            Handover { versions: None, mail: Mail::owing(0..usize::from(ours.is_some())) },
-        );
-        let next = ours.insert(written(&mut elector, 0).unwrap());
-        elector.answered(LEASE, Answer::Written(next.clone().into()), at(0));
-        elector.observed(LEASE, Some(next.clone()), at(0));
-        step(&mut elector, 0);
-        elector.advance_to(Membership::Leaving);
-        step(&mut elector, 0);
-    }
-    ours.unwrap()
+    written(&mut drained(Mail::owing(0..1)), 0).unwrap()
 }
 
 /// A candidate whose request for a free Lease has been answered, but not shown by the watch.
@@ -221,7 +203,7 @@ fn a_claim_to_a_clean_up_counts_only_after_a_release_that_no_stranger_has_follow
     crashed.note.as_mut().unwrap().is_released = false;
     assert_eq!(believes_mail(&mut candidate(crashed), |_| ()), Some(false));
 
-    let mut elector = candidate_among("me", 1, [(LEASE, released()), (other_shard, stranger(7))]);
+    let mut elector = candidate_among("me", [(LEASE, released()), (other_shard, stranger(7))]);
     assert_eq!(believes_mail(&mut elector, |_| ()), Some(false));
 
     // A stranger that came and went during the acquisition may have had a higher term.
@@ -285,7 +267,7 @@ fn each_clean_up_that_finds_no_room_is_counted_as_lost() {
 #[test]
 fn a_missing_lease_is_created_for_nobody_in_the_replica_s_layout() {
     for (identity, holder) in [("me", "nobody-yet"), ("me#1 shard", "nobody-yet#1 shard")] {
-        let mut elector = candidate_among(identity, 1, []);
+        let mut elector = candidate_among(identity, []);
         assert_eq!(written(&mut elector, 0).unwrap().holder, holder);
     }
 }
